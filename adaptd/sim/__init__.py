@@ -1,0 +1,1 @@
+"""Simulators in the loop: tuning from a cost, and the demo."""
