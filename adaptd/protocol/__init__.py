@@ -1,0 +1,1 @@
+"""What daemon and clients agree on: frames, messages, addresses and settings."""

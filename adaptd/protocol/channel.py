@@ -1,0 +1,46 @@
+"""The layout of the memory that one opened set shares with the engine. See docs/shared-memory.md."""
+
+from typing import NamedTuple
+
+from adaptd.protocol.frames import INPUT_BYTES, OUTPUT_BYTES, max_input_bytes
+
+LINE = 64  # words with different writers lie on different cache lines
+
+# Offsets of 64-bit words.
+HEAD = 0 * LINE  # client: bytes ever written to the ring
+TAIL = 1 * LINE  # engine: bytes ever taken from it
+LISTENING = 2 * LINE  # engine: 1 while it watches the ring, so that the doorbell can stay silent
+REFUSED = 2 * LINE + 8  # engine: refusals times 256, plus the last one's reason
+PUBLICATIONS = 3 * LINE  # a slot's words
+REPLIES = 4 * LINE  # another slot's
+BUFFERS = 5 * LINE  # two for publications, two for replies, then the ring
+
+# Within a slot's words.
+COUNTER = 0  # engine: twice the frames written, plus 1 while it writes the next
+WAITING = 8  # client: 1 while it sleeps on the counter
+
+LENGTH_BYTES = 8  # each frame in the ring follows its length, and is padded to a multiple of this
+TICKET_BYTES = 16
+
+
+class Geometry(NamedTuple):
+    frame_bytes: int  # of a values frame
+    buffer_bytes: int
+    ring_offset: int
+    ring_bytes: int
+
+    @property
+    def total_bytes(self) -> int:
+        return self.ring_offset + self.ring_bytes
+
+
+def geometry(size: int, itemsize: int) -> Geometry:
+    frame_bytes = OUTPUT_BYTES + size * itemsize
+    buffer_bytes = _whole_lines(frame_bytes)
+    two_gradients = 2 * (INPUT_BYTES + size * itemsize + 2 * LENGTH_BYTES)
+    ring_bytes = _whole_lines(max(max_input_bytes(size, itemsize) + 2 * LENGTH_BYTES, two_gradients))
+    return Geometry(frame_bytes, buffer_bytes, BUFFERS + 4 * buffer_bytes, ring_bytes)
+
+
+def _whole_lines(count: int) -> int:
+    return -(-count // LINE) * LINE

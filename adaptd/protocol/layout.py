@@ -1,0 +1,109 @@
+"""Where each named parameter lies in a set's flat vector."""
+
+import math
+import unicodedata
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adaptd.protocol.errors import Invalid, Refused, listing, quoted
+
+
+class Field(NamedTuple):
+    start: int
+    stop: int
+    shape: tuple[int, ...]
+    unit: str | None
+
+    def of(self, flat: np.ndarray) -> Any:
+        """This parameter's part of `flat`, in its shape: a view, or a NumPy scalar."""
+        return flat[self.start : self.stop].reshape(self.shape) if self.shape else flat[self.start]
+
+
+def mismatch(name: str, offered: Field | None, wanted: Field) -> str | None:
+    """Why values of one parameter cannot stand in for another's, if they cannot."""
+    if offered is None:
+        return f"there is no parameter {quoted(name)}"
+    if offered.shape != wanted.shape:
+        return f"{quoted(name)} has shape {offered.shape}, not {wanted.shape}"
+    if offered.unit and wanted.unit and offered.unit != wanted.unit:
+        return f"{quoted(name)} is in {quoted(offered.unit)}, not {quoted(wanted.unit)}"
+    return None
+
+
+def canonical(name: str) -> str:
+    """Editors and keyboards spell an accented letter in two ways; both must name the same thing."""
+    return unicodedata.normalize("NFC", name)
+
+
+def numbers(value: object, what: str) -> np.ndarray:
+    """`value` as an array, provided that it holds nothing but real numbers."""
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise Invalid(f"{what} has rows of different lengths") from None
+    if array.dtype.kind not in "fiu":
+        raise Invalid(f"{what} must be a number or an array of numbers, not {quoted(value)}")
+    return array
+
+
+class Layout:
+    def __init__(self, params: Iterable[tuple[str, Iterable[int], str | None]]) -> None:
+        """`params` holds each one's name, shape and unit, in declared order."""
+        self.fields: dict[str, Field] = {}
+        self.size = 0
+        for name, dimensions, unit in params:
+            shape = tuple(dimensions)
+            self.fields[name] = Field(self.size, self.size + math.prod(shape), shape, unit)
+            self.size = self.fields[name].stop
+
+    def known(self, name: str) -> str:
+        """`name` as this layout spells it."""
+        spelled = name if name in self.fields else canonical(str(name))
+        if spelled not in self.fields:
+            message = f"no parameter {quoted(name)}; this set has {listing(self.fields)}"
+            raise Invalid(message, "unknown_param")
+        return spelled
+
+    def split(self, flat: np.ndarray) -> dict[str, Any]:
+        return {name: field.of(flat) for name, field in self.fields.items()}
+
+    def scatter(self, named: Mapping[str, Any], flat: np.ndarray) -> list[str]:
+        """Writes each of `named` to its place in `flat`, and returns their names."""
+        names = []
+        for given, value in named.items():
+            name = given if given in self.fields else self.known(given)
+            start, stop, shape, _ = self.fields[name]
+            names.append(name)
+            if type(value) is float and not shape and flat.itemsize == 8:
+                flat[start] = value
+                continue
+            array = value if type(value) is np.ndarray and value.dtype == flat.dtype else None
+            if array is None:
+                array = converted(numbers(value, f"parameter {quoted(name)}"), flat.dtype)
+            # A transposed matrix has the right size and would be misread.
+            if array.size != stop - start or (array.ndim > 1 and len(shape) > 1 and array.shape != shape):
+                raise Invalid(f"parameter {quoted(name)} has shape {shape}, not {array.shape}", "wrong_size")
+            flat[start:stop] = array.ravel()
+        return names
+
+    def gather(self, named: Mapping[str, Any], dtype: np.dtype, required: Iterable[str]) -> np.ndarray:
+        """A flat vector from a mapping that has at least the `required` names; zero elsewhere."""
+        flat = np.zeros(self.size, dtype)
+        given = self.scatter(named, flat)
+        if len(set(given)) < len(self.fields) and (missing := [n for n in required if n not in given]):
+            raise Invalid(f"a gradient by name needs every parameter; it lacks {listing(missing)}", "wrong_size")
+        return flat
+
+
+def converted(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """`array` as contiguous `dtype`. What overflows becomes infinite, and is refused as that."""
+    if array.dtype.itemsize <= dtype.itemsize:
+        return np.asarray(array, dtype, order="C")
+    with np.errstate(over="ignore"):
+        return np.asarray(array, dtype, order="C")
+
+
+def unknown_set(name: str, names: Iterable[str]) -> Refused:
+    return Refused(f"no parameter set {quoted(name)}; this daemon has {listing(names)}", "unknown_set")

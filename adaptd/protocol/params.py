@@ -1,0 +1,84 @@
+"""The settings of one named parameter."""
+
+import math
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field, model_validator
+
+from adaptd.protocol.checked import Checked, NotNegative, Numbers, PositiveCount
+from adaptd.protocol.limits import MAX_DIMENSIONS, MAX_ELEMENTS
+
+PER_ELEMENT = ("init", "min", "max", "scale", "max_rate")
+SCALE_RANGE = (1e-12, 1e12)
+
+
+def _as_list(shape: object) -> object:
+    return list(shape) if isinstance(shape, tuple) else [shape] if isinstance(shape, int) else shape
+
+
+class ParamSpec(Checked):
+    init: Numbers
+    min: Numbers
+    max: Numbers
+    shape: Annotated[list[PositiveCount], BeforeValidator(_as_list)] | None = None
+    scale: Numbers = 1.0
+    max_rate: Numbers = math.inf
+    dead_zone: NotNegative | None = None
+    persist: bool = True
+    unit: Annotated[str, Field(max_length=64)] | None = None
+
+    @property
+    def dimensions(self) -> tuple[int, ...]:
+        return np.shape(self.init) if self.shape is None else tuple(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.dimensions)
+
+    def flat(self, key: str) -> Any:
+        """One of PER_ELEMENT: a float, or a flat array with one number an element."""
+        value = getattr(self, key)
+        return value if isinstance(value, float) else value.ravel()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.size > MAX_ELEMENTS or len(self.dimensions) > MAX_DIMENSIONS:
+            limit = f"{MAX_ELEMENTS:,} elements in {MAX_DIMENSIONS} dimensions"
+            raise ValueError(f"shape {self.dimensions} is past the limit of {limit}")
+        for key in PER_ELEMENT:
+            shape = np.shape(getattr(self, key))
+            if shape not in ((), self.dimensions, (self.size,)):
+                raise ValueError(f"{key} has shape {shape}, but the parameter has shape {self.dimensions}")
+        init, low, high, scale, max_rate = map(self.flat, PER_ELEMENT)
+        require(np.isfinite(init), "init {} is not finite", init)
+        require(low <= high, "min {} is above max {}", low, high)
+        require(init >= low, "init {} is below min {}", init, low)
+        require(init <= high, "init {} is above max {}", init, high)
+        in_range = (scale >= SCALE_RANGE[0]) & (scale <= SCALE_RANGE[1])
+        require(in_range, "scale {} must be between {} and {}", scale, *SCALE_RANGE)
+        require(max_rate > 0, "max_rate {} must be above 0; freeze a parameter to hold it still", max_rate)
+        if self.unit is not None and not self.unit.isprintable():
+            raise ValueError("unit must be printable text")
+        return self
+
+
+def require(holds: Any, complaint: str, *values: Any) -> None:
+    """Raises ValueError with the `values` of the first element for which `holds` is false."""
+    if holds is True or np.all(holds):
+        return
+    first = int(np.argmin(holds))
+    shown = [float(value[first] if np.ndim(value) else value) for value in values]
+    raise ValueError(complaint.format(*shown) + (f" (element {first})" if np.ndim(holds) else ""))
+
+
+def largest_value(dtype: np.dtype) -> float:
+    """What stands in for an infinite bound: the difference of two values must not overflow."""
+    return float(np.finfo(dtype).max) / 4
+
+
+def resolution(param: ParamSpec, dtype: np.dtype) -> Any:
+    """The gap between neighbouring values of `dtype` at the far end of the parameter's range."""
+    ends = [np.abs(param.flat(key)) for key in ("init", "min", "max")]
+    init, low, high = (np.where(end <= largest_value(dtype), end, 0.0) for end in ends)
+    return np.spacing(np.maximum(init, np.maximum(low, high)).astype(dtype)).astype(float)

@@ -1,0 +1,92 @@
+"""The bodies of control requests. docs/protocol.md says which operation takes which."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from adaptd.protocol.checked import Checked, Name, NotNegative, PositiveCount
+
+Table = dict[str, Any]
+_Int64 = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Nothing(Checked):
+    pass
+
+
+class OfSet(Checked):
+    set: Name
+
+
+class Status(Checked):
+    set: Name | None = None
+    full: bool = False  # whole arrays for large parameters too
+
+
+class Get(OfSet):
+    binary: bool = False  # arrays as the extension type rather than as lists
+
+
+class Basis(Checked):
+    version: _Int64
+    stamp: _Int64
+
+
+class Step(Get):
+    gradient: Any
+    loss: float | None = None
+    at: Basis | None = None
+
+
+class Share(OfSet):
+    set_id: _Int64
+
+
+class Create(OfSet):
+    spec: Table
+
+
+class OfParams(OfSet):
+    params: list[str] = Field(default_factory=list)  # none means all
+
+
+class Resume(OfParams):
+    clear_guard: bool = False
+
+
+class Reset(OfParams):
+    immediate: bool = False
+
+
+class Assign(OfSet):
+    values: Any
+    immediate: bool = False
+
+
+class Configure(OfSet):
+    changes: Table
+
+
+class OfSnapshot(OfSet):
+    name: Name
+
+
+class Snapshot(OfSnapshot):
+    values: Table | None = None  # to keep these rather than the present ones
+
+
+class Restore(Reset):
+    name: Name
+
+
+class Rollback(Reset):
+    ago: NotNegative
+
+
+class Diff(OfSnapshot):
+    other: Name | None = None  # the present values where there is none
+
+
+class History(Checked):
+    set: Name | None = None
+    limit: Annotated[PositiveCount, Field(le=10_000)] = 50

@@ -1,0 +1,118 @@
+"""The settings of a parameter set."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field, model_validator
+
+from adaptd.protocol.checked import (
+    Checked,
+    Finite,
+    Name,
+    NotNegative,
+    Positive,
+    PositiveCount,
+    PositiveOrInfinite,
+    distinct_names,
+    folded,
+)
+from adaptd.protocol.errors import quoted
+from adaptd.protocol.layout import Layout
+from adaptd.protocol.limits import (
+    MAX_ELEMENTS,
+    MAX_PARAMS,
+    MAX_RLS_ELEMENTS,
+    SMALL_RLS_ELEMENTS,
+    SMALL_SET_ELEMENTS,
+)
+from adaptd.protocol.optimizers import AnyOptimizer, AnySchedule, ScheduleSpec
+from adaptd.protocol.params import ParamSpec, largest_value, require, resolution
+
+
+class GuardSpec(Checked):
+    max_loss: Finite | None = None
+    ratio: Annotated[Finite, Field(gt=1)] | None = None
+    smooth_s: NotNegative = 1.0
+    for_s: NotNegative = 1.0
+
+    @model_validator(mode="after")
+    def _says_what_is_worse(self) -> Self:
+        if self.max_loss is None and self.ratio is None:
+            raise ValueError('needs "max_loss", "ratio" or both')
+        return self
+
+
+def _countable(params: Any) -> Any:
+    if isinstance(params, Mapping) and not 0 < len(params) <= MAX_PARAMS:
+        raise ValueError(f"a set has 1 to {MAX_PARAMS:,} named parameters, not {len(params):,}")
+    return distinct_names(params)
+
+
+class SetSpec(Checked):
+    rate_hz: Annotated[Finite, Field(ge=0.1, le=10_000)]
+    optimizer: AnyOptimizer
+    params: Annotated[dict[Name, ParamSpec], BeforeValidator(_countable)]
+    dtype: Annotated[Literal["float64", "float32"], BeforeValidator(folded)] = "float64"
+    batch: PositiveCount = 1
+    schedule: AnySchedule = ScheduleSpec()
+    clip_norm: Positive | None = None
+    dead_zone: NotNegative = 0.0
+    leak: NotNegative = 0.0
+    max_age: PositiveOrInfinite | None = None
+    clock: Annotated[Literal["wall", "steps"], BeforeValidator(folded)] = "wall"
+    guard: GuardSpec | None = None
+    persist: bool = True
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout((name, param.dimensions, param.unit) for name, param in self.params.items())
+
+    @property
+    def numpy_dtype(self) -> np.dtype:
+        return np.dtype(self.dtype)
+
+    @property
+    def is_large(self) -> bool:
+        most = SMALL_RLS_ELEMENTS if self.optimizer.name == "rls" else SMALL_SET_ELEMENTS
+        return self.layout.size > most
+
+    @property
+    def age_limit(self) -> float:
+        """`max_age` as it applies, in seconds."""
+        if self.clock == "steps":
+            return math.inf
+        return max(1.0, 3 / self.rate_hz) if self.max_age is None else self.max_age
+
+    @cached_property
+    def rate_limited(self) -> dict[str, ParamSpec]:
+        return {name: param for name, param in self.params.items() if np.isfinite(param.max_rate).any()}
+
+    def table(self) -> dict[str, Any]:
+        """The spec as `check` takes it, with every default written out."""
+        return self.model_dump()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        size, rule = self.layout.size, self.optimizer.name
+        most = MAX_RLS_ELEMENTS if rule == "rls" else MAX_ELEMENTS
+        if size > most:
+            raise ValueError(f"{size:,} elements are past the limit of {most:,} for a set with {rule}")
+        if rule in ("nlms", "rls") and self.batch > 1:
+            raise ValueError(f"batch does not apply to {rule}; pass several rows to one observe() instead")
+        for name, param in self.params.items():
+            try:
+                self._check_representable(name, param)
+            except ValueError as error:
+                raise ValueError(f"parameter {quoted(name)}: {error}") from None
+        return self
+
+    def _check_representable(self, name: str, param: ParamSpec) -> None:
+        init = param.flat("init")
+        require(abs(init) <= np.float64(largest_value(self.numpy_dtype)), "init {} is too large for dtype", init)
+        if name in self.rate_limited:
+            max_rate, slowest = param.flat("max_rate"), resolution(param, self.numpy_dtype) * self.rate_hz
+            complaint = f"max_rate {{}} is too small for {self.dtype} at this rate_hz; it needs {{:.3g}} or more"
+            require(max_rate >= slowest, complaint, max_rate, slowest)

@@ -1,0 +1,52 @@
+"""msgpack as adaptd uses it, with one extension type for arrays of floats."""
+
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from adaptd.protocol.errors import Invalid, Refused
+from adaptd.protocol.limits import MAX_LIST_LENGTH
+
+ARRAY_EXTENSION = 1
+_ARRAY_HEADER = struct.Struct("<II")  # bytes a float, dimensions; then the shape as uint64, then the floats
+
+
+def pack(message: object) -> bytes:
+    try:
+        return msgpack.packb(message, default=_encode)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise Invalid(f"this cannot be sent: {error}") from None
+
+
+def unpack(data: bytes) -> Any:
+    try:
+        return msgpack.unpackb(data, ext_hook=_decode, max_array_len=MAX_LIST_LENGTH, max_map_len=2**16)
+    except (ValueError, TypeError, OverflowError, struct.error, msgpack.UnpackException) as error:
+        cause = str(error)[:200] or type(error).__name__
+        raise Refused(f"the message is not valid msgpack: {cause}", "malformed") from None
+
+
+def _encode(value: object) -> object:
+    if isinstance(value, np.ndarray) and value.dtype.kind in "fiu" and value.ndim:
+        floats = np.ascontiguousarray(value, "<f4" if value.dtype == np.float32 else "<f8")
+        header = _ARRAY_HEADER.pack(floats.itemsize, floats.ndim)
+        shape = np.array(floats.shape, "<u8")
+        return msgpack.ExtType(ARRAY_EXTENSION, b"".join((header, shape.data, floats.data)))
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "__array__"):
+        return _encode(np.asarray(value))
+    raise TypeError(f"{type(value).__name__} is not a number, text, list, array or mapping")
+
+
+def _decode(code: int, data: bytes) -> np.ndarray:
+    itemsize, ndim = _ARRAY_HEADER.unpack_from(data)
+    if code != ARRAY_EXTENSION or itemsize not in (4, 8) or ndim > 32:
+        raise ValueError(f"extension type {code} is not an array of floats")
+    shape = struct.unpack_from(f"<{ndim}Q", data, _ARRAY_HEADER.size)
+    return np.frombuffer(data, f"<f{itemsize}", offset=_ARRAY_HEADER.size + 8 * ndim).reshape(shape)
