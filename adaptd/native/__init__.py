@@ -1,0 +1,1 @@
+"""What compiled code needs and Numba lacks: pointers, atomics, foreign calls and a safe cache."""

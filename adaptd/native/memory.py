@@ -1,0 +1,140 @@
+"""Pointers, atomics and calls by address. Nothing here checks anything."""
+
+from typing import Any
+
+import numba.extending
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+intrinsic: Any = numba.extending.intrinsic  # its own annotation counts the typing context as an argument
+
+Address = int
+Record = Any  # a NumPy record, or in compiled code a reference to one
+Floats = Any  # a pointer that is indexed like a flat array
+Real = Any  # np.float32 or np.float64
+
+_WORD = ir.IntType(64)
+_BYTES = ir.IntType(8).as_pointer()
+
+
+def address_of(array: np.ndarray) -> Address:
+    return array.ctypes.data
+
+
+def zeroed(count: int, dtype: Any = np.uint8) -> np.ndarray:
+    """Zeros that start on a cache line and are already paged in, so that the engine meets no page fault."""
+    size = count * np.dtype(dtype).itemsize
+    block = np.full(size + 64, 0, np.uint8)
+    start = -address_of(block) % 64
+    return block[start : start + size].view(dtype)
+
+
+def record_view(dtype: np.dtype) -> Any:
+    """Makes `view(address, index=0)`, which sees a table of `dtype` at that address."""
+    record = numba.from_dtype(dtype)
+
+    def view(_: Any, address: Any, index: Any = 0) -> Any:
+        indexed = isinstance(index, types.Integer)
+
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            start = builder.add(args[0], builder.mul(args[1], _WORD(dtype.itemsize))) if indexed else args[0]
+            return builder.inttoptr(start, context.get_value_type(record))
+
+        return record(types.int64, types.int64 if indexed else types.Omitted(0)), build
+
+    return intrinsic(view)
+
+
+@intrinsic
+def location(_: Any, thing: Any) -> Any:
+    """The address of a record, of what a pointer points to, or of the data of an array or bytes."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        is_buffer = isinstance(thing, types.Buffer)
+        start = context.make_array(thing)(context, builder, args[0]).data if is_buffer else args[0]
+        return builder.ptrtoint(start, _WORD)
+
+    return types.int64(thing), build
+
+
+@intrinsic
+def pointer(_: Any, address: Any, number_type: Any) -> Any:
+    result = types.CPointer(number_type.instance_type)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(result))
+
+    return result(types.int64, number_type), build
+
+
+@intrinsic
+def copy_bytes(_: Any, target: Any, source: Any, count: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        cgutils.raw_memcpy(builder, builder.inttoptr(args[0], _BYTES), builder.inttoptr(args[1], _BYTES), args[2], 1)
+
+    return types.void(types.int64, types.int64, types.int64), build
+
+
+@intrinsic
+def load_acquire(_: Any, address: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load_atomic(builder.inttoptr(args[0], _WORD.as_pointer()), "acquire", 8)
+
+    return types.int64(types.int64), build
+
+
+@intrinsic
+def store_release(_: Any, address: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store_atomic(args[1], builder.inttoptr(args[0], _WORD.as_pointer()), "release", 8)
+
+    return types.void(types.int64, types.int64), build
+
+
+def _fence(ordering: str) -> Any:
+    def fence(_: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            builder.fence(ordering)
+
+        return types.void(), build
+
+    return intrinsic(fence)
+
+
+acquire_fence, release_fence, full_fence = _fence("acquire"), _fence("release"), _fence("seq_cst")
+
+
+@intrinsic
+def call(_: Any, address: Any, arguments: Any) -> Any:
+    """Calls a kernel that returns an int64, with a tuple of int64 and float64 arguments."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = cgutils.unpack_tuple(builder, args[1])
+        function = ir.FunctionType(_WORD, [value.type for value in values])
+        return builder.call(builder.inttoptr(args[0], function.as_pointer()), values)
+
+    return types.int64(types.int64, arguments), build
+
+
+@intrinsic
+def summed(_: Any, total: Any, term: Any) -> Any:
+    """`total + term`, in whatever order vectorises. Unlike `fastmath`, it keeps NaN and infinity."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fadd(*args, flags=("reassoc",))
+
+    return total(total, total), build
+
+
+@intrinsic
+def neighbour(_: Any, value: Any, outwards: Any) -> Any:
+    """The next float away from zero, or towards it. Unlike `nextafter`, it vectorises."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = ir.IntType(value.bitwidth)
+        moved = builder.add(builder.bitcast(args[0], bits), builder.select(args[1], bits(1), bits(-1)))
+        return builder.bitcast(moved, args[0].type)
+
+    return value(value, types.boolean), build

@@ -1,0 +1,45 @@
+"""What a state means, worked out in NumPy away from the engine."""
+
+from typing import Any
+
+import numpy as np
+
+from adaptd.optim.learner import Learner
+from adaptd.optim.rules import coefficients
+from adaptd.optim.state import State
+
+
+def moments(learner: Learner, state: State) -> dict[str, np.ndarray]:
+    """The rule's moments by their usual names, flat and in units of `scale`."""
+    return {name: state.arrays[row] for row, name in learner.rule.moments._asdict().items() if name}
+
+
+def _variances(state: State) -> np.ndarray:
+    """The diagonal of RLS's covariance, in units of `scale` and for noise of variance 1."""
+    size = state.output.size
+    return np.square(np.linalg.inv(state.arrays["factor"].reshape(size, size + 1)[:, :size])).sum(axis=1)
+
+
+def effective_lr(learner: Learner, state: State, where: slice = slice(None)) -> np.ndarray:
+    """What multiplied `g` (or `m̂`) in each element's last step, in its own units. Flat.
+
+    Before a parameter's first step it is `lr * scale²`. A `where` with a step samples a large set cheaply.
+    """
+    owners = learner.owners(where)
+    stepped = state.params["t"] > 0
+    powers = {key: np.where(stepped, state.params[key], 0.0)[owners] for key in ("beta1_power", "beta2_power")}
+    k = coefficients(learner.record, state.progress["lr"], powers, np.float64)
+    sampled = {name: moment[where].astype(float) for name, moment in moments(learner, state).items()}
+    gain: Any = learner.rule.gain(sampled, k) * state.progress["normaliser"]
+    if "factor" in state.arrays:
+        gain = gain * _variances(state)[where]
+    return k.lr * np.where(stepped[owners], gain, 1.0) * learner.setting("scale", where) ** 2
+
+
+def standard_deviation(learner: Learner, state: State) -> np.ndarray | None:
+    """Of each element of an `rls` set, taking the errors as independent. None for other rules."""
+    if "factor" not in state.arrays:
+        return None
+    spare_rows = state.progress["residual_rows"] - state.output.size
+    noise = state.progress["residual"] / spare_rows if spare_rows >= 1 else 1.0
+    return np.sqrt(noise * _variances(state)) * learner.setting("scale")

@@ -1,0 +1,79 @@
+"""The compiled learner on a NumPy array of your own, with no daemon."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from adaptd.native.memory import address_of
+from adaptd.optim import readings
+from adaptd.optim.kernels import KERNELS_BY_DTYPE
+from adaptd.optim.learner import Learner
+from adaptd.protocol.errors import Invalid
+from adaptd.protocol.frames import Reason, refusal
+from adaptd.protocol.layout import converted, numbers
+from adaptd.protocol.observations import observation_payload
+from adaptd.protocol.optimizers import OPTIMIZER_KEYS
+from adaptd.protocol.sets import SetSpec
+
+_PARAM_KEYS = ("min", "max", "scale", "max_rate")
+
+
+class Optimizer:
+    """Updates `x`, a contiguous float32 or float64 array, in place.
+
+        optimizer = Optimizer(x, "adam", lr=1e-2, min=0.0, max=5.0, clip_norm=1.0)
+        optimizer.step(gradient)
+
+    `settings` are those of an optimizer, a parameter and a set. Each gradient counts as `1 / rate_hz`
+    seconds, and `rate_hz` is 1 unless given.
+    """
+
+    def __init__(self, x: np.ndarray, name: str = "adam", **settings: Any) -> None:
+        usable = isinstance(x, np.ndarray) and x.dtype in (np.float32, np.float64)
+        if not (usable and x.flags.c_contiguous and x.flags.writeable):
+            raise Invalid("x is updated in place, so it must be a writable, contiguous float32 or float64 array")
+        optimizer = {key: settings.pop(key) for key in OPTIMIZER_KEYS & settings.keys()}
+        limits = {key: settings.pop(key) for key in _PARAM_KEYS if key in settings}
+        table = {
+            "rate_hz": 1,
+            **settings,
+            "optimizer": {"name": name, **optimizer},
+            "params": {"x": {"init": x.copy(), "min": -math.inf, "max": math.inf, **limits}},
+            "dtype": x.dtype.name,
+            "clock": "steps",
+        }
+        self.x = x
+        self._learner = learner = Learner(SetSpec.check(table))
+        x.ravel()[:] = learner.state.output
+        for key in ("output",) if learner.spec.rate_limited else ("output", "estimate"):
+            learner.record[key] = address_of(x)
+        self._memory = x.data  # keeps the array from being resized under the compiled code
+        self._dtype, self._shape, self._address = x.dtype, x.shape, learner.address
+        self._submit = KERNELS_BY_DTYPE[x.dtype.name].submit_array.function
+
+    def step(self, gradient: Any, loss: float = math.nan) -> np.ndarray:
+        """Takes one step and returns `x`, or raises `Refused` and changes nothing."""
+        if type(gradient) is not np.ndarray or gradient.dtype is not self._dtype:
+            gradient = converted(numbers(gradient, "the gradient"), self._dtype)
+        if gradient.shape != self._shape and gradient.shape != (self.x.size,):
+            raise refusal("x", Reason.WRONG_SIZE)
+        if reason := self._submit(self._address, gradient.ravel(), 0, 0, loss):
+            raise refusal("x", reason)
+        return self.x
+
+    def observe(self, regressor: Any, target: Any, weights: Any = None) -> np.ndarray:
+        """Takes one step on rows of `target ≈ regressor @ x`."""
+        payload, rows = observation_payload(regressor, target, weights, self.x.size, self._dtype)
+        if reason := self._submit(self._address, payload, rows, weights is not None, math.nan):
+            raise refusal("x", reason)
+        return self.x
+
+    @property
+    def steps(self) -> int:
+        return int(self._learner.state.progress["steps"])
+
+    @property
+    def effective_lr(self) -> np.ndarray:
+        """What multiplied each element's gradient (or its running mean) in the last step."""
+        return readings.effective_lr(self._learner, self._learner.state).reshape(self._shape)
