@@ -1,0 +1,133 @@
+"""What every input frame goes through, whichever way it came, and the frames that answer it."""
+
+import numpy as np
+
+from adaptd.engine.records import SLOT_MASK, input_at, output_at, set_at
+from adaptd.native.jit import compiled
+from adaptd.native.memory import Address, Record, call, copy_bytes, location
+from adaptd.native.system import monotonic
+from adaptd.optim.records import learner_at, progress_at
+from adaptd.protocol.frames import (
+    INPUT_BYTES,
+    MAGIC,
+    OUTPUT_BYTES,
+    PROTOCOL,
+    WANTS_REPLY,
+    WEIGHTED,
+    Kind,
+    Mode,
+    Reason,
+)
+
+
+@compiled
+def tick(engine: Record) -> int:
+    """Reads the clock. No two readings are equal, so stamps order commands and frames exactly."""
+    engine.now = max(monotonic(engine.times), engine.now + 1)
+    return engine.now
+
+
+@compiled
+def find_set(engine: Record, set_id: int) -> Address:
+    entry = set_at(engine.sets, set_id & SLOT_MASK)
+    return location(entry) if set_id != 0 and entry.set_id == set_id else 0
+
+
+@compiled
+def has_header(frame: Address, length: int) -> bool:
+    return length >= INPUT_BYTES and input_at(frame).magic == MAGIC and input_at(frame).protocol == PROTOCOL
+
+
+@compiled
+def addressee(engine: Record, frame: Address, length: int) -> Address:
+    """The set that a frame names, or 0."""
+    return find_set(engine, input_at(frame).set_id) if has_header(frame, length) else 0
+
+
+@compiled
+def admit(engine: Record, target: Address, frame: Address, length: int, whole: bool) -> int:
+    """Checks a frame, steps on it if it passes, and counts the reason. `whole` is false for a fragment."""
+    if not target:
+        reason = Reason.UNKNOWN_SET if whole and has_header(frame, length) else Reason.MALFORMED
+        engine.strays[reason.value] += 1
+        return reason.value
+    entry, now = set_at(target), tick(engine)
+    learner = learner_at(entry.learner)
+    code = _objection(learner, frame, length, now).value if whole else Reason.MALFORMED.value
+    if code == Reason.ACCEPTED.value:
+        header = input_at(frame)
+        rows, weighted = np.int64(header.rows), 1 if header.flags & WEIGHTED else 0
+        code = call(learner.submit, (entry.learner, frame + INPUT_BYTES, rows, weighted, header.loss, now))
+    entry.answers[code] += 1
+    entry.input_at = now
+    return code
+
+
+@compiled
+def _objection(learner: Record, frame: Address, length: int, now: int) -> Reason:
+    header, progress = input_at(frame), progress_at(learner.progress)
+    rows, flags = np.int64(header.rows), np.int64(header.flags)
+    if header.kind == Kind.GRADIENT.value and rows == 0 and not flags & ~WANTS_REPLY:
+        count = learner.size
+    elif header.kind == Kind.OBSERVATION.value and rows > 0 and not flags & ~(WANTS_REPLY | WEIGHTED):
+        count = rows * (learner.size + (2 if flags & WEIGHTED else 1))
+    else:
+        return Reason.MALFORMED
+    if length != INPUT_BYTES + count * learner.itemsize:
+        return Reason.WRONG_SIZE
+    if progress.frozen:
+        return Reason.FROZEN
+    if not progress.moved_at <= header.stamp <= now:
+        return Reason.SETTLING if progress.settling else Reason.OUTDATED
+    if header.version != progress.version and (now - header.stamp) * 1e-9 > learner.max_age:
+        return Reason.STALE
+    return Reason.ACCEPTED
+
+
+@compiled
+def values_bytes(entry: Record) -> int:
+    learner = learner_at(entry.learner)
+    return OUTPUT_BYTES + learner.size * learner.itemsize
+
+
+@compiled
+def _write_header(frame: Address, kind: Kind, set_id: int, sequence: int, reason: int, now: int) -> Record:
+    header = output_at(frame)
+    header.magic, header.protocol, header.kind, header.flags = MAGIC, PROTOCOL, kind.value, 0
+    header.set_id, header.sequence, header.reason, header.stamp = set_id, sequence, reason, now
+    header.mode = header.version = header.stepped_at = header.jumped_at = header.period = 0
+    return header
+
+
+@compiled
+def write_values(entry: Record, frame: Address, sequence: int, now: int) -> None:
+    """The output as it stands, which the caller has brought up to `now`."""
+    learner = learner_at(entry.learner)
+    progress = progress_at(learner.progress)
+    header = _write_header(frame, Kind.VALUES, entry.set_id, sequence, 0, now)
+    mode = Mode.FROZEN if progress.frozen else Mode.SETTLING if progress.settling else Mode.LEARNING
+    header.mode, header.version, header.period = mode.value, progress.version, entry.period
+    header.stepped_at, header.jumped_at = progress.stepped_at, progress.jumped_at
+    copy_bytes(frame + OUTPUT_BYTES, learner.output, learner.size * learner.itemsize)
+
+
+@compiled
+def answer_bytes(target: Address, reason: int) -> int:
+    return OUTPUT_BYTES if reason else values_bytes(set_at(target))
+
+
+@compiled
+def wants_reply(frame: Address, length: int) -> bool:
+    return has_header(frame, length) and input_at(frame).flags & WANTS_REPLY != 0
+
+
+@compiled
+def write_answer(engine: Record, target: Address, reason: int, frame: Address, length: int, answer: Address) -> None:
+    """The new values or the refusal, in `answer_bytes` bytes."""
+    set_id = sequence = 0
+    if has_header(frame, length):
+        set_id, sequence = input_at(frame).set_id, input_at(frame).sequence
+    if reason:
+        _write_header(answer, Kind.REFUSAL, set_id, sequence, reason, engine.now)
+    else:
+        write_values(set_at(target), answer, sequence, engine.now)

@@ -1,0 +1,132 @@
+"""One engine as Python sees it: a thread, its memory and a mailbox for commands."""
+
+import os
+import select
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any, NamedTuple
+
+import numpy as np
+import zmq
+
+from adaptd.engine.loop import COMMANDS, SERVE
+from adaptd.engine.records import COMMAND, ENGINE, EVENT, MAX_EVENTS, SET, SLOT_MASK, Action
+from adaptd.native.foreign import libc
+from adaptd.native.memory import Address, address_of, zeroed
+from adaptd.native.system import NEVER
+from adaptd.protocol.errors import AdaptdError
+from adaptd.protocol.limits import MAX_CHANNELS, MAX_SETS
+
+# Gives the ROUTER and the XPUB. It runs in the engine's thread, the only one that ever touches them.
+SocketOpener = Callable[[], AbstractContextManager[tuple[zmq.Socket, zmq.Socket]]]
+
+
+class Command(NamedTuple):
+    action: Action
+    set_id: int = 0
+    subject: Address = 0
+    extra: int = 0
+    reply: Address = 0
+    result: int = 0
+
+
+class Engine:
+    def __init__(self, name: str, open_sockets: SocketOpener, on_failure: Callable[[BaseException], None]) -> None:
+        """Returns once it serves. `on_failure` is called if the thread ends without having been stopped."""
+        self.name = name
+        self._lock = threading.Lock()
+        self._running = True
+        self._epoll = select.epoll()
+        self._descriptors = {
+            "timer": libc.timerfd_create(time.CLOCK_MONOTONIC, os.O_CLOEXEC),
+            "doorbell": os.eventfd(0),
+            "done": os.eventfd(0),
+        }
+        self._tables = {
+            "events": zeroed(MAX_EVENTS, EVENT),
+            "sets": zeroed(MAX_SETS, SET),
+            "deadlines": np.full(MAX_SETS, NEVER),
+            "channels": zeroed(MAX_CHANNELS, np.int64),
+            "commands": zeroed(MAX_SETS, COMMAND),
+        }
+        self._memory = zeroed(1, ENGINE)
+        self._record: Any = self._memory[0]
+        addresses = {key: address_of(table) for key, table in self._tables.items()}
+        for key, value in {**self._descriptors, **addresses, "epoll": self._epoll.fileno()}.items():
+            self._record[key] = value
+        self._record["next_deadline"] = NEVER
+        self.watch(self._descriptors["timer"])
+        self.watch(self._descriptors["doorbell"])
+        started: Future[None] = Future()
+        self._thread = threading.Thread(
+            target=self._run, args=(open_sockets, started, on_failure), name=f"adaptd-{name}", daemon=True
+        )
+        self._thread.start()
+        if started.exception():
+            self.stop()
+            started.result()
+
+    def watch(self, fd: int) -> None:
+        """Makes each write to `fd` wake the engine."""
+        self._epoll.register(fd, select.EPOLLIN | select.EPOLLET)
+
+    def unwatch(self, fd: int) -> None:
+        self._epoll.unregister(fd)
+
+    @property
+    def strays(self) -> np.ndarray:
+        """Counts by reason of the frames that named no set."""
+        return self._record["strays"].copy()
+
+    def answers(self, set_id: int) -> np.ndarray:
+        """Counts by reason of one set's inputs. They only grow, so reading them needs no command."""
+        return self._tables["sets"]["answers"][set_id & SLOT_MASK].copy()
+
+    def run(self, commands: Sequence[Command]) -> list[int]:
+        """Has the engine carry out the commands, and returns their results. Any thread may call it.
+
+        The two eventfds order memory between the threads. The wait is never given up, since the engine
+        may be using memory that the caller would then free.
+        """
+        with self._lock:
+            if self._running and commands:
+                posted = self._tables["commands"][: len(commands)]
+                posted[:] = commands
+                self._record["command_count"] = len(commands)
+                os.eventfd_write(self._descriptors["doorbell"], 1)
+                os.eventfd_read(self._descriptors["done"])
+                if self._running or commands[-1].action == Action.STOP:
+                    return posted["result"].tolist()
+            if commands:
+                raise AdaptdError(f"the {self.name} engine has stopped")
+            return []
+
+    def stop(self) -> None:
+        if self._running:
+            self.run([Command(Action.STOP)])
+        self._thread.join()
+        self._epoll.close()
+        for fd in self._descriptors.values():
+            os.close(fd)
+
+    def _run(self, open_sockets: SocketOpener, started: Future, on_failure: Callable[[BaseException], None]) -> None:
+        try:
+            with ExitStack() as stack:
+                serve, commands = SERVE.function, COMMANDS.address
+                for key, socket in zip(("inputs", "outputs"), stack.enter_context(open_sockets()), strict=True):
+                    self._record[key], self._record[f"{key}_fd"] = socket.underlying, socket.fileno()
+                    self._record[f"{key}_ready"] = True
+                    self.watch(socket.fileno())
+                started.set_result(None)
+                serve(address_of(self._memory), commands)
+                if not self._record["stopping"]:
+                    raise AdaptdError("its loop returned")
+        except BaseException as error:
+            self._running = False
+            (on_failure if started.done() else started.set_exception)(error)
+        finally:
+            self._running = False
+            os.eventfd_write(self._descriptors["done"], 1)

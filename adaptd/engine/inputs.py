@@ -1,0 +1,82 @@
+"""Frames in, from the socket and from shared memory."""
+
+import numpy as np
+
+from adaptd.engine import messages
+from adaptd.engine.admission import addressee, admit, answer_bytes, tick, wants_reply, write_answer
+from adaptd.engine.records import set_at
+from adaptd.native import channel
+from adaptd.native.jit import compiled
+from adaptd.native.memory import Record, location, pointer
+
+_FRAMES_A_ROUND = 256
+_FRAMES_A_TURN = 32  # from one ring, before the next sender's turn
+_LISTEN = 50_000  # nanoseconds of spinning after a step, in case another follows
+
+
+@compiled
+def read_socket(engine: Record) -> None:
+    """Takes frames until there are none, a deadline is due or commands should get a turn."""
+    for _ in range(_FRAMES_A_ROUND):
+        if messages.receive(engine.inputs, engine.sender) < 0:
+            engine.inputs_ready = False
+            break
+        length = messages.receive(engine.inputs, engine.incoming)
+        frame, whole = messages.data(engine.incoming), not messages.has_more(engine.incoming)
+        target = addressee(engine, frame, length)
+        reason = admit(engine, target, frame, length, whole)
+        if reason or wants_reply(frame, length):
+            answer = messages.reserve(engine.outgoing, answer_bytes(target, reason))
+            if answer:
+                write_answer(engine, target, reason, frame, length, answer)
+                messages.send(engine.inputs, engine.sender, True)
+                messages.send(engine.inputs, engine.outgoing, False)
+        while messages.has_more(engine.incoming) and messages.receive(engine.inputs, engine.incoming) >= 0:
+            pass
+        if (engine.now if target else tick(engine)) >= engine.next_deadline:
+            break
+    messages.empty(engine.incoming)
+
+
+@compiled
+def read_rings(engine: Record) -> bool:
+    """Gives each channel a turn, until a deadline is due. Returns whether any had a frame."""
+    ends, found = pointer(engine.channels, np.int64), False
+    for _ in range(engine.channel_count):
+        # Each round goes on where the last one stopped, so that no sender is always last.
+        engine.turn = engine.turn + 1 if engine.turn + 1 < engine.channel_count else 0
+        if _read_ring(engine, channel.end_at(ends[engine.turn])):
+            found = True
+            if engine.now >= engine.next_deadline:
+                break
+    return found
+
+
+@compiled
+def _read_ring(engine: Record, end: Record) -> bool:
+    for taken in range(_FRAMES_A_TURN):
+        length = channel.take(end)
+        if length == channel.EMPTY:
+            return taken > 0
+        frame, target = end.scratch, location(set_at(engine.sets, end.slot))
+        reason = admit(engine, target, frame, length, addressee(engine, frame, length) == target)
+        if reason:
+            channel.count_refusal(end, reason)
+        if wants_reply(frame, length):
+            if not end.listening:
+                channel.set_listening(end, True)
+            write_answer(engine, target, reason, frame, length, channel.begin_writing(end.replies))
+            channel.finish_writing(end.replies)
+            engine.listen_until = engine.now + _LISTEN
+        if engine.now >= engine.next_deadline:
+            break
+    return True
+
+
+@compiled
+def stop_listening(engine: Record) -> None:
+    engine.listen_until = 0
+    for index in range(engine.channel_count):
+        end = channel.end_at(pointer(engine.channels, np.int64)[index])
+        if end.listening:
+            channel.set_listening(end, False)

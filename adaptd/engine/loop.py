@@ -1,0 +1,78 @@
+"""The engine's loop: publish what is due, take input, obey commands, sleep."""
+
+from numba import types
+
+from adaptd.engine.admission import tick
+from adaptd.engine.commands import run_commands
+from adaptd.engine.inputs import read_rings, read_socket, stop_listening
+from adaptd.engine.publishing import greet_subscribers, publish_due
+from adaptd.engine.records import MAX_EVENTS, engine_at, event_at
+from adaptd.native import foreign
+from adaptd.native.jit import Kernel, PythonKernel, compiled
+from adaptd.native.memory import Address, Record, call, location
+from adaptd.native.system import set_alarm
+
+_RING_PATIENCE = 10_000_000  # nanoseconds that a pushed frame waits in a ring, at most
+_SPIN = 10_000  # nanoseconds of watching rings between two looks at the descriptors
+
+
+@compiled
+def _watch_rings(engine: Record) -> bool:
+    """Reads the rings, and keeps at it briefly around `step` traffic. False once the engine may sleep."""
+    found = read_rings(engine)
+    if not engine.listen_until:
+        return found
+    until = min(engine.now + _SPIN, engine.next_deadline)
+    while tick(engine) < min(until, engine.listen_until):
+        read_rings(engine)
+    if engine.now >= engine.listen_until:
+        stop_listening(engine)
+    return True
+
+
+@compiled
+def _wait(engine: Record, sleep: bool) -> None:
+    """Every descriptor is edge-triggered, so none has to be read."""
+    if sleep:
+        alarm = engine.next_deadline
+        if engine.channel_count:
+            alarm = min(alarm, (engine.now // _RING_PATIENCE + 1) * _RING_PATIENCE)
+        if alarm != engine.alarm:
+            engine.alarm = alarm
+            set_alarm(engine.timer, alarm, engine.times)
+    for index in range(foreign.epoll_wait(engine.epoll, engine.events, MAX_EVENTS, -1 if sleep else 0)):
+        fd = event_at(engine.events, index).fd
+        engine.inputs_ready |= fd == engine.inputs_fd
+        engine.outputs_ready |= fd == engine.outputs_fd
+        if fd == engine.doorbell:
+            engine.commands_left = engine.command_count
+
+
+def _commands(address: Address) -> int:
+    run_commands(engine_at(address))
+    return 0
+
+
+def _serve(address: Address, commands: Address) -> None:
+    engine = engine_at(address)
+    for message in (engine.sender, engine.incoming, engine.outgoing):
+        foreign.zmq_msg_init(location(message))
+    while not engine.stopping:
+        if tick(engine) >= engine.next_deadline:
+            publish_due(engine)
+        engine.inputs_ready &= not engine.closing
+        if engine.inputs_ready:
+            read_socket(engine)
+        rings_busy = engine.channel_count > 0 and not engine.closing and _watch_rings(engine)
+        if engine.commands_left:
+            call(commands, (address,))
+        if engine.outputs_ready:
+            greet_subscribers(engine)
+        busy = rings_busy or engine.inputs_ready or engine.outputs_ready or engine.commands_left > 0
+        _wait(engine, not busy and not engine.stopping and engine.now < engine.next_deadline)
+    for message in (engine.sender, engine.incoming, engine.outgoing):
+        foreign.zmq_msg_close(location(message))
+
+
+COMMANDS = Kernel("engine_commands", types.int64(types.int64), _commands)
+SERVE = PythonKernel("engine_serve", types.void(types.int64, types.int64), _serve, blocks=True)

@@ -1,0 +1,49 @@
+"""Compiles every kernel once, so that creating a set never makes the control plane wait for the compiler.
+
+The work is done in other processes: that uses more cores, and the compiler's memory goes with them.
+"""
+
+import logging
+import os
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import adaptd.engine.loop
+import adaptd.optim.kernels
+from adaptd.native.cache import build_folder, is_cached
+from adaptd.native.jit import KERNELS
+from adaptd.protocol.errors import AdaptdError
+
+log = logging.getLogger("adaptd")
+_MOST_WORKERS = 4
+
+
+def precompile() -> None:
+    missing = [name for name in KERNELS if not is_cached(name)]
+    if not missing:
+        return
+    log.warning("compiling the engine for this machine; later starts reuse it from %s", build_folder())
+    start = time.monotonic()
+    count = min(len(os.sched_getaffinity(0)), _MOST_WORKERS, len(missing))
+    path = os.pathsep.join([str(Path(adaptd.__file__).parents[1]), *filter(None, sys.path)])
+    environment = {**os.environ, "ADAPTD_CACHE": str(build_folder().parent), "PYTHONPATH": path}
+    with ExitStack() as stack:
+        workers = []
+        for index in range(count):
+            command = [sys.executable, "-P", "-m", __name__, *missing[index::count]]
+            workers.append(subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True))
+            stack.enter_context(workers[-1])
+            stack.callback(workers[-1].kill)
+        for worker in workers:
+            _, errors = worker.communicate()
+            if worker.returncode:
+                raise AdaptdError(f"compiling the engine failed: {errors.strip().rpartition(chr(10))[2]}")
+    log.info("compiled in %.0f s", time.monotonic() - start)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        _ = KERNELS[name].loaded

@@ -1,0 +1,96 @@
+"""Values out, on absolute deadlines."""
+
+import numpy as np
+
+from adaptd.engine import messages
+from adaptd.engine.admission import find_set, tick, values_bytes, write_values
+from adaptd.engine.records import LATENESS_BUCKETS, SLOT_MASK, output_at, set_at
+from adaptd.native.channel import begin_writing, end_at, finish_writing
+from adaptd.native.jit import compiled
+from adaptd.native.memory import Address, Floats, Record, call, pointer
+from adaptd.native.system import NEVER
+from adaptd.optim.records import learner_at
+from adaptd.protocol.frames import TOPIC_BYTES
+
+_SUBSCRIBE = 1
+_SUBSCRIPTIONS_A_ROUND = 16
+
+
+@compiled
+def deadlines(engine: Record) -> Floats:
+    return pointer(engine.deadlines, np.int64)
+
+
+@compiled
+def schedule(engine: Record, entry: Record) -> None:
+    """Deadlines are multiples of the period, so that sets with one rate share one wake-up."""
+    deadline = (engine.now // entry.period + 1) * entry.period
+    deadlines(engine)[entry.set_id & SLOT_MASK] = deadline
+    engine.next_deadline = min(engine.next_deadline, deadline)
+
+
+@compiled
+def bring_up_to_date(engine: Record, entry: Record) -> int:
+    now, learner = tick(engine), learner_at(entry.learner)
+    if learner.rate_limited:
+        call(learner.follow, (entry.learner, now))
+    return now
+
+
+@compiled
+def publish(engine: Record, entry: Record) -> None:
+    now = bring_up_to_date(engine, entry)
+    entry.published += 1
+    channel = entry.channels
+    while channel:
+        end = end_at(channel)
+        write_values(entry, begin_writing(end.publications), entry.published, now)
+        finish_writing(end.publications)
+        channel = end.next
+    frame: Address = messages.reserve(engine.outgoing, values_bytes(entry))
+    if frame:
+        write_values(entry, frame, entry.published, now)
+        messages.send(engine.outputs, engine.outgoing, False)
+        engine.outputs_ready = True  # a send can swallow the descriptor's edge
+
+
+@compiled
+def publish_due(engine: Record) -> None:
+    """A missed deadline is counted and skipped, never made up in a burst."""
+    due, upcoming, start = deadlines(engine), NEVER, engine.now
+    for slot in range(engine.slots_used):
+        if due[slot] <= start:
+            entry = set_at(engine.sets, slot)
+            publish(engine, entry)
+            lateness = engine.now - due[slot]
+            missed = lateness // entry.period
+            due[slot] += (missed + 1) * entry.period
+            _tally(entry, lateness, missed)
+        upcoming = min(upcoming, due[slot])
+    engine.next_deadline = upcoming
+
+
+@compiled
+def _tally(entry: Record, lateness: int, missed: int) -> None:
+    entry.missed += missed
+    entry.lateness_sum += lateness
+    entry.lateness_max = max(entry.lateness_max, lateness)
+    bucket = 0
+    while bucket < LATENESS_BUCKETS - 1 and lateness >= 1000 << bucket:
+        bucket += 1
+    entry.lateness[bucket] += 1
+
+
+@compiled
+def greet_subscribers(engine: Record) -> None:
+    """Publishes at once for a new subscriber, which could otherwise wait ten seconds for its first values."""
+    for _ in range(_SUBSCRIPTIONS_A_ROUND):
+        length = messages.receive(engine.outputs, engine.incoming)
+        if length < 0:
+            engine.outputs_ready = False
+            return
+        request = messages.data(engine.incoming)
+        if length == 1 + TOPIC_BYTES and pointer(request, np.uint8)[0] == _SUBSCRIBE:
+            target = find_set(engine, output_at(request + 1).set_id)
+            if target:
+                publish(engine, set_at(target))

@@ -1,0 +1,103 @@
+"""The memory of one engine, as Python and compiled code both see it."""
+
+import platform
+from enum import IntEnum
+
+import numpy as np
+
+from adaptd.native.memory import record_view
+from adaptd.native.system import TIMES
+from adaptd.optim.records import ADDRESS, FLAG, INTEGER, record
+from adaptd.protocol.frames import INPUT_RECORD, OUTPUT_RECORD, Reason
+from adaptd.protocol.limits import MAX_SETS
+
+SLOT_MASK = MAX_SETS - 1  # a set's id is its slot in the table, under random bits
+LATENESS_BUCKETS = 24  # bucket b counts publications less than 2^b µs late; the last takes the rest
+MAX_EVENTS = 64
+
+MESSAGE = record(opaque=("i8", 8))  # zmq_msg_t
+EVENT = np.dtype([("events", "u4"), ("fd", "i4"), ("unused", "u4")])  # struct epoll_event is packed on x86-64
+if platform.machine() != "x86_64":
+    EVENT = np.dtype([("events", "u4"), ("padding", "u4"), ("fd", "i4"), ("unused", "u4")])
+
+SET = record(
+    set_id=INTEGER,  # 0 for a free slot
+    learner=ADDRESS,
+    period=INTEGER,
+    channels=ADDRESS,  # the first of its shared-memory channels
+    # Totals for monitors.
+    published=INTEGER,
+    missed=INTEGER,
+    lateness_sum=INTEGER,
+    lateness_max=INTEGER,
+    lateness=(INTEGER, LATENESS_BUCKETS),
+    answers=(INTEGER, len(Reason)),  # inputs by reason, ACCEPTED among them
+    input_at=INTEGER,  # the last input, accepted or not
+)
+
+ENGINE = record(
+    inputs=ADDRESS,  # the ROUTER socket
+    outputs=ADDRESS,  # the XPUB socket
+    inputs_fd=INTEGER,
+    outputs_fd=INTEGER,
+    epoll=INTEGER,
+    timer=INTEGER,
+    doorbell=INTEGER,  # eventfd: Python has posted commands
+    done=INTEGER,  # eventfd: the engine has carried them out
+    events=ADDRESS,
+    sets=ADDRESS,
+    deadlines=ADDRESS,
+    slots_used=INTEGER,
+    channels=ADDRESS,
+    channel_count=INTEGER,
+    commands=ADDRESS,
+    command_count=INTEGER,
+    # The engine's own.
+    commands_left=INTEGER,
+    turn=INTEGER,  # the channel that was read last
+    now=INTEGER,
+    next_deadline=INTEGER,
+    alarm=INTEGER,
+    listen_until=INTEGER,
+    inputs_ready=FLAG,
+    outputs_ready=FLAG,
+    closing=FLAG,  # it takes no more input
+    stopping=FLAG,
+    strays=(INTEGER, len(Reason)),  # refusals that belong to no set
+    times=TIMES,
+    sender=MESSAGE,
+    incoming=MESSAGE,
+    outgoing=MESSAGE,
+)
+
+
+class Action(IntEnum):
+    STOP = 0
+    INSTALL = 1  # `subject` is a learner; with an order in `extra`, it takes over from the slot's present one
+    REMOVE = 2
+    ORDER = 3  # `subject` is an order
+    READ = 4
+    SUBMIT = 5  # `subject` is a frame of `extra` bytes
+    CAPTURE = 6  # copies `extra` bytes of state to `subject`, and the SET record to `reply`
+    ATTACH = 7  # `subject` is a channel's end
+    DETACH = 8
+    PING = 9
+    CLOSE_INPUTS = 10
+
+
+COMMAND = record(
+    action=INTEGER,
+    set_id=INTEGER,
+    subject=ADDRESS,
+    extra=INTEGER,
+    reply=ADDRESS,  # where to write a values frame afterwards, or 0
+    result=INTEGER,
+)
+GONE = -1  # the result where the set no longer exists
+
+engine_at = record_view(ENGINE)
+set_at = record_view(SET)
+command_at = record_view(COMMAND)
+event_at = record_view(EVENT)
+input_at = record_view(INPUT_RECORD)
+output_at = record_view(OUTPUT_RECORD)
