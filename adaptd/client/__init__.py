@@ -1,0 +1,7 @@
+"""The Python client. Over ZeroMQ it needs neither Numba nor pydantic."""
+
+from adaptd.client.client import Client, connect
+from adaptd.client.opened import OpenedSet
+from adaptd.client.values import Values
+
+__all__ = ["Client", "OpenedSet", "Values", "connect"]

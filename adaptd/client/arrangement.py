@@ -1,0 +1,84 @@
+"""How a set that a program has opened maps onto the daemon's present one.
+
+An opened set keeps the order that it was opened with, whatever a restarted daemon declares. So a flat vector
+never changes its meaning under a running controller.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from adaptd.protocol.errors import Invalid, Refused, quoted
+from adaptd.protocol.layout import Layout, canonical, converted, mismatch, numbers
+
+
+def fallback_layout(fallback: object) -> tuple[Layout, np.ndarray]:
+    """The layout and the flat values of a fallback. One without names has no fields."""
+    named = fallback if isinstance(fallback, Mapping) else {}
+    arrays = {canonical(name): numbers(named[name], f"fallback {quoted(name)}") for name in named}
+    layout = Layout((name, array.shape, None) for name, array in arrays.items())
+    flat = layout.gather(arrays, np.dtype(float), ()) if arrays else numbers(fallback, "the fallback").ravel()
+    if not flat.size or not np.isfinite(flat).all():
+        raise Invalid("a fallback must hold finite numbers")
+    layout.size = flat.size
+    return layout, flat.astype(float)
+
+
+class Arrangement:
+    def __init__(self, description: dict[str, Any], opened: Layout | None = None) -> None:
+        params = {param["name"]: param for param in description["params"]}
+        self.dtype = np.dtype(description["dtype"])
+        daemons = Layout((name, param["shape"], param["unit"]) for name, param in params.items())
+        if opened:
+            _check_fits(description["set"], opened, daemons)
+        self.opened = opened if opened and opened.fields else daemons
+        names = [*self.opened.fields, *(name for name in params if name not in self.opened.fields)]
+        self.layout = Layout((name, params[name]["shape"], params[name]["unit"]) for name in names)
+        self.size, self.opened_size = self.layout.size, self.opened.size
+
+        # Where each element here lies in the daemon's vector; None in the usual case that the two agree.
+        self.places: np.ndarray | None = None
+        if list(self.opened.fields) != list(params):
+            self.places = np.concatenate([np.arange(*daemons.fields[name][:2]) for name in names])
+
+        self.max_rate: np.ndarray | None = None
+        if description["clock"] == "wall" and any(param["max_rate"] is not None for param in params.values()):
+            rates = {name: np.inf if p["max_rate"] is None else p["max_rate"] for name, p in params.items()}
+            fields = self.layout.fields.items()
+            self.max_rate = np.concatenate([np.broadcast_to(rates[n], f.stop - f.start) for n, f in fields])
+
+    def gradient(self, gradient: Any) -> np.ndarray:
+        """Flat, in the daemon's type and order. One of the wrong size stays so, for the daemon to refuse."""
+        if isinstance(gradient, Mapping):
+            return self._in_daemons_order(self.layout.gather(gradient, self.dtype, self.opened.fields))
+        flat = converted(numbers(gradient, "the gradient"), self.dtype).ravel()
+        if flat.size == self.opened_size:
+            return self._in_daemons_order(flat)
+        return np.zeros(1 if self.size > 1 else 2, self.dtype)
+
+    def regressor(self, regressor: Any) -> Any:
+        if self.places is None:
+            return regressor
+        rows = numbers(regressor, "the regressor")
+        if self.size != self.opened_size or rows.shape[-1:] != (self.size,):
+            raise Invalid(f"the regressor needs a column for each of the set's {self.size} elements", "wrong_size")
+        return self._in_daemons_order(rows)
+
+    def _in_daemons_order(self, array: np.ndarray) -> np.ndarray:
+        if self.places is None:
+            return array
+        ordered = np.zeros((*array.shape[:-1], self.size), self.dtype)
+        ordered[..., self.places[: array.shape[-1]]] = array
+        return ordered
+
+
+def _check_fits(name: str, opened: Layout, daemons: Layout) -> None:
+    def refuse(what: str) -> Refused:
+        return Refused(f"set {quoted(name)} no longer fits this program: {what}; open it again", "layout_changed")
+
+    if not opened.fields and opened.size != daemons.size:
+        raise refuse(f"it has {daemons.size} elements, not {opened.size}")
+    for param, field in opened.fields.items():
+        if problem := mismatch(param, daemons.fields.get(param), field):
+            raise refuse(problem)

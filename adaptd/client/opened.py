@@ -1,0 +1,267 @@
+"""A set as a control loop uses it."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from threading import Event, get_ident
+from time import monotonic, monotonic_ns
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from adaptd.client.arrangement import Arrangement, fallback_layout
+from adaptd.client.link import REASON, Link
+from adaptd.client.managing import Managing
+from adaptd.client.reader import Reader
+from adaptd.client.values import Basis, Values
+from adaptd.protocol.errors import Invalid, Refused, Unavailable, quoted
+from adaptd.protocol.frames import (
+    INPUT_BYTES,
+    INPUT_HEADER,
+    MAGIC,
+    OUTPUT_HEADER,
+    PROTOCOL,
+    WANTS_REPLY,
+    WEIGHTED,
+    Kind,
+    Reason,
+    refusal,
+)
+from adaptd.protocol.layout import Layout, numbers
+from adaptd.protocol.observations import observation_payload
+
+_GRADIENT, _OBSERVATION = int(Kind.GRADIENT), int(Kind.OBSERVATION)
+_pack, _unpack = INPUT_HEADER.pack, OUTPUT_HEADER.unpack_from
+_NAP = 0.05  # seconds that a blocking call waits before it looks for a new link
+_RECEIVE_EVERY = 50_000  # nanoseconds; nothing is published faster, so a sender need not look more often
+
+
+class Relink(NamedTuple):
+    """From the keeper's thread. Without a `link`, only the set's settings have changed."""
+
+    arrangement: Arrangement
+    link: Link | None
+    set_id: int
+    clock_offset: int
+
+
+class OpenedSet(Managing):
+    """`latest`, `wait`, `push`, `step`, `observe` and the refusal counters are for one thread at a time."""
+
+    def __init__(self, name: str, request: Callable[..., dict[str, Any]], timeout: float, fallback: Any) -> None:
+        self.name, self.timeout = name, timeout
+        self._send_request = request
+        self._reader = Reader() if fallback is None else Reader(*fallback_layout(fallback))
+        self._link: Any = None
+        self._arrangement: Any = None
+        self._basis: Basis | None = None  # of the values last read
+        self._sequence = self._received_at = self._loop_thread = 0
+        self._earlier_refusals = self._counted = 0  # on earlier links, and on this one
+        self._last_refusal: Refused | None = None
+
+        # Between the keeper's thread and the loop's.
+        self.opened_layout: Layout | None = self._reader.layout
+        self.inbox: deque[Relink | Refused | None] = deque()  # None only draws attention
+        self._replied: deque[bytes] = deque(maxlen=1)  # the values that the last command left
+        self.has_mail = Event()
+        self.retired: deque[Link] = deque()
+
+    def latest(self) -> Values:
+        """The newest values that have arrived. Never blocks, and never raises because the daemon is gone."""
+        values = self._reader.read(self._receive())
+        self._basis, self._loop_thread = values.basis, get_ident()
+        return values
+
+    def wait(self, timeout: float | None = None) -> Values:
+        """Waits for the next publication, or raises `Unavailable`: by default after the client's timeout."""
+        self._receive()
+        seen, reader = self._reader.basis, self._reader
+        deadline = monotonic() + (self.timeout + reader.period * 1e-9 if timeout is None else timeout)
+        while reader.basis is seen:
+            left = deadline - monotonic()
+            if left <= 0:
+                raise Unavailable(f"set {quoted(self.name)} was not published in time")
+            if self._link is None or self.inbox:
+                self._await_mail(min(left, _NAP))
+            elif frame := self._link.wait(min(left, _NAP)):
+                reader.take(_unpack(frame), frame, monotonic_ns())
+        return self.latest()
+
+    def push(self, gradient: Any, loss: float | None = None, at: Values | None = None) -> bool:
+        """Sends d(loss)/dx as computed from `at`, by default the values last read. Never blocks.
+
+        False means that it was not handed over: the daemon is gone or behind. Refusals show in `refused`.
+        """
+        basis = self._basis if at is None else at.basis
+        now = monotonic_ns()
+        in_doubt = basis is None or self.inbox or now > self._reader.stale_at or self._link is None
+        if in_doubt and not self._is_alive(now):
+            return False
+        header, payload = self._gradient_frame(gradient, 0, loss, basis or self._reader.basis)
+        return self._link.push(header, payload)
+
+    def step(self, gradient: Any, loss: float | None = None, at: Values | None = None) -> Values:
+        """As `push`, but waits and returns the new values, or raises `Refused` or `Unavailable`."""
+        basis = self._basis if at is None else at.basis
+        if basis is None or self.inbox or self._link is None:
+            self._await_link()
+        header, payload = self._gradient_frame(gradient, WANTS_REPLY, loss, basis or self._reader.basis)
+        return self._ask(header, payload)
+
+    def observe(self, regressor: Any, target: Any, weights: Any = None) -> bool:
+        """Sends one or more rows of `target ≈ regressor @ x`. Never blocks; False as for `push`."""
+        return self._is_alive(monotonic_ns()) and self._link.push(*self._rows_frame(regressor, target, weights, 0))
+
+    def fit(self, regressor: Any, target: Any, weights: Any = None) -> Values:
+        """As `observe`, but waits and returns the new values, as `step` does."""
+        self._await_link()
+        return self._ask(*self._rows_frame(regressor, target, weights, WANTS_REPLY))
+
+    @property
+    def refused(self) -> int:
+        """How many of this handle's inputs the daemon has refused, as far as word has come back."""
+        self._count_refusals()
+        return self._earlier_refusals + self._counted
+
+    @property
+    def last_refusal(self) -> Refused | None:
+        """The newest refusal, or why this handle cannot follow the daemon's set."""
+        self._receive()
+        self._count_refusals()
+        return self._last_refusal
+
+    def _gradient_frame(self, gradient: Any, flags: int, loss: Any, basis: Basis) -> tuple[bytes, np.ndarray]:
+        arrangement = self._arrangement
+        ready = type(gradient) is np.ndarray and gradient.dtype is arrangement.dtype
+        if ready and gradient.size == arrangement.size and arrangement.places is None:
+            payload = gradient.ravel()
+        else:
+            payload = arrangement.gradient(gradient)
+        if type(loss) is not float:
+            loss = math.nan if loss is None else _one_number(loss)
+        return self._header(_GRADIENT, flags, 0, basis, loss), payload
+
+    def _rows_frame(self, regressor: Any, target: Any, weights: Any, flags: int) -> tuple[bytes, np.ndarray]:
+        arrangement = self._arrangement
+        regressor = regressor if arrangement.places is None else arrangement.regressor(regressor)
+        payload, rows = observation_payload(regressor, target, weights, arrangement.size, arrangement.dtype)
+        if INPUT_BYTES + payload.nbytes > self._link.max_bytes:
+            most = (self._link.max_bytes - INPUT_BYTES) * rows // payload.nbytes
+            raise Invalid(f"{rows:,} rows are past the limit of {most:,} in one call for this set", "wrong_size")
+        flags |= 0 if weights is None else WEIGHTED
+        return self._header(_OBSERVATION, flags, rows, self._reader.basis, math.nan), payload
+
+    def _header(self, kind: int, flags: int, rows: int, basis: Basis, loss: float) -> bytes:
+        link = self._link
+        if not link.may_send:
+            raise Refused(f"a monitor key may read set {quoted(self.name)}, but not feed it", "forbidden")
+        self._sequence = sequence = (self._sequence + 1) & 0xFFFFFFFF
+        set_id, version, stamp = basis
+        # Stamps from before a restart mean nothing to this daemon; 0 predates everything.
+        stamp = stamp if set_id == link.set_id else 0
+        return _pack(MAGIC, PROTOCOL, kind, flags, link.set_id, sequence, rows, version, stamp, loss)
+
+    def _ask(self, header: bytes, payload: np.ndarray) -> Values:
+        answer = self._link.ask(header, payload, self._sequence, self.timeout)
+        if answer is None or answer[0][REASON]:
+            self._fail(answer)
+        now, reader = monotonic_ns(), self._reader
+        reader.take(answer[0], answer[1], now)
+        values = reader.read(now)
+        self._basis, self._loop_thread = values.basis, get_ident()
+        return values
+
+    def _fail(self, answer: Any) -> NoReturn:
+        if answer is None:
+            raise Unavailable(f"the daemon did not answer a step on set {quoted(self.name)}")
+        reason = answer[0][REASON]
+        if reason in (Reason.STALE, Reason.OUTDATED, Reason.SETTLING, Reason.UNKNOWN_SET):
+            # The caller has been told. One that reads only through `step` would otherwise never get further.
+            self._basis = None
+        raise refusal(self.name, reason)
+
+    def _receive(self) -> int:
+        """Takes in what has arrived, and returns the time."""
+        if self.inbox:
+            self._read_mail()
+        frame = self._link and self._link.newest()
+        self._received_at = now = monotonic_ns()
+        if frame:
+            self._reader.take(_unpack(frame), frame, now)
+        return now
+
+    def _is_alive(self, now: int) -> bool:
+        if self.inbox or now - self._received_at > _RECEIVE_EVERY:
+            now = self._receive()
+        return now <= self._reader.stale_at and self._link is not None
+
+    def _await_mail(self, timeout: float) -> None:
+        if not self.inbox:
+            self.has_mail.wait(timeout)
+        self.has_mail.clear()
+        self._receive()
+
+    def _await_link(self) -> None:
+        self._receive()
+        deadline = monotonic() + self.timeout
+        while self._link is None:
+            if self._last_refusal and self._last_refusal.reason in ("layout_changed", "closed"):
+                raise self._last_refusal.with_traceback(None)
+            if monotonic() > deadline:
+                raise Unavailable(f"set {quoted(self.name)} cannot be reached: {self._last_refusal or 'no daemon'}")
+            self._await_mail(_NAP)
+
+    def _read_mail(self) -> None:
+        while self.inbox:
+            mail = self.inbox.popleft()
+            if mail is None:
+                continue
+            if isinstance(mail, Refused) or mail.link:
+                self._count_refusals()
+                self._earlier_refusals, self._counted = self._earlier_refusals + self._counted, 0
+                self.retired.extend([self._link] if self._link else [])
+                self._link = None if isinstance(mail, Refused) else mail.link
+            if isinstance(mail, Refused):
+                self._last_refusal = mail
+            else:
+                self._arrangement = mail.arrangement
+                self._reader.relink(mail.arrangement, mail.set_id, mail.clock_offset)
+        if self._replied:
+            frame = self._replied.pop()
+            self._reader.take(_unpack(frame), frame, monotonic_ns())
+
+    def _count_refusals(self) -> None:
+        count, reason = self._link.refusals() if self._link else (self._counted, 0)
+        if count != self._counted:
+            self._counted, self._last_refusal = count, refusal(self.name, reason)
+
+    def start(self) -> None:
+        """For the client, once it has linked the set: takes in the first values."""
+        self._reader.read(self._receive())
+
+    def release(self) -> None:
+        """For the client, as it closes: `latest` goes on returning the last values."""
+        self.inbox.append(Refused("this client is closed", "closed"))
+        self._read_mail()
+
+    def _request(self, op: str, **body: Any) -> dict[str, Any]:
+        return self._send_request(op, set=self.name, **body)
+
+    def _by_name(self, values: Any) -> Any:
+        flat, layout = numbers(values, "the values").ravel(), self.opened_layout
+        return layout.split(flat) if layout and layout.fields and flat.size == layout.size else flat
+
+    def _heard(self, frame: bytes, moved: bool) -> None:
+        self._replied.append(frame)
+        if not self.inbox:
+            self.inbox.append(None)
+        # A loop that moved the values itself knows of it. One in another thread does not.
+        if moved and self._loop_thread == get_ident():
+            self._basis = None
+
+
+def _one_number(loss: object) -> float:
+    try:
+        return float(loss.item() if hasattr(loss, "item") else loss)  # type: ignore[arg-type]
+    except (TypeError, ValueError, RuntimeError):
+        raise Invalid(f"the loss must be one number, not {quoted(loss)}") from None
