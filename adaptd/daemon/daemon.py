@@ -1,0 +1,189 @@
+"""The daemon: its parts, started in order and stopped in reverse."""
+
+import logging
+import os
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Self
+
+import zmq
+
+from adaptd.daemon import watch
+from adaptd.daemon.access import guarded_context
+from adaptd.daemon.commands import Commands
+from adaptd.daemon.config import ConfigSource, load_config
+from adaptd.daemon.engines import Engines
+from adaptd.daemon.keyring import Keyring
+from adaptd.daemon.listener import Listener, locked_folder
+from adaptd.daemon.queries import Queries
+from adaptd.daemon.recall import Recall
+from adaptd.daemon.registry import Registry
+from adaptd.daemon.server import Chore, ControlServer
+from adaptd.daemon.sharing import Sharing
+from adaptd.daemon.store.database import FILE_NAME, Database
+from adaptd.daemon.store.saver import Saver
+from adaptd.daemon.store.startup import bring_up
+from adaptd.engine import realtime
+from adaptd.engine.engine import Command
+from adaptd.engine.precompile import precompile
+from adaptd.engine.records import Action
+from adaptd.protocol.endpoints import Endpoint, Port
+from adaptd.protocol.errors import AdaptdError, Invalid, listing
+from adaptd.protocol.folders import keys_folder
+from adaptd.protocol.keys import Role
+from adaptd.protocol.limits import DEFAULT_MEMORY_BUDGET, MAX_MESSAGE_BYTES
+
+log = logging.getLogger("adaptd")
+
+PathLike = str | os.PathLike
+
+
+class Daemon:
+    """Runs the daemon inside this process, for as long as a `with` block lasts.
+
+    config: a TOML file's path, the same as a dict, or nothing
+    endpoint: by default a new private folder; "tcp://127.0.0.1:0" picks free ports. See `.endpoint`
+    state: the folder to save in; by default nothing outlives the daemon
+    keys: a folder from "adaptd keys"; by default the user's own, where the endpoint needs keys
+    group: a Unix group that may use the ipc sockets too
+    cpu, priority, lock_memory: real-time requests; `.grants` says which were granted
+    memory_budget: bytes for all sets and shared memory together
+    """
+
+    def __init__(
+        self,
+        config: ConfigSource = None,
+        endpoint: str | None = None,
+        state: PathLike | None = None,
+        *,
+        keys: PathLike | None = None,
+        group: str | None = None,
+        cpu: int | None = None,
+        priority: int | None = None,
+        lock_memory: bool = False,
+        memory_budget: int = DEFAULT_MEMORY_BUDGET,
+    ) -> None:
+        self.config = load_config(config)
+        self.endpoint = endpoint or ""
+        self.grants: list[realtime.Grant] = []
+        self.failure: BaseException | None = None
+        self.failed = threading.Event()  # a thread that it cannot do without has died
+        self._address = Endpoint.parse(endpoint) if endpoint else None
+        self._state = None if state is None else Path(state).expanduser().absolute()
+        self._keyring = _keyring(self._address, keys)
+        self._group, self._cpu, self._priority = group, cpu, priority
+        self._lock_memory, self._memory_budget = lock_memory, memory_budget
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._start(stack)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(*([AdaptdError] if self.failure else [])):
+            self._stack.close()
+        if self.failure:
+            raise AdaptdError(f"the daemon failed: {self.failure!r}") from self.failure
+
+    def summary(self) -> str:
+        names = [hosted.name for hosted in self._registry.all()]
+        return f"{'set' if len(names) == 1 else 'sets'} {listing(names, 5)}" if names else "no sets yet"
+
+    def ping(self) -> None:
+        """Returns once both engines have gone round their loops."""
+        for engine in self._engines:
+            engine.run([Command(Action.PING)])
+
+    def _start(self, stack: ExitStack) -> None:
+        address = self._address or Endpoint.parse(f"ipc://{stack.enter_context(_private_folder())}")
+        listener = Listener(address, self._keyring, self._group, stack)
+        self.endpoint = str(listener.endpoint)
+        database = Database(self._claim_state(stack))
+        stack.callback(database.close)
+        precompile()
+
+        self._engines = Engines(listener, self._cpu, self._priority, self._fail, stack)
+        # Kept here, since the engines use its sets' memory until they have stopped.
+        self._registry = registry = Registry(self._engines, self._memory_budget)
+        saver = Saver(database, registry)
+        bring_up(self.config, database, registry, saver)
+        saver.start()
+        stack.callback(saver.stop)
+        stack.callback(self._engines.close_inputs)
+
+        self.grants = self._engines.grants + ([realtime.lock_memory()] if self._lock_memory else [])
+        for grant in self.grants:
+            verdict, level = ("granted", logging.INFO) if grant.granted else ("not granted", logging.WARNING)
+            log.log(level, "%s %s: %s", grant.what, verdict, grant.detail)
+        self._start_control(listener, registry, saver, stack)
+
+    def _start_control(self, listener: Listener, registry: Registry, saver: Saver, stack: ExitStack) -> None:
+        facts = {"endpoint": self.endpoint, "realtime": {grant.what: asdict(grant) for grant in self.grants}}
+        context = stack.enter_context(guarded_context(self._keyring))
+        options = {"maxmsgsize": MAX_MESSAGE_BYTES, "rcvhwm": 4, "sndhwm": 64}
+        socket = stack.enter_context(listener.bind(context, zmq.ROUTER, Port.CONTROL, Role.MONITOR, **options))
+        sharing = Sharing(listener, registry)
+        stack.callback(sharing.close)
+        worker = stack.enter_context(ThreadPoolExecutor(1, "adaptd-worker"))
+        operations = {
+            **Queries(registry, sharing, saver, worker, facts).operations(),
+            **Commands(registry, sharing, saver).operations(),
+            **Recall(registry, saver).operations(),
+        }
+        chores = [Chore(sharing.serve, 0.5, sharing.fileno()), Chore(watch.Watch(registry, saver).look, watch.INTERVAL)]
+        server = ControlServer(socket, self._keyring, operations, chores)
+        thread = threading.Thread(target=self._serve, args=(server,), name="adaptd-control", daemon=True)
+        thread.start()
+        stack.callback(thread.join)
+        stack.callback(server.stop)
+
+    def _serve(self, server: ControlServer) -> None:
+        try:
+            server.run()
+        except BaseException as error:
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        log.critical("%s has died", threading.current_thread().name, exc_info=error)
+        self.failure = self.failure or error
+        self.failed.set()
+
+    def _claim_state(self, stack: ExitStack) -> Path | None:
+        if folder := self._state:
+            try:
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                if folder.stat().st_uid == os.geteuid() and all(p.name.startswith("state.") for p in folder.iterdir()):
+                    with suppress(OSError):  # a read-only disk shows in the store's status
+                        folder.chmod(0o700)
+                taken = f"another daemon is saving in {folder}; choose another --state"
+                # The socket folder's own lock covers a folder that is both.
+                if not (self._address and self._address.folder == folder):
+                    stack.enter_context(locked_folder(folder, taken))
+            except OSError as error:
+                raise AdaptdError(
+                    f"cannot keep {FILE_NAME} in {folder}: {error.strerror}; choose another --state"
+                ) from None
+        return folder
+
+
+def _private_folder() -> "tempfile.TemporaryDirectory[str]":
+    """Where the path is short enough for sockets, which $TMPDIR need not be."""
+    return tempfile.TemporaryDirectory(prefix="adaptd-", dir=None if len(tempfile.gettempdir()) < 60 else "/tmp")
+
+
+def _keyring(address: Endpoint | None, keys: PathLike | None) -> Keyring | None:
+    if keys is None and (address is None or address.is_local):
+        return None
+    keyring = Keyring(keys_folder() if keys is None else keys)
+    try:
+        keyring.own_key()
+    except Invalid as error:
+        why = "" if keys else f"{address} can be reached from other machines, so it needs keys, but "
+        raise Invalid(f"{why}{error}", "key") from None
+    return keyring

@@ -1,0 +1,63 @@
+"""Starts the two engines: one for small sets, and one whose large frames cannot delay them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+import zmq
+
+from adaptd.daemon.access import guarded_context
+from adaptd.daemon.listener import Listener
+from adaptd.engine import realtime
+from adaptd.engine.engine import Command, Engine
+from adaptd.engine.records import Action
+from adaptd.protocol.endpoints import engine_ports
+from adaptd.protocol.keys import Role
+from adaptd.protocol.limits import MAX_LARGE_FRAME_BYTES, MAX_SMALL_FRAME_BYTES, SUBSCRIPTION_BYTES
+
+# Frames that may wait for each peer: input, answers, publications.
+_QUEUES = {False: (256, 1024, 256), True: (2, 8, 4)}
+
+
+class Engines:
+    def __init__(
+        self,
+        listener: Listener,
+        cpu: int | None,
+        priority: int | None,
+        on_failure: Callable[[BaseException], None],
+        stack: ExitStack,
+    ) -> None:
+        self._listener, self._cpu, self._priority = listener, cpu, priority
+        self.grants: list[realtime.Grant] = []
+        self.small = Engine("small", partial(self._sockets, False), on_failure)
+        stack.callback(self.small.stop)
+        self.large = Engine("large", partial(self._sockets, True), on_failure)
+        stack.callback(self.large.stop)
+
+    def __iter__(self) -> Iterator[Engine]:
+        return iter((self.small, self.large))
+
+    def close_inputs(self) -> None:
+        """So that no step is answered after the last save."""
+        for engine in self:
+            engine.run([Command(Action.CLOSE_INPUTS)])
+
+    @contextmanager
+    def _sockets(self, large: bool) -> Iterator[tuple[zmq.Socket, zmq.Socket]]:
+        if large:
+            realtime.yield_to_others()
+        else:
+            self.grants += realtime.prepare_thread(self._cpu, self._priority)
+        (port_in, port_out), (inputs, answers, publications) = engine_ports(large), _QUEUES[large]
+        # Above the limit, so that a frame somewhat too long gets a refusal rather than a closed connection.
+        longest = MAX_LARGE_FRAME_BYTES + 2**20 if large else 2 * MAX_SMALL_FRAME_BYTES
+        with guarded_context(self._listener.keyring) as context:
+            bind = partial(self._listener.bind, context)
+            with (
+                bind(zmq.ROUTER, port_in, Role.NODE, maxmsgsize=longest, rcvhwm=inputs, sndhwm=answers) as router,
+                bind(
+                    zmq.XPUB, port_out, Role.MONITOR, maxmsgsize=SUBSCRIPTION_BYTES, sndhwm=publications, xpub_verbose=1
+                ) as publisher,
+            ):
+                yield router, publisher

@@ -1,0 +1,165 @@
+"""A set that an engine is serving, as the control plane handles it."""
+
+import threading
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adaptd.engine.engine import Command, Engine
+from adaptd.engine.records import GONE, SET, Action
+from adaptd.native.memory import address_of
+from adaptd.optim.learner import Learner, Order
+from adaptd.optim.records import Outcome, Verb
+from adaptd.optim.state import State
+from adaptd.protocol.errors import Invalid, Refused, quoted
+from adaptd.protocol.frames import OUTPUT_BYTES, OUTPUT_RECORD, refusal
+from adaptd.protocol.layout import numbers
+from adaptd.protocol.params import largest_value, require
+from adaptd.protocol.sets import SetSpec
+
+
+class Capture(NamedTuple):
+    """A set at one instant between two steps. Use `learner` for its settings only: its state moves on."""
+
+    name: str
+    learner: Learner
+    state: State
+    traffic: Any  # its SET record
+
+
+class Reading(NamedTuple):
+    frame: np.ndarray  # a values frame, as bytes
+    header: Any
+    values: np.ndarray
+
+
+class HostedSet:
+    """Any thread may call it."""
+
+    def __init__(
+        self, name: str, set_id: int, engine: Engine, learner: Learner, declared: SetSpec, origin: str
+    ) -> None:
+        self.name, self.set_id, self.engine, self.learner = name, set_id, engine, learner
+        self.declared = declared  # as the config or `create` gave it, without live changes
+        self.origin = origin  # "config" or "create"
+        self.revision = 0  # counts changes of settings
+        self.lock = threading.RLock()
+        engine.run([Command(Action.INSTALL, set_id, learner.address)])
+
+    @property
+    def spec(self) -> SetSpec:
+        return self.learner.spec
+
+    def read(self) -> Reading:
+        return self._run(Action.READ)[1]
+
+    def submit(self, frame: bytes) -> Reading:
+        reason, reading = self._run(Action.SUBMIT, address_of(np.frombuffer(frame, np.uint8)), len(frame))
+        if reason:
+            raise refusal(self.name, reason)
+        return reading
+
+    def freeze(self, names: Collection[str]) -> Reading:
+        return self._obey(self.learner.order(Verb.FREEZE, names))
+
+    def resume(self, names: Collection[str], clear_guard: bool) -> Reading:
+        return self._obey(self.learner.order(Verb.RESUME, names, clear_guard=clear_guard))
+
+    def reset(self, names: Collection[str], immediate: bool) -> Reading:
+        with self.lock:
+            return self._obey(self.learner.order(Verb.RESET, names, self.learner.initial_values(), immediate=immediate))
+
+    def assign(self, values: Any, immediate: bool) -> Reading:
+        with self.lock:
+            names, flat = self.checked(values)
+            return self._obey(self.learner.order(Verb.ASSIGN, names, flat, immediate=immediate))
+
+    def checked(self, values: Any) -> tuple[list[str], np.ndarray]:
+        """The names that `values` gives, and a flat vector that holds them, provided that they fit."""
+        spec, layout = self.spec, self.spec.layout
+        if not isinstance(values, Mapping):
+            given = numbers(values, "the values").ravel()
+            if given.size != layout.size:
+                raise Invalid(f"set {quoted(self.name)} has {layout.size} elements, not {given.size}", "wrong_size")
+            values = layout.split(given)
+        if not values:
+            raise Invalid("there are no values to assign")
+        flat = np.zeros(layout.size)
+        names = layout.scatter(values, flat)
+        for name in names:
+            part, param = flat[slice(*layout.fields[name][:2])], spec.params[name]
+            part = part if param.dimensions else part[0]
+            try:
+                require(abs(part) <= largest_value(spec.numpy_dtype), f"{{}} is not a finite {spec.dtype}", part)
+                for key, word, inside in (("min", "below", np.greater_equal), ("max", "above", np.less_equal)):
+                    # A float32 value at its bound may lie just outside the bound as written.
+                    with np.errstate(over="ignore"):
+                        rounded = inside(part.astype(spec.dtype), np.asarray(param.flat(key), spec.dtype))
+                    require(rounded, f"{{}} is {word} {key} {{}}", part, param.flat(key))
+            except ValueError as error:
+                raise Invalid(f"parameter {quoted(name)}: {error}", "out_of_bounds") from None
+        return names, self.learner.inside(flat.astype(spec.dtype))
+
+    def reconfigure(self, spec: SetSpec) -> Reading:
+        """Hands the engine a learner with the new settings, which carries on from the present one."""
+        successor = Learner(spec)
+        with self.lock:
+            order = successor.adoption(self.learner)
+            outcome, reading = self._run(Action.INSTALL, successor.address, order.address)
+            if outcome == Outcome.OUTSIDE_BOUNDS:
+                message = f"set {quoted(self.name)} has a value outside the new bounds; assign one inside them first"
+                raise Invalid(message, "out_of_bounds")
+            self.learner = successor
+            self.revision += 1
+        return reading
+
+    def capture(self, arrays: bool = True) -> Capture:
+        for captured in capture_sets([self], arrays):
+            return captured
+        raise self._gone()
+
+    def remove(self) -> None:
+        self.engine.run([Command(Action.REMOVE, self.set_id)])
+
+    def _obey(self, order: Order) -> Reading:
+        outcome, reading = self._run(Action.ORDER, order.address)
+        if outcome == Outcome.GUARD_TRIPPED:
+            message = f"the guard of set {quoted(self.name)} has tripped; find the cause, then resume with clear_guard"
+            raise Refused(message, "guard")
+        return reading
+
+    def _run(self, action: Action, subject: int = 0, extra: int = 0) -> tuple[int, Reading]:
+        dtype = self.learner.dtype
+        frame = np.empty(OUTPUT_BYTES + self.spec.layout.size * dtype.itemsize, np.uint8)
+        (result,) = self.engine.run([Command(action, self.set_id, subject, extra, address_of(frame))])
+        if result == GONE:
+            raise self._gone()
+        return result, Reading(frame, frame[:OUTPUT_BYTES].view(OUTPUT_RECORD)[0], frame[OUTPUT_BYTES:].view(dtype))
+
+    def _gone(self) -> Refused:
+        return Refused(f"set {quoted(self.name)} has just been deleted", "unknown_set")
+
+
+def capture_sets(sets: Sequence[HostedSet], arrays: bool = True) -> list[Capture]:
+    """Copies of sets on one engine, in one exchange with it. Without `arrays`, of their counters only."""
+    traffic, commands, copies = np.zeros(len(sets), SET), [], []
+    first = address_of(traffic)
+    with ExitStack() as locks:
+        for hosted in sorted(sets, key=id):
+            locks.enter_context(hosted.lock)
+        for index, hosted in enumerate(sets):
+            layout = hosted.learner.state_layout
+            block = np.empty(layout.total_bytes if arrays else layout.counters_bytes, np.uint8)
+            block[::4096] = 0  # the page faults are ours to take, not the engine's
+            copies.append((hosted.name, hosted.learner, block))
+            commands.append(
+                Command(Action.CAPTURE, hosted.set_id, address_of(block), block.size, first + index * SET.itemsize)
+            )
+        results = sets[0].engine.run(commands) if sets else []
+    return [
+        Capture(name, learner, State(learner.state_layout, block), traffic[index])
+        for index, (name, learner, block) in enumerate(copies)
+        if results[index] != GONE
+    ]

@@ -1,0 +1,146 @@
+"""The operations that change no setting: describing, reading and feeding sets."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from adaptd.daemon.hosted import HostedSet, Reading, capture_sets
+from adaptd.daemon.registry import Registry
+from adaptd.daemon.server import Caller, Later, Operation, Reply
+from adaptd.daemon.sharing import Sharing
+from adaptd.daemon.status import overview, refusal_counts, seconds_since, set_status
+from adaptd.daemon.store.saver import Saver
+from adaptd.protocol import requests
+from adaptd.protocol.errors import Refused, quoted
+from adaptd.protocol.frames import INPUT_HEADER, MAGIC, MODE_NAMES, PROTOCOL, Kind
+from adaptd.protocol.keys import Role
+from adaptd.protocol.layout import converted, numbers
+from adaptd.protocol.limits import MAX_LIST_LENGTH
+
+
+class Queries:
+    def __init__(self, registry: Registry, sharing: Sharing, saver: Saver, worker: Executor, facts: Reply) -> None:
+        """`worker` takes what is slow for a large set. `facts` is the fixed part of the daemon's status."""
+        self._registry, self._sharing, self._worker, self._facts = registry, sharing, worker, facts
+        self._saver = saver
+        self._started, self._version = time.monotonic(), version("adaptd")
+
+    def operations(self) -> dict[str, Operation]:
+        return {
+            "hello": Operation(requests.Nothing, Role.MONITOR, self._hello),
+            "sets": Operation(requests.Nothing, Role.MONITOR, self._sets),
+            "open": Operation(requests.OfSet, Role.MONITOR, self._open),
+            "spec": Operation(requests.OfSet, Role.MONITOR, self._spec),
+            "status": Operation(requests.Status, Role.MONITOR, self._status),
+            "get": Operation(requests.Get, Role.MONITOR, self._get),
+            "step": Operation(requests.Step, Role.NODE, self._step),
+            "share": Operation(requests.Share, Role.NODE, self._share),
+        }
+
+    def _hello(self, _: requests.Nothing, caller: Caller) -> Reply:
+        return {"protocol": PROTOCOL, "generation": self._registry.generation, "role": str(caller.role)}
+
+    def _sets(self, _: requests.Nothing, caller: Caller) -> Reply:
+        return {"sets": [hosted.name for hosted in self._registry.all()]}
+
+    def _open(self, request: requests.OfSet, caller: Caller) -> Reply:
+        hosted = self._registry.get(request.set)
+        spec = hosted.spec
+        params = [
+            {
+                "name": name,
+                "shape": list(param.dimensions),
+                "unit": param.unit,
+                "max_rate": param.flat("max_rate") if name in spec.rate_limited else None,
+            }
+            for name, param in spec.params.items()
+        ]
+        return {
+            "set": hosted.name,
+            "set_id": hosted.set_id,
+            "revision": hosted.revision,
+            "generation": self._registry.generation,
+            "dtype": spec.dtype,
+            "size": spec.layout.size,
+            "large": spec.is_large,
+            "clock": spec.clock,
+            "rate_hz": spec.rate_hz,
+            "params": params,
+            "may_send": caller.role >= Role.NODE,
+            "stamp": time.monotonic_ns(),
+        }
+
+    def _spec(self, request: requests.OfSet, caller: Caller) -> Reply:
+        return {"spec": self._registry.get(request.set).spec.table()}
+
+    def _status(self, request: requests.Status, caller: Caller) -> Reply | Later:
+        if request.set is None:
+            return Later(self._worker.submit(self._daemon_status))
+        hosted, store = self._registry.get(request.set), self._saver.status()
+        return self._for(hosted, lambda: {**set_status(hosted.capture(), request.full), "store": store})
+
+    def _daemon_status(self) -> Reply:
+        registry, sets = self._registry, self._registry.all()
+        found = {
+            capture.name: overview(capture)
+            for engine in registry.engines
+            for capture in capture_sets([hosted for hosted in sets if hosted.engine is engine], arrays=False)
+        }
+        return {
+            "version": self._version,
+            "pid": os.getpid(),
+            "uptime": time.monotonic() - self._started,
+            "memory": {"used": registry.memory_used, "budget": registry.memory_budget},
+            "shared_memory_channels": len(self._sharing),
+            "refused": refusal_counts(registry.engines.small.strays + registry.engines.large.strays),
+            "store": self._saver.status(),
+            **self._facts,
+            "sets": {hosted.name: found[hosted.name] for hosted in sets if hosted.name in found},
+        }
+
+    def _get(self, request: requests.Get, caller: Caller) -> Reply | Later:
+        hosted = self._registry.get(request.set)
+        return self._for(hosted, lambda: _values_reply(hosted, hosted.read(), request.binary))
+
+    def _step(self, request: requests.Step, caller: Caller) -> Reply | Later:
+        hosted = self._registry.get(request.set)
+        layout, dtype = hosted.spec.layout, hosted.learner.dtype
+        if isinstance(request.gradient, Mapping):
+            gradient = layout.gather(request.gradient, dtype, layout.fields)
+        else:
+            gradient = converted(numbers(request.gradient, "the gradient"), dtype).ravel()
+        at_version, stamp = (request.at.version, request.at.stamp) if request.at else (-1, time.monotonic_ns())
+        loss = math.nan if request.loss is None else request.loss
+        header = INPUT_HEADER.pack(MAGIC, PROTOCOL, Kind.GRADIENT, 0, hosted.set_id, 0, 0, at_version, stamp, loss)
+        frame = b"".join((header, gradient.data))
+        return self._for(hosted, lambda: _values_reply(hosted, hosted.submit(frame), request.binary))
+
+    def _share(self, request: requests.Share, caller: Caller) -> Reply:
+        hosted = self._registry.get(request.set)
+        if hosted.set_id != request.set_id:
+            raise Refused(f"set {quoted(hosted.name)} was made anew; open it again", "outdated")
+        return self._sharing.offer(hosted)
+
+    def _for(self, hosted: HostedSet, work: Callable[[], Reply]) -> Reply | Later:
+        return Later(self._worker.submit(work)) if hosted.spec.is_large else work()
+
+
+def _values_reply(hosted: HostedSet, reading: Reading, binary: bool) -> Reply:
+    header = reading.header
+
+    def sendable(part: Any) -> Any:
+        return part if binary or np.size(part) > MAX_LIST_LENGTH else part.tolist()
+
+    return {
+        "values": {name: sendable(part) for name, part in hosted.spec.layout.split(reading.values).items()},
+        "version": int(header["version"]),
+        "stamp": int(header["stamp"]),
+        "mode": MODE_NAMES[header["mode"]],
+        "since_step": seconds_since(header["stepped_at"]),
+    }

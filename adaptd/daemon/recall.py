@@ -1,0 +1,126 @@
+"""The operations on snapshots, automatic saves and the history. They run in the store's thread."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from adaptd.daemon.commands import DISK_PATIENCE, whole_or, with_frame
+from adaptd.daemon.hosted import HostedSet
+from adaptd.daemon.registry import Registry
+from adaptd.daemon.server import Caller, Later, Operation, Reply
+from adaptd.daemon.status import LISTED_ELEMENTS, summary
+from adaptd.daemon.store.saver import Saver
+from adaptd.daemon.store.snapshots import Snapshot
+from adaptd.protocol import requests
+from adaptd.protocol.errors import Invalid, Refused, quoted
+from adaptd.protocol.keys import Role
+from adaptd.protocol.layout import mismatch
+
+
+class Recall:
+    def __init__(self, registry: Registry, saver: Saver) -> None:
+        self._registry, self._saver, self._snapshots = registry, saver, saver.snapshots
+
+    def operations(self) -> dict[str, Operation]:
+        table: dict[str, tuple[Any, Role, Callable[[Any, Caller], Reply]]] = {
+            "snapshot": (requests.Snapshot, Role.OPERATOR, self._snapshot),
+            "delete_snapshot": (requests.OfSnapshot, Role.OPERATOR, self._delete_snapshot),
+            "restore": (requests.Restore, Role.OPERATOR, self._restore),
+            "rollback": (requests.Rollback, Role.OPERATOR, self._rollback),
+            "snapshots": (requests.OfSet, Role.MONITOR, self._list),
+            "snapshot_values": (requests.OfSnapshot, Role.MONITOR, self._values),
+            "diff": (requests.Diff, Role.MONITOR, self._diff),
+            "history": (requests.History, Role.MONITOR, self._history),
+        }
+        return {op: Operation(body, role, self._in_store_thread(work)) for op, (body, role, work) in table.items()}
+
+    def _in_store_thread(self, work: Callable[[Any, Caller], Reply]) -> Callable[[Any, Caller], Later]:
+        # One that a stuck disk holds up is refused, rather than moving a robot at some later time.
+        return lambda request, caller: Later(self._saver.submit(lambda: work(request, caller)), None, DISK_PATIENCE)
+
+    def _snapshot(self, request: requests.Snapshot, caller: Caller) -> Reply:
+        hosted = self._registry.get(request.set)
+        snapshot = _present(hosted)
+        if request.values is not None:
+            names, given = hosted.checked(request.values)
+            snapshot.layout.scatter({name: snapshot.layout.fields[name].of(given) for name in names}, snapshot.values)
+        self._snapshots.keep(hosted.name, request.name, snapshot)
+        return {**self._recorded(hosted.name, caller, "snapshot", request.name), **self._saver.durability()}
+
+    def _delete_snapshot(self, request: requests.OfSnapshot, caller: Caller) -> Reply:
+        self._snapshots.delete(request.set, request.name)
+        return {**self._recorded(request.set, caller, "delete_snapshot", request.name), **self._saver.durability()}
+
+    def _restore(self, request: requests.Restore, caller: Caller) -> Reply:
+        hosted = self._registry.get(request.set)
+        snapshot = self._snapshots.named(hosted.name, request.name)
+        reply = _go_back(hosted, snapshot, request.params, request.immediate)
+        detail = f"{request.name}: {whole_or(request.params, immediate=request.immediate)}"
+        return {**reply, **self._recorded(hosted.name, caller, "restore", detail)}
+
+    def _rollback(self, request: requests.Rollback, caller: Caller) -> Reply:
+        hosted = self._registry.get(request.set)
+        # What does not persist, such as a payload, does not belong to the past either.
+        names = request.params or [name for name, param in hosted.spec.params.items() if param.persist]
+        if not hosted.spec.persist or not names:
+            raise Refused(f"set {quoted(hosted.name)} has persist = false, so it has no automatic saves", "no_save")
+        snapshot = self._snapshots.before(hosted.name, time.time() - request.ago)
+        names = request.params or [name for name in names if name in snapshot.layout.fields] or names
+        reply, ago = _go_back(hosted, snapshot, names, request.immediate), time.time() - snapshot.time
+        detail = f"to {ago:.1f} s ago: {whole_or(request.params, immediate=request.immediate)}"
+        return {**reply, "ago": ago, **self._recorded(hosted.name, caller, "rollback", detail)}
+
+    def _list(self, request: requests.OfSet, caller: Caller) -> Reply:
+        if not (snapshots := self._snapshots.listing(request.set)):
+            self._registry.get(request.set)  # snapshots outlive their set, but a typing error has none
+        return {"snapshots": snapshots}
+
+    def _values(self, request: requests.OfSnapshot, caller: Caller) -> Reply:
+        snapshot = self._snapshots.named(request.set, request.name)
+        units = {name: field.unit for name, field in snapshot.layout.fields.items()}
+        return {"values": snapshot.layout.split(snapshot.values), "units": units}
+
+    def _diff(self, request: requests.Diff, caller: Caller) -> Reply:
+        first = self._snapshots.named(request.set, request.name)
+        if request.other is None:
+            second = _present(self._registry.get(request.set))
+        else:
+            second = self._snapshots.named(request.set, request.other)
+        before, after = first.layout.split(first.values), second.layout.split(second.values)
+        return {"params": {name: _difference(before.get(name), after.get(name)) for name in {**after, **before}}}
+
+    def _history(self, request: requests.History, caller: Caller) -> Reply:
+        if not (history := self._saver.history(request.set, request.limit)) and request.set:
+            self._registry.get(request.set)
+        return {"history": history}
+
+    def _recorded(self, name: str, caller: Caller, op: str, detail: str) -> Reply:
+        self._saver.record(name, caller.name, op, detail)
+        return self._saver.save_now(name)
+
+
+def _present(hosted: HostedSet) -> Snapshot:
+    steps = int(hosted.capture(arrays=False).state.progress["steps"])
+    return Snapshot(hosted.spec.layout, hosted.read().values, time.time(), steps)
+
+
+def _go_back(hosted: HostedSet, snapshot: Snapshot, names: list[str], immediate: bool) -> Reply:
+    """Without `names`, restores each parameter that both have."""
+    layout, kept = hosted.spec.layout, snapshot.layout.fields
+    chosen = [layout.known(name) for name in names] or [name for name in layout.fields if name in kept]
+    for name in chosen or layout.fields:
+        if problem := mismatch(name, kept.get(name), layout.fields[name]):
+            raise Invalid(f"the saved values do not fit: {problem}; name the parameters to restore")
+    return with_frame(hosted.assign({name: kept[name].of(snapshot.values) for name in chosen}, immediate))
+
+
+def _difference(before: Any, after: Any) -> dict[str, Any]:
+    def reported(part: Any) -> Any:
+        return None if part is None else part.tolist() if part.size <= LISTED_ELEMENTS else summary(part.ravel())
+
+    comparable = before is not None and after is not None and before.shape == after.shape
+    change = np.asarray(after, float) - before if comparable else None
+    largest = None if change is None else float(np.abs(change).max())
+    return {"before": reported(before), "after": reported(after), "change": reported(change), "largest": largest}

@@ -1,0 +1,76 @@
+"""The sets that a daemon has, within its limits."""
+
+import secrets
+
+from adaptd.daemon.engines import Engines
+from adaptd.daemon.hosted import HostedSet, Reading
+from adaptd.engine.records import SLOT_MASK
+from adaptd.optim.learner import Learner, memory_needed
+from adaptd.protocol.errors import Refused, quoted
+from adaptd.protocol.layout import unknown_set
+from adaptd.protocol.limits import MAX_SETS
+from adaptd.protocol.sets import SetSpec
+
+
+class Registry:
+    """Only the control thread changes it. Any thread may read it."""
+
+    def __init__(self, engines: Engines, memory_budget: int) -> None:
+        self.engines, self.memory_budget = engines, memory_budget
+        self.generation = secrets.randbits(48)  # changes whenever a client may have to open a set again
+        self.memory_used = 0
+        self._sets: dict[str, HostedSet] = {}
+        self._free_slots = set(range(MAX_SETS))
+
+    def all(self) -> list[HostedSet]:
+        return list(self._sets.values())
+
+    def find(self, name: str) -> HostedSet | None:
+        return self._sets.get(name)
+
+    def get(self, name: str) -> HostedSet:
+        if hosted := self._sets.get(name):
+            return hosted
+        raise unknown_set(name, list(self._sets))
+
+    def check_room(self, what: str, size: int) -> None:
+        if self.memory_used + size > self.memory_budget:
+            left = self.memory_budget - self.memory_used
+            raise Refused(
+                f"{what} needs {size / 2**20:,.0f} MiB, and {left / 2**20:,.0f} MiB of the memory budget are left; "
+                'delete a set, or raise "adaptd serve --memory-budget"',
+                "limit",
+            )
+
+    def build(self, name: str, spec: SetSpec) -> Learner:
+        """A learner for `add`, provided that there is room for it."""
+        if not self._free_slots:
+            raise Refused(f"this daemon has {MAX_SETS:,} sets, which is the limit; delete one first", "limit")
+        self.check_room(f"set {quoted(name)}", memory_needed(spec))
+        return Learner(spec)
+
+    def add(self, name: str, learner: Learner, declared: SetSpec, origin: str) -> HostedSet:
+        slot, engine = min(self._free_slots), self.engines.large if learner.spec.is_large else self.engines.small
+        # Under 2^53, so that an id survives a language whose numbers are all floats.
+        set_id = (secrets.randbits(52) | 2**52) & ~SLOT_MASK | slot
+        hosted = self._sets[name] = HostedSet(name, set_id, engine, learner, declared, origin)
+        self._free_slots.remove(slot)
+        self._changed(memory_needed(learner.spec))
+        return hosted
+
+    def reconfigure(self, hosted: HostedSet, spec: SetSpec) -> Reading:
+        growth = memory_needed(spec) - memory_needed(hosted.spec)
+        self.check_room(f"changing set {quoted(hosted.name)}", growth)
+        reading = hosted.reconfigure(spec)
+        self._changed(growth)
+        return reading
+
+    def remove(self, hosted: HostedSet) -> None:
+        hosted.remove()
+        del self._sets[hosted.name]
+        self._free_slots.add(hosted.set_id & SLOT_MASK)
+        self._changed(-memory_needed(hosted.spec))
+
+    def _changed(self, growth: int) -> None:
+        self.memory_used += growth
+        self.generation += 1

@@ -1,0 +1,167 @@
+"""Hands out shared-memory channels, and takes each back when its client is gone.
+
+A client asks over the control socket and gets a ticket. It shows that at a Unix socket, and receives the
+memory and a doorbell as descriptors. The connection then stays open as its sign of life.
+"""
+
+import fcntl
+import logging
+import mmap
+import os
+import secrets
+import selectors
+import socket
+import time
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from adaptd.daemon.hosted import HostedSet
+from adaptd.daemon.listener import SHARED_MEMORY_SOCKET, Listener
+from adaptd.daemon.registry import Registry
+from adaptd.engine.engine import Command
+from adaptd.engine.records import Action
+from adaptd.native.channel import new_end
+from adaptd.native.memory import address_of, zeroed
+from adaptd.protocol.channel import TICKET_BYTES, Geometry, geometry
+from adaptd.protocol.errors import Refused, quoted
+from adaptd.protocol.frames import max_input_bytes
+from adaptd.protocol.limits import MAX_CHANNELS
+
+log = logging.getLogger("adaptd")
+
+_TICKET_SECONDS = 5.0
+_LAST_WORDS_SECONDS = 0.2  # for the engine to take what a departed client had pushed
+_MOST_STRANGERS = 64  # connections that have yet to show a ticket
+
+
+def _geometry(hosted: HostedSet) -> Geometry:
+    return geometry(hosted.spec.layout.size, hosted.learner.dtype.itemsize)
+
+
+def _cost(hosted: HostedSet) -> int:
+    return _geometry(hosted).total_bytes + _geometry(hosted).ring_bytes
+
+
+class _Channel:
+    def __init__(self, hosted: HostedSet, connection: socket.socket) -> None:
+        self.hosted, self.cost, shape = hosted, _cost(hosted), _geometry(hosted)
+        self._scratch = zeroed(max_input_bytes(hosted.spec.layout.size, hosted.learner.dtype.itemsize))
+        memory = os.memfd_create("adaptd-channel", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        try:
+            os.ftruncate(memory, shape.total_bytes)
+            # Sealed, since a client that shrank the file would crash the engine with SIGBUS.
+            fcntl.fcntl(memory, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
+            self._memory = mmap.mmap(memory, shape.total_bytes, mmap.MAP_SHARED | mmap.MAP_POPULATE)
+            self._doorbell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+            self._end = new_end(address_of(np.frombuffer(self._memory, np.uint8)), shape)
+            self._end["scratch"], self._end["scratch_bytes"] = address_of(self._scratch), self._scratch.size
+            hosted.engine.watch(self._doorbell)
+            hosted.engine.run([Command(Action.ATTACH, hosted.set_id, address_of(self._end))])
+            with suppress(OSError):  # it has left already, which its connection will show
+                socket.send_fds(connection, [b"\x01"], [memory, self._doorbell])
+        finally:
+            os.close(memory)
+
+    def close(self) -> None:
+        self.hosted.engine.run([Command(Action.DETACH, subject=address_of(self._end))])
+        self.hosted.engine.unwatch(self._doorbell)
+        os.close(self._doorbell)
+        self._memory.close()
+
+
+class Sharing:
+    """Runs in the control thread, which calls `serve` when `fileno` is readable and at least now and then."""
+
+    def __init__(self, listener: Listener, registry: Registry) -> None:
+        self._registry = registry
+        self._tickets: dict[bytes, tuple[HostedSet, float]] = {}
+        self._strangers: dict[socket.socket, float] = {}
+        self._channels: dict[socket.socket, _Channel] = {}
+        self._departed: deque[tuple[float, _Channel]] = deque()
+        self._server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+        if folder := listener.endpoint.folder:
+            self._name = SHARED_MEMORY_SOCKET
+            (folder / self._name).unlink(missing_ok=True)
+            self._server.bind(str(folder / self._name))
+            listener.restrict(folder / self._name)
+        else:
+            self._name = f"\0adaptd-{secrets.token_hex(8)}"
+            self._server.bind(self._name)
+        self._server.listen(_MOST_STRANGERS)
+        self._selector = selectors.EpollSelector()
+        self._selector.register(self._server, selectors.EVENT_READ)
+
+    def fileno(self) -> int:
+        return self._selector.fileno()
+
+    def __len__(self) -> int:
+        return len(self._channels) + len(self._departed)
+
+    def offer(self, hosted: HostedSet) -> dict[str, Any]:
+        if len(self) + len(self._tickets) >= MAX_CHANNELS:
+            raise Refused(f"{MAX_CHANNELS:,} sets are open over shared memory, which is the limit", "limit")
+        self._registry.check_room(f"shared memory for set {quoted(hosted.name)}", _cost(hosted))
+        self._registry.memory_used += _cost(hosted)
+        ticket = secrets.token_bytes(TICKET_BYTES)
+        self._tickets[ticket] = (hosted, time.monotonic() + _TICKET_SECONDS)
+        return {"socket": self._name, "ticket": ticket}
+
+    def serve(self) -> None:
+        now = time.monotonic()
+        for key, _ in self._selector.select(0):
+            connection: Any = key.fileobj
+            if connection is self._server:
+                self._accept(now)
+            elif connection in self._strangers:
+                self._admit(connection, now)
+            else:
+                self._hang_up(connection, now)
+        for ticket in [ticket for ticket, (_, until) in self._tickets.items() if until < now]:
+            self._registry.memory_used -= _cost(self._tickets.pop(ticket)[0])
+        for connection in [connection for connection, until in self._strangers.items() if until < now]:
+            self._hang_up(connection, now)
+        while self._departed and self._departed[0][0] < now:
+            channel = self._departed.popleft()[1]
+            channel.close()
+            self._registry.memory_used -= channel.cost
+
+    def drop(self, hosted: HostedSet) -> None:
+        for connection in [key for key, channel in self._channels.items() if channel.hosted is hosted]:
+            self._hang_up(connection, time.monotonic())
+
+    def close(self) -> None:
+        for connection in [*self._strangers, *self._channels]:
+            self._hang_up(connection, 0.0)
+        for _, channel in self._departed:
+            channel.close()
+        self._selector.close()
+        self._server.close()
+
+    def _accept(self, now: float) -> None:
+        with suppress(OSError):
+            connection, _ = self._server.accept()
+            connection.setblocking(False)
+            self._selector.register(connection, selectors.EVENT_READ)
+            self._strangers[connection] = now + _TICKET_SECONDS
+
+    def _admit(self, connection: socket.socket, now: float) -> None:
+        hosted = None
+        try:
+            hosted, _ = self._tickets.pop(connection.recv(TICKET_BYTES))
+            self._channels[connection] = _Channel(hosted, connection)
+            del self._strangers[connection]
+        except (OSError, KeyError) as error:
+            if hosted:
+                log.error("no shared memory for set %s: %s", quoted(hosted.name), error)
+                self._registry.memory_used -= _cost(hosted)
+            self._hang_up(connection, now)
+
+    def _hang_up(self, connection: socket.socket, now: float) -> None:
+        self._selector.unregister(connection)
+        self._strangers.pop(connection, None)
+        if channel := self._channels.pop(connection, None):
+            self._departed.append((now + _LAST_WORDS_SECONDS, channel))
+        connection.close()

@@ -1,0 +1,98 @@
+"""A set's settings and state in the store.
+
+The state is stored as the block that the engine copied. The description beside it names every field and array
+of that block, so a later release reads it by name whatever its own layout is.
+"""
+
+import zlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adaptd.daemon.hosted import Capture
+from adaptd.daemon.store.database import Database
+from adaptd.optim.records import PARAM_STATE, PROGRESS
+from adaptd.protocol import wire
+from adaptd.protocol.errors import Invalid
+from adaptd.protocol.sets import SetSpec
+
+_PART_BYTES = 2**26  # SQLite's limit on one blob is below the largest state
+
+
+class SavedSet(NamedTuple):
+    name: str
+    origin: str
+    declared: SetSpec
+    spec: SetSpec  # with live changes
+    progress: Any
+    params: Any
+    arrays: dict[str, np.ndarray]
+
+    @property
+    def output(self) -> np.ndarray:
+        return self.arrays.get("output", self.arrays["estimate"])
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    formats, offsets = zip(*((kind.str, offset) for kind, offset in record.fields.values()), strict=True)
+    return {"names": record.names, "formats": formats, "offsets": offsets, "itemsize": record.itemsize}
+
+
+_RECORDS = {"progress": _fields(PROGRESS), "params": _fields(PARAM_STATE)}
+
+
+def write_description(database: Database, capture: Capture, declared: SetSpec, origin: str) -> None:
+    spec, arrays = capture.learner.spec, capture.learner.state_layout.arrays
+    description = wire.pack(
+        {
+            "origin": origin,
+            "declared": declared.table(),
+            "spec": None if spec is declared else spec.table(),
+            **_RECORDS,
+            "arrays": {name: [where.start, where.stop, dtype.str] for name, (where, dtype) in arrays.items()},
+        }
+    )
+    database.execute("DELETE FROM states WHERE name = ?", capture.name)
+    database.execute(
+        "INSERT INTO sets VALUES (?1, ?2, ?3) ON CONFLICT (name) DO UPDATE SET crc = ?2, description = ?3",
+        *(capture.name, zlib.crc32(description), description),
+    )
+
+
+def write_state(database: Database, capture: Capture) -> None:
+    block = capture.state.block.data
+    for part, start in enumerate(range(0, len(block), _PART_BYTES)):
+        data = block[start : start + _PART_BYTES]
+        database.execute(
+            "INSERT INTO states VALUES (?1, ?2, ?3, ?4) ON CONFLICT (name, part) DO UPDATE SET crc = ?3, data = ?4",
+            *(capture.name, part, zlib.crc32(data), data),
+        )
+
+
+def erase(database: Database, name: str) -> None:
+    for table in ("sets", "states"):
+        database.execute(f"DELETE FROM {table} WHERE name = ?", name)
+
+
+def names(database: Database) -> Iterator[str]:
+    return (name for (name,) in database.execute("SELECT name FROM sets ORDER BY rowid").fetchall())
+
+
+def read(database: Database, name: str) -> SavedSet:
+    row = database.execute("SELECT description, crc FROM sets WHERE name = ?", name).fetchone()
+    parts = database.execute("SELECT data, crc FROM states WHERE name = ? ORDER BY part", name)
+    block = b"".join(database.verified(*part) for part in parts)
+    description = wire.unpack(database.verified(*row or (None, 0)))
+    if len(block) != max(stop for _, stop, _ in description["arrays"].values()):
+        raise database.damaged(f"the state of set {name!r} is incomplete")
+    try:
+        declared = SetSpec.check(description["declared"])
+        spec = SetSpec.check(description["spec"]) if description["spec"] else declared
+    except Invalid as error:
+        raise database.damaged(f"set {name!r}: {error}") from None
+    progress = np.frombuffer(block, np.dtype(description["progress"]), 1)
+    params = np.frombuffer(block, np.dtype(description["params"]), len(spec.params), progress.nbytes)
+    view = memoryview(block)
+    arrays = {key: np.frombuffer(view[start:stop], kind) for key, (start, stop, kind) in description["arrays"].items()}
+    return SavedSet(name, description["origin"], declared, spec, progress[0], params, arrays)

@@ -1,0 +1,107 @@
+"""Values kept for later: under a name, or automatically for `rollback`."""
+
+import time
+import zlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adaptd.daemon.store.database import Database
+from adaptd.protocol import wire
+from adaptd.protocol.errors import Refused, listing, quoted
+from adaptd.protocol.layout import Layout
+
+MAX_SNAPSHOTS = 10_000  # named ones, in the whole store
+MAX_SNAPSHOT_BYTES = 2**31
+_AUTOMATIC_BYTES = 2**24  # for each set
+_AUTOMATIC_COUNT = (4, 200)
+
+
+class Snapshot(NamedTuple):
+    layout: Layout
+    values: np.ndarray
+    time: float
+    steps: int
+
+
+class Snapshots:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._automatic: dict[str, tuple[list[int], list[float]]] = {}  # ids and times, oldest first
+
+    def keep(self, set_name: str, name: str, snapshot: Snapshot) -> None:
+        """Replaces one of the same name. Named snapshots are never dropped to make room."""
+        count, size = self._database.execute(
+            "SELECT count(*), total(bytes) FROM snapshots WHERE name NOTNULL AND NOT (set_name = ? AND name = ?)",
+            *(set_name, name),
+        ).fetchone()
+        if count >= MAX_SNAPSHOTS or size + snapshot.values.nbytes > MAX_SNAPSHOT_BYTES:
+            limit = f"{MAX_SNAPSHOTS:,} snapshots or {MAX_SNAPSHOT_BYTES >> 30} GiB of them"
+            raise Refused(f'the store is at its limit of {limit}; "adaptd snapshot --delete" makes room', "limit")
+        self.insert(set_name, name, snapshot)
+
+    def insert(self, set_name: str, name: str | None, snapshot: Snapshot) -> int:
+        params = [(key, field.shape, field.unit) for key, field in snapshot.layout.fields.items()]
+        data = wire.pack({"params": params, "values": snapshot.values})
+        row = (set_name, name, snapshot.time, snapshot.steps, len(data), zlib.crc32(data), data)
+        return self._database.execute("REPLACE INTO snapshots VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", *row).lastrowid or 0
+
+    def add_automatic(self, set_name: str, snapshot: Snapshot) -> None:
+        """Thins the older ones, so that their spacing grows with their age."""
+        if set_name not in self._automatic:
+            query = "SELECT id, time FROM snapshots WHERE set_name = ? AND name ISNULL ORDER BY id"
+            rows = self._database.execute(query, set_name).fetchall()
+            self._automatic[set_name] = ([row[0] for row in rows], [row[1] for row in rows])
+        ids, times = self._automatic[set_name]
+        ids.append(self.insert(set_name, None, snapshot))
+        times.append(snapshot.time)
+        size = snapshot.values.nbytes + 64 * len(snapshot.layout.fields)
+        while len(ids) > min(max(_AUTOMATIC_COUNT[0], _AUTOMATIC_BYTES // size), _AUTOMATIC_COUNT[1]):
+            at = np.array(times)
+            least_missed = 1 + int(np.argmin(np.abs(at[2:] - at[:-2]) / (np.abs(at[-1] - at[1:-1]) + 1e-3)))
+            del times[least_missed]
+            self._database.execute("DELETE FROM snapshots WHERE id = ?", ids.pop(least_missed))
+
+    def erase_automatic(self, set_name: str) -> None:
+        self._automatic.pop(set_name, None)
+        self._database.execute("DELETE FROM snapshots WHERE set_name = ? AND name ISNULL", set_name)
+
+    def after_failure(self) -> None:
+        """A transaction was rolled back, so what is remembered of it is wrong."""
+        self._automatic.clear()
+
+    def delete(self, set_name: str, name: str) -> None:
+        if not self._database.execute("DELETE FROM snapshots WHERE set_name = ? AND name = ?", set_name, name).rowcount:
+            raise self._unknown(set_name, name)
+        self._database.execute("PRAGMA incremental_vacuum").fetchall()
+
+    def named(self, set_name: str, name: str) -> Snapshot:
+        if snapshot := self._first("set_name = ? AND name = ?", set_name, name):
+            return snapshot
+        raise self._unknown(set_name, name)
+
+    def before(self, set_name: str, moment: float) -> Snapshot:
+        """Nothing is saved while nothing changes, so the newest save before a moment holds its values."""
+        if snapshot := self._first("set_name = ? AND name ISNULL AND time <= ? ORDER BY id DESC", set_name, moment):
+            return snapshot
+        query = "SELECT min(time) FROM snapshots WHERE set_name = ? AND name ISNULL"
+        (oldest,) = self._database.execute(query, set_name).fetchone()
+        reach = "none yet" if oldest is None else f"the oldest is {time.time() - oldest:.1f} s old"
+        raise Refused(f"set {quoted(set_name)} has no automatic save from that long ago; {reach}", "no_save")
+
+    def listing(self, set_name: str) -> list[dict[str, Any]]:
+        query = "SELECT name, time, steps FROM snapshots WHERE set_name = ? AND name NOTNULL ORDER BY id"
+        rows = self._database.execute(query, set_name)
+        return [{"name": name, "time": at, "steps": steps} for name, at, steps in rows]
+
+    def _first(self, condition: str, *arguments: Any) -> Snapshot | None:
+        query = f"SELECT data, crc, time, steps FROM snapshots WHERE {condition} LIMIT 1"
+        if not (rows := self._database.execute(query, *arguments).fetchall()):
+            return None
+        data, crc, at, steps = rows[0]
+        content = wire.unpack(self._database.verified(data, crc))
+        return Snapshot(Layout(content["params"]), content["values"], at, steps)
+
+    def _unknown(self, set_name: str, name: str) -> Refused:
+        names = listing(entry["name"] for entry in self.listing(set_name))
+        return Refused(f"set {quoted(set_name)} has no snapshot {quoted(name)}; it has {names}", "unknown_snapshot")

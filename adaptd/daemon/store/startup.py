@@ -1,0 +1,70 @@
+"""Brings up the sets of the config and of the store."""
+
+import logging
+import sqlite3
+import time
+import zlib
+
+from adaptd.daemon.advice import advice
+from adaptd.daemon.config import Config
+from adaptd.daemon.registry import Registry
+from adaptd.daemon.store import saved_sets
+from adaptd.daemon.store.carry_over import carry_over, merged_spec
+from adaptd.daemon.store.database import Database
+from adaptd.daemon.store.saved_sets import SavedSet
+from adaptd.daemon.store.saver import Saver
+from adaptd.daemon.store.snapshots import Snapshot
+from adaptd.protocol.errors import quoted
+from adaptd.protocol.sets import SetSpec
+
+log = logging.getLogger("adaptd")
+
+
+def bring_up(config: Config, database: Database, registry: Registry, saver: Saver) -> None:
+    try:
+        stored = dict.fromkeys(saved_sets.names(database) if database.check() else ())
+        for name, spec in config.sets.items():
+            for note in advice(name, spec):
+                log.warning("%s", note)
+            if name in stored:
+                _resume(saved_sets.read(database, name), spec, "config", registry, saver)
+            else:
+                registry.add(name, registry.build(name, spec), spec, "config")
+        for saved in (saved_sets.read(database, name) for name in stored if name not in config.sets):
+            if saved.origin == "create":
+                _resume(saved, saved.declared, "create", registry, saver)
+            else:
+                _leave_dormant(saved, saver)
+    except sqlite3.DatabaseError as error:
+        raise database.damaged(str(error)) from None
+
+
+def _resume(saved: SavedSet, declared: SetSpec, origin: str, registry: Registry, saver: Saver) -> None:
+    spec, notes = merged_spec(saved, declared) if origin == "config" else (saved.spec, [])
+    learner = registry.build(saved.name, spec)
+    lost = not spec.persist
+    if spec.persist:
+        carried = carry_over(saved, learner)
+        notes, lost = notes + carried.notes, carried.lost
+    if lost:
+        notes.append(f"the earlier values are kept as snapshot {quoted(_rescue(saved, 'before-edit', saver))}")
+    for note in notes:
+        saver.record(saved.name, "config", "edit", note)
+    registry.add(saved.name, learner, declared, origin)
+
+
+def _leave_dormant(saved: SavedSet, saver: Saver) -> None:
+    """Starting with the wrong config must cost nothing: the set resumes when a config has it again."""
+    name = _rescue(saved, "left-config", saver)
+    log.warning(
+        "set %s is saved but not in the config, so it is not served; its values are also kept as snapshot %s",
+        *(quoted(saved.name), quoted(name)),
+    )
+
+
+def _rescue(saved: SavedSet, why: str, saver: Saver) -> str:
+    """Named by content, so that starting again and again adds nothing and replaces nothing else."""
+    steps = int(saved.progress["steps"])
+    name = f"{why}-{steps}-{zlib.crc32(saved.output.data):08x}"
+    saver.rescue(saved.name, name, Snapshot(saved.spec.layout, saved.output.copy(), time.time(), steps))
+    return name
