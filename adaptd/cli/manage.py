@@ -1,0 +1,126 @@
+"""The commands that change a set."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from adaptd.cli.common import AsJson, Endpoint, Immediate, KeyFile, Params, SetName, app, connected, pairs, report
+from adaptd.client.managing import receipt
+from adaptd.protocol.errors import Invalid, listing, quoted
+from adaptd.protocol.layout import canonical
+
+PANEL = "Change"
+
+
+def subject(name: str, params: list[str] | None) -> str:
+    return f"{', '.join(params)} of {name}" if params else name
+
+
+@app.command(rich_help_panel=PANEL)
+def freeze(
+    name: SetName, params: Params = None, as_json: AsJson = False, endpoint: Endpoint = None, key: KeyFile = None
+) -> None:
+    """Stop learning; publishing goes on."""
+    with connected(endpoint, key) as client:
+        report(client.manage(name).freeze(*params or ()), f"froze {subject(name, params)}", as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def resume(
+    name: SetName,
+    params: Params = None,
+    clear_guard: Annotated[bool, typer.Option("--clear-guard", help="Also after the guard has tripped.")] = False,
+    as_json: AsJson = False,
+    endpoint: Endpoint = None,
+    key: KeyFile = None,
+) -> None:
+    """Learn again after a freeze."""
+    with connected(endpoint, key) as client:
+        done = client.manage(name).resume(*params or (), clear_guard=clear_guard)
+        report(done, f"resumed {subject(name, params)}", as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def assign(
+    name: SetName,
+    values: Annotated[list[str], typer.Argument(help="Such as mass=1.5 or friction=[0.4,0.5,0.6].")],
+    immediate: Immediate = False,
+    as_json: AsJson = False,
+    endpoint: Endpoint = None,
+    key: KeyFile = None,
+) -> None:
+    """Set parameters to given values."""
+    given = pairs(values, "mass=1.5")
+    with connected(endpoint, key) as client:
+        report(client.manage(name).assign(given, immediate), f"assigned {subject(name, list(given))}", as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def reset(
+    name: SetName,
+    params: Params = None,
+    immediate: Immediate = False,
+    as_json: AsJson = False,
+    endpoint: Endpoint = None,
+    key: KeyFile = None,
+) -> None:
+    """Go back to init, with fresh moments."""
+    with connected(endpoint, key) as client:
+        report(client.manage(name).reset(*params or (), immediate=immediate), f"reset {subject(name, params)}", as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def configure(
+    name: SetName,
+    settings: Annotated[
+        list[str] | None, typer.Argument(help="Such as lr=1e-3, clip_norm=none or params.mass.max_rate=2.")
+    ] = None,
+    lr: Annotated[float | None, typer.Option(help="The same as lr=...")] = None,
+    as_json: AsJson = False,
+    endpoint: Endpoint = None,
+    key: KeyFile = None,
+) -> None:
+    """Change a running set's settings."""
+    given = pairs([*(settings or ()), *([] if lr is None else [f"lr={lr}"])], "lr=1e-3")
+    changes: dict[str, Any] = {}
+    for path, value in given.items():
+        # A parameter's name may hold dots itself.
+        first, _, rest = path.partition(".")
+        *tables, last = filter(None, [first, *rest.rpartition(".")[::2]])
+        table = changes
+        for step in tables:
+            table = table.setdefault(canonical(step), {})
+        if not isinstance(table, dict) or last in table:
+            raise Invalid(f"{quoted(path)} overlaps another setting; give them as one table")
+        table[last] = value
+    with connected(endpoint, key) as client:
+        report(client.manage(name).configure(**changes), f"changed {subject(name, list(given))}", as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def create(
+    name: SetName,
+    config: Annotated[Path, typer.Argument(help="A config that has the set, or only one set.")],
+    as_json: AsJson = False,
+    endpoint: Endpoint = None,
+    key: KeyFile = None,
+) -> None:
+    """Add a set to the running daemon."""
+    from adaptd.daemon.config import load_config
+
+    specs = load_config(config).sets
+    spec = next(iter(specs.values())) if len(specs) == 1 else specs.get(canonical(name))
+    if spec is None:
+        raise Invalid(f"{config}: no set {quoted(name)}; it has {listing(specs)}")
+    with connected(endpoint, key) as client:
+        report(
+            receipt("create", name, client.request("create", set=name, spec=spec.table())), f"created {name}", as_json
+        )
+
+
+@app.command(rich_help_panel=PANEL)
+def delete(name: SetName, as_json: AsJson = False, endpoint: Endpoint = None, key: KeyFile = None) -> None:
+    """Remove a set and what it has learned. Its snapshots stay."""
+    with connected(endpoint, key) as client:
+        report(client.delete(name), f"deleted {name}", as_json)

@@ -1,0 +1,125 @@
+"""Snapshots, rollback and the history."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from adaptd.cli.common import (
+    AsJson,
+    Endpoint,
+    Immediate,
+    KeyFile,
+    Params,
+    SetName,
+    app,
+    connected,
+    moment,
+    print_json,
+    print_table,
+    report,
+    short,
+)
+from adaptd.cli.manage import subject
+from adaptd.protocol.errors import Invalid, quoted
+
+PANEL = "Keep and go back"
+SnapshotName = Annotated[str, typer.Argument(metavar="NAME", help="The snapshot's name.")]
+_SECONDS = {"": 1, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+def seconds(text: str) -> float:
+    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*", text)
+    if not match or match[2] not in _SECONDS:
+        raise Invalid(f"{quoted(text)} is not a duration such as 30s, 5m or 1.5h")
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+@app.command(rich_help_panel=PANEL)
+def snapshot(
+    name: SetName,
+    label: SnapshotName,
+    delete: Annotated[bool, typer.Option("--delete", help="Delete that snapshot instead.")] = False,
+    as_json: AsJson = False,
+    endpoint: Endpoint = None,
+    key: KeyFile = None,
+) -> None:
+    """Keep the present values under a name."""
+    with connected(endpoint, key) as client:
+        done = client.manage(name).delete_snapshot(label) if delete else client.manage(name).snapshot(label)
+        report(done, f"{'deleted' if delete else 'kept'} snapshot {label} of {name}", as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def snapshots(name: SetName, as_json: AsJson = False, endpoint: Endpoint = None, key: KeyFile = None) -> None:
+    """List a set's snapshots."""
+    with connected(endpoint, key) as client:
+        found = client.manage(name).snapshots()
+    rows = ((entry["name"], moment(entry["time"]), f"{entry['steps']:,}") for entry in found)
+    print_json(found) if as_json else print_table(("snapshot", "taken", "steps"), rows)
+
+
+@app.command(rich_help_panel=PANEL)
+def restore(
+    name: SetName,
+    label: SnapshotName,
+    params: Params = None,
+    immediate: Immediate = False,
+    as_json: AsJson = False,
+    endpoint: Endpoint = None,
+    key: KeyFile = None,
+) -> None:
+    """Go back to a snapshot's values."""
+    with connected(endpoint, key) as client:
+        done = client.manage(name).restore(label, *params or (), immediate=immediate)
+        report(done, f"restored {subject(name, params)} from {label}", as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def rollback(
+    name: SetName,
+    ago: Annotated[str, typer.Option(help="How far back: 30s, 5m, 2h.")],
+    params: Params = None,
+    immediate: Immediate = False,
+    as_json: AsJson = False,
+    endpoint: Endpoint = None,
+    key: KeyFile = None,
+) -> None:
+    """Go back to an automatic save."""
+    how_far = seconds(ago)
+    with connected(endpoint, key) as client:
+        done = client.manage(name).rollback(how_far, *params or (), immediate=immediate)
+        report(done, f"rolled {subject(name, params)} back to the save of {done['ago']:.1f} s ago", as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def diff(
+    name: SetName,
+    label: SnapshotName,
+    other: Annotated[str | None, typer.Argument(help="Another snapshot; by default the present values.")] = None,
+    as_json: AsJson = False,
+    endpoint: Endpoint = None,
+    key: KeyFile = None,
+) -> None:
+    """Compare a snapshot with the present values, or with another."""
+    with connected(endpoint, key) as client:
+        found = client.manage(name).diff(label, other)
+    rows = (
+        (param, *(short(entry[column]) for column in ("before", "after", "change"))) for param, entry in found.items()
+    )
+    print_json(found) if as_json else print_table(("parameter", label, other or "now", "change"), rows)
+
+
+@app.command(rich_help_panel=PANEL)
+def history(
+    name: Annotated[str | None, typer.Argument(metavar="[SET]", help="By default, all sets.")] = None,
+    limit: Annotated[int, typer.Option(help="How many of the newest entries.")] = 50,
+    as_json: AsJson = False,
+    endpoint: Endpoint = None,
+    key: KeyFile = None,
+) -> None:
+    """Show who changed what."""
+    with connected(endpoint, key) as client:
+        found = client.request("history", set=name, limit=limit)["history"]
+    rows = ((moment(entry["time"]), entry["set"], entry["who"], entry["action"], entry["detail"]) for entry in found)
+    print_json(found) if as_json else print_table(("time", "set", "who", "action", "detail"), rows)

@@ -1,0 +1,92 @@
+"""`serve` and `check`."""
+
+import logging
+import os
+import signal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from adaptd.cli.common import AsJson, Endpoint, app, print_json, print_table
+from adaptd.protocol import endpoints
+from adaptd.protocol.folders import state_folder
+from adaptd.protocol.limits import DEFAULT_MEMORY_BUDGET
+
+PANEL = "Run"
+
+
+@app.command(rich_help_panel=PANEL)
+def serve(
+    config: Annotated[Path | None, typer.Argument(help="A TOML file; without one the daemon starts empty.")] = None,
+    endpoint: Endpoint = None,
+    state: Annotated[Path | None, typer.Option(help="Where to save; by default your state folder.")] = None,
+    keys: Annotated[Path | None, typer.Option(help='Require keys from this folder of "adaptd keys".')] = None,
+    group: Annotated[str | None, typer.Option(help="Let this Unix group use the ipc sockets too.")] = None,
+    cpu: Annotated[int | None, typer.Option(min=0, max=8191, help="Pin the engine to this CPU.")] = None,
+    priority: Annotated[int | None, typer.Option(min=1, max=99, help="Ask for this SCHED_FIFO priority.")] = None,
+    lock_memory: Annotated[bool, typer.Option("--lock-memory", help="Keep the daemon out of swap.")] = False,
+    memory_budget: Annotated[int, typer.Option(min=1, help="MiB for all sets.")] = DEFAULT_MEMORY_BUDGET >> 20,
+) -> None:
+    """Run the daemon until Ctrl-C or SIGTERM."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+            signal.signal(number, _stop)
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
+    log = logging.getLogger("adaptd")
+    log.setLevel(logging.INFO)
+    from adaptd.daemon.config import load_config
+
+    checked = load_config(config)
+    from adaptd.daemon import Daemon
+
+    with Daemon(
+        checked,
+        str(endpoints.Endpoint.parse(endpoint)),
+        state or os.environ.get("ADAPTD_STATE") or state_folder(),
+        keys=keys,
+        group=group,
+        cpu=cpu,
+        priority=priority,
+        lock_memory=lock_memory,
+        memory_budget=memory_budget << 20,
+    ) as daemon:
+        log.info("serving %s at %s", daemon.summary(), daemon.endpoint)
+        daemon.failed.wait()
+
+
+def _stop(*_: object) -> None:
+    """A second signal must not cut the last save short."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    raise SystemExit(0)
+
+
+@app.command(rich_help_panel=PANEL)
+def check(config: Annotated[Path, typer.Argument(help="A TOML file.")], as_json: AsJson = False) -> None:
+    """Check a config, and point out settings that are probably not meant."""
+    from adaptd.daemon.advice import advice
+    from adaptd.daemon.config import load_config
+
+    sets = load_config(config).sets
+    notes = [note for name, spec in sets.items() for note in advice(name, spec)]
+    if as_json:
+        print_json({"sets": {name: spec.table() for name, spec in sets.items()}, "warnings": notes})
+        return
+    print_table(
+        ("set", "optimizer", "lr", "rate_hz", "parameters", "elements"),
+        (
+            (
+                name,
+                spec.optimizer.name,
+                f"{spec.optimizer.lr:g}",
+                f"{spec.rate_hz:g}",
+                len(spec.params),
+                spec.layout.size,
+            )
+            for name, spec in sets.items()
+        ),
+    )
+    for note in notes:
+        print(f"warning: {note}")
+    print(f"{config} is valid")

@@ -1,0 +1,91 @@
+"""What tests in every folder share."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import tomli_w
+
+import adaptd
+
+ROOT = Path(__file__).parents[1]
+ADAPTD = [sys.executable, "-m", "adaptd"]
+
+
+def spec(size=3, optimizer=None, param=None, **settings):
+    """A set's table with one parameter, "x". By default a step is exactly `x -= gradient`."""
+    x = {"init": [0.0] * size if size <= 64 else 0.0, "shape": [size], "min": -100.0, "max": 100.0, **(param or {})}
+    return {"rate_hz": 200, "optimizer": optimizer or {"name": "sgd", "lr": 1.0}, "params": {"x": x}, **settings}
+
+
+def until(condition, timeout=30.0):
+    """Returns the condition's first true result."""
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still false after {timeout} s: {condition}"
+        time.sleep(0.002)
+    return result
+
+
+def missing(what):
+    """Skips a test that needs more than Python and make, except where everything should be installed."""
+    (pytest.fail if os.environ.get("ADAPTD_TEST_EVERYTHING") else pytest.skip)(f"needs {what}")
+
+
+def cli(*arguments, check=True, **options):
+    done = subprocess.run([*ADAPTD, *map(str, arguments)], capture_output=True, text=True, timeout=170, **options)
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+def cli_json(*arguments, **options):
+    return json.loads(cli(*arguments, "--json", **options).stdout)
+
+
+def toml(sets):
+    """A config's text from tables by set name."""
+    return tomli_w.dumps({"sets": sets})
+
+
+class Served:
+    """`adaptd serve` as a process. `config` is a path, or tables by set name."""
+
+    def __init__(self, folder, config=None, *options, endpoint=None, wait=True, **popen):
+        folder.mkdir(exist_ok=True)
+        self.endpoint, self.state = endpoint or f"ipc://{folder}/run", folder / "state"
+        if isinstance(config, dict):
+            (folder / "config.toml").write_text(toml(config))
+            config = folder / "config.toml"
+        self._log = folder / f"log-{time.monotonic_ns()}"
+        arguments = [*([config] if config else []), "--endpoint", self.endpoint, "--state", self.state, *options]
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen([*ADAPTD, "serve", *map(str, arguments)], stderr=log, **popen)
+        if wait:
+            until(lambda: " serving " in self.log or self.process.poll() is not None, 120)
+            assert self.process.poll() is None, self.log
+            self.endpoint = self.log.partition(" serving ")[2].splitlines()[0].rpartition(" at ")[2]
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def connect(self, **options):
+        return adaptd.connect(self.endpoint, **options)
+
+    def stop(self, number=signal.SIGTERM):
+        self.process.send_signal(number)
+        return self.process.wait(60)
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
