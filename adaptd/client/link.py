@@ -20,6 +20,7 @@ _DONT_WAIT, _READABLE = int(zmq.DONTWAIT), int(zmq.POLLIN)
 
 # pyzmq's public methods wrap these in Python, which costs a microsecond a round trip.
 _backend: Any = zmq.backend.Socket
+_join: Any = b"".join
 _send, _receive, _option = _backend.send, _backend.recv, _backend.get
 
 
@@ -87,7 +88,7 @@ class SocketLink(Link):
         if not self._pushes % _PUSHES_BETWEEN_DRAINS:
             self.refusals()  # or they would overflow their queue and go uncounted
         try:
-            _send(self._inputs, b"".join((header, payload)), _DONT_WAIT, not self._large)
+            _send(self._inputs, _join((header, payload)), _DONT_WAIT, not self._large)
         except zmq.Again:
             return False
         return True
@@ -98,7 +99,7 @@ class SocketLink(Link):
             self._timeout = timeout
             socket.sndtimeo = socket.rcvtimeo = _milliseconds(timeout)
         try:
-            _send(socket, b"".join((header, payload)), 0, not self._large)
+            _send(socket, _join((header, payload)), 0, not self._large)
             while True:
                 frame = self._take(socket, 0) if self._large else _receive(socket)
                 answer = OUTPUT_HEADER.unpack_from(frame)
