@@ -57,7 +57,7 @@ class SharedLink(Link):
             [slice(at, at + shape.frame_bytes) for at in (start, start + shape.buffer_bytes)] for start in starts
         )
         self._seen = self._answered = 0
-        self._abandoned = False  # a request timed out, and its reply may still come
+        self._unanswered = False  # a request was given up, and its reply may still come
 
     def newest(self) -> Frame | None:
         for _ in range(_TRIES):
@@ -79,6 +79,7 @@ class SharedLink(Link):
 
     def ask(self, header: bytes, payload: np.ndarray, sequence: int, timeout: float) -> tuple[Any, Frame] | None:
         number, deadline = channel.FULL, 0.0
+        abandoned, self._unanswered = self._unanswered, True
         while True:
             if number == channel.FULL:
                 number = self._ask(self._address, header, payload, self._answered)
@@ -88,13 +89,12 @@ class SharedLink(Link):
                 # Nothing overwrites the awaited reply. It may itself be overwriting an abandoned one.
                 self._answered, frame = number, self._memory[self._replies[number & 1]]
                 answer = OUTPUT_HEADER.unpack_from(frame)
-                if answer[SEQUENCE] == sequence and (not self._abandoned or self._is_last_reply(number)):
-                    self._abandoned = False
+                if answer[SEQUENCE] == sequence and (not abandoned or self._is_last_reply(number)):
+                    self._unanswered = False
                     return answer, frame
             if not deadline:
                 deadline = time.monotonic() + timeout
             elif time.monotonic() > deadline or self._daemon_is_gone():
-                self._abandoned = True
                 return None
             if number == channel.FULL:
                 time.sleep(0.0005)
