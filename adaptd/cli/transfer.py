@@ -1,1 +1,52 @@
 """`export` and `import`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from adaptd.cli.common import AsJson, Endpoint, Immediate, KeyFile, Params, SetName, app, connected, print_json, report
+from adaptd.cli.saved import PANEL
+from adaptd.protocol.errors import listing
+
+
+@app.command(rich_help_panel=PANEL)
+def export(
+    name: SetName,
+    file: Annotated[Path, typer.Argument(help=".json, .npz, .yaml (ROS 2 parameters) or .toml (a config).")],
+    params: Params = None,
+    snapshot: Annotated[str | None, typer.Option(help="This snapshot rather than the present values.")] = None,
+    node: Annotated[str | None, typer.Option(help="The ROS node that a .yaml is for; by default all.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace a file that exists.")] = False,
+    as_json: AsJson = False,
+    endpoint: Endpoint = None,
+    key: KeyFile = None,
+) -> None:
+    """Write a set's values to a file."""
+    from adaptd.client.transfer import export_values
+
+    with connected(endpoint, key) as client:
+        done = export_values(client, name, file, params or (), snapshot=snapshot, node=node, force=force)
+    print_json(done) if as_json else print(f"exported {listing(done['params'])} to {', '.join(done['files'])}")
+
+
+@app.command("import", rich_help_panel=PANEL)
+def import_(
+    name: SetName,
+    file: Annotated[Path, typer.Argument(help="A .json or .npz file.")],
+    params: Annotated[list[str] | None, typer.Argument(help="Parameter names; by default all in the file.")] = None,
+    other_bounds: Annotated[
+        bool, typer.Option("--other-bounds", help="Accept a file with other bounds, if its values fit the set's.")
+    ] = False,
+    immediate: Immediate = False,
+    as_json: AsJson = False,
+    endpoint: Endpoint = None,
+    key: KeyFile = None,
+) -> None:
+    """Assign the values in a file to a set, by name."""
+    from adaptd.client.transfer import import_values
+
+    with connected(endpoint, key) as client:
+        done = import_values(client, name, file, params or (), other_bounds=other_bounds, immediate=immediate)
+    left = f"; left {listing(done['left'])} unchanged" if done["left"] else ""
+    report(done, f"imported {listing(done['params'])} into {name}{left}", as_json)

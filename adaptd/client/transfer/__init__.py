@@ -1,0 +1,6 @@
+"""Moves a set's values to and from files. See docs/export.md."""
+
+from adaptd.client.transfer.exporting import export_values
+from adaptd.client.transfer.importing import import_values
+
+__all__ = ["export_values", "import_values"]

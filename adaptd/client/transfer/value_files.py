@@ -1,0 +1,106 @@
+"""The two formats that can be read back: JSON and .npz."""
+
+import json
+import zipfile
+import zlib
+from collections import Counter
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from adaptd.client.transfer.entries import Entries, ValuesFile, document
+from adaptd.protocol.errors import Invalid, quoted
+
+MAX_BYTES = 2**29  # room for the largest set as JSON
+_DESCRIPTION = "__adaptd__"  # an archive's one array that is no parameter: the JSON form without its values
+_DAMAGED = (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError, NotImplementedError, RuntimeError)
+
+
+def write_json(file: BinaryIO, set_name: str, entries: Entries) -> None:
+    """One line for each parameter, so that two exports compare well."""
+
+    def text(value: object) -> str:
+        return json.dumps(value, ensure_ascii=False, allow_nan=False)
+
+    lines = (
+        f"  {text(name)}: {text({'value': np.asarray(entry.value).tolist(), **entry.description()})}"
+        for name, entry in entries.items()
+    )
+    opening = text(document(set_name, {})).removesuffix("}}")
+    file.write("\n".join([opening, ",\n".join(lines), "}}\n"]).encode())
+
+
+def write_npz(file: BinaryIO, set_name: str, entries: Entries) -> None:
+    if _DESCRIPTION in entries:
+        raise Invalid(f"an .npz file cannot hold a parameter named {_DESCRIPTION}; export it as .json")
+    described = document(set_name, {name: entry.description() for name, entry in entries.items()})
+    arrays = {name: entry.value for name, entry in entries.items()} | {_DESCRIPTION: json.dumps(described).encode()}
+    # numpy.savez would take a parameter named "file" for its own argument.
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w") as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def read_json(path: Path) -> Entries:
+    _check_size(path.stat().st_size)
+    content = _parsed(path.read_bytes())
+    if isinstance(content.get("format"), str):
+        return ValuesFile.check(content).params
+    if isinstance(content.get("params"), dict):
+        raise Invalid('it has "params" but no "format"; see docs/export.md for the forms that can be imported')
+    return _joined(document(None, {}), content)
+
+
+def read_npz(path: Path) -> Entries:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check_size(sum(member.file_size for member in archive.infolist()))
+            arrays = _table(
+                [
+                    (name.removesuffix(".npy"), np.lib.format.read_array(archive.open(name), allow_pickle=False))
+                    for name in archive.namelist()
+                ]
+            )
+    except Invalid:
+        raise
+    except _DAMAGED as error:
+        raise Invalid(f"not a whole archive of numbers from numpy.savez: {quoted(error)}") from None
+    described = _parsed(arrays.pop(_DESCRIPTION).tobytes()) if _DESCRIPTION in arrays else document(None, {})
+    return _joined(described, arrays)
+
+
+def _joined(described: dict[str, Any], values: dict[str, Any]) -> Entries:
+    try:
+        params = {name: {**described["params"].get(name, {}), "value": value} for name, value in values.items()}
+    except (AttributeError, KeyError, TypeError):
+        raise Invalid(f"its {_DESCRIPTION} array is damaged; export it again") from None
+    return ValuesFile.check({**described, "params": params}).params
+
+
+def _parsed(content: bytes) -> dict[str, Any]:
+    try:
+        parsed = json.loads(content, object_pairs_hook=_table)
+    except Invalid:
+        raise
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise Invalid(f"line {line} is not UTF-8 text; save the file as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise Invalid(f"not valid JSON: {error}") from None
+    if not isinstance(parsed, dict):
+        raise Invalid('it must hold values by name, such as {"mass": 1.5}')
+    return parsed
+
+
+def _table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for name, count in Counter(name for name, _ in pairs).items():
+        if count > 1:
+            raise Invalid(f"{quoted(name)} is there {count} times; keep one")
+    return dict(pairs)
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise Invalid(f"{size:,} bytes are past the limit of {MAX_BYTES >> 20} MiB")
