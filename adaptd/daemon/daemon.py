@@ -4,6 +4,7 @@ import logging
 import os
 import tempfile
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
@@ -27,6 +28,8 @@ from adaptd.daemon.sharing import Sharing
 from adaptd.daemon.store.database import FILE_NAME, Database
 from adaptd.daemon.store.saver import Saver
 from adaptd.daemon.store.startup import bring_up
+from adaptd.daemon.telemetry.monitor import Monitor
+from adaptd.daemon.telemetry.publisher import SOCKET_OPTIONS
 from adaptd.engine import realtime
 from adaptd.engine.engine import Command
 from adaptd.engine.precompile import precompile
@@ -131,23 +134,30 @@ class Daemon:
         sharing = Sharing(listener, registry)
         stack.callback(sharing.close)
         worker = stack.enter_context(ThreadPoolExecutor(1, "adaptd-worker"))
+        stream = stack.enter_context(listener.bind(context, zmq.XPUB, Port.TELEMETRY, Role.MONITOR, **SOCKET_OPTIONS))
+        monitor = Monitor(stream, registry, saver)
+        queries = Queries(registry, sharing, saver, worker, facts)
         operations = {
-            **Queries(registry, sharing, saver, worker, facts).operations(),
+            **queries.operations(),
             **Commands(registry, sharing, saver).operations(),
             **Recall(registry, saver).operations(),
         }
         chores = [Chore(sharing.serve, 0.5, sharing.fileno()), Chore(watch.Watch(registry, saver).look, watch.INTERVAL)]
         server = ControlServer(socket, self._keyring, operations, chores)
-        thread = threading.Thread(target=self._serve, args=(server,), name="adaptd-control", daemon=True)
+        self._spawn("adaptd-telemetry", lambda: monitor.run(queries.about_daemon), monitor.stop, stack)
+        self._spawn("adaptd-control", server.run, server.stop, stack)
+
+    def _spawn(self, name: str, run: Callable[[], None], stop: Callable[[], None], stack: ExitStack) -> None:
+        def watched() -> None:
+            try:
+                run()
+            except BaseException as error:
+                self._fail(error)
+
+        thread = threading.Thread(target=watched, name=name, daemon=True)
         thread.start()
         stack.callback(thread.join)
-        stack.callback(server.stop)
-
-    def _serve(self, server: ControlServer) -> None:
-        try:
-            server.run()
-        except BaseException as error:
-            self._fail(error)
+        stack.callback(stop)
 
     def _fail(self, error: BaseException) -> None:
         log.critical("%s has died", threading.current_thread().name, exc_info=error)

@@ -92,6 +92,12 @@ class Queries:
             for engine in registry.engines
             for capture in capture_sets([hosted for hosted in sets if hosted.engine is engine], arrays=False)
         }
+        by_name = {hosted.name: found[hosted.name] for hosted in sets if hosted.name in found}
+        return {**self.about_daemon(), "sets": by_name}
+
+    def about_daemon(self) -> Reply:
+        """Any thread may call it."""
+        registry = self._registry
         return {
             "version": self._version,
             "pid": os.getpid(),
@@ -101,7 +107,7 @@ class Queries:
             "refused": refusal_counts(registry.engines.small.strays + registry.engines.large.strays),
             "store": self._saver.status(),
             **self._facts,
-            "sets": {hosted.name: found[hosted.name] for hosted in sets if hosted.name in found},
+            "diagnosis": [],
         }
 
     def _get(self, request: requests.Get, caller: Caller) -> Reply | Later:

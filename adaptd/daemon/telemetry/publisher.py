@@ -1,0 +1,53 @@
+"""The telemetry socket: who listens, and one message a round."""
+
+import secrets
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import msgpack
+import zmq
+
+from adaptd.daemon.telemetry.events import Events
+from adaptd.protocol.limits import SUBSCRIPTION_BYTES
+
+FORMAT = 1
+SOCKET_OPTIONS = {"maxmsgsize": SUBSCRIPTION_BYTES, "sndhwm": 16, "sndbuf": 2**17, "xpub_verbose": 1}
+_EVERYTHING, _NOTHING_MORE = b"\x01", b"\x00"  # the empty subscription, and its last holder leaving
+_SUBSCRIPTIONS_A_ROUND = 1024
+
+
+class Publisher:
+    def __init__(self, socket: zmq.Socket, events: Events) -> None:
+        self.socket, self._events = socket, events
+        self.has_subscribers = False
+        self._newcomer = False
+        self._run, self._sequence = secrets.token_hex(8), 0
+
+    def read_subscriptions(self) -> None:
+        for _ in range(_SUBSCRIPTIONS_A_ROUND):
+            if not self.socket.poll(0):
+                return
+            request = self.socket.recv()
+            if request in (_EVERYTHING, _NOTHING_MORE):
+                self.has_subscribers = self._newcomer = request == _EVERYTHING
+
+    def send(self, daemon: dict[str, Any], names: list[str], sets: Mapping[str, bytes]) -> None:
+        """`sets` are packed already: packing them all in one call would hold the GIL for too long."""
+        self._sequence += 1
+        head = {
+            "format": FORMAT,
+            "run": self._run,
+            "sequence": self._sequence,
+            "time": time.time(),
+            "daemon": daemon,
+            "events": self._events.to_send(self._newcomer),
+            "names": names,
+        }
+        self._newcomer = False
+        packer = msgpack.Packer()
+        parts = [packer.pack_map_header(len(head) + 1), *(packer.pack(item) for pair in head.items() for item in pair)]
+        parts += [packer.pack("sets"), packer.pack_map_header(len(sets))]
+        for name, entry in sets.items():
+            parts += [packer.pack(name), entry]
+        self.socket.send(b"".join(parts))

@@ -1,0 +1,123 @@
+"""One set's entry in the stream. docs/telemetry.md describes each field."""
+
+import math
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from adaptd.daemon.hosted import Capture
+from adaptd.daemon.status import overview, refusal_counts
+from adaptd.daemon.telemetry.selection import Selection
+from adaptd.daemon.telemetry.tally import Tally
+from adaptd.optim import readings
+from adaptd.optim.learner import Learner
+
+LISTED_ELEMENTS = 64  # a larger parameter is summarised
+SAMPLED_ELEMENTS = 1024
+_RATE_SECONDS = 1.0
+
+
+class Reporter:
+    """Holds what stays the same for as long as a set keeps its settings."""
+
+    def __init__(self, learner: Learner) -> None:
+        self.learner = learner
+        self._selection = selection = Selection(learner, SAMPLED_ELEMENTS)
+        self._params = list(learner.spec.params.values())
+        self._parts = [selection.part(index) for index in range(len(self._params))]
+        self._listed = (selection.sizes <= np.minimum(selection.counts, LISTED_ELEMENTS)).tolist()
+        self._scalar = [not param.dimensions for param in self._params]
+        keys = ("min", "max", "scale", "max_rate")
+        settings = self._by_param(np.array([selection.setting(key) for key in keys]))
+        self._fixed = [
+            {
+                "shape": list(param.dimensions),
+                "unit": param.unit,
+                "sampled": bool(selection.counts[index] < selection.sizes[index]),
+                **dict(zip(keys, settings[index], strict=True)),
+                **({} if name in learner.spec.rate_limited else {"max_rate": None}),
+            }
+            for index, (name, param) in enumerate(learner.spec.params.items())
+        ]
+        self._recent: deque[tuple[float, int, int]] = deque()  # seconds, steps and refusals of each interval
+
+    def report(self, capture: Capture, tally: Tally) -> dict[str, Any]:
+        entry = overview(capture)
+        steps_per_s, refused_per_s = self._rates(tally)
+        return entry | {
+            "interval": tally.seconds,
+            "steps_per_s": steps_per_s,
+            "refused_per_s": refused_per_s,
+            "newly_refused": refusal_counts(tally.answers),
+            "newly_missed": tally.missed,
+            "loss": tally.loss if tally.loss_count else entry["loss"],
+            "clipped": tally.clipped_steps / max(tally.steps, 1),
+            "lateness": _lateness(tally, capture.traffic),
+            "params": self._param_entries(capture, tally),
+        }
+
+    def _rates(self, tally: Tally) -> tuple[float, float]:
+        self._recent.append((tally.seconds, tally.steps, int(tally.answers.sum()) - tally.inputs))
+        seconds, steps, refusals = map(sum, zip(*self._recent, strict=True))
+        while self._recent and sum(interval[0] for interval in self._recent) > _RATE_SECONDS:
+            self._recent.popleft()
+        return steps / seconds, refusals / seconds
+
+    def _param_entries(self, capture: Capture, tally: Tally) -> dict[str, dict[str, Any]]:
+        learner, where = self.learner, self._selection.where
+        state = capture.state if capture.state.arrays else learner.state
+        rows = {"value": state.output[where], "estimate": state.arrays["estimate"][where]}
+        rows["effective_lr"] = readings.effective_lr(learner, state)[where]
+        if (deviation := readings.standard_deviation(learner, state)) is not None:
+            rows["std"] = deviation[where]
+        moments = {name: moment[where] for name, moment in readings.moments(learner, state).items()}
+        elements = self._by_param(np.array([*rows.values(), *moments.values()], float))
+
+        counters, steps = capture.state.params, np.maximum(tally.param_steps, 1)
+        columns = {
+            "frozen": counters["frozen"],
+            "t": counters["t"],
+            "at_bound": tally.at_bound / (steps * self._selection.sizes),
+            "at_rate": tally.at_rate / (steps * self._selection.sizes),
+            "gradient_norm": np.sqrt(tally.gradient_squares / max(tally.steps, 1)),
+            "step_norm": np.sqrt(tally.step_squares / max(tally.steps, 1)),
+        }
+        if "v" in moments:
+            columns |= {f"bias_correction{n}": 1 - counters[f"beta{n}_power"] for n in (1, 2)}
+        numbers = zip(*(column.tolist() for column in columns.values()), strict=True)
+        return {
+            name: {
+                **fixed,
+                **dict(zip(rows, shown, strict=False)),
+                **dict(zip(columns, own, strict=True)),
+                "moments": dict(zip(moments, shown[len(rows) :], strict=True)),
+            }
+            for name, fixed, shown, own in zip(self._selection.names, self._fixed, elements, numbers, strict=True)
+        }
+
+    def _by_param(self, rows: np.ndarray) -> list[list[Any]]:
+        """For each parameter, its part of each row: a number, a list or a summary."""
+        shown = []
+        for part, scalar, listed in zip(self._parts, self._scalar, self._listed, strict=True):
+            if listed:
+                shown.append(rows[:, part.start if scalar else part].tolist())
+            else:
+                ordered = np.sort(rows[:, part])
+                marks = ordered[:, [0, (ordered.shape[1] - 1) // 2, -1]].tolist()
+                shown.append([{"min": low, "median": middle, "max": high} for low, middle, high in marks])
+        return shown
+
+
+def _lateness(tally: Tally, traffic: Any) -> dict[str, Any]:
+    reached = np.cumsum(tally.lateness)
+    count, worst = int(reached[-1]), int(traffic["lateness_max"]) * 1e-9
+    ranks = {"p50": math.ceil(count * 0.5), "p99": math.ceil(count * 0.99), "max": count}
+    buckets = np.searchsorted(reached, list(ranks.values())).tolist()
+    return {
+        "mean": tally.lateness_sum * 1e-9 / count if count else None,
+        **{key: min(2**bucket * 1e-6, worst) if count else None for key, bucket in zip(ranks, buckets, strict=True)},
+        "worst": worst,
+        "sum": int(traffic["lateness_sum"]) * 1e-9,
+        "buckets": traffic["lateness"].tolist(),
+    }
