@@ -1,0 +1,117 @@
+import math
+import os
+import socket
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import adaptd
+from adaptd.protocol import channel
+from tests.support import spec, until
+
+
+@pytest.fixture
+def shared_memory():
+    return True
+
+
+def test_a_reader_never_sees_torn_values(serve):
+    size = 16_000
+    served = serve({"s": spec(size, param={"min": -1e12}, rate_hz=10_000, max_age=math.inf)})
+    with served.connect(shared_memory=True, timeout=30) as client:
+        writer, reader, done = client.open("s"), client.open("s"), threading.Event()
+
+        def write():
+            while not done.is_set():
+                writer.step(np.ones(size))
+
+        thread = threading.Thread(target=write)
+        thread.start()
+        try:
+            seen = set()
+            while len(seen) < 300:
+                p = reader.wait()
+                assert p.values.min() == p.values.max() == -p.version
+                seen.add(p.version)
+        finally:
+            done.set()
+            thread.join()
+
+
+def test_frames_of_every_length_wrap_round_the_ring(client):
+    opened = client.create("s", spec(3, {"name": "rls", "forgetting": 1}, dtype="float32", max_age=math.inf))
+    random, sent = np.random.default_rng(0), 0
+    while sent < 3 * channel.geometry(3, 4).ring_bytes:
+        rows = random.normal(size=(random.integers(1, 3000), 3))
+        until(lambda rows=rows: opened.observe(rows, rows @ [1, 2, 3]))
+        sent += rows.size * 4
+    np.testing.assert_allclose(opened.fit([0, 0, 0], 0).values, [1, 2, 3], rtol=1e-5)
+    assert opened.refused == 0
+
+
+def test_a_client_that_scribbles_harms_nobody_else(client):
+    bystander, other = client.create("s", spec(max_age=math.inf)), client.create("other", spec())
+    vandal, random = client.open("s"), np.random.default_rng(0)
+    link = vandal._link
+    memory = np.frombuffer(link._memory, np.int64)
+    for count in range(1, 61):
+        memory[:] = random.integers(-(2**63), 2**63 - 1, memory.size) if count % 2 else random.integers(0, 200, memory.size)
+        memory[channel.HEAD // 8] = random.choice([-1, 2**63 - 1, -(2**63), count * 1001, count * 4096])
+        assert bystander.step([1, 0, 0]).values.tolist() == [-count, 0, 0]
+    assert bystander.status()["refused"].keys() == {"malformed"}
+    assert other.status()["steps"] == 0
+
+
+def test_a_ring_carries_only_its_own_sets_frames(client):
+    mine, other = client.create("mine", spec()), client.create("other", spec())
+    header, payload = other._gradient_frame([1, 1, 1], 0, None, other.latest().basis)
+    mine._link.push(header, payload)
+    until(lambda: mine.refused)
+    assert mine.status()["steps"] == other.status()["steps"] == 0
+
+
+def test_the_memory_cannot_be_resized_and_a_ticket_works_once(client):
+    client.request("create", set="s", spec=spec())
+    offer = client.request("share", set="s", set_id=client.request("open", set="s")["set_id"])
+    for expected in (2, 0):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
+            connection.connect(str(client.dialer.endpoint.folder / offer["socket"]))
+            connection.send(offer["ticket"])
+            descriptors = socket.recv_fds(connection, 1, 2)[1]
+            assert len(descriptors) == expected
+            for descriptor in descriptors[:1]:
+                with pytest.raises(PermissionError):
+                    os.ftruncate(descriptor, 0)
+            for descriptor in descriptors:
+                os.close(descriptor)
+
+
+def test_a_killed_clients_memory_is_reclaimed(daemon, client):
+    client.request("create", set="s", spec=spec(param={"min": -1e12}))
+    before = client.status()["memory"]["used"]
+    program = f"""
+import adaptd
+opened = adaptd.connect({daemon.endpoint!r}, shared_memory=True).open("s")
+while True:
+    opened.push([1, 1, 1])
+"""
+    with subprocess.Popen([sys.executable, "-c", program]) as node:
+        try:
+            until(lambda: client.manage("s").status()["steps"] > 100, 90)
+            assert client.status()["shared_memory_channels"] == 1
+        finally:
+            node.kill()
+    until(lambda: client.status()["shared_memory_channels"] == 0)
+    assert client.status()["memory"]["used"] == before
+    assert len(set(client.open("s").step([0, 0, 0]).values)) == 1
+
+
+def test_it_works_with_a_daemon_on_loopback_tcp():
+    with adaptd.Daemon({"sets": {"s": spec()}}, "tcp://127.0.0.1:0") as daemon:
+        with adaptd.connect(daemon.endpoint, shared_memory=True) as client:
+            opened = client.open("s")
+            assert opened.step([1, 2, 3]).values.tolist() == [-1, -2, -3]
+            assert client.status()["shared_memory_channels"] == 1

@@ -1,0 +1,67 @@
+import ctypes
+import math
+
+import numpy as np
+
+from adaptd.optim.learner import Learner
+from adaptd.optim.records import Outcome, Verb
+from adaptd.protocol.frames import Reason
+from adaptd.protocol.observations import observation_payload
+from adaptd.protocol.sets import SetSpec
+
+WORD = ctypes.c_int64
+
+
+class Driven:
+    """Drives a learner as the engine does, on a clock that the test moves."""
+
+    def __init__(self, table):
+        self.learner, self.now = Learner(SetSpec.check(table)), 10**9
+        self.progress["clock"] = self.now
+
+    progress = property(lambda self: self.learner.state.progress)
+    output = property(lambda self: self.learner.state.output.copy())
+    estimate = property(lambda self: self.learner.state.arrays["estimate"].copy())
+
+    def _call(self, learner, kernel, *arguments):
+        kinds = [ctypes.c_double if isinstance(argument, float) else WORD for argument in arguments]
+        function = ctypes.CFUNCTYPE(WORD, WORD, *kinds, WORD)(int(learner.record[kernel]))
+        return function(learner.address, *arguments, self.now)
+
+    def wait(self, seconds):
+        """Lets time pass, and publishes."""
+        self.now += round(seconds * 1e9)
+        self._call(self.learner, "follow")
+        return self.output
+
+    def step(self, gradient, loss=math.nan, after=0.0):
+        self.now += round(after * 1e9)
+        with np.errstate(over="ignore"):
+            payload = np.array(gradient, float).astype(self.learner.dtype)
+        return Reason(self._call(self.learner, "submit", payload.ctypes.data, 0, 0, float(loss)))
+
+    def observe(self, regressor, target, weights=None):
+        size = self.learner.spec.layout.size
+        payload, rows = observation_payload(regressor, target, weights, size, self.learner.dtype)
+        return Reason(self._call(self.learner, "submit", payload.ctypes.data, rows, weights is not None, math.nan))
+
+    def order(self, verb, *names, values=None, **flags):
+        if verb == Verb.RESET:
+            values = self.learner.initial_values()
+        flat = None if values is None else self.learner.inside(np.array(values, self.learner.dtype))
+        order = self.learner.order(verb, names, flat, **flags)
+        return Outcome(self._call(self.learner, "obey", order.address))
+
+    def adopt(self, spec):
+        successor = Learner(spec)
+        order = successor.adoption(self.learner)
+        outcome = Outcome(self._call(successor, "obey", order.address))
+        self.learner = successor if outcome == Outcome.DONE else self.learner
+        return outcome
+
+
+def pair(optimizer=None, a=None, b=None, **settings):
+    """A set of two scalars, "a" and "b"."""
+    param = {"init": 0.0, "min": -100.0, "max": 100.0}
+    params = {"a": {**param, **(a or {})}, "b": {**param, **(b or {})}}
+    return Driven({"rate_hz": 100, "optimizer": optimizer or {"name": "sgd", "lr": 1}, "params": params, **settings})

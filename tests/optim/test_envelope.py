@@ -1,0 +1,222 @@
+import math
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from adaptd.daemon.changes import configured
+from adaptd.optim import Optimizer
+from adaptd.optim.records import Outcome, Verb
+from adaptd.protocol.frames import Reason
+from tests.optim.support import Driven, pair
+from tests.support import spec
+
+MOMENTUM = {"name": "momentum", "lr": 1, "momentum": 0.5}
+
+
+def test_momentum_is_zeroed_at_a_bound_and_only_there():
+    s = pair(MOMENTUM, a={"max": 1.0})
+    s.step([-4, -4])
+    s.step([0.25, 0.25])
+    assert s.output.tolist() == [0.75, 5.75]
+
+
+def test_momentum_survives_the_rate_limit():
+    s = pair(MOMENTUM, a={"max_rate": 100.0, "max": 3.0}, clock="steps")
+    s.step([-4, 0])
+    s.step([0, 0])
+    assert s.output[0] == approx(2.0)
+
+
+def test_float32_values_stay_inside_the_bounds_as_written():
+    x = Optimizer(np.zeros(2, "float32"), "sgd", lr=1, min=-0.1, max=0.1).step([1, -1])
+    assert -0.1 <= float(x[0]) < -0.0999999
+    assert 0.0999999 < float(x[1]) <= 0.1
+
+
+@pytest.mark.parametrize("rule", ["sgd", "adam", "adadelta"])
+def test_scale_is_a_change_of_units(rule):
+    scale = np.array([100.0, 0.01])
+    declared, unit = Optimizer(scale.copy(), rule, scale=scale), Optimizer(np.ones(2), rule)
+    for g in np.random.default_rng(0).normal(size=(20, 2)):
+        np.testing.assert_allclose(declared.step(g / scale), unit.step(g) * scale, rtol=1e-12)
+
+
+def test_clip_norm_shortens_the_scaled_gradient_of_what_is_not_frozen():
+    s = pair(a={"scale": 3.0}, b={"scale": 4.0}, clip_norm=1.0)
+    s.step([1, 1])
+    assert s.output == approx([-3 * 0.6, -4 * 0.8])
+    s.order(Verb.FREEZE, "b")
+    s.step([-0.1, 1e6])
+    assert s.output == approx([-1.8 + 0.9, -3.2])
+
+
+def test_a_dead_zone_holds_the_value_its_moments_and_its_count():
+    s = pair({"name": "adamw", "lr": 0.1}, a={"init": 1.0}, b={"dead_zone": 0.0}, dead_zone=0.5, leak=1.0)
+    s.step([1, 1], after=0.01)
+    value, moment = s.output[0], s.learner.state.arrays["first"][0]
+    s.step([0.4, 0.4], after=0.01)
+    assert (s.output[0], s.learner.state.arrays["first"][0]) == (value, moment)
+    assert s.learner.state.params["t"].tolist() == [1, 2]
+
+
+def test_leak_pulls_towards_init_by_time_and_a_pause_counts_as_a_second():
+    s = pair(a={"init": 10.0}, leak=0.5)
+    s.step([-4, 0])
+    s.step([0, 0], after=0.2)
+    assert s.output[0] == approx(10 + 4 * math.exp(-0.1))
+    assert s.wait(60)[0] == approx(10 + 4 * math.exp(-0.1))
+    s.step([0, 0])
+    assert s.output[0] == approx(10 + 4 * math.exp(-0.6))
+
+
+@pytest.mark.parametrize(("pause", "lead"), [(0.001, 0.02), (0.25, 0.5), (30, 2.0)])
+def test_a_step_leads_the_output_by_the_time_since_the_last(pause, lead):
+    s = pair(a={"max_rate": 2.0})
+    s.wait(pause)
+    s.step([-50, -50])
+    assert s.estimate == approx([lead, 50])
+    assert s.wait(lead / 4) == approx([lead / 2, 50])
+    assert s.wait(10) == approx([lead, 50])
+
+
+def test_a_flood_of_float32_steps_neither_stalls_nor_hurries_the_output():
+    s = pair(a={"init": 64.0, "max_rate": 0.1}, dtype="float32")
+    for _ in range(20_000):
+        s.step([-1, 0], after=5e-6)
+    assert 0.5 * 0.01 <= s.output[0] - 64 <= 0.01
+
+
+def test_the_version_changes_only_with_the_values():
+    s = pair(a={"max": 1.0})
+    versions = []
+    for g in ([0, 0], [-5, 0], [-5, 0], [0, 1e-3]):
+        s.step(g)
+        versions.append(s.progress["version"])
+    s.order(Verb.ASSIGN, values=s.output)
+    assert [*versions, s.progress["version"]] == [0, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "gradient", "reason"),
+    [
+        ("float64", [1, math.nan], Reason.NON_FINITE),
+        ("float32", [-math.inf, 1], Reason.NON_FINITE),
+        ("float32", [2e15, 0], Reason.TOO_LARGE),
+        ("float32", [0, 2e13], Reason.TOO_LARGE),
+        ("float64", [2e150, 0], Reason.TOO_LARGE),
+        ("float64", [1e308, 1e308], Reason.TOO_LARGE),
+    ],
+)
+def test_a_refused_gradient_changes_nothing(dtype, gradient, reason):
+    s = pair("adam", b={"scale": 100.0}, dtype=dtype, clip_norm=1.0, batch=2)
+    s.step([1, 1], loss=1)
+    before = s.learner.state.block.tobytes()
+    assert s.step(gradient, loss=2, after=0.1) == reason
+    assert s.learner.state.block.tobytes() == before
+
+
+def test_freezing_stops_steps_decay_and_leak_and_resuming_clears_momentum():
+    s = pair(MOMENTUM, leak=1.0)
+    s.step([-1, -1])
+    s.order(Verb.FREEZE, "a")
+    s.step([-1, -1], after=0.5)
+    assert s.output[0] == 1
+    s.order(Verb.FREEZE)
+    assert s.step([1, 1]) == Reason.FROZEN
+    held = s.output
+    s.order(Verb.RESUME)
+    s.step([0, 0])
+    assert s.output.tolist() == held.tolist()
+
+
+def test_freezing_stops_an_output_that_was_catching_up():
+    s = pair(a={"max_rate": 1.0})
+    s.wait(1)
+    s.step([-50, 0])
+    s.wait(0.25)
+    s.order(Verb.FREEZE)
+    assert s.wait(5)[0] == approx(0.25)
+
+
+def test_an_assignment_ramps_and_gradients_are_refused_until_it_arrives():
+    s = pair(MOMENTUM, a={"max_rate": 2.0})
+    s.step([-1, -1], after=100)
+    s.order(Verb.ASSIGN, values=[3, 7])
+    start = s.output[0]
+    assert s.output[1] == 7
+    assert s.wait(0.25)[0] == approx(start + 0.5)
+    assert s.step([0, 0]) == Reason.SETTLING
+    assert s.step([0, 0], after=2) == Reason.ACCEPTED
+    assert s.output.tolist() == [3, 7]
+
+
+def test_a_frozen_set_still_ramps_to_assigned_values():
+    s = pair(a={"max_rate": 2.0})
+    s.order(Verb.ASSIGN, values=[3, 0])
+    s.order(Verb.FREEZE)
+    assert s.wait(2)[0] == 3
+
+
+@pytest.mark.parametrize(("settings", "flags"), [({}, {"immediate": True}), ({"clock": "steps"}, {})])
+def test_an_assignment_acts_at_once_if_immediate_or_on_the_steps_clock(settings, flags):
+    s = pair(a={"max_rate": 2.0}, **settings)
+    s.order(Verb.ASSIGN, "a", values=[3, 9], **flags)
+    assert s.output.tolist() == [3, 0]
+    assert s.step([0, 0]) == Reason.ACCEPTED
+
+
+def test_an_assignment_drops_a_partial_batch():
+    s = pair(batch=2)
+    s.step([50, 50])
+    s.order(Verb.ASSIGN, "a", values=[1, 0])
+    s.step([1, 1])
+    s.step([1, 1])
+    assert s.output.tolist() == [0, -1]
+
+
+@pytest.mark.parametrize("rule", ["adam", "amsgrad", "adadelta", "adagrad"])
+def test_after_a_reset_the_set_learns_as_a_new_one(rule):
+    used, new = (pair(rule, schedule="inverse_sqrt") for _ in range(2))
+    for g in ([9, -3], [1, 1]):
+        used.step(g)
+    used.order(Verb.RESET)
+    for s in (used, new):
+        s.step([1, 2])
+        s.step([-3, 1])
+    assert used.output.tolist() == new.output.tolist()
+
+
+def test_the_steps_clock_ignores_real_time():
+    paths = []
+    for pause in (1e-6, 3.0):
+        s = pair(a={"max_rate": 2.0}, leak=0.3, clock="steps")
+        paths.append([(s.step([-1, -1], after=pause), s.wait(pause).tolist()) for _ in range(5)])
+    assert paths[0] == paths[1]
+    assert paths[0][-1][1][0] == approx(0.1)
+
+
+def test_new_settings_carry_on_from_the_old():
+    changed, steady = pair("adam"), pair("adam")
+    for s in (changed, steady):
+        s.step([1, 2])
+    assert changed.adopt(configured(changed.learner.spec, {"params": {"a": {"max_rate": 1e3}}})) == Outcome.DONE
+    for s in (changed, steady):
+        s.step([3, -1], after=0.1)
+    assert changed.output.tolist() == steady.output.tolist()
+
+
+def test_new_bounds_may_not_make_the_output_jump():
+    s = pair()
+    s.step([-5, 0])
+    assert s.adopt(configured(s.learner.spec, {"params": {"a": {"max": 4.0}}})) == Outcome.OUTSIDE_BOUNDS
+    assert s.output[0] == 5
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_infinite_bounds_still_keep_values_finite(dtype):
+    limits = {"min": -math.inf, "max": math.inf, "scale": 1e12}
+    s = Driven(spec(1, {"name": "nesterov", "lr": 1e6}, limits, dtype=dtype))
+    for _ in range(50):
+        assert s.step([900.0 if dtype == "float32" else 9e137]) == Reason.ACCEPTED
+    assert all(np.isfinite(array).all() for array in s.learner.state.arrays.values())

@@ -1,0 +1,84 @@
+import math
+
+import pytest
+
+from adaptd.optim.records import Outcome, Trip, Verb
+from adaptd.protocol.frames import Reason
+from tests.optim.support import pair
+
+QUICK = {"smooth_s": 0.05, "for_s": 0.2}
+
+
+def run(s, seconds, loss, gradient=(0, 0)):
+    """At 100 Hz. Returns the seconds until the guard tripped, if it did."""
+    for step in range(round(seconds * 100)):
+        assert s.step(gradient, loss(step / 100) if callable(loss) else loss, after=0.01) == Reason.ACCEPTED
+        if s.progress["tripped"]:
+            return step / 100
+    return None
+
+
+@pytest.mark.parametrize("clock", ["wall", "steps"])
+@pytest.mark.parametrize(("limit", "cause"), [({"max_loss": 5.0}, Trip.MAX_LOSS), ({"ratio": 5.0}, Trip.RATIO)])
+def test_it_goes_back_to_good_values_and_stays_frozen_until_cleared(limit, cause, clock):
+    s = pair(guard={**limit, **QUICK}, clock=clock)
+    assert run(s, 2, 1.0, [-0.01, 0]) is None
+    assert 0.19 <= run(s, 2, 100.0, [-0.5, 0]) <= 0.25
+    assert s.progress["tripped"] == cause
+    assert 1.7 <= s.output[0] <= 2.0
+    assert s.step([0, 0], 1.0) == Reason.FROZEN
+    assert s.order(Verb.RESUME) == Outcome.GUARD_TRIPPED
+    assert s.order(Verb.RESUME, clear_guard=True) == Outcome.DONE
+    assert run(s, 1, 1.0) is None
+
+
+def test_the_way_back_keeps_to_max_rate():
+    s = pair(a={"max_rate": 10.0}, guard={"max_loss": 5.0, **QUICK})
+    run(s, 1, 1.0)
+    run(s, 1, 100.0, [-1, 0])
+    worst = s.output[0]
+    assert worst > 1.5
+    assert s.wait(0.1)[0] == pytest.approx(worst - 1)
+    assert s.wait(1)[0] == 0
+
+
+def test_a_slow_drift_does_not_pass_for_good_values():
+    s = pair(guard={"max_loss": 50.0, **QUICK})
+    run(s, 1, 1.0)
+    assert run(s, 10, lambda t: 1 + 10 * t, [-0.1, 0]) > 4.9
+    assert s.output[0] < 2
+
+
+def test_a_short_spike_or_one_outlier_after_a_pause_does_not_trip_it():
+    s = pair(guard={"max_loss": 5.0, "ratio": 5.0, "smooth_s": 0.02, "for_s": 0.3})
+    run(s, 1, 1.0)
+    assert run(s, 0.1, 50.0) is None
+    assert run(s, 1, 1.0) is None
+    s.step([0, 0], 50.0, after=60)
+    assert run(s, 1, 1.0) is None
+
+
+def test_a_loss_that_starts_at_zero_or_is_negative_does_not_trip_the_ratio():
+    assert run(pair(guard={"ratio": 3.0, **QUICK}), 3, lambda t: min(t * 50, 1.0)) is None
+    assert run(pair(guard={"ratio": 3.0, **QUICK}), 3, lambda t: -5 + 0.1 * math.sin(40 * t)) is None
+
+
+@pytest.mark.parametrize("loss", [math.nan, math.inf])
+def test_it_needs_a_finite_loss(loss):
+    assert pair(guard={"max_loss": 1.0}).step([1, 1], loss) == Reason.NO_LOSS
+
+
+def test_an_assignment_is_the_new_baseline():
+    s = pair(guard={"max_loss": 5.0, **QUICK})
+    run(s, 2, 1.0, [-0.01, 0])
+    s.order(Verb.ASSIGN, "a", values=[40, 0])
+    assert run(s, 1, 100.0, [-0.1, 0])
+    assert s.output[0] == 40
+
+
+def test_a_parameter_that_was_frozen_by_hand_stays_where_it_is():
+    s = pair(guard={"max_loss": 5.0, **QUICK})
+    run(s, 0.1, 100.0, [-1, -1])
+    s.order(Verb.FREEZE, "b")
+    run(s, 1, 100.0, [-1, -1])
+    assert s.output.tolist() == [0, 10]

@@ -1,0 +1,81 @@
+"""Under any sequence of input and commands, the output is finite, inside its bounds and within its rate."""
+
+import math
+
+import numpy as np
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from adaptd.daemon.changes import configured
+from adaptd.optim.records import Verb
+from adaptd.protocol.frames import Reason
+from adaptd.protocol.optimizers import OPTIMIZERS
+from tests.optim.support import Driven
+
+numbers = st.floats(-10, 10) | st.floats() | st.sampled_from([0.0, 1e-30, 1e14, -1e14, 1e70, 1e149])
+vectors = st.lists(numbers, min_size=3, max_size=3)
+names = st.sampled_from([(), ("a",), ("b",)])
+pauses = st.sampled_from([1e-7, 1e-4, 0.01, 0.3, 5.0])
+
+
+@st.composite
+def specs(draw):
+    rule = draw(st.sampled_from(list(OPTIMIZERS)))
+    optimizer = {"name": rule, "lr": draw(st.sampled_from([0, 1e-3, 1] if rule in ("nlms", "rls", "adamw") else [0, 1, 1e6]))}
+    if rule == "rls":
+        optimizer["forgetting"] = draw(st.sampled_from([0.01, 0.99, 1]))
+    scales, rates = st.sampled_from([1.0, 1e-12, 0.3, 1e12]), st.sampled_from([math.inf, 0.1, 50.0])
+    a = {"init": 0.1, "min": -0.3, "max": 0.1, "scale": draw(scales), "max_rate": draw(rates)}
+    b = {"init": [1.0, -2.0], "min": draw(st.sampled_from([-7.0, [-1.0, -2.0], -math.inf])), "max": math.inf}
+    optional = {
+        "dtype": st.just("float32"),
+        "batch": st.just(1 if rule in ("nlms", "rls") else 3),
+        "clip_norm": st.just(0.5),
+        "dead_zone": st.just(0.1),
+        "leak": st.sampled_from([0.5, 1e9]),
+        "guard": st.just({"max_loss": 3.0, "ratio": 2.0, "smooth_s": 0.01, "for_s": 0.02}),
+    }
+    params = {"a": a, "b": {**b, "scale": draw(scales), "max_rate": draw(rates)}}
+    return {"rate_hz": 100, "optimizer": optimizer, "params": params, **draw(st.fixed_dictionaries({}, optional=optional))}
+
+
+actions = st.one_of(
+    st.tuples(st.just("step"), vectors, numbers),
+    st.tuples(st.just("step"), st.lists(st.floats(-10, 10), min_size=3, max_size=3), st.floats(0, 5)),
+    st.tuples(st.just("observe"), vectors, numbers),
+    st.tuples(st.just("order"), st.sampled_from([Verb.FREEZE, Verb.RESUME, Verb.RESUME, Verb.RESET]), names),
+    st.tuples(st.just("assign"), st.lists(st.floats(-9, 9), min_size=3, max_size=3), names),
+    st.tuples(st.just("configure"), st.sampled_from([{"lr": 0.1}, {"optimizer": "adam"}, {"leak": 0}]), st.none()),
+)
+
+
+@settings(max_examples=400, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@given(specs(), st.lists(st.tuples(pauses, actions), min_size=10, max_size=30))
+def test_the_envelope_holds(table, sequence):
+    s = Driven(table)
+    low, high, rate = (
+        np.concatenate([np.broadcast_to(param[key], np.size(param["init"])) for param in table["params"].values()])
+        for key in ("min", "max", "max_rate")
+    )
+    previous, version = s.output, s.progress["version"]
+    for pause, (action, first, second) in sequence:
+        s.wait(pause)
+        between, state = s.output, s.learner.state.block.tobytes()
+        if action in ("step", "observe") and getattr(s, action)(first, second) != Reason.ACCEPTED:
+            assert s.learner.state.block.tobytes() == state
+        elif action == "order":
+            s.order(first, *second, clear_guard=True)
+        elif action == "assign":
+            s.order(Verb.ASSIGN, *second, values=first)
+        elif action == "configure":
+            s.adopt(configured(s.learner.spec, first))
+
+        output, learned = s.output.astype(float), s.learner.state
+        assert all(np.isfinite(array).all() for array in learned.arrays.values())
+        assert all(np.isfinite(records[key]).all() for records in (learned.progress, learned.params) for key in records.dtype.names)
+        assert np.all((low <= output) & (output <= high))
+        # Time too short to move the slowest element by one float is carried over.
+        assert np.all(np.abs(output - previous) <= rate * (pause + s.learner.record["quantum"]) * (1 + 1e-6))
+        unchanged = np.array_equal(previous, between) and np.array_equal(between, output)
+        assert (s.progress["version"] == version) == unchanged
+        previous, version = output, s.progress["version"]
