@@ -142,8 +142,12 @@ class HostedSet:
         return Refused(f"set {quoted(self.name)} has just been deleted", "unknown_set")
 
 
-def capture_sets(sets: Sequence[HostedSet], arrays: bool = True) -> list[Capture]:
-    """Copies of sets on one engine, in one exchange with it. Without `arrays`, of their counters only."""
+def capture_sets(sets: Sequence[HostedSet], arrays: bool = True, drain: bool = False) -> list[Capture]:
+    """Copies of sets on one engine, in one exchange with it. Without `arrays`, of their counters only.
+
+    `drain` restarts the sums of floats, so only telemetry may pass it.
+    """
+    action = Action.DRAIN if drain else Action.CAPTURE
     traffic, commands, copies = np.zeros(len(sets), SET), [], []
     first = address_of(traffic)
     with ExitStack() as locks:
@@ -154,9 +158,7 @@ def capture_sets(sets: Sequence[HostedSet], arrays: bool = True) -> list[Capture
             block = np.empty(layout.total_bytes if arrays else layout.counters_bytes, np.uint8)
             block[::4096] = 0  # the page faults are ours to take, not the engine's
             copies.append((hosted.name, hosted.learner, block))
-            commands.append(
-                Command(Action.CAPTURE, hosted.set_id, address_of(block), block.size, first + index * SET.itemsize)
-            )
+            commands.append(Command(action, hosted.set_id, address_of(block), block.size, first + index * SET.itemsize))
         results = sets[0].engine.run(commands) if sets else []
     return [
         Capture(name, learner, State(learner.state_layout, block), traffic[index])

@@ -10,7 +10,7 @@ from adaptd.native.channel import end_at
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, call, copy_bytes, location, pointer
 from adaptd.native.system import NEVER, SECOND
-from adaptd.optim.records import learner_at, progress_at
+from adaptd.optim.records import learner_at, param_state_at, progress_at
 
 _SET_BYTES = SET.itemsize
 _SLICE = 20_000  # nanoseconds of commands before gradients get a turn
@@ -47,9 +47,11 @@ def _run(engine: Record, command: Record) -> int:
     if action == Action.REMOVE.value:
         _remove(engine, entry)
         return 0
-    if action == Action.CAPTURE.value:
+    if action == Action.CAPTURE.value or action == Action.DRAIN.value:
         copy_bytes(command.subject, learner_at(entry.learner).progress, command.extra)
         copy_bytes(command.reply, location(entry), _SET_BYTES)
+        if action == Action.DRAIN.value:
+            _drain(learner_at(entry.learner))
         return 0
     if action == Action.INSTALL.value:
         result = _install(engine, entry, command)
@@ -64,6 +66,14 @@ def _run(engine: Record, command: Record) -> int:
     if command.reply:
         write_values(entry, command.reply, 0, bring_up_to_date(engine, entry))
     return result
+
+
+@compiled
+def _drain(learner: Record) -> None:
+    progress_at(learner.progress).loss_sum = 0.0
+    for index in range(learner.param_count):
+        state = param_state_at(learner.param_states, index)
+        state.gradient_squares = state.gradient_peak = state.step_squares = 0.0
 
 
 @compiled

@@ -47,6 +47,8 @@ def publish(engine: Record, entry: Record) -> None:
         write_values(entry, begin_writing(end.publications), entry.published, now)
         finish_writing(end.publications)
         channel = end.next
+    if not (entry.subscribed or engine.all_subscribed):
+        return
     frame: Address = messages.reserve(engine.outgoing, values_bytes(entry))
     if frame:
         write_values(entry, frame, entry.published, now)
@@ -90,7 +92,10 @@ def greet_subscribers(engine: Record) -> None:
             engine.outputs_ready = False
             return
         request = messages.data(engine.incoming)
-        if length == 1 + TOPIC_BYTES and pointer(request, np.uint8)[0] == _SUBSCRIBE:
-            target = find_set(engine, output_at(request + 1).set_id)
+        # Unsubscribing is ignored: libzmq also passes on a peer's claim to leave what it never joined.
+        if length and pointer(request, np.uint8)[0] == _SUBSCRIBE:
+            engine.all_subscribed |= length <= TOPIC_BYTES
+            target = find_set(engine, output_at(request + 1).set_id) if length == 1 + TOPIC_BYTES else 0
             if target:
+                set_at(target).subscribed = True
                 publish(engine, set_at(target))

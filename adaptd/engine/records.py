@@ -25,6 +25,7 @@ SET = record(
     learner=ADDRESS,
     period=INTEGER,
     channels=ADDRESS,  # the first of its shared-memory channels
+    subscribed=FLAG,  # no frame is made until someone has subscribed
     # Totals for monitors.
     published=INTEGER,
     missed=INTEGER,
@@ -61,6 +62,7 @@ ENGINE = record(
     listen_until=INTEGER,
     inputs_ready=FLAG,
     outputs_ready=FLAG,
+    all_subscribed=FLAG,  # someone has subscribed to less than a whole topic
     closing=FLAG,  # it takes no more input
     stopping=FLAG,
     strays=(INTEGER, len(Reason)),  # refusals that belong to no set
@@ -83,6 +85,7 @@ class Action(IntEnum):
     DETACH = 8
     PING = 9
     CLOSE_INPUTS = 10
+    DRAIN = 11  # CAPTURE, and then restart the sums of floats that monitors read
 
 
 COMMAND = record(

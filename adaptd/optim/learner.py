@@ -91,11 +91,12 @@ class Learner:
             np.minimum(np.maximum(part, low, out=part), high, out=part)
         return values
 
-    def owners(self, where: slice = slice(None)) -> np.ndarray:
+    def owners(self, where: slice | np.ndarray = slice(None)) -> np.ndarray:
         """The index of the named parameter that each element belongs to."""
-        return np.searchsorted(self.params["stop"], np.arange(*where.indices(self.spec.layout.size)), "right")
+        indices = np.arange(*where.indices(self.spec.layout.size)) if isinstance(where, slice) else where
+        return np.searchsorted(self.params["stop"], indices, "right")
 
-    def setting(self, key: str, where: slice = slice(None)) -> np.ndarray:
+    def setting(self, key: str, where: slice | np.ndarray = slice(None)) -> np.ndarray:
         """Each element's "low", "high" or "scale"."""
         return self.params[key][self.owners(where)] if self.record["plain"] else self._arrays[key][where].astype(float)
 

@@ -20,10 +20,10 @@ def _variances(state: State) -> np.ndarray:
     return np.square(np.linalg.inv(state.arrays["factor"].reshape(size, size + 1)[:, :size])).sum(axis=1)
 
 
-def effective_lr(learner: Learner, state: State, where: slice = slice(None)) -> np.ndarray:
+def effective_lr(learner: Learner, state: State, where: slice | np.ndarray = slice(None)) -> np.ndarray:
     """What multiplied `g` (or `m̂`) in each element's last step, in its own units. Flat.
 
-    Before a parameter's first step it is `lr * scale²`. A `where` with a step samples a large set cheaply.
+    Before a parameter's first step it is `lr * scale²`. `where` picks elements, to sample a large set cheaply.
     """
     owners = learner.owners(where)
     stepped = state.params["t"] > 0

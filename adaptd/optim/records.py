@@ -137,8 +137,9 @@ PROGRESS = record(
     step_norm=FLOAT,
     # Totals, whose differences give a monitor means over any interval.
     loss_count=INTEGER,
-    loss_sum=FLOAT,
     clipped_steps=INTEGER,
+    # Since a monitor last drained it: after one spike, a total of floats would never change again.
+    loss_sum=FLOAT,
     # The guard.
     tripped=INTEGER,
     trip_loss=FLOAT,
@@ -162,10 +163,12 @@ PARAM_STATE = record(
     steps=INTEGER,
     at_bound=INTEGER,  # elements that a bound stopped, summed over steps
     at_rate=INTEGER,
-    gradient_squares=FLOAT,
-    step_squares=FLOAT,
     reversals=INTEGER,  # steps whose elements' sum turned against the previous step's
     last_move=FLOAT,
+    # Since the last drain, as in PROGRESS.
+    gradient_squares=FLOAT,
+    gradient_peak=FLOAT,  # the largest squared norm
+    step_squares=FLOAT,
 )
 
 

@@ -116,6 +116,7 @@ def _prepare_step(learner: Record, rows: int) -> None:
         param, state = param_at(learner.params, index), param_state_at(learner.param_states, index)
         param.active = not state.frozen and param.square_norm >= param.dead_zone * param.dead_zone
         state.gradient_squares += min(param.square_norm, 1e200)
+        state.gradient_peak = max(state.gradient_peak, min(param.square_norm, 1e200))
     progress.lr = scheduled_lr(learner, progress.schedule_step)
     progress.gradient_norm = learner.norm
     learner.gain = 1.0

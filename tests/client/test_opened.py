@@ -82,7 +82,12 @@ def test_a_refusal_is_never_silent(client, caplog):
     opened = client.create("s", spec(dtype="float32"))
     assert (opened.refused, opened.last_refusal) == (0, None)
     for count, (gradient, reason) in enumerate(
-        [([1, math.nan, 1], "non_finite"), ([1, 1], "wrong_size"), (np.ones(10**6), "wrong_size"), ([1e20] * 3, "too_large")]
+        [
+            ([1, math.nan, 1], "non_finite"),
+            ([1, 1], "wrong_size"),
+            (np.ones(10**6), "wrong_size"),
+            ([1e20] * 3, "too_large"),
+        ]
     ):
         until(lambda gradient=gradient: opened.push(gradient))
         until(lambda count=count: opened.refused == 2 * count + 1)
@@ -160,7 +165,9 @@ def test_an_assignment_settles_unless_it_is_immediate(client):
 
 def test_values_that_do_not_fit_are_not_assigned_at_all(client):
     arm = client.create("arm", ARM)
-    assert str(refusal(arm.assign, {"gains": np.zeros((2, 3)), "mass": 51})) == 'parameter "mass": 51.0 is above max 50.0'
+    assert (
+        str(refusal(arm.assign, {"gains": np.zeros((2, 3)), "mass": 51})) == 'parameter "mass": 51.0 is above max 50.0'
+    )
     assert "nan is not a finite float64" in str(refusal(arm.assign, {"mass": math.nan}))
     assert "has 7 elements, not 2" in str(refusal(arm.assign, [1, 2]))
     assert 'no parameter "mas"' in str(refusal(arm.freeze, "mas"))

@@ -58,7 +58,9 @@ def test_a_client_that_scribbles_harms_nobody_else(client):
     link = vandal._link
     memory = np.frombuffer(link._memory, np.int64)
     for count in range(1, 61):
-        memory[:] = random.integers(-(2**63), 2**63 - 1, memory.size) if count % 2 else random.integers(0, 200, memory.size)
+        memory[:] = (
+            random.integers(-(2**63), 2**63 - 1, memory.size) if count % 2 else random.integers(0, 200, memory.size)
+        )
         memory[channel.HEAD // 8] = random.choice([-1, 2**63 - 1, -(2**63), count * 1001, count * 4096])
         assert bystander.step([1, 0, 0]).values.tolist() == [-count, 0, 0]
     assert bystander.status()["refused"].keys() == {"malformed"}
@@ -110,8 +112,8 @@ while True:
 
 
 def test_it_works_with_a_daemon_on_loopback_tcp():
-    with adaptd.Daemon({"sets": {"s": spec()}}, "tcp://127.0.0.1:0") as daemon:
-        with adaptd.connect(daemon.endpoint, shared_memory=True) as client:
-            opened = client.open("s")
-            assert opened.step([1, 2, 3]).values.tolist() == [-1, -2, -3]
-            assert client.status()["shared_memory_channels"] == 1
+    daemon = adaptd.Daemon({"sets": {"s": spec()}}, "tcp://127.0.0.1:0")
+    with daemon, adaptd.connect(daemon.endpoint, shared_memory=True) as client:
+        opened = client.open("s")
+        assert opened.step([1, 2, 3]).values.tolist() == [-1, -2, -3]
+        assert client.status()["shared_memory_channels"] == 1

@@ -137,7 +137,10 @@ def test_bad_requests(raw, served):
 
 
 def test_an_http_request_is_not_read_as_frames():
-    with adaptd.Daemon({"sets": {"s": spec()}}, "tcp://127.0.0.1:0") as daemon, adaptd.connect(daemon.endpoint) as client:
+    with (
+        adaptd.Daemon({"sets": {"s": spec()}}, "tcp://127.0.0.1:0") as daemon,
+        adaptd.connect(daemon.endpoint) as client,
+    ):
         for port in Port:
             with sockets.create_connection(("127.0.0.1", Endpoint.parse(daemon.endpoint).port + port), 30) as stray:
                 stray.sendall(b"POST / HTTP/1.1\r\n" + b"Host: x\r\n" * 50)

@@ -21,7 +21,10 @@ pauses = st.sampled_from([1e-7, 1e-4, 0.01, 0.3, 5.0])
 @st.composite
 def specs(draw):
     rule = draw(st.sampled_from(list(OPTIMIZERS)))
-    optimizer = {"name": rule, "lr": draw(st.sampled_from([0, 1e-3, 1] if rule in ("nlms", "rls", "adamw") else [0, 1, 1e6]))}
+    optimizer = {
+        "name": rule,
+        "lr": draw(st.sampled_from([0, 1e-3, 1] if rule in ("nlms", "rls", "adamw") else [0, 1, 1e6])),
+    }
     if rule == "rls":
         optimizer["forgetting"] = draw(st.sampled_from([0.01, 0.99, 1]))
     scales, rates = st.sampled_from([1.0, 1e-12, 0.3, 1e12]), st.sampled_from([math.inf, 0.1, 50.0])
@@ -36,7 +39,12 @@ def specs(draw):
         "guard": st.just({"max_loss": 3.0, "ratio": 2.0, "smooth_s": 0.01, "for_s": 0.02}),
     }
     params = {"a": a, "b": {**b, "scale": draw(scales), "max_rate": draw(rates)}}
-    return {"rate_hz": 100, "optimizer": optimizer, "params": params, **draw(st.fixed_dictionaries({}, optional=optional))}
+    return {
+        "rate_hz": 100,
+        "optimizer": optimizer,
+        "params": params,
+        **draw(st.fixed_dictionaries({}, optional=optional)),
+    }
 
 
 actions = st.one_of(
@@ -72,7 +80,11 @@ def test_the_envelope_holds(table, sequence):
 
         output, learned = s.output.astype(float), s.learner.state
         assert all(np.isfinite(array).all() for array in learned.arrays.values())
-        assert all(np.isfinite(records[key]).all() for records in (learned.progress, learned.params) for key in records.dtype.names)
+        assert all(
+            np.isfinite(records[key]).all()
+            for records in (learned.progress, learned.params)
+            for key in records.dtype.names
+        )
         assert np.all((low <= output) & (output <= high))
         # Time too short to move the slowest element by one float is carried over.
         assert np.all(np.abs(output - previous) <= rate * (pause + s.learner.record["quantum"]) * (1 + 1e-6))

@@ -1,0 +1,52 @@
+import signal
+import stat
+
+import pytest
+
+import adaptd
+from tests.support import cli, spec
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_it_starts_empty_and_stops_cleanly(serve, number):
+    served = serve()
+    folder = served.state.with_name("run")
+    with served.connect() as client:
+        assert client.sets() == []
+        client.create("s", spec()).step([1, 1, 1])
+        assert {stat.S_IMODE(path.stat().st_mode) for path in [folder, *folder.iterdir()]} == {0o700, 0o600}
+        assert served.stop(number) == 0
+    assert "Traceback" not in served.log
+    assert not list(folder.iterdir())
+
+
+@pytest.mark.parametrize("endpoint", [None, "tcp://127.0.0.1:0"])
+def test_a_second_daemon_on_the_same_address_is_refused(serve, folder, endpoint):
+    first = serve({"s": spec()}, endpoint=endpoint)
+    second = cli("serve", "--endpoint", first.endpoint, "--state", folder / "other", check=False)
+    assert (second.returncode, second.stderr.count("\n")) == (1, 1)
+    assert "another daemon" in second.stderr
+    with first.connect() as client:
+        assert client.open("s").step([1, 1, 1]).version == 1
+
+
+def test_a_group_shares_the_sockets(folder):
+    with adaptd.Daemon(endpoint=f"ipc://{folder}/run", group=str(folder.stat().st_gid)):
+        assert {stat.S_IMODE(path.stat().st_mode) for path in (folder / "run").iterdir()} == {0o660}
+        assert stat.S_IMODE((folder / "run").stat().st_mode) == 0o750
+
+
+def test_a_file_in_the_way_of_a_socket_is_not_replaced(folder):
+    (folder / "control").write_text("mine")
+    with pytest.raises(adaptd.Invalid, match="is in the way"), adaptd.Daemon(endpoint=f"ipc://{folder}"):
+        pass
+    assert (folder / "control").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "message"),
+    [("127.0.0.1:5555", "must look like"), ("tcp://127.0.0.1", "tcp://host:port"), ("ipc:///" + "x" * 99, "too long")],
+)
+def test_a_mistyped_endpoint(endpoint, message):
+    with pytest.raises(adaptd.Invalid, match=message):
+        adaptd.connect(endpoint)
