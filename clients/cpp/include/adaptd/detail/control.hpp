@@ -1,0 +1,135 @@
+// Requests to the control socket, and plain words for why one got no answer.
+#pragma once
+
+#include <pwd.h>
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+#include "adaptd/detail/dialer.hpp"
+#include "adaptd/detail/wire.hpp"
+
+namespace adaptd::detail {
+
+/// For the daemon's history. It is the client's own word; a key's name is the daemon's.
+inline const std::string& caller() {
+    static const std::string who = [] {
+        char host[256] = {}, room[4096];
+        ::gethostname(host, sizeof host - 1);
+        passwd entry{}, *found = nullptr;
+        ::getpwuid_r(::getuid(), &entry, room, sizeof room, &found);
+        return (found ? found->pw_name : std::to_string(::getuid())) + "@" + host;
+    }();
+    return who;
+}
+
+/// One connection. Any thread may call `request`.
+class Control {
+public:
+    explicit Control(std::shared_ptr<const Dialer> dialer) : dialer_(std::move(dialer)) {}
+
+    Data request(const std::string& op, Table body, std::int64_t timeout) {
+        body.emplace_back("op", op);
+        body.emplace_back("by", caller());
+        const std::string message = pack(std::move(body));
+        const std::lock_guard<std::mutex> lock(mutex_);
+        // A failure takes the line with it: a late answer must not pass for the next request's.
+        std::unique_ptr<Line> line = std::move(line_);
+        if (!line || line->events.await(ZMQ_POLLIN, 0)) line = std::make_unique<Line>(*dialer_);
+        Data reply = exchange(*line, message, timeout);
+        line_ = std::move(line);
+        if (reply["ok"].flag()) return reply;
+        const std::string &reason = reply["reason"].text(), &error = reply["error"].text();
+        if (reason == "invalid" || reason == "unknown_param" || reason == "out_of_bounds") throw Invalid(error, reason);
+        throw Refused(error, reason);
+    }
+
+    /// Makes the present request fail soon, and later ones at once.
+    void cancel() noexcept { is_cancelled_ = true; }
+
+private:
+    static constexpr int handshake_failed =
+        ZMQ_EVENT_HANDSHAKE_FAILED_AUTH | ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL;
+    static constexpr int most_hang_ups = 3;  // a daemon that is just stopping also hangs up, but only once
+
+    struct Line {
+        explicit Line(const Dialer& dialer) : socket(dialer.socket(ZMQ_DEALER)), events(dialer.bare_socket(ZMQ_PAIR)) {
+            const std::string name = "inproc://watch-" + std::to_string(dialer.unique_number());
+            socket.set(ZMQ_IMMEDIATE, 1);
+            checked(zmq_socket_monitor(socket.get(), name.c_str(), handshake_failed | ZMQ_EVENT_DISCONNECTED));
+            events.set(ZMQ_RCVHWM, 0);  // a full queue of events would stop ZeroMQ's thread, and every set with it
+            events.connect(name);
+            socket.connect(dialer.endpoint.address(Port::control));
+        }
+        ~Line() { zmq_socket_monitor(socket.get(), nullptr, 0); }
+
+        int next_event() {
+            Message event, address;
+            std::uint16_t number = 0;
+            if (events.receive(event) && events.receive(address)) {
+                std::memcpy(&number, event.bytes().data(), sizeof number);
+            }
+            return number;
+        }
+
+        Socket socket, events;
+    };
+
+    Data exchange(Line& line, const std::string& message, std::int64_t timeout) const {
+        if (!await(line, ZMQ_POLLOUT, timeout) || !line.socket.send(message)) throw Unavailable(why_absent());
+        Message answer;
+        if (!await(line, ZMQ_POLLIN, timeout) || !line.socket.receive(answer)) {
+            throw Unavailable(the_daemon() + " did not answer; the request may still take effect");
+        }
+        return unpack(answer.bytes());
+    }
+
+    bool await(Line& line, short wanted, std::int64_t timeout) const {
+        const std::int64_t deadline = monotonic() + timeout;
+        for (int hang_ups = 0; !is_cancelled_;) {
+            const std::int64_t left = deadline - monotonic();
+            zmq_pollitem_t items[] = {{line.socket.get(), 0, wanted, 0}, {line.events.get(), 0, ZMQ_POLLIN, 0}};
+            zmq_poll(items, 2, whole_milliseconds(std::min(left, longest_nap)));
+            if (items[0].revents && (wanted == ZMQ_POLLIN || !items[1].revents)) return true;
+            if (items[1].revents) {
+                const int event = line.next_event();
+                const bool is_hang_up = event == ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL;
+                if (is_hang_up ? ++hang_ups >= most_hang_ups : (event & handshake_failed) != 0) {
+                    throw Refused(why_turned_away(event), "key");
+                }
+                if (event == ZMQ_EVENT_DISCONNECTED && wanted == ZMQ_POLLIN) return line.socket.await(ZMQ_POLLIN, 0);
+            } else if (left <= 0) {
+                break;
+            }
+        }
+        return false;
+    }
+
+    std::string the_daemon() const { return "the daemon at " + dialer_->endpoint.text(); }
+
+    std::string why_absent() const {
+        const std::string& folder = dialer_->endpoint.folder;
+        if (!folder.empty() && ::access(folder.c_str(), X_OK) < 0 && errno == EACCES) {
+            return "this user may not enter " + folder + "; \"adaptd serve --group\" shares a daemon";
+        }
+        return "no daemon answers at " + dialer_->endpoint.text() + "; start one with \"adaptd serve\"";
+    }
+
+    std::string why_turned_away(int event) const {
+        if (!dialer_->key) {
+            return the_daemon() + " needs a key; pass one from \"adaptd keys new\" as Options::key or ADAPTD_KEY";
+        }
+        if (event == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH) {
+            return the_daemon() + " has not granted this key; \"adaptd keys list\" on its machine shows those it has";
+        }
+        return the_daemon() + " rejected this key: it was made for another daemon, or this one runs without keys";
+    }
+
+    const std::shared_ptr<const Dialer> dialer_;
+    std::atomic<bool> is_cancelled_{false};
+    std::mutex mutex_;
+    std::unique_ptr<Line> line_;
+};
+
+}  // namespace adaptd::detail

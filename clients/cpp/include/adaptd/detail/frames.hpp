@@ -1,0 +1,70 @@
+// The real-time frames: one little-endian header, then raw floats. See docs/protocol.md.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(void*) == 8,
+              "adaptd's client needs a 64-bit little-endian machine");
+
+namespace adaptd::detail {
+
+inline constexpr std::uint32_t frame_magic = 0x54504441;  // "ADPT"
+inline constexpr std::uint16_t frame_protocol = 1;
+inline constexpr std::size_t max_elements = 1 << 24;
+
+enum class Kind : std::uint8_t { gradient = 1, observation, values, refusal };
+
+inline constexpr std::uint8_t wants_reply = 1;
+inline constexpr std::uint8_t weighted = 2;
+
+/// That of a values frame is also the topic to subscribe to.
+struct Prefix {
+    std::uint32_t magic;
+    std::uint16_t protocol;
+    Kind kind;
+    std::uint8_t flags;
+    std::int64_t set_id;
+};
+
+struct InputHeader {
+    Prefix prefix;
+    std::uint32_t sequence;
+    std::uint32_t rows;
+    std::int64_t version;
+    std::int64_t stamp;
+    double loss;
+};
+
+struct OutputHeader {
+    Prefix prefix;
+    std::uint32_t sequence;
+    std::uint16_t mode;
+    std::uint16_t reason;
+    std::int64_t version;
+    std::int64_t stamp;
+    std::int64_t stepped_at;
+    std::int64_t jumped_at;
+    std::int64_t period;
+};
+
+static_assert(sizeof(Prefix) == 16 && sizeof(InputHeader) == 48 && sizeof(OutputHeader) == 64);
+
+inline Prefix prefix(Kind kind, std::uint8_t flags, std::int64_t set_id) noexcept {
+    return {frame_magic, frame_protocol, kind, flags, set_id};
+}
+
+inline OutputHeader output_header(const void* frame) noexcept {
+    OutputHeader header;
+    std::memcpy(&header, frame, sizeof header);
+    return header;
+}
+
+/// The longest frame that a set takes: 1 MiB, or room for one weighted row of a set too big for that.
+inline std::size_t max_input_bytes(std::size_t size, std::size_t itemsize) noexcept {
+    return std::max<std::size_t>(1 << 20, sizeof(InputHeader) + (size + 2) * itemsize);
+}
+
+}  // namespace adaptd::detail

@@ -1,0 +1,91 @@
+// A gradient or an observation, and the frame that it becomes in the daemon's type and order.
+#pragma once
+
+#include <limits>
+#include <string>
+
+#include "adaptd/detail/arrangement.hpp"
+#include "adaptd/numbers.hpp"
+
+namespace adaptd::detail {
+
+struct Input {
+    Kind kind;
+    Numbers vectors;  // the gradient, or the regressor's rows
+    Numbers targets, weights;
+    double loss;
+
+    static Input gradient(Numbers numbers, double loss) noexcept { return {Kind::gradient, numbers, {}, {}, loss}; }
+
+    static Input observation(Numbers regressor, Numbers targets, Numbers weights) noexcept {
+        return {Kind::observation, regressor, targets, weights, std::numeric_limits<double>::quiet_NaN()};
+    }
+
+    std::size_t rows() const noexcept { return targets.size(); }
+
+    /// A parameter that the set has gained gets a gradient of zero, but a regressor cannot leave one out.
+    bool fits(const Arrangement& set) const noexcept {
+        if (kind == Kind::gradient) return vectors.size() == set.opened_size;
+        return rows() && set.size == set.opened_size && vectors.size() == rows() * set.size &&
+               (weights.size() <= 1 || weights.size() == rows()) && rows() <= most_rows(set);
+    }
+
+    std::string misfit(const Arrangement& set) const {
+        using std::to_string;
+        if (kind == Kind::gradient) {
+            return "needs a gradient of " + to_string(set.opened_size) + " numbers, not " + to_string(vectors.size());
+        }
+        if (set.size != set.opened_size) return "has parameters that this program did not open; open it again";
+        return "needs 1 to " + to_string(most_rows(set)) + " targets, with " + to_string(set.size) +
+               " regressor numbers and at most one weight each, not " + to_string(rows()) + " with " +
+               to_string(vectors.size()) + " and " + to_string(weights.size()) + " in all";
+    }
+
+    InputHeader header(std::int64_t set_id, std::uint32_t sequence, std::uint8_t flags,
+                       const Basis& basis) const noexcept {
+        if (weights.size()) flags |= weighted;
+        // Stamps from before a restart mean nothing to this daemon; 0 predates everything.
+        const std::int64_t stamp = basis.set_id == set_id ? basis.stamp : 0;
+        return {prefix(kind, flags, set_id), sequence, static_cast<std::uint32_t>(rows()), basis.version, stamp, loss};
+    }
+
+    std::size_t bytes(const Arrangement& set) const noexcept {
+        const std::size_t count = kind == Kind::observation ? rows() * row_size(set) : vectors.size() ? set.size : 0;
+        return sizeof(InputHeader) + count * set.itemsize;
+    }
+
+    /// For an input that fits. `out` has `append(data, bytes)`.
+    template <class Out>
+    void write_payload(const Arrangement& set, Out& out) const noexcept {
+        set.itemsize == sizeof(float) ? write_as<float>(set, out) : write_as<double>(set, out);
+    }
+
+private:
+    std::size_t row_size(const Arrangement& set) const noexcept { return set.size + (weights.size() ? 2 : 1); }
+
+    std::size_t most_rows(const Arrangement& set) const noexcept {
+        return (max_input_bytes(set.size, set.itemsize) - sizeof(InputHeader)) / set.itemsize / row_size(set);
+    }
+
+    template <class Real, class Out>
+    void write_as(const Arrangement& set, Out& out) const noexcept {
+        // What overflows a float becomes infinite, and is refused as that.
+        const auto write = [&](double number) {
+            const auto converted = static_cast<Real>(number);
+            out.append(&converted, sizeof converted);
+        };
+        if (!set.sources.empty()) {
+            for (std::size_t row = 0; row < vectors.size(); row += set.opened_size) {
+                for (const std::uint32_t at : set.sources) write(at == Arrangement::nowhere ? 0.0 : vectors[row + at]);
+            }
+        } else if (const Real* ready = vectors.as<Real>()) {
+            out.append(ready, vectors.size() * sizeof(Real));
+        } else {
+            for (std::size_t at = 0; at < vectors.size(); ++at) write(vectors[at]);
+        }
+        for (std::size_t row = 0; row < rows(); ++row) write(targets[row]);
+        for (std::size_t row = 0; weights.size() && row < rows(); ++row) write(weights[weights.size() > 1 ? row : 0]);
+    }
+};
+
+}  // namespace adaptd::detail

@@ -1,0 +1,101 @@
+// An opened set's connection to the engine, for as long as the set keeps its id: the loop's end of a channel.
+#pragma once
+
+#include <sys/eventfd.h>
+
+#include <atomic>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "adaptd/detail/arrangement.hpp"
+#include "adaptd/detail/channel.hpp"
+
+namespace adaptd::detail {
+
+/// For the loop's thread, except `hear`. A frame that it returns lasts until it returns the next.
+class Link {
+public:
+    virtual ~Link() = default;
+
+    const bool may_send;
+
+    /// The newest publication, unless it has been returned before.
+    const Word* newest() noexcept { return publications_.read(seen_, frame_.data()) ? frame_.data() : nullptr; }
+
+    void await_publication(std::int64_t duration) noexcept { publications_.sleep(seen_, duration); }
+
+    template <class Fill>
+    bool put(std::size_t length, const Fill& fill) noexcept {
+        return !is_blocked_.load(std::memory_order_relaxed) && ring_.put(length, fill);
+    }
+
+    /// Calls `send` until it has put its frame, which then has number `sequence`. Returns the answer, or null.
+    template <class Send>
+    const Word* ask(const Send& send, const std::uint32_t& sequence, std::int64_t timeout) noexcept {
+        std::int64_t deadline = 0;
+        const auto time_left = [&] {
+            const std::int64_t now = monotonic();
+            if (!deadline) deadline = now + timeout;
+            return is_gone() ? 0 : deadline - now;
+        };
+        while (!send()) {
+            if (time_left() <= 0) return nullptr;
+            const timespec pause = as_timespec(millisecond / 2);
+            ::nanosleep(&pause, nullptr);
+        }
+        full_fence();
+        if (!load_acquire(words_.listening)) ring_doorbell();
+        if (spin_) replies_.spin(answered_, spin_);
+        // The answer to a request that timed out may come first.
+        while (!replies_.read(answered_, frame_.data()) || output_header(frame_.data()).sequence != sequence) {
+            const std::int64_t left = time_left();
+            if (left <= 0) return nullptr;
+            replies_.sleep(answered_, std::min(left, longest_nap));
+        }
+        return frame_.data();
+    }
+
+    /// How many inputs the daemon has refused, and the last reason.
+    std::pair<std::uint64_t, Reason> refusals() const noexcept {
+        const Word word = load_acquire(words_.refused);
+        return {word / 256, reason_from_code(word % 256)};
+    }
+
+    /// From any thread: a command's reply has brought the values that it left.
+    virtual void hear(std::string_view frame) = 0;
+
+protected:
+    /// `memory` is a shared file, or -1. `spin` is how long `ask` watches for its answer before it sleeps.
+    Link(const Description& set, int memory, Descriptor doorbell, std::int64_t spin)
+        : may_send(set.may_send),
+          geometry_(set.layout.size, set.itemsize),
+          memory_(geometry_.total_bytes, memory),
+          words_(*reinterpret_cast<ChannelWords*>(memory_.get())),
+          publications_(words_.publications, memory_.get() + sizeof words_, geometry_),
+          replies_(words_.replies, memory_.get() + sizeof words_ + 2 * geometry_.buffer_bytes, geometry_),
+          doorbell_(std::move(doorbell)),
+          spin_(spin),
+          ring_(words_, memory_.get() + geometry_.ring_offset, geometry_.ring_bytes),
+          frame_(publications_.frame_words()) {}
+
+    /// Whether it is certain that no answer will come.
+    virtual bool is_gone() const noexcept = 0;
+
+    void ring_doorbell() const noexcept { ::eventfd_write(doorbell_.get(), 1); }
+
+    const Geometry geometry_;
+    const Mapping memory_;
+    ChannelWords& words_;
+    const Slot publications_, replies_;
+    const Descriptor doorbell_;
+    std::atomic<bool> is_blocked_{false};  // the far end cannot pass input on
+
+private:
+    const std::int64_t spin_;
+    RingWriter ring_;
+    std::vector<Word> frame_;
+    Word seen_ = 0, answered_ = 0;
+};
+
+}  // namespace adaptd::detail

@@ -1,0 +1,119 @@
+// How other threads reach an opened set's loop, which may neither lock nor free.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "adaptd/detail/link.hpp"
+
+namespace adaptd::detail {
+
+/// All that the loop needs to follow the daemon's set, so a newer one can replace one that was never collected.
+struct Mail {
+    std::shared_ptr<Link> link;  // null if the set cannot be followed
+    std::uint64_t serial = 0;    // of the link
+    Arrangement arrangement;
+    std::int64_t clock_offset = 0;
+    Reason refusal = Reason::none;
+    Mail* next_retired = nullptr;
+};
+
+/// A piece of mail has one owner at a time: the inbox, the loop, then the retired list, which the keeper frees.
+class Mailbox {
+public:
+    explicit Mailbox(std::string name) : set_name(std::move(name)) {}
+    ~Mailbox() {
+        free_retired();
+        delete inbox_.load();
+        delete collected_;
+    }
+
+    const std::string set_name;
+
+    // For the loop.
+
+    bool has_mail() const noexcept { return inbox_.load(std::memory_order_relaxed) != nullptr; }
+
+    /// Only after `has_mail`. The previous mail, and its link, may be freed from here on.
+    const Mail& collect() noexcept {
+        if (Mail* old = std::exchange(collected_, inbox_.exchange(nullptr))) {
+            old->next_retired = retired_.load();
+            while (!retired_.compare_exchange_weak(old->next_retired, old)) {
+            }
+        }
+        return *collected_;
+    }
+
+    /// Whether the values last read are what the next gradient is computed from.
+    bool has_reading() const noexcept { return reader_.load(std::memory_order_relaxed) != std::thread::id(); }
+    void note_reading() noexcept { reader_.store(std::this_thread::get_id(), std::memory_order_relaxed); }
+    void forget_reading() noexcept { reader_.store({}, std::memory_order_relaxed); }
+
+    // For the keeper.
+
+    void post(std::unique_ptr<Mail> mail, std::string problem) {
+        std::shared_ptr<Link> link = mail->link;
+        std::unique_ptr<Mail> missed;
+        {
+            const std::lock_guard<std::mutex> lock(mutex_);
+            link_.swap(link);
+            problem_ = std::move(problem);
+            missed.reset(inbox_.exchange(mail.release()));
+        }
+        arrived_.notify_all();
+    }
+
+    void note_problem(std::string problem) {
+        const std::lock_guard<std::mutex> lock(mutex_);
+        problem_ = std::move(problem);
+    }
+
+    void free_retired() {
+        for (Mail* mail = retired_.exchange(nullptr); mail;) delete std::exchange(mail, mail->next_retired);
+    }
+
+    // For any thread that may block.
+
+    void await_mail(std::int64_t duration) {
+        std::unique_lock<std::mutex> lock(mutex_);
+        arrived_.wait_for(lock, std::chrono::nanoseconds(duration), [this] { return has_mail(); });
+    }
+
+    std::shared_ptr<Link> link() {
+        const std::lock_guard<std::mutex> lock(mutex_);
+        return link_;
+    }
+
+    std::string problem() {
+        const std::lock_guard<std::mutex> lock(mutex_);
+        return problem_;
+    }
+
+    void hear(std::string_view frame) {
+        if (const auto newest = link()) newest->hear(frame);
+    }
+
+    void forget_own_reading() noexcept {
+        std::thread::id own = std::this_thread::get_id();
+        reader_.compare_exchange_strong(own, {}, std::memory_order_relaxed);
+    }
+
+private:
+    static_assert(std::atomic<std::thread::id>::is_always_lock_free);
+
+    std::atomic<Mail*> inbox_{nullptr}, retired_{nullptr};
+    Mail* collected_ = nullptr;
+    std::atomic<std::thread::id> reader_{std::thread::id()};
+
+    std::mutex mutex_;
+    std::condition_variable arrived_;
+    std::shared_ptr<Link> link_;  // the newest, collected or not
+    std::string problem_;
+};
+
+}  // namespace adaptd::detail

@@ -1,0 +1,138 @@
+// A link over ZeroMQ: a thread of its own carries frames between the channel and the sockets.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "adaptd/detail/dialer.hpp"
+#include "adaptd/detail/link.hpp"
+
+namespace adaptd::detail {
+
+class SocketLink final : public Link {
+public:
+    SocketLink(std::shared_ptr<const Dialer> dialer, const Description& set, std::int64_t timeout)
+        : Link(set, -1, new_doorbell(), 0),
+          dialer_(std::move(dialer)),
+          topic_(prefix(Kind::values, 0, set.set_id)),
+          values_(dialer_->socket(ZMQ_SUB)),
+          inputs_(dialer_->socket(ZMQ_DEALER)),
+          pushed_(words_, memory_.get() + geometry_.ring_offset, geometry_.ring_bytes) {
+        const std::string in = dialer_->endpoint.address(set.is_large ? Port::large_in : Port::small_in);
+        const std::string out = dialer_->endpoint.address(set.is_large ? Port::large_out : Port::small_out);
+        values_.set(ZMQ_CONFLATE, 1);
+        values_.set(ZMQ_SUBSCRIBE, {reinterpret_cast<const char*>(&topic_), sizeof topic_});
+        values_.connect(out);
+        // Without IMMEDIATE, gradients would queue while the daemon is away and arrive as a backlog.
+        inputs_.set(ZMQ_IMMEDIATE, 1);
+        inputs_.set(ZMQ_SNDHWM, set.is_large ? 4 : 1000);
+        inputs_.set(ZMQ_LINGER, static_cast<int>(last_words / millisecond));
+        if (may_send) inputs_.connect(in);
+        if (!values_.await(ZMQ_POLLIN, timeout) || (may_send && !inputs_.await(ZMQ_POLLOUT, timeout))) {
+            throw Unavailable("the daemon answers, but not at " + in + " and " + out + "; is a firewall in the way?");
+        }
+        carry_values();
+        carrier_ = std::thread([this] { run(); });
+    }
+
+    ~SocketLink() override {
+        is_closing_ = true;
+        ring_doorbell();
+        carrier_.join();
+    }
+
+    void hear(std::string_view frame) override {
+        if (!is_values(frame)) return;
+        const std::int64_t stamp = output_header(frame.data()).stamp;
+        const std::lock_guard<std::mutex> lock(publishing_);
+        if (stamp <= newest_stamp_) return;
+        newest_stamp_ = stamp;
+        publications_.write(frame.data(), frame.size());
+    }
+
+private:
+    static constexpr std::int64_t last_words = 200 * millisecond;  // for what was pushed just before closing
+    // `push` makes no system call, so nothing wakes the carrier for it. It looks this often, in milliseconds.
+    static constexpr long while_busy = 1, while_idle = 10;
+    static constexpr int frames_a_turn = 256;
+
+    static Descriptor new_doorbell() {
+        Descriptor doorbell(::eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
+        if (doorbell.get() < 0) throw Error("no descriptor for a set's link: " + last_error());
+        return doorbell;
+    }
+
+    bool is_gone() const noexcept override { return false; }
+
+    bool is_values(std::string_view frame) const noexcept {
+        return frame.size() == geometry_.frame_bytes && std::memcmp(frame.data(), &topic_, sizeof topic_) == 0;
+    }
+
+    void run() {
+        ::pthread_setname_np(::pthread_self(), "adaptd-link");
+        std::int64_t busy_until = 0;
+        while (!is_closing_) {
+            const int sent = carry_inputs();
+            const std::int64_t now = monotonic();
+            if (sent) busy_until = now + second;
+            const auto wanted = static_cast<short>(held_.empty() ? ZMQ_POLLIN : ZMQ_POLLIN | ZMQ_POLLOUT);
+            zmq_pollitem_t items[] = {{values_.get(), 0, ZMQ_POLLIN, 0},
+                                      {inputs_.get(), 0, wanted, 0},
+                                      {nullptr, doorbell_.get(), ZMQ_POLLIN, 0}};
+            zmq_poll(items, 3, sent == frames_a_turn ? 0 : now < busy_until ? while_busy : while_idle);
+            if (items[1].revents & ZMQ_POLLIN) carry_answers();
+            if (items[0].revents) carry_values();
+            if (eventfd_t rings; items[2].revents) ::eventfd_read(doorbell_.get(), &rings);
+        }
+        const std::int64_t deadline = monotonic() + last_words;
+        while (carry_inputs() || (!held_.empty() && inputs_.await(ZMQ_POLLOUT, deadline - monotonic()))) {
+        }
+    }
+
+    /// Returns how many frames it sent. One that the socket does not take is held, and `push` fails meanwhile.
+    int carry_inputs() {
+        int sent = 0;
+        for (; sent < frames_a_turn && (!held_.empty() || pushed_.take(held_)); ++sent) {
+            if (!inputs_.send({held_.data(), held_.size()})) break;
+            InputHeader header;
+            std::memcpy(&header, held_.data(), sizeof header);
+            if (header.prefix.flags & wants_reply) awaited_ = header.sequence;
+            held_.clear();
+        }
+        is_blocked_.store(!held_.empty(), std::memory_order_relaxed);
+        return sent;
+    }
+
+    void carry_values() {
+        if (Message message; values_.receive(message)) hear(message.bytes());
+    }
+
+    void carry_answers() {
+        for (Message message; inputs_.receive(message);) {
+            const std::string_view frame = message.bytes();
+            if (frame.size() != sizeof(OutputHeader) && !is_values(frame)) continue;
+            const OutputHeader header = output_header(frame.data());
+            if (header.reason) store_release(words_.refused, ++refused_ * 256 + std::min<Word>(header.reason, 255));
+            if (header.sequence == awaited_ && (header.reason || is_values(frame))) {
+                replies_.write(frame.data(), frame.size());
+            }
+        }
+    }
+
+    const std::shared_ptr<const Dialer> dialer_;
+    const Prefix topic_;
+    std::atomic<bool> is_closing_{false};
+    std::mutex publishing_;  // between the carrier and threads that give commands; the loop never takes it
+    std::int64_t newest_stamp_ = 0;
+
+    // The carrier's own.
+    Socket values_, inputs_;
+    RingReader pushed_;
+    std::vector<char> held_;
+    std::uint32_t awaited_ = 0;
+    Word refused_ = 0;
+    std::thread carrier_;
+};
+
+}  // namespace adaptd::detail

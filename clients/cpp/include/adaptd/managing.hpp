@@ -1,0 +1,105 @@
+// A set's calls for use outside the control loop. They block and throw, and any thread may make them.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "adaptd/data.hpp"
+#include "adaptd/detail/session.hpp"
+
+namespace adaptd {
+
+/// Names of parameters. None means the whole set.
+class Names {
+public:
+    Names() = default;
+    Names(std::initializer_list<std::string> names) : list(names.begin(), names.end()) {}
+    Names(const std::vector<std::string>& names) : list(names.begin(), names.end()) {}
+    List list;
+};
+
+/// Whether the output moves to new values within `max_rate`, or at once, as for a tool change.
+enum class Move { ramped, immediate };
+
+/// A command returns a receipt: "saved" says whether it is on disk, and "warning" why not.
+class Managing {
+public:
+    const std::string& name() const noexcept { return name_; }
+
+    /// Counters, settings and each parameter's state. Large parameters are summarised unless `full`.
+    Data status(bool full = false) const { return request("status", {{"full", full}}); }
+
+    /// The set's settings as they are now, in the form that `create` takes.
+    Table spec() const { return request("spec")["spec"].table(); }
+
+    /// Stops learning. Publishing goes on.
+    Data freeze(const Names& params = {}) const { return command("freeze", {{"params", params.list}}); }
+
+    Data resume(const Names& params = {}, bool clear_guard = false) const {
+        return command("resume", {{"params", params.list}, {"clear_guard", clear_guard}});
+    }
+
+    /// Sets the parameters that `values` names.
+    Data assign(const Table& values, Move how = Move::ramped) const {
+        return move("assign", {{"values", values}}, how);
+    }
+
+    /// Goes back to `init`, with fresh moments.
+    Data reset(const Names& params = {}, Move how = Move::ramped) const {
+        return move("reset", {{"params", params.list}}, how);
+    }
+
+    /// Changes settings: `{{"lr", 1e-3}, {"clip_norm", nullptr}}`.
+    Data configure(const Table& changes) const { return command("configure", {{"changes", changes}}); }
+
+    Data snapshot(const std::string& called) const { return command("snapshot", {{"name", called}}); }
+
+    Data restore(const std::string& called, const Names& params = {}, Move how = Move::ramped) const {
+        return move("restore", {{"name", called}, {"params", params.list}}, how);
+    }
+
+    /// Goes back to the automatic save that was the newest `ago` seconds ago.
+    Data rollback(double ago, const Names& params = {}, Move how = Move::ramped) const {
+        return move("rollback", {{"ago", ago}, {"params", params.list}}, how);
+    }
+
+    /// Any operation of docs/protocol.md on this set.
+    Data request(const std::string& op, Table body = {}) const {
+        body.emplace_back("set", name_);
+        return session_->request(op, std::move(body));
+    }
+
+protected:
+    friend class Client;
+
+    Managing(std::shared_ptr<detail::Session> session, std::string name, std::shared_ptr<detail::Mailbox> mailbox)
+        : session_(std::move(session)), name_(std::move(name)), mailbox_(std::move(mailbox)) {}
+
+    std::shared_ptr<detail::Session> session_;
+    std::string name_;
+    std::shared_ptr<detail::Mailbox> mailbox_;  // null unless the set is opened
+
+private:
+    Data command(const std::string& op, Table body) const {
+        body.emplace_back("set", name_);
+        Data reply = session_->command(op, std::move(body));
+        const Data* frame = reply.find("frame");
+        if (frame && mailbox_) mailbox_->hear(frame->text());
+        Table receipt;
+        for (const Entry& entry : reply.table()) {
+            if (entry.key != "frame") receipt.push_back(entry);
+        }
+        return receipt;
+    }
+
+    Data move(const std::string& op, Table body, Move how) const {
+        body.emplace_back("immediate", how == Move::immediate);
+        Data receipt = command(op, std::move(body));
+        // A loop that moved the values itself knows of it. One in another thread does not.
+        if (mailbox_) mailbox_->forget_own_reading();
+        return receipt;
+    }
+};
+
+}  // namespace adaptd

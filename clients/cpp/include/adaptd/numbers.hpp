@@ -1,0 +1,75 @@
+// Views of numbers that someone else owns. None of them allocates.
+#pragma once
+
+#include <cstddef>
+#include <initializer_list>
+#include <iterator>
+#include <type_traits>
+
+namespace adaptd {
+
+/// One parameter's elements, flat and in row-major order.
+class View {
+public:
+    View(const double* data, std::size_t size) noexcept : data_(data), size_(size) {}
+    const double* data() const noexcept { return data_; }
+    std::size_t size() const noexcept { return size_; }
+    const double* begin() const noexcept { return data_; }
+    const double* end() const noexcept { return data_ + size_; }
+    double operator[](std::size_t index) const noexcept { return data_[index]; }
+
+private:
+    const double* data_;
+    std::size_t size_;
+};
+
+namespace detail {
+
+// Eigen's types have data() and size() even where their elements lie by column, or with gaps.
+template <class T, class = void>
+inline constexpr bool lies_row_by_row = true;
+
+template <class T>
+inline constexpr bool lies_row_by_row<T, std::void_t<decltype(T::InnerStrideAtCompileTime)>> =
+    T::InnerStrideAtCompileTime == 1 &&
+    (T::IsVectorAtCompileTime || (T::IsRowMajor && (T::Flags & 0x10 /* Eigen::LinearAccessBit */) != 0));
+
+}  // namespace detail
+
+/// An argument: one number, `{1.0, 2.0}`, `{pointer, count}`, or any contiguous container of double or float.
+class Numbers {
+public:
+    Numbers() noexcept = default;
+    Numbers(const double& one) noexcept : Numbers(&one, 1) {}
+    Numbers(const double* data, std::size_t size) noexcept : doubles_(data), size_(size) {}
+    Numbers(const float* data, std::size_t size) noexcept : floats_(data), size_(size) {}
+    Numbers(const std::initializer_list<double>& list) noexcept : Numbers(list.begin(), list.size()) {}
+
+    template <class Container, class = decltype(std::data(std::declval<const Container&>()))>
+    Numbers(const Container& all) noexcept : Numbers(std::data(all), static_cast<std::size_t>(std::size(all))) {
+        static_assert(detail::lies_row_by_row<Container>,
+                      "adaptd reads numbers row by row, without gaps: pass an Eigen vector or a RowMajor matrix");
+    }
+
+    std::size_t size() const noexcept { return size_; }
+    double operator[](std::size_t index) const noexcept {
+        return floats_ ? static_cast<double>(floats_[index]) : doubles_[index];
+    }
+
+    /// The numbers themselves if they are of type `Real`, or else null.
+    template <class Real>
+    const Real* as() const noexcept {
+        if constexpr (std::is_same_v<Real, float>) {
+            return floats_;
+        } else {
+            return doubles_;
+        }
+    }
+
+private:
+    const double* doubles_ = nullptr;
+    const float* floats_ = nullptr;
+    std::size_t size_ = 0;
+};
+
+}  // namespace adaptd

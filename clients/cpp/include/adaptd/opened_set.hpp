@@ -1,0 +1,220 @@
+// A set as a control loop uses it.
+#pragma once
+
+#include <limits>
+#include <optional>
+
+#include "adaptd/detail/input.hpp"
+#include "adaptd/detail/reader.hpp"
+#include "adaptd/managing.hpp"
+
+namespace adaptd {
+
+inline constexpr double no_loss = std::numeric_limits<double>::quiet_NaN();
+
+/// The calls that are not const are for one thread at a time. Those of them that are `noexcept` never allocate,
+/// lock, block or enter the kernel. A `Values` that they return is the set's own, and the next one replaces it.
+class OpenedSet : public Managing {
+public:
+    OpenedSet(OpenedSet&&) = default;
+    OpenedSet& operator=(OpenedSet&&) = default;
+
+    /// The number of elements in the values, and in a gradient.
+    std::size_t size() const noexcept { return layout_->size; }
+    const std::vector<Param>& params() const noexcept { return layout_->params; }
+    const Param& param(std::string_view called) const { return layout_->at(called); }
+
+    /// The newest values that have arrived. While the daemon is gone, the last ones, marked stale.
+    const Values& latest() noexcept { return read(receive()); }
+
+    /// Sends d(loss)/dx as computed from `at`, by default the values last read.
+    /// False means that it was not handed over. Refusals show in `refused()`.
+    bool push(Numbers gradient, double loss = no_loss, const std::optional<Basis>& at = {}) noexcept {
+        const bool has_basis = at || mailbox_->has_reading();
+        const bool is_sure = has_basis && !mailbox_->has_mail() && link_ && !reader_.is_stale(detail::monotonic());
+        if (!is_sure && !is_alive()) return false;
+        return hand_over(detail::Input::gradient(gradient, loss), basis_for(at));
+    }
+
+    /// Sends rows of `target ≈ regressor * x`: the regressor row by row, a target for each row, and a weight for
+    /// each row, one for all, or none. False as for `push`.
+    bool observe(Numbers regressor, Numbers target, Numbers weights = {}) noexcept {
+        return is_alive() && hand_over(detail::Input::observation(regressor, target, weights), reader_.basis());
+    }
+
+    /// As `push`, but waits and returns the new values, or throws `Refused` or `Unavailable`.
+    const Values& step(Numbers gradient, double loss = no_loss, const std::optional<Basis>& at = {}) {
+        if (!(at || mailbox_->has_reading()) || mailbox_->has_mail() || !link_) await_link();
+        return ask(detail::Input::gradient(gradient, loss), basis_for(at));
+    }
+
+    /// As `observe`, but waits as `step` does.
+    const Values& fit(Numbers regressor, Numbers target, Numbers weights = {}) {
+        await_link();
+        return ask(detail::Input::observation(regressor, target, weights), reader_.basis());
+    }
+
+    /// Waits for the next publication, or throws `Unavailable`: by default after the client's timeout.
+    const Values& wait(std::optional<double> seconds = {}) {
+        const std::int64_t start = receive();
+        const std::int64_t deadline = start + (seconds ? detail::nanoseconds(*seconds) : timeout_ + reader_.period());
+        const Basis seen = reader_.basis();
+        std::int64_t now = start;
+        for (; reader_.basis().stamp == seen.stamp && reader_.basis().set_id == seen.set_id; now = receive()) {
+            if (now >= deadline) throw Unavailable("set " + detail::in_quotes(name_) + " was not published in time");
+            const std::int64_t nap = std::min(deadline - now, detail::longest_nap);
+            link_ ? link_->await_publication(nap) : mailbox_->await_mail(nap);
+        }
+        return read(now);
+    }
+
+    /// How many of this handle's inputs were refused, as far as word has come back.
+    std::uint64_t refused() noexcept {
+        count_refusals();
+        return refused_;
+    }
+
+    /// The newest refusal, or why this handle cannot follow the daemon's set.
+    Reason last_refusal() noexcept {
+        read_mail();
+        count_refusals();
+        return last_refusal_;
+    }
+
+    /// Why this handle cannot follow the daemon's set, in full; empty while it can.
+    std::string problem() const { return mailbox_->problem(); }
+
+private:
+    friend class Client;
+
+    OpenedSet(std::shared_ptr<detail::Session> session, const std::shared_ptr<detail::Mailbox>& mailbox,
+              detail::Layout layout, const std::vector<double>& fallback)
+        : Managing(std::move(session), mailbox->set_name, mailbox),
+          layout_(std::make_shared<const detail::Layout>(std::move(layout))),
+          reader_(layout_, fallback, detail::monotonic()),
+          timeout_(session_->timeout) {
+        reader_.read(receive());
+    }
+
+    /// Takes in what has arrived, and returns the time.
+    std::int64_t receive() noexcept {
+        read_mail();
+        const detail::Word* frame = link_ ? link_->newest() : nullptr;
+        const std::int64_t now = detail::monotonic();
+        if (frame) reader_.take(frame, now);
+        return now;
+    }
+
+    const Values& read(std::int64_t now) noexcept {
+        mailbox_->note_reading();
+        return reader_.read(now);
+    }
+
+    bool is_alive() noexcept { return !reader_.is_stale(receive()) && link_; }
+
+    Basis basis_for(const std::optional<Basis>& at) const noexcept {
+        return at ? *at : mailbox_->has_reading() ? reader_.shown().basis : reader_.basis();
+    }
+
+    void read_mail() noexcept {
+        if (!mailbox_->has_mail()) return;
+        count_refusals();  // while the old link still exists
+        const detail::Mail& mail = mailbox_->collect();
+        if (mail.serial != link_serial_) counted_ = 0;
+        link_ = mail.link.get();
+        link_serial_ = mail.serial;
+        arrangement_ = &mail.arrangement;
+        reader_.relink(mail.arrangement, mail.clock_offset, detail::monotonic());
+        if (!link_) last_refusal_ = mail.refusal;
+    }
+
+    void count_refusals() noexcept {
+        if (!link_) return;
+        const auto [count, reason] = link_->refusals();
+        if (count == counted_) return;
+        refused_ += count - counted_;
+        counted_ = count;
+        last_refusal_ = reason;
+    }
+
+    void refuse_here(Reason reason) noexcept {
+        count_refusals();
+        ++refused_;
+        last_refusal_ = reason;
+    }
+
+    bool hand_over(const detail::Input& input, const Basis& basis) noexcept {
+        if (!link_->may_send) {
+            refuse_here(Reason::forbidden);
+            return false;
+        }
+        const bool fits = input.fits(*arrangement_);
+        const bool is_sent = put(input, fits, basis, 0);
+        if (!fits && !is_sent) refuse_here(Reason::wrong_size);
+        return fits && is_sent;
+    }
+
+    /// What does not fit goes as a bare header, so that the daemon counts and logs it like any other refusal.
+    bool put(const detail::Input& input, bool fits, const Basis& basis, std::uint8_t flags) noexcept {
+        const detail::Input& sent = fits ? input : detail::Input::gradient({}, no_loss);
+        const detail::InputHeader header = sent.header(arrangement_->set_id, ++sequence_, flags, basis);
+        return link_->put(sent.bytes(*arrangement_), [&](detail::RingWriter& ring) {
+            ring.append(&header, sizeof header);
+            if (fits) sent.write_payload(*arrangement_, ring);
+        });
+    }
+
+    const Values& ask(const detail::Input& input, const Basis& basis) {
+        if (!link_->may_send) {
+            refuse_here(Reason::forbidden);
+            throw Refused("a monitor key may read set " + detail::in_quotes(name_) + ", but not feed it", "forbidden");
+        }
+        const bool fits = input.fits(*arrangement_);
+        const auto send = [&] { return put(input, fits, basis, detail::wants_reply); };
+        const detail::Word* answer = link_->ask(send, sequence_, timeout_);
+        if (!answer) throw Unavailable("the daemon did not answer a step on set " + detail::in_quotes(name_));
+        if (!fits) throw Invalid("set " + detail::in_quotes(name_) + " " + input.misfit(*arrangement_), "wrong_size");
+        if (const auto code = detail::output_header(answer).reason) fail(detail::reason_from_code(code));
+        const std::int64_t now = detail::monotonic();
+        reader_.take(answer, now);
+        return read(now);
+    }
+
+    [[noreturn]] void fail(Reason reason) {
+        if (reason == Reason::stale || reason == Reason::outdated || reason == Reason::settling ||
+            reason == Reason::unknown_set) {
+            // The caller has been told. One that reads only through `step` would otherwise never get further.
+            mailbox_->forget_reading();
+        }
+        const std::string word = adaptd::name(reason);
+        throw Refused("set " + detail::in_quotes(name_) + " refused the input (" + word + "): " + explanation(reason),
+                      word);
+    }
+
+    void await_link() {
+        const std::int64_t deadline = receive() + timeout_;
+        while (!link_) {
+            const std::string why = problem();
+            if (last_refusal_ == Reason::layout_changed && !why.empty()) throw Refused(why, "layout_changed");
+            if (detail::monotonic() > deadline) {
+                throw Unavailable("set " + detail::in_quotes(name_) +
+                                  " cannot be reached: " + (why.empty() ? "no daemon" : why));
+            }
+            mailbox_->await_mail(detail::longest_nap);
+            receive();
+        }
+    }
+
+    std::shared_ptr<const detail::Layout> layout_;
+    detail::Reader reader_;
+    std::int64_t timeout_;
+    detail::Link* link_ = nullptr;  // this and the arrangement belong to the mail last collected
+    const detail::Arrangement* arrangement_ = nullptr;
+    std::uint64_t link_serial_ = 0;
+    std::uint32_t sequence_ = 0;
+    std::uint64_t refused_ = 0;
+    std::uint64_t counted_ = 0;  // of the present link's refusals
+    Reason last_refusal_ = Reason::none;
+};
+
+}  // namespace adaptd

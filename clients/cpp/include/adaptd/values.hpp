@@ -1,0 +1,100 @@
+// A set's parameters, and one reading of their values.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "adaptd/errors.hpp"
+#include "adaptd/numbers.hpp"
+
+namespace adaptd {
+
+/// Where a named parameter lies among the values, and in a gradient. It holds for the life of its opened set.
+struct Param {
+    std::string name;
+    std::size_t offset = 0;
+    std::size_t size = 0;
+    std::vector<std::size_t> shape;  // empty for one number
+    std::string unit;
+};
+
+enum class Mode : std::uint16_t { learning, settling, frozen, fallback };
+
+inline const char* name(Mode mode) noexcept {
+    constexpr const char* names[] = {"learning", "settling", "frozen", "fallback"};
+    return names[static_cast<int>(mode)];
+}
+
+/// What a gradient echoes of the values that it was computed from. Keep one to send a gradient later.
+struct Basis {
+    std::int64_t set_id = 0;
+    std::int64_t version = 0;
+    std::int64_t stamp = 0;
+};
+
+namespace detail {
+
+struct Layout {
+    std::vector<Param> params;
+    std::size_t size = 0;
+    bool has_shapes = true;  // a fallback gives only sizes
+
+    void add(std::string name, std::vector<std::size_t> shape, std::string unit) {
+        std::size_t count = 1;
+        for (const std::size_t length : shape) count *= length;
+        params.push_back({std::move(name), size, count, std::move(shape), std::move(unit)});
+        size += count;
+    }
+
+    const Param* find(std::string_view name) const noexcept {
+        for (const Param& param : params) {
+            if (param.name == name) return &param;
+        }
+        return nullptr;
+    }
+
+    const Param& at(std::string_view name) const {
+        if (const Param* found = find(name)) return *found;
+        constexpr std::size_t most = 20;
+        const std::size_t count = std::min(params.size(), most + 1);
+        std::string message = "no parameter " + in_quotes(name) + "; this set has ";
+        for (std::size_t index = 0; index < count; ++index) {
+            message += index == 0 ? "" : index + 1 < count ? ", " : " and ";
+            message += index < most ? in_quotes(params[index].name) : "more";
+        }
+        throw Invalid(message, "unknown_param");
+    }
+};
+
+class Reader;
+
+}  // namespace detail
+
+/// A set's values at one moment, as doubles whatever the set's type. A copy never changes.
+class Values {
+public:
+    std::vector<double> values;  // flat, in the order that the set was opened with
+    std::int64_t version = 0;    // changes only with the values
+    double age = std::numeric_limits<double>::infinity();         // seconds since the daemon sent them
+    double since_step = std::numeric_limits<double>::infinity();  // seconds since the set last learned
+    bool stale = true;  // the daemon has been silent for ten periods (100 ms at least), or was never reached
+    Mode mode = Mode::fallback;
+    Basis basis;
+
+    /// `param` must come from the same opened set.
+    View operator[](const Param& param) const noexcept { return {values.data() + param.offset, param.size}; }
+
+    /// Searches the names, and throws for an unknown one.
+    View operator[](std::string_view name) const { return (*this)[layout_->at(name)]; }
+
+private:
+    friend class detail::Reader;
+    std::shared_ptr<const detail::Layout> layout_;
+};
+
+}  // namespace adaptd
