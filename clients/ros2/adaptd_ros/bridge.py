@@ -1,0 +1,76 @@
+"""The node: its parameters, and its parts started and stopped in order."""
+
+import math
+import sys
+from contextlib import ExitStack, suppress
+
+import rclpy
+from rcl_interfaces.msg import ParameterDescriptor
+from rclpy.executors import ExternalShutdownException, SingleThreadedExecutor
+from rclpy.node import Node
+
+import adaptd
+from adaptd_ros.diagnostics import Diagnostics
+from adaptd_ros.gradients import Gradients
+from adaptd_ros.services import Services
+from adaptd_ros.values import ValuesRelay
+from adaptd_ros.worker import Worker
+
+
+def _declared(node: Node, name: str, default: object, description: str) -> object:
+    # Dynamic, since ROS would otherwise refuse 100 where it expects 100.0.
+    descriptor = ParameterDescriptor(description=description, read_only=True, dynamic_typing=True)
+    return node.declare_parameter(name, default, descriptor).value
+
+
+def _text(node: Node, name: str, description: str) -> str:
+    return str(_declared(node, name, "", description))
+
+
+def _number(node: Node, name: str, default: float, least: float, description: str) -> float:
+    value = _declared(node, name, default, description)
+    if not isinstance(value, int | float) or not least <= value < math.inf:
+        raise adaptd.Invalid(f'parameter "{name}" must be a number of at least {least}, not {value!r}')
+    return float(value)
+
+
+def _start(node: Node, executor: SingleThreadedExecutor, stack: ExitStack) -> None:
+    name = _text(node, "set", "The parameter set to bridge")
+    endpoint = _text(node, "endpoint", "The daemon; by default ADAPTD_ENDPOINT, or this user's")
+    key = _text(node, "key", "A key file, for a daemon on another machine")
+    publish_hz = _number(node, "publish_hz", 0.0, 0, "Publish at most this often; 0 for the set's rate_hz")
+    timeout = _number(node, "timeout", 5.0, 0.1, "Seconds that a service waits for the daemon")
+    period = _number(node, "diagnostics_period", 1.0, 0.01, "Seconds between two reports on /diagnostics")
+    if not name:
+        raise adaptd.Invalid("name the set to bridge, as in: --ros-args -p set:=arm")
+
+    def connect() -> adaptd.Client:
+        """Each part gets its own connection, so that a freeze never waits behind a status."""
+        return stack.enter_context(adaptd.connect(endpoint, key, timeout=timeout))
+
+    def worker() -> Worker:
+        return stack.enter_context(Worker(executor, timeout))
+
+    values = stack.enter_context(ValuesRelay(node, connect(), name, publish_hz))
+    gradients = Gradients(node, values)
+    commands, questions = worker(), worker()
+    Services(node, connect().manage(name), commands)
+    Diagnostics(node, connect(), name, values, gradients, questions, period)
+
+
+def main() -> None:
+    rclpy.init()
+    try:
+        with suppress(KeyboardInterrupt, ExternalShutdownException), ExitStack() as stack:
+            node, executor = Node("adaptd"), SingleThreadedExecutor()
+            executor.add_node(node)
+            _start(node, executor, stack)
+            try:
+                executor.spin()
+            except Exception:
+                if rclpy.ok():  # otherwise a signal has shut ROS down under a call
+                    raise
+    except adaptd.AdaptdError as error:
+        sys.exit(f"adaptd_ros: {error}")
+    finally:
+        rclpy.try_shutdown()

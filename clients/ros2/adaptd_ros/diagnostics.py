@@ -1,0 +1,101 @@
+"""The set's and the bridge's health, on /diagnostics and in the log."""
+
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
+from rclpy.node import Node
+
+import adaptd
+from adaptd.protocol.layout import canonical
+from adaptd_ros.gradients import Gradients
+from adaptd_ros.values import ValuesRelay
+from adaptd_ros.worker import Worker
+
+_FIGURES = ("mode", "steps", "since_step", "loss", "lr", "accepted", "missed")
+_LOG_EVERY = 5.0  # seconds, for a warning that keeps coming
+
+
+class Diagnostics:
+    def __init__(
+        self,
+        node: Node,
+        client: adaptd.Client,
+        name: str,
+        values: ValuesRelay,
+        gradients: Gradients,
+        worker: Worker,
+        period: float,
+    ) -> None:
+        self._node, self._client, self._name = node, client, name
+        self._values, self._gradients, self._worker = values, gradients, worker
+        self._status: dict[str, Any] | None = None
+        self._refused = self._dropped = 0  # at the previous report
+        self._logged = ""
+        self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        # Two timers, so that reports go on while a question to the daemon hangs.
+        node.create_timer(period, self._ask, MutuallyExclusiveCallbackGroup())
+        node.create_timer(period, self._report)
+
+    async def _ask(self) -> None:
+        try:
+            status = await self._worker.run(self._client.status)
+        except adaptd.AdaptdError:
+            self._status = None
+        else:
+            found = status["sets"].get(canonical(self._name))
+            self._status = found and {**found, "store": status["store"]}
+
+    def _report(self) -> None:
+        sender, gradients = self._values.sender, self._gradients
+        refused, dropped = sender.refused if sender else 0, gradients.dropped.total()
+        status = None if self._values.problem else self._status
+        level, message = self._verdict(status, refused - self._refused, dropped - self._dropped)
+        self._refused, self._dropped = refused, dropped
+        figures = {"received": gradients.received, "refused": refused, "dropped": dropped}
+        figures |= {f"dropped.{reason}": count for reason, count in gradients.dropped.items()}
+        if status:
+            figures |= {key: status[key] for key in _FIGURES if status[key] is not None}
+            figures |= {f"set_refused.{reason}": count for reason, count in status["refused"].items()}
+        report = DiagnosticStatus(
+            level=level,
+            name=f"{self._node.get_name()}: {self._name}",
+            message=message,
+            hardware_id=self._client.endpoint,
+            values=[KeyValue(key=key, value=str(value)) for key, value in figures.items()],
+        )
+        array = DiagnosticArray(status=[report])
+        array.header.stamp = self._node.get_clock().now().to_msg()
+        self._publisher.publish(array)
+        self._log(level, message)
+
+    def _verdict(self, status: dict[str, Any] | None, refused: int, dropped: int) -> tuple[bytes, str]:
+        """`refused` and `dropped` count from the previous report."""
+        if problem := self._values.problem:
+            return DiagnosticStatus.ERROR, f"no values: {problem}"
+        if status and status["guard"] and status["guard"]["tripped"]:
+            return DiagnosticStatus.ERROR, f"the guard has tripped: {status['guard']['reason']}"
+        if dropped:
+            return DiagnosticStatus.WARN, f"{dropped} gradients dropped: {self._gradients.last_drop}"
+        # A controller that goes on sending to a frozen or settling set is doing nothing wrong.
+        refusal = self._values.sender.last_refusal if refused and self._values.sender else None
+        if refusal and refusal.reason not in ("frozen", "settling"):
+            return DiagnosticStatus.WARN, f"{refused} gradients refused: {refusal}"
+        if status is None:
+            return DiagnosticStatus.WARN, "values arrive, but no status yet"
+        if not status["store"]["ok"]:
+            return DiagnosticStatus.WARN, f"what is learned is not being saved: {status['store']['error']}"
+        return DiagnosticStatus.OK, status["mode"]
+
+    def _log(self, level: bytes, message: str) -> None:
+        logger = self._node.get_logger()
+        if level == DiagnosticStatus.WARN:
+            if self._status:
+                logger.warning(message, throttle_duration_sec=_LOG_EVERY)
+        elif message != self._logged:
+            self._logged = message
+            # rclpy allows one severity for each line that logs.
+            if level == DiagnosticStatus.OK:
+                logger.info(message)
+            else:
+                logger.error(message)

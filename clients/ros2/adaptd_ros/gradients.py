@@ -1,0 +1,65 @@
+"""From ~/gradient to the daemon, which must learn what values each one was computed from."""
+
+import re
+from collections import Counter
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from rclpy.node import Node
+from rclpy.qos import QoSProfile, ReliabilityPolicy
+from rclpy.qos_overriding_options import QoSOverridingOptions
+from std_msgs.msg import Float64MultiArray
+
+import adaptd
+from adaptd.client.values import Basis
+from adaptd_ros.values import ValuesRelay
+
+_LABEL = re.compile(r"adaptd:([0-9]{1,19}):([0-9]{1,19}):([0-9]{1,19})")
+
+
+class Gradients:
+    """For the executor's thread only."""
+
+    def __init__(self, node: Node, values: ValuesRelay) -> None:
+        self._values = values
+        self.received = 0
+        self.dropped: Counter[str] = Counter()  # by reason; these never reached the daemon
+        self.last_drop = ""
+        node.create_subscription(
+            Float64MultiArray,
+            "~/gradient",
+            self._relay,
+            QoSProfile(depth=100, reliability=ReliabilityPolicy.BEST_EFFORT),  # which matches every publisher
+            qos_overriding_options=QoSOverridingOptions.with_default_policies(),
+        )
+
+    def _relay(self, message: Float64MultiArray, info: dict[str, Any]) -> None:
+        self.received += 1
+        try:
+            self._push(message, info)
+        except adaptd.Refused as error:
+            self.dropped[error.reason] += 1
+            self.last_drop = str(error)
+
+    def _push(self, message: Float64MultiArray, info: dict[str, Any]) -> None:
+        data, offset = np.frombuffer(message.data), message.layout.data_offset
+        if offset > min(1, data.size):
+            raise adaptd.Refused("layout.data_offset must be 0, or 1 where data starts with the loss", "malformed")
+        if (sender := self._values.sender) is None:
+            raise adaptd.Refused("the daemon has not been reached yet", "no_daemon")
+        at: Any = SimpleNamespace(basis=self._basis(message, info))
+        if not sender.push(data[offset:], float(data[0]) if offset else None, at):
+            raise adaptd.Refused("the daemon is gone or behind", "no_daemon")
+
+    def _basis(self, message: Float64MultiArray, info: dict[str, Any]) -> Basis:
+        label = message.layout.dim[0].label if message.layout.dim else ""
+        if label.startswith("adaptd:"):
+            if not (match := _LABEL.fullmatch(label)) or max(map(int, match.groups())) >= 2**63:
+                raise adaptd.Refused("the label must be a copy of one from the values topic", "malformed")
+            return int(match[1]), int(match[2]), int(match[3])
+        # The earlier of the two, so that neither a queue nor a clock that runs ahead makes it look fresh.
+        sent = min(filter(None, (info["source_timestamp"], info["received_timestamp"])), default=2**63)
+        if basis := self._values.newest_at(sent):
+            return basis
+        raise adaptd.Refused("it is older than all values that the bridge remembers; do the clocks agree?", "stale")

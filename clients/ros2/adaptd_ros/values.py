@@ -1,0 +1,117 @@
+"""From the daemon to ~/values and ~/layout."""
+
+import json
+import threading
+import time
+from array import array
+from collections import deque
+from contextlib import suppress
+from typing import NamedTuple, Self
+
+import numpy as np
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.qos_overriding_options import QoSOverridingOptions
+from std_msgs.msg import Float64MultiArray, MultiArrayDimension, MultiArrayLayout, String
+
+import adaptd
+from adaptd.client.values import Basis
+
+_READ_AT_LEAST_EVERY = 0.01  # seconds; after a gap, each read moves by max_rate times the time since the last
+_RETRY = 0.2
+_REMEMBERED = 10_000  # publications
+
+
+class Publication(NamedTuple):
+    time: int  # nanoseconds on the system clock, as DDS stamps its messages
+    basis: Basis
+
+
+def label_of(basis: Basis) -> str:
+    return ":".join(["adaptd", *map(str, basis)])
+
+
+class ValuesRelay:
+    """Publishes from a thread of its own, and only while the daemon does."""
+
+    def __init__(self, node: Node, client: adaptd.Client, name: str, publish_hz: float) -> None:
+        self._node, self._client, self._name = node, client, name
+        self._pause = 1 / publish_hz if publish_hz else 0.0
+        overridable = QoSOverridingOptions.with_default_policies()
+        self._values = node.create_publisher(Float64MultiArray, "~/values", 1, qos_overriding_options=overridable)
+        latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+        self._layout = node.create_publisher(String, "~/layout", latched)
+        self.sender: adaptd.OpenedSet | None = None  # a handle for the executor's thread
+        self.problem: str | None = "not connected yet"
+        self._published: deque[Publication] = deque(maxlen=_REMEMBERED)
+        self._lock, self._stopping = threading.Lock(), threading.Event()
+        self._failure: Exception | None = None
+        self._thread = threading.Thread(target=self._run, name="adaptd-values")
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        self._thread.join()
+        if self._failure:
+            raise self._failure
+
+    def newest_at(self, moment: int) -> Basis | None:
+        """Of the last values published before `moment`, unless those are forgotten."""
+        with self._lock:
+            return next((sent.basis for sent in reversed(self._published) if sent.time <= moment), None)
+
+    def _run(self) -> None:
+        try:
+            if opened := self._open():
+                self._relay(opened)
+        except Exception as error:
+            if self._node.context.ok():
+                self._failure = error
+                self._node.context.try_shutdown()
+
+    def _open(self) -> adaptd.OpenedSet | None:
+        while not self._stopping.is_set():
+            try:
+                opened, self.sender = self._client.open(self._name), self._client.open(self._name)
+            except adaptd.AdaptdError as error:
+                self.problem = str(error)
+                self._stopping.wait(_RETRY)
+            else:
+                self._layout.publish(String(data=_layout_json(opened)))
+                return opened
+        return None
+
+    def _relay(self, opened: adaptd.OpenedSet) -> None:
+        due, seen = 0.0, None
+        while not self._stopping.is_set():
+            with suppress(adaptd.Unavailable):
+                opened.wait(_READ_AT_LEAST_EVERY)
+            values, now = opened.latest(), time.monotonic()
+            if values.stale:
+                self.problem = str(opened.last_refusal or "the daemon has stopped publishing")
+                continue
+            self.problem = None
+            # While a gap closes, the version moves and the basis does not.
+            if now >= due and (values.basis, values.version) != seen:
+                due, seen = max(due + self._pause, now + self._pause / 2), (values.basis, values.version)
+                self._publish(values)
+
+    def _publish(self, values: adaptd.Values) -> None:
+        size = values.values.size
+        dimension = MultiArrayDimension(label=label_of(values.basis), size=size, stride=size)
+        data = array("d", np.asarray(values.values, float).tobytes())
+        with self._lock:
+            self._published.append(Publication(time.time_ns(), values.basis))
+        self._values.publish(Float64MultiArray(layout=MultiArrayLayout(dim=[dimension]), data=data))
+
+
+def _layout_json(opened: adaptd.OpenedSet) -> str:
+    assert opened.opened_layout
+    params = [
+        {"name": name, "start": field.start, "shape": field.shape, "unit": field.unit}
+        for name, field in opened.opened_layout.fields.items()
+    ]
+    return json.dumps({"set": opened.name, "size": opened.opened_layout.size, "params": params}, ensure_ascii=False)

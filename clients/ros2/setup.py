@@ -1,0 +1,15 @@
+from setuptools import setup
+
+PACKAGE = "adaptd_ros"
+
+setup(
+    name=PACKAGE,
+    version="0.1.0",
+    packages=[PACKAGE],
+    data_files=[
+        ("share/ament_index/resource_index/packages", [f"resource/{PACKAGE}"]),
+        (f"share/{PACKAGE}", ["package.xml"]),
+        (f"share/{PACKAGE}/launch", ["launch/bridge.launch.xml"]),
+    ],
+    entry_points={"console_scripts": [f"bridge = {PACKAGE}.bridge:main"]},
+)
