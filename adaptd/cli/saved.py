@@ -21,6 +21,7 @@ from adaptd.cli.common import (
     short,
 )
 from adaptd.cli.manage import subject
+from adaptd.client.managing import Receipt
 from adaptd.protocol.errors import Invalid, quoted
 
 PANEL = "Keep and go back"
@@ -33,6 +34,11 @@ def seconds(text: str) -> float:
     if not match or match[2] not in _SECONDS:
         raise Invalid(f"{quoted(text)} is not a duration such as 30s, 5m or 1.5h")
     return float(match[1]) * _SECONDS[match[2]]
+
+
+def _moved(name: str, done: Receipt) -> str:
+    """The daemon leaves out a parameter that the save lacks, and the user should see that."""
+    return subject(name, done["params"] if done["left"] else None)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -72,7 +78,7 @@ def restore(
     """Go back to a snapshot's values."""
     with connected(endpoint, key) as client:
         done = client.manage(name).restore(label, *params or (), immediate=immediate)
-        report(done, f"restored {subject(name, params)} from {label}", as_json)
+        report(done, f"restored {_moved(name, done)} from {label}", as_json)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -89,7 +95,7 @@ def rollback(
     how_far = seconds(ago)
     with connected(endpoint, key) as client:
         done = client.manage(name).rollback(how_far, *params or (), immediate=immediate)
-        report(done, f"rolled {subject(name, params)} back to the save of {done['ago']:.1f} s ago", as_json)
+        report(done, f"rolled {_moved(name, done)} back to the save of {done['ago']:.1f} s ago", as_json)
 
 
 @app.command(rich_help_panel=PANEL)

@@ -32,8 +32,8 @@ def differences(old: Any, new: Any, path: Path = ()) -> Iterator[tuple[Path, Any
 
 def shown(value: Any) -> str:
     """A setting or a value, short enough for a log line."""
-    if isinstance(value, list) and len(value) > 8:
-        return f"({len(value):,} items)"
+    if isinstance(value, list):
+        return f"({len(value):,} items)" if len(value) > 8 else f"[{', '.join(map(shown, value))}]"
     if isinstance(value, np.ndarray):
         return str(value.tolist()) if value.size <= 8 else f"({value.size:,} numbers)"
     if isinstance(value, Mapping):

@@ -18,8 +18,6 @@ from adaptd.protocol.sets import SetSpec
 
 log = logging.getLogger("adaptd")
 
-DISK_PATIENCE = 3.0  # seconds, well within a client's timeout
-
 
 def with_frame(reading: Reading) -> Reply:
     """So that the caller's next read shows what its command did."""
@@ -58,8 +56,10 @@ class Commands:
         return self._do(request, caller, "reset", detail, lambda s: s.reset(request.params, request.immediate))
 
     def _assign(self, request: requests.Assign, caller: Caller) -> Later:
+        hosted = self._registry.get(request.set)
+        reading = hosted.assign(request.values, request.immediate)
         detail = whole_or([shown(request.values)], immediate=request.immediate)
-        return self._do(request, caller, "assign", detail, lambda s: s.assign(request.values, request.immediate))
+        return self._recorded(hosted.name, caller, "assign", detail, with_frame(reading))
 
     def _configure(self, request: requests.Configure, caller: Caller) -> Later:
         old = self._registry.get(request.set).spec
@@ -72,6 +72,7 @@ class Commands:
         if hosted := self._registry.find(name):
             return self._create_again(hosted, spec, caller)
         self._registry.add(name, self._registry.build(name, spec), spec, "create")
+        self._saver.ledger.dormant.discard(name)
         for note in advice(name, spec):
             log.warning("%s", note)
         return self._recorded(name, caller, "create", f"{spec.layout.size:,} elements, {spec.optimizer.name}", {})
@@ -87,18 +88,22 @@ class Commands:
             how = others[0] if others else "its parameters have another order or shape"
             raise Refused(f"set {quoted(hosted.name)} exists, and {how}; configure it, or delete it first", "exists")
         if not changes:
-            return self._saved(hosted.name, {})
+            return self._saver.once_saved(hosted.name, {})
         inits = {path[1]: {"init": new} for path, _, new in changes}
-        self._registry.reconfigure(hosted, configured(hosted.spec, {"params": inits}))
-        if hosted.origin == "create":
-            hosted.declared = spec
+        with hosted.lock:  # a save must see both changes or neither
+            self._registry.reconfigure(hosted, configured(hosted.spec, {"params": inits}))
+            if hosted.origin == "create":
+                hosted.declared = spec
         return self._recorded(hosted.name, caller, "create", "again, with a new init; what was learned is kept", {})
 
     def _delete(self, request: requests.OfSet, caller: Caller) -> Later:
-        hosted = self._registry.get(request.set)
-        self._registry.remove(hosted)
-        self._sharing.drop(hosted)
-        return self._recorded(hosted.name, caller, "delete", "", {})
+        if request.set in self._saver.ledger.dormant:
+            self._saver.ledger.dormant.remove(request.set)
+        else:
+            hosted = self._registry.get(request.set)
+            self._registry.remove(hosted)
+            self._sharing.drop(hosted)
+        return self._recorded(request.set, caller, "delete", "", {})
 
     def _do(self, request: Any, caller: Caller, op: str, detail: str, act: Callable[[HostedSet], Reading]) -> Later:
         hosted = self._registry.get(request.set)
@@ -106,8 +111,4 @@ class Commands:
 
     def _recorded(self, name: str, caller: Caller, op: str, detail: str, reply: Reply) -> Later:
         self._saver.record(name, caller.name, op, detail)
-        return self._saved(name, reply)
-
-    def _saved(self, name: str, reply: Reply) -> Later:
-        late = {**reply, "saved": False, "warning": "it is not on disk yet: the store is slow"}
-        return Later(self._saver.save_soon(name, reply), late, DISK_PATIENCE)
+        return self._saver.once_saved(name, reply)

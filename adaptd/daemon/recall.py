@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from adaptd.daemon.commands import DISK_PATIENCE, whole_or, with_frame
+from adaptd.daemon.commands import whole_or, with_frame
 from adaptd.daemon.hosted import HostedSet
 from adaptd.daemon.registry import Registry
 from adaptd.daemon.server import Caller, Later, Operation, Reply
 from adaptd.daemon.status import LISTED_ELEMENTS, summary
-from adaptd.daemon.store.saver import Saver
+from adaptd.daemon.store.saver import DISK_PATIENCE, Saver
 from adaptd.daemon.store.snapshots import Snapshot
 from adaptd.protocol import requests
 from adaptd.protocol.errors import Invalid, Refused, quoted
 from adaptd.protocol.keys import Role
 from adaptd.protocol.layout import mismatch
+
+_Work = Callable[[Any, Caller], Reply | Later]
 
 
 class Recall:
@@ -24,7 +26,7 @@ class Recall:
         self._registry, self._saver, self._snapshots = registry, saver, saver.snapshots
 
     def operations(self) -> dict[str, Operation]:
-        table: dict[str, tuple[Any, Role, Callable[[Any, Caller], Reply]]] = {
+        table: dict[str, tuple[Any, Role, _Work]] = {
             "snapshot": (requests.Snapshot, Role.OPERATOR, self._snapshot),
             "delete_snapshot": (requests.OfSnapshot, Role.OPERATOR, self._delete_snapshot),
             "restore": (requests.Restore, Role.OPERATOR, self._restore),
@@ -36,7 +38,7 @@ class Recall:
         }
         return {op: Operation(body, role, self._in_store_thread(work)) for op, (body, role, work) in table.items()}
 
-    def _in_store_thread(self, work: Callable[[Any, Caller], Reply]) -> Callable[[Any, Caller], Later]:
+    def _in_store_thread(self, work: _Work) -> Callable[[Any, Caller], Later]:
         # One that a stuck disk holds up is refused, rather than moving a robot at some later time.
         return lambda request, caller: Later(self._saver.submit(lambda: work(request, caller)), None, DISK_PATIENCE)
 
@@ -47,20 +49,20 @@ class Recall:
             names, given = hosted.checked(request.values)
             snapshot.layout.scatter({name: snapshot.layout.fields[name].of(given) for name in names}, snapshot.values)
         self._snapshots.keep(hosted.name, request.name, snapshot)
-        return {**self._recorded(hosted.name, caller, "snapshot", request.name), **self._saver.durability()}
+        return self._noted(hosted.name, caller, "snapshot", request.name)
 
     def _delete_snapshot(self, request: requests.OfSnapshot, caller: Caller) -> Reply:
         self._snapshots.delete(request.set, request.name)
-        return {**self._recorded(request.set, caller, "delete_snapshot", request.name), **self._saver.durability()}
+        return self._noted(request.set, caller, "delete_snapshot", request.name)
 
-    def _restore(self, request: requests.Restore, caller: Caller) -> Reply:
+    def _restore(self, request: requests.Restore, caller: Caller) -> Later:
         hosted = self._registry.get(request.set)
         snapshot = self._snapshots.named(hosted.name, request.name)
         reply = _go_back(hosted, snapshot, request.params, request.immediate)
-        detail = f"{request.name}: {whole_or(request.params, immediate=request.immediate)}"
-        return {**reply, **self._recorded(hosted.name, caller, "restore", detail)}
+        detail = f"{request.name}: {_chosen(reply, request.immediate)}"
+        return self._recorded(hosted.name, caller, "restore", detail, reply)
 
-    def _rollback(self, request: requests.Rollback, caller: Caller) -> Reply:
+    def _rollback(self, request: requests.Rollback, caller: Caller) -> Later:
         hosted = self._registry.get(request.set)
         # What does not persist, such as a payload, does not belong to the past either.
         names = request.params or [name for name, param in hosted.spec.params.items() if param.persist]
@@ -69,8 +71,8 @@ class Recall:
         snapshot = self._snapshots.before(hosted.name, time.time() - request.ago)
         names = request.params or [name for name in names if name in snapshot.layout.fields] or names
         reply, ago = _go_back(hosted, snapshot, names, request.immediate), time.time() - snapshot.time
-        detail = f"to {ago:.1f} s ago: {whole_or(request.params, immediate=request.immediate)}"
-        return {**reply, "ago": ago, **self._recorded(hosted.name, caller, "rollback", detail)}
+        detail = f"to {ago:.1f} s ago: {_chosen(reply, request.immediate)}"
+        return self._recorded(hosted.name, caller, "rollback", detail, {**reply, "ago": ago})
 
     def _list(self, request: requests.OfSet, caller: Caller) -> Reply:
         if not (snapshots := self._snapshots.listing(request.set)):
@@ -92,13 +94,23 @@ class Recall:
         return {"params": {name: _difference(before.get(name), after.get(name)) for name in {**after, **before}}}
 
     def _history(self, request: requests.History, caller: Caller) -> Reply:
-        if not (history := self._saver.history(request.set, request.limit)) and request.set:
+        if not (history := self._saver.history.newest(request.set, request.limit)) and request.set:
             self._registry.get(request.set)
         return {"history": history}
 
-    def _recorded(self, name: str, caller: Caller, op: str, detail: str) -> Reply:
+    def _noted(self, name: str, caller: Caller, op: str, detail: str) -> Reply:
+        """For what changed only the store."""
         self._saver.record(name, caller.name, op, detail)
-        return self._saver.save_now(name)
+        self._saver.save_history()
+        return {"saved": self._saver.on_disk}
+
+    def _recorded(self, name: str, caller: Caller, op: str, detail: str, reply: Reply) -> Later:
+        self._saver.record(name, caller.name, op, detail)
+        return self._saver.once_saved(name, reply)
+
+
+def _chosen(reply: Reply, immediate: bool) -> str:
+    return whole_or(reply["params"] if reply["left"] else [], immediate=immediate)
 
 
 def _present(hosted: HostedSet) -> Snapshot:
@@ -113,7 +125,13 @@ def _go_back(hosted: HostedSet, snapshot: Snapshot, names: list[str], immediate:
     for name in chosen or layout.fields:
         if problem := mismatch(name, kept.get(name), layout.fields[name]):
             raise Invalid(f"the saved values do not fit: {problem}; name the parameters to restore")
-    return with_frame(hosted.assign({name: kept[name].of(snapshot.values) for name in chosen}, immediate))
+    values = {name: kept[name].of(snapshot.values) for name in chosen}
+    try:
+        reading = hosted.assign(values, immediate)
+    except Invalid as error:
+        way_out = "widen its bounds, or name the parameters to restore"
+        raise Invalid(f"the saved values do not fit: {error}; {way_out}", error.reason) from None
+    return {**with_frame(reading), "params": list(values), "left": [n for n in layout.fields if n not in values]}
 
 
 def _difference(before: Any, after: Any) -> dict[str, Any]:

@@ -11,6 +11,12 @@ from adaptd.protocol.layout import unknown_set
 from adaptd.protocol.limits import MAX_SETS
 from adaptd.protocol.sets import SetSpec
 
+_PARAM_BYTES = 2048  # the Python objects behind one named parameter
+
+
+def _cost(spec: SetSpec) -> int:
+    return memory_needed(spec) + _PARAM_BYTES * len(spec.params)
+
 
 class Registry:
     """Only the control thread changes it. Any thread may read it."""
@@ -46,7 +52,7 @@ class Registry:
         """A learner for `add`, provided that there is room for it."""
         if not self._free_slots:
             raise Refused(f"this daemon has {MAX_SETS:,} sets, which is the limit; delete one first", "limit")
-        self.check_room(f"set {quoted(name)}", memory_needed(spec))
+        self.check_room(f"set {quoted(name)}", _cost(spec))
         return Learner(spec)
 
     def add(self, name: str, learner: Learner, declared: SetSpec, origin: str) -> HostedSet:
@@ -55,11 +61,11 @@ class Registry:
         set_id = (secrets.randbits(52) | 2**52) & ~SLOT_MASK | slot
         hosted = self._sets[name] = HostedSet(name, set_id, engine, learner, declared, origin)
         self._free_slots.remove(slot)
-        self._changed(memory_needed(learner.spec))
+        self._changed(_cost(learner.spec))
         return hosted
 
     def reconfigure(self, hosted: HostedSet, spec: SetSpec) -> Reading:
-        growth = memory_needed(spec) - memory_needed(hosted.spec)
+        growth = _cost(spec) - _cost(hosted.spec)
         self.check_room(f"changing set {quoted(hosted.name)}", growth)
         reading = hosted.reconfigure(spec)
         self._changed(growth)
@@ -69,7 +75,7 @@ class Registry:
         hosted.remove()
         del self._sets[hosted.name]
         self._free_slots.add(hosted.set_id & SLOT_MASK)
-        self._changed(-memory_needed(hosted.spec))
+        self._changed(-_cost(hosted.spec))
 
     def _changed(self, growth: int) -> None:
         self.memory_used += growth

@@ -1,6 +1,7 @@
 """Carries a saved set into a config that may have been edited since."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from adaptd.optim.learner import Learner
 from adaptd.optim.schedules import scheduled_lr
 from adaptd.protocol.errors import Invalid, quoted
 from adaptd.protocol.layout import mismatch
+from adaptd.protocol.params import ParamSpec
 from adaptd.protocol.sets import SetSpec
 
 _STAMPS = {"clock", "stepped_at", "moved_at", "jumped_at"}  # of a clock that has since restarted
@@ -26,17 +28,27 @@ class Carried(NamedTuple):
 
 def merged_spec(saved: SavedSet, declared: SetSpec) -> tuple[SetSpec, list[str]]:
     """The config wins where it was edited, and live changes stand elsewhere. Also says what changed."""
-    if saved.spec is saved.declared or saved.origin != "config":
-        spec = declared
-    else:
-        try:
-            spec = SetSpec.check(_merged(saved.declared.table(), saved.spec.table(), declared.table()))
-        except Invalid:
-            spec = declared
+    spec = declared
+    if saved.spec is not saved.declared and saved.origin == "config":
+        table = _merged(saved.declared.table(), saved.spec.table(), declared.table())
+        for name, param in declared.params.items():
+            if not _still_applies(table["params"][name], name, saved, declared):
+                table["params"][name] = param.model_dump()
+        with suppress(Invalid):  # the live changes contradict the edit, which wins
+            spec = SetSpec.check(table)
     notes = described(saved.spec, spec)
     if list(spec.params) != list(saved.spec.params) and spec.params.keys() == saved.spec.params.keys():
         notes.append("the parameters have a new order")
     return spec, notes
+
+
+def _still_applies(merged: Mapping[str, Any], name: str, saved: SavedSet, declared: SetSpec) -> bool:
+    """Whether a parameter's live settings make sense beside the edited ones."""
+    try:
+        ParamSpec.check(merged)
+    except Invalid:
+        return False
+    return not mismatch(name, saved.spec.layout.fields.get(name), declared.layout.fields[name])
 
 
 def _merged(old: Any, live: Any, new: Any) -> Any:
@@ -104,12 +116,15 @@ def _carry_param(
     for key in state.arrays.keys() & _MOMENTS if moments_kept else ():
         state.arrays[key][here] = saved.arrays[key][there]
 
-    if np.any(saved.output[there] < low) or np.any(saved.output[there] > high):
+    reached = (values[there].astype(float) for values in (saved.output, saved.arrays["estimate"]))
+    if any(np.any(values < low) or np.any(values > high) for values in reached):
         if learner.rule.has_momentum:
             state.arrays["first"][here] = 0
         return f"{quoted(name)} was outside its new bounds, and was brought inside", False, moments_kept
     exact = learner.dtype.itemsize >= saved.output.itemsize
     note = f'{quoted(name)} keeps its learned value; "adaptd reset" goes to the new init' if new_init else None
+    if same_rule and not moments_kept:
+        note = f"{quoted(name)} keeps its learned value, with fresh moments for its new scale"
     return note, exact, moments_kept
 
 
@@ -125,6 +140,7 @@ def _carry_factor(saved: SavedSet, learner: Learner, fresh: list[str]) -> None:
     here, there = ([i for name in kept for i in range(*table[name][:2])] for table in (fields, old_fields))
     dropped = sorted(set(range(old_size)) - set(there))
     triangle = np.asarray(np.linalg.qr(old[:, [*dropped, *there]], mode="r"))
+    triangle *= np.where(np.diagonal(triangle) < 0, -1.0, 1.0)[:, None]  # QR leaves each row's sign open
     factor[np.ix_(here, here)] = triangle[len(dropped) :, len(dropped) :]
 
 

@@ -4,15 +4,16 @@ import os
 import sqlite3
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from adaptd.protocol.errors import AdaptdError, Refused
+from adaptd.protocol.errors import AdaptdError, Refused, quoted
 
 FORMAT = 1
 FILE_NAME = "state.db"
 _APPLICATION_ID = int.from_bytes(b"ADPT", "big")
+_NOT_DAMAGE = (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PERM)
 _SCHEMA = f"""
 PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA application_id = {_APPLICATION_ID};
@@ -30,6 +31,14 @@ CREATE TABLE history (
     detail TEXT NOT NULL
 );
 """
+_COLUMNS = "SELECT m.name, c.name FROM sqlite_master m, pragma_table_info(m.name) c ORDER BY 1, 2"
+# Exclusive locking spares WAL its shared-memory file, for which a full disk has no room.
+_SETTINGS = """
+PRAGMA locking_mode = EXCLUSIVE;
+PRAGMA synchronous = FULL;
+PRAGMA journal_size_limit = 16777216;
+PRAGMA secure_delete = OFF;
+"""
 
 
 class StoreFailed(Refused):
@@ -38,31 +47,42 @@ class StoreFailed(Refused):
 
 
 class Database:
-    """In memory where there is no folder."""
+    """In memory where there is no folder. The file is only read until the first transaction."""
 
     def __init__(self, folder: Path | None) -> None:
         self.path = folder / FILE_NAME if folder else None
-        self._connection: sqlite3.Connection | None = None
+        self._connection = None if folder else _connect(":memory:", _SCHEMA)
+        self._writing: os.stat_result | None = None  # the file that is open for writing
 
     def check(self) -> bool:
         """Whether there is a store to load. Raises if there is one that cannot be trusted."""
-        if self.path is None or not self.path.exists():
+        if self.path is None:
             return False
         try:
-            # Before SQLite opens it, which could write to it.
+            if not os.path.lexists(self.path):
+                # SQLite would apply the old log to a new file.
+                if _log_of(self.path).exists():
+                    raise self.damaged(f"it is missing, but {_log_of(self.path).name} is there")
+                return False
             with self.path.open("rb") as file:
                 header = file.read(100)
             if int.from_bytes(header[68:72], "big") != _APPLICATION_ID:
                 raise self.damaged("it is not an adaptd store")
             self._check_format(int.from_bytes(header[60:64], "big"))
             self._check_format(self.execute("PRAGMA user_version").fetchone()[0])
-            if (verdict := self.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+            if (verdict := self.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
                 raise self.damaged(" ".join(verdict.split()))
-        except (OSError, sqlite3.OperationalError) as error:
-            raise AdaptdError(f"{self.path} cannot be opened: {error}; mend that, or choose another --state") from None
-        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
-            raise self.damaged(str(error)) from None
+            with closing(_connect(":memory:", _SCHEMA)) as model:
+                if self.execute(_COLUMNS).fetchall() != model.execute(_COLUMNS).fetchall():
+                    raise self.damaged("its tables are not those of its format")
+        except (OSError, sqlite3.Error, UnicodeDecodeError) as error:
+            raise self.unreadable(error) from None
         return True
+
+    def unreadable(self, error: Exception) -> AdaptdError:
+        if isinstance(error, OSError) or getattr(error, "sqlite_errorcode", 0) & 0xFF in _NOT_DAMAGE:
+            return AdaptdError(f"{self.path} cannot be opened: {error}; mend that, or choose another --state")
+        return self.damaged(quoted(error)[1:-1])
 
     def _check_format(self, found: int) -> None:
         if found > FORMAT:
@@ -87,37 +107,61 @@ class Database:
 
     def execute(self, query: str, *arguments: Any) -> sqlite3.Cursor:
         if self._connection is None:
-            self._connection = self._connect()
+            assert self.path
+            # Even closing an ordinary connection writes, and a damaged store must stay as it is.
+            how = "mode=ro&vfs=unix-none" if _log_of(self.path).exists() else "immutable=1"
+            self._connection = _connect(f"{self.path.as_uri()}?{how}", _SETTINGS)
         return self._connection.execute(query, arguments)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        if self.path and self._writing is None:
+            self._open_for_writing(self.path)
+        if (
+            self.path
+            and self._writing
+            and not (self.path.exists() and os.path.samestat(self.path.stat(), self._writing))
+        ):
+            raise OSError('it was removed or replaced while in use; "adaptd export" the values, then restart')
         self.execute("BEGIN IMMEDIATE")
         assert self._connection
         with self._connection:
             yield
 
+    def touch(self) -> None:
+        """In a transaction: the smallest write there is."""
+        self.execute(f"PRAGMA user_version = {FORMAT}")
+
+    def shrink(self) -> None:
+        """Gives free pages back to the disk."""
+        if self._connection and self._writing:
+            self._connection.executescript("PRAGMA incremental_vacuum")
+
     def close(self) -> None:
         if self._connection:
             self._connection.close()
-            self._connection = None
+        self._connection = self._writing = None
 
-    def _connect(self) -> sqlite3.Connection:
-        if self.path and not self.path.exists():
-            _create(self.path)
-        connection = sqlite3.connect(self.path or ":memory:", timeout=1, isolation_level=None, check_same_thread=False)
-        try:
-            # Exclusive locking spares WAL its shared-memory file, for which a full disk has no room.
-            connection.executescript(
-                _SCHEMA
-                if self.path is None
-                else "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216;"
-            )
-            connection.execute("PRAGMA secure_delete = OFF")
-        except BaseException:
-            connection.close()
-            raise
-        return connection
+    def _open_for_writing(self, path: Path) -> None:
+        self.close()
+        if not path.exists():
+            _create(path)
+        self._connection = _connect(path.as_uri(), f"{_SETTINGS} BEGIN IMMEDIATE; COMMIT;")
+        self._writing = path.stat()
+
+
+def _log_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}-wal")
+
+
+def _connect(uri: str, script: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(uri, timeout=1, isolation_level=None, check_same_thread=False, uri=True)
+    try:
+        connection.executescript(script)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
 
 
 def _create(path: Path) -> None:
@@ -126,11 +170,7 @@ def _create(path: Path) -> None:
     for leftover in path.parent.glob(f"{draft.name}*"):
         leftover.unlink()
     draft.touch(0o600)
-    connection = sqlite3.connect(draft)
-    try:
-        connection.executescript(f"PRAGMA locking_mode = EXCLUSIVE; {_SCHEMA} PRAGMA journal_mode = WAL;")
-    finally:
-        connection.close()
+    _connect(draft.as_uri(), f"PRAGMA locking_mode = EXCLUSIVE; {_SCHEMA} PRAGMA journal_mode = WAL;").close()
     draft.replace(path)
     folder = os.open(path.parent, os.O_RDONLY)
     try:

@@ -5,222 +5,172 @@ import queue
 import sqlite3
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from adaptd.daemon.hosted import Capture, HostedSet
 from adaptd.daemon.registry import Registry
-from adaptd.daemon.server import Reply
-from adaptd.daemon.store import saved_sets
+from adaptd.daemon.server import Later, Reply
 from adaptd.daemon.store.database import Database, StoreFailed
-from adaptd.daemon.store.snapshots import Snapshot, Snapshots
-from adaptd.protocol.errors import AdaptdError, quoted
+from adaptd.daemon.store.history import Event, History
+from adaptd.daemon.store.ledger import Ledger
+from adaptd.daemon.store.snapshots import Snapshots
+from adaptd.protocol.errors import AdaptdError, Refused, quoted
+
+__all__ = ["DISK_PATIENCE", "Event", "Saver"]
 
 log = logging.getLogger("adaptd")
 
-HISTORY_ROWS = 10_000
+DISK_PATIENCE = 3.0  # seconds that a reply waits for the disk, well within a client's timeout
 _INTERVAL = 1.0
-_BYTES_A_SECOND = 2**21  # a larger state is saved less often, which also spares a robot's flash
-_LONGEST_INTERVAL = 60.0
+_STUCK_AFTER = 10.0  # seconds in one write
+_MOST_JOBS = 4096
 _DETAIL_LENGTH = 1000
-
-
-class Event(NamedTuple):
-    time: float
-    set: str
-    who: str
-    action: str
-    detail: str
-
-
-@dataclass
-class _OnDisk:
-    """What the store holds of a served set."""
-
-    set_id: int
-    revision: int = -1
-    mark: tuple[int, ...] = ()
-    version: int = -1
-    tripped: bool = False
-    next_save: float = 0.0
-
-
-def _mark(progress: Any) -> tuple[int, ...]:
-    """Changes with everything that the engine does to a set of its own accord."""
-    return int(progress["inputs"]), int(progress["version"]), int(progress["batched"])
+_SLOW = {"saved": False, "warning": "it is not on disk yet: the store is slow"}
+_NO_SET = ""  # stands for the history and the snapshots among the failures
 
 
 class Saver:
     def __init__(self, database: Database, registry: Registry) -> None:
         self._database, self._registry = database, registry
-        self.snapshots = Snapshots(database)
-        self.error: str | None = None
+        self.snapshots, self.history = Snapshots(database), History(database)
+        self.ledger = Ledger(database, registry, self.snapshots, self.history)
         self.saved_at: float | None = None
         self.listeners: list[Callable[[Event], None]] = []  # told of each event, in whichever thread records it
-        self._on_disk: dict[str, _OnDisk] = {}
-        self._commanded: set[str] = set()  # names whose next save must not be skipped
-        self._events: deque[Event] = deque(maxlen=HISTORY_ROWS)
-        self._rescued: list[tuple[str, str, Snapshot]] = []
-        self._jobs: queue.SimpleQueue[tuple[Future, Callable[[], Reply]] | None] = queue.SimpleQueue()
+        self._commanded: set[str] = set()  # names whose save must not wait its turn
+        self._failures: dict[str, str] = {}  # why each of these sets is not on disk
+        self._busy_since: float | None = None
+        self._jobs: queue.SimpleQueue[tuple[Future, Callable[[], Any]] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="adaptd-store", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
 
     def stop(self) -> None:
-        """Saves everything once more."""
+        """Saves everything once more, and raises if that fails."""
         self._jobs.put(None)
         self._thread.join()
-
-    def rescue(self, set_name: str, name: str, snapshot: Snapshot) -> None:
-        """Before `start`: keeps values in the same transaction that first overwrites them."""
-        self._rescued.append((set_name, name, snapshot))
+        if lost := [why for name, why in self._failures.items() if name != _NO_SET]:
+            raise StoreFailed(f"the last save failed, so what changed since the one before is lost: {lost[0]}")
 
     def record(self, set_name: str, who: str, action: str, detail: str) -> None:
         event = Event(time.time(), set_name, who, action, detail[:_DETAIL_LENGTH])
-        log.info("set %s: %s %s (%s)", quoted(set_name), action, event.detail, who)
-        self._events.append(event)
+        log.info("set %s: %s (%s)", quoted(set_name), f"{action} {event.detail}".strip(), who)
+        self.history.add(event)
         for listener in self.listeners:
             listener(event)
 
-    def submit(self, work: Callable[[], Reply]) -> "Future[Reply]":
-        future: Future[Reply] = Future()
+    def submit(self, work: Callable[[], Any]) -> "Future[Any]":
+        if self._jobs.qsize() >= _MOST_JOBS:
+            raise Refused("the store is too far behind for this now; nothing changed", "busy")
+        future: Future[Any] = Future()
         self._jobs.put((future, work))
         return future
 
     def save_soon(self, name: str, reply: Reply) -> "Future[Reply]":
         """Commands that arrive during one write share the next."""
         self._commanded.add(name)
-        return self.submit(lambda: {**reply, **self._save_commanded(name)})
+        try:
+            return self.submit(lambda: {**reply, **self._save_commanded(name)})
+        except Refused:
+            future: Future[Reply] = Future()
+            future.set_result({**reply, **_SLOW})
+            return future
 
-    def save_now(self, name: str) -> Reply:
+    def once_saved(self, name: str, reply: Reply) -> Later:
+        """The reply to a command that has taken effect."""
+        return Later(self.save_soon(name, {}), _SLOW, DISK_PATIENCE, reply)
+
+    def save_history(self) -> None:
         """In the store's thread."""
-        self._commanded.add(name)
-        return self._save_commanded(name)
+        self._save([], final=False)
 
-    def durability(self) -> Reply:
-        return {"saved": self._database.path is not None and self.error is None}
+    @property
+    def on_disk(self) -> bool:
+        return self._database.path is not None
+
+    @property
+    def error(self) -> str | None:
+        since = self._busy_since
+        if since is not None and time.monotonic() - since > _STUCK_AFTER:
+            return f"{self._database.path}: a write has taken more than {_STUCK_AFTER:.0f} s"
+        return next(iter(self._failures.copy().values()), None)
 
     def status(self) -> Reply:
-        path = self._database.path
-        return {"path": path and str(path), "ok": self.error is None, "error": self.error, "saved_at": self.saved_at}
-
-    def history(self, set_name: str | None, limit: int) -> list[dict[str, Any]]:
-        """In the store's thread."""
-        query = "SELECT time, set_name, who, action, detail FROM history WHERE ?1 ISNULL OR set_name = ?1"
-        rows = self._database.execute(f"{query} ORDER BY id DESC LIMIT ?2", set_name, limit).fetchall()
-        unsaved = [event for event in self._events.copy() if set_name in (None, event.set)]
-        return [Event(*row)._asdict() for row in [*reversed(rows), *unsaved][-limit:]]
+        path, error = self._database.path, self.error
+        return {"path": path and str(path), "ok": error is None, "error": error, "saved_at": self.saved_at}
 
     def _run(self) -> None:
         next_round = 0.0
         while True:
-            if time.monotonic() >= next_round:
-                next_round = time.monotonic() + _INTERVAL
-                self._save(self._registry.all())
+            if (start := time.monotonic()) >= next_round:
+                self._save_changed(final=False)
+                # However slow the disk, requests get a turn between two rounds.
+                next_round = max(start + _INTERVAL, time.monotonic() + _INTERVAL / 4)
             try:
                 job = self._jobs.get(timeout=max(0.0, next_round - time.monotonic()))
             except queue.Empty:
                 continue
             if job is None:
-                self._save(self._registry.all(), final=True)
+                self._save_changed(final=True)
                 return
             self._work(*job)
+            del job  # it may hold a large array
 
-    def _work(self, future: Future, work: Callable[[], Reply]) -> None:
+    def _work(self, future: Future, work: Callable[[], Any]) -> None:
         if future.set_running_or_notify_cancel():
             try:
                 future.set_result(work())
             except (sqlite3.Error, OSError) as error:
-                self._failed(error)
-                future.set_exception(StoreFailed(f"the store failed: {self.error}"))
+                future.set_exception(StoreFailed(f"the store failed: {self._failed([_NO_SET], error)}"))
             except Exception as error:
                 future.set_exception(error)
 
     def _save_commanded(self, name: str) -> Reply:
-        if self._commanded or self._events:
-            self._save([])
-        if self.error:
-            return {"saved": False, "warning": f"it is not on disk: {self.error}"}
+        if name in self._commanded:
+            self._save(self._take_commanded(), final=False)
+        if why := self._failures.get(name):
+            return {"saved": False, "warning": f"it is not on disk: {why}"}
         hosted = self._registry.find(name)
-        return self.durability() if hosted is None or hosted.spec.persist else {"saved": False}
+        return {"saved": self.on_disk and (hosted is None or hosted.spec.persist)}
 
-    def _save(self, candidates: Iterable[HostedSet], final: bool = False) -> None:
-        commanded = {self._commanded.pop() for _ in range(len(self._commanded))}
-        names = [*commanded, *(hosted.name for hosted in candidates if self._is_due(hosted, final))]
-        if not (names or self._events or self._rescued):
-            return
-        events: list[Event] = []
-        try:
-            with self._database.transaction():
-                for rescued in self._rescued:
-                    self.snapshots.insert(*rescued)
-                written = {name: self._write(name, final) for name in dict.fromkeys(names)}
-                events = [self._events.popleft() for _ in range(len(self._events))]
-                for event in events:
-                    row = self._database.execute("INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?)", *event).lastrowid
-                    self._database.execute("DELETE FROM history WHERE id <= ? - ?", row, HISTORY_ROWS)
-        except (sqlite3.Error, OSError, MemoryError, AdaptdError) as error:
-            self._commanded |= commanded
-            self._events.extendleft(reversed(events))
-            self._failed(error)
-            return
-        for name, on_disk in written.items():
-            if on_disk:
-                self._on_disk[name] = on_disk
+    def _take_commanded(self) -> list[str]:
+        return [self._commanded.pop() for _ in range(len(self._commanded))]
+
+    def _save_changed(self, final: bool) -> None:
+        changed = [hosted.name for hosted in self._registry.all() if self.ledger.has_changed(hosted, final)]
+        behind = [name for name in [*changed, *self._failures] if final or self.ledger.has_rested(name)]
+        self._save([*behind, *self._take_commanded()], final)
+
+    def _save(self, names: list[str], final: bool) -> None:
+        """Small sets share a transaction. A large one has its own, so that its failure is not theirs."""
+        small, large = [], []
+        for name in dict.fromkeys(names):
+            hosted = self._registry.find(name)
+            if hosted and hosted.spec.is_large:
+                large.append([name])
+            elif name != _NO_SET:
+                small.append(name)
+        first = [small] if small or _NO_SET in names or self.ledger.has_odds_and_ends else []
+        for group in [*first, *large]:
+            self._busy_since = time.monotonic()
+            try:
+                self.ledger.write(group, final)
+            except Exception as error:  # whatever it is, this thread must live to try again
+                self._failed(group or [_NO_SET], error)
             else:
-                self._on_disk.pop(name, None)
-        if self.error:
+                self._succeeded([*group, _NO_SET])
+            self._busy_since = None
+
+    def _succeeded(self, names: list[str]) -> None:
+        self.saved_at = time.time()
+        if [name for name in names if self._failures.pop(name, None)] and not self._failures:
             log.warning("the store works again")
-        self._rescued, self.error, self.saved_at = [], None, time.time()
 
-    def _is_due(self, hosted: HostedSet, final: bool) -> bool:
-        on_disk, progress = self._on_disk.get(hosted.name), hosted.learner.state.progress
-        if on_disk is None or on_disk.tripped != bool(progress["tripped"]):
-            return True
-        changed = hosted.spec.persist and _mark(progress) != on_disk.mark
-        return (final and (changed or progress["batched"] > 0)) or (changed and time.monotonic() >= on_disk.next_save)
-
-    def _write(self, name: str, final: bool) -> _OnDisk | None:
-        hosted, known = self._registry.find(name), self._on_disk.get(name)
-        if hosted is None or (known and known.set_id != hosted.set_id):
-            self._erase(name)
-            known = None
-        if hosted is None:
-            return None
-        with hosted.lock:
-            revision, declared, capture = hosted.revision, hosted.declared, hosted.capture(hosted.spec.persist)
-        progress, old = capture.state.progress, known or _OnDisk(hosted.set_id)
-        pause = min(capture.state.block.size / _BYTES_A_SECOND, _LONGEST_INTERVAL)
-        state = (_mark(progress), int(progress["version"]), bool(progress["tripped"]))
-        new = _OnDisk(hosted.set_id, revision, *state, time.monotonic() + pause)
-        if not capture.learner.spec.persist:
-            self._erase(name)
-            return new
-        if revision != old.revision:
-            saved_sets.write_description(self._database, capture, declared, hosted.origin)
-        if not final:
-            progress["batched"] = 0  # after a crash, a partial batch would be input from before the restart
-        saved_sets.write_state(self._database, capture)
-        if new.version != old.version:
-            self.snapshots.add_automatic(name, _snapshot(capture))
-        return new
-
-    def _erase(self, name: str) -> None:
-        saved_sets.erase(self._database, name)
-        self.snapshots.erase_automatic(name)
-
-    def _failed(self, error: BaseException) -> None:
-        self.snapshots.after_failure()
-        message = f"{self._database.path}: {error or type(error).__name__}"
-        if message != self.error:
-            log.error("saving failed, and will be tried again; sets are still served. %s", message)
-        self.error = message
-
-
-def _snapshot(capture: Capture) -> Snapshot:
-    state = capture.state
-    return Snapshot(capture.learner.spec.layout, state.output, time.time(), int(state.progress["steps"]))
+    def _failed(self, names: list[str], error: Exception) -> str:
+        message = f"{self._database.path}: {str(error) or type(error).__name__}"
+        if message not in self._failures.values():
+            expected = isinstance(error, sqlite3.Error | OSError | MemoryError | AdaptdError)
+            log.error("saving failed; sets are still served. %s", message, exc_info=None if expected else error)
+        self._failures.update(dict.fromkeys(names, message))
+        return message

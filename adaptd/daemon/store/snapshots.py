@@ -38,7 +38,12 @@ class Snapshots:
         if count >= MAX_SNAPSHOTS or size + snapshot.values.nbytes > MAX_SNAPSHOT_BYTES:
             limit = f"{MAX_SNAPSHOTS:,} snapshots or {MAX_SNAPSHOT_BYTES >> 30} GiB of them"
             raise Refused(f'the store is at its limit of {limit}; "adaptd snapshot --delete" makes room', "limit")
-        self.insert(set_name, name, snapshot)
+        with self._database.transaction():
+            self.insert(set_name, name, snapshot)
+
+    def has(self, set_name: str, name: str) -> bool:
+        query = "SELECT 1 FROM snapshots WHERE set_name = ? AND name = ?"
+        return bool(self._database.execute(query, set_name, name).fetchall())
 
     def insert(self, set_name: str, name: str | None, snapshot: Snapshot) -> int:
         params = [(key, field.shape, field.unit) for key, field in snapshot.layout.fields.items()]
@@ -71,9 +76,11 @@ class Snapshots:
         self._automatic.clear()
 
     def delete(self, set_name: str, name: str) -> None:
-        if not self._database.execute("DELETE FROM snapshots WHERE set_name = ? AND name = ?", set_name, name).rowcount:
+        if not self.has(set_name, name):
             raise self._unknown(set_name, name)
-        self._database.execute("PRAGMA incremental_vacuum").fetchall()
+        with self._database.transaction():
+            self._database.execute("DELETE FROM snapshots WHERE set_name = ? AND name = ?", set_name, name)
+        self._database.shrink()
 
     def named(self, set_name: str, name: str) -> Snapshot:
         if snapshot := self._first("set_name = ? AND name = ?", set_name, name):

@@ -6,6 +6,7 @@ import time
 import zlib
 
 from adaptd.daemon.advice import advice
+from adaptd.daemon.changes import same
 from adaptd.daemon.config import Config
 from adaptd.daemon.registry import Registry
 from adaptd.daemon.store import saved_sets
@@ -35,8 +36,8 @@ def bring_up(config: Config, database: Database, registry: Registry, saver: Save
                 _resume(saved, saved.declared, "create", registry, saver)
             else:
                 _leave_dormant(saved, saver)
-    except sqlite3.DatabaseError as error:
-        raise database.damaged(str(error)) from None
+    except sqlite3.Error as error:
+        raise database.unreadable(error) from None
 
 
 def _resume(saved: SavedSet, declared: SetSpec, origin: str, registry: Registry, saver: Saver) -> None:
@@ -50,12 +51,21 @@ def _resume(saved: SavedSet, declared: SetSpec, origin: str, registry: Registry,
         notes.append(f"the earlier values are kept as snapshot {quoted(_rescue(saved, 'before-edit', saver))}")
     for note in notes:
         saver.record(saved.name, "config", "edit", note)
-    registry.add(saved.name, learner, declared, origin)
+    progress = learner.state.progress.copy()
+    hosted = registry.add(saved.name, learner, declared, origin)
+    # A partial batch on disk must not outlast this start, since a crash would bring it back a second time.
+    if not (notes or saved.progress["batched"]) and origin == saved.origin and _same_spec(declared, saved.declared):
+        saver.ledger.note_unchanged(hosted, progress)
+
+
+def _same_spec(first: SetSpec, second: SetSpec) -> bool:
+    return same(first.table(), second.table())
 
 
 def _leave_dormant(saved: SavedSet, saver: Saver) -> None:
     """Starting with the wrong config must cost nothing: the set resumes when a config has it again."""
     name = _rescue(saved, "left-config", saver)
+    saver.ledger.note_dormant(saved.name)
     log.warning(
         "set %s is saved but not in the config, so it is not served; its values are also kept as snapshot %s",
         *(quoted(saved.name), quoted(name)),
@@ -66,5 +76,5 @@ def _rescue(saved: SavedSet, why: str, saver: Saver) -> str:
     """Named by content, so that starting again and again adds nothing and replaces nothing else."""
     steps = int(saved.progress["steps"])
     name = f"{why}-{steps}-{zlib.crc32(saved.output.data):08x}"
-    saver.rescue(saved.name, name, Snapshot(saved.spec.layout, saved.output.copy(), time.time(), steps))
+    saver.ledger.rescue(saved.name, name, Snapshot(saved.spec.layout, saved.output.copy(), time.time(), steps))
     return name

@@ -1,0 +1,57 @@
+"""Who changed what: the newest events, on disk and on their way there."""
+
+from collections import deque
+from itertools import islice
+from threading import Lock
+from typing import Any, NamedTuple
+
+from adaptd.daemon.store.database import Database
+
+HISTORY_ROWS = 10_000
+
+
+class Event(NamedTuple):
+    time: float
+    set: str
+    who: str
+    action: str
+    detail: str
+
+
+class History:
+    """Any thread may `add`. The rest is for the store's thread."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._unsaved: deque[Event] = deque(maxlen=HISTORY_ROWS)
+        self._added = self._written = 0
+        self._lock = Lock()
+
+    @property
+    def is_saved(self) -> bool:
+        return not self._unsaved
+
+    def add(self, event: Event) -> None:
+        with self._lock:
+            self._unsaved.append(event)
+            self._added += 1
+
+    def write(self) -> None:
+        """In a transaction. The events count as unsaved until `committed`."""
+        with self._lock:
+            events, self._written = list(self._unsaved), self._added
+        for event in events:
+            self._database.execute("INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?)", *event)
+        self._database.execute("DELETE FROM history WHERE id <= (SELECT max(id) FROM history) - ?", HISTORY_ROWS)
+
+    def committed(self) -> None:
+        with self._lock:
+            newer = islice(reversed(self._unsaved), self._added - self._written)
+            self._unsaved = deque(list(newer)[::-1], HISTORY_ROWS)
+
+    def newest(self, set_name: str | None, limit: int) -> list[dict[str, Any]]:
+        query = "SELECT time, set_name, who, action, detail FROM history WHERE ?1 ISNULL OR set_name = ?1"
+        rows = self._database.execute(f"{query} ORDER BY id DESC LIMIT ?2", set_name, limit).fetchall()
+        with self._lock:
+            unsaved = [event for event in self._unsaved if set_name in (None, event.set)]
+        return [Event(*row)._asdict() for row in [*reversed(rows), *unsaved][-limit:]]

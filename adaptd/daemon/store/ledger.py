@@ -1,0 +1,130 @@
+"""Knows what the store holds of each set, and writes what differs."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from adaptd.daemon.hosted import HostedSet
+from adaptd.daemon.registry import Registry
+from adaptd.daemon.store import saved_sets
+from adaptd.daemon.store.database import Database
+from adaptd.daemon.store.history import History
+from adaptd.daemon.store.snapshots import Snapshot, Snapshots
+from adaptd.protocol.errors import Refused
+
+_BYTES_A_SECOND = 2**21  # a larger state is saved less often, which also spares a robot's flash
+_LONGEST_INTERVAL = 60.0
+
+
+@dataclass(frozen=True)
+class _OnDisk:
+    set_id: int = 0  # 0 for a set that is not served
+    revision: int = -1
+    inputs: int = -1
+    version: int = -1
+    tripped: bool = False
+
+
+def _on_disk(set_id: int, revision: int, progress: Any) -> _OnDisk:
+    """These change with everything that the engine does to a set of its own accord."""
+    return _OnDisk(set_id, revision, int(progress["inputs"]), int(progress["version"]), bool(progress["tripped"]))
+
+
+class Ledger:
+    """For the store's thread, and for start-up before there is one."""
+
+    def __init__(self, database: Database, registry: Registry, snapshots: Snapshots, history: History) -> None:
+        self._database, self._registry, self._snapshots, self._history = database, registry, snapshots, history
+        self.dormant: set[str] = set()  # saved, but not in this config; a name taken out of here gets erased
+        self._on_disk: dict[str, _OnDisk] = {}
+        self._next_save: dict[str, float] = {}
+        self._rescued: list[tuple[str, str, Snapshot]] = []
+        self._erased = False
+
+    @property
+    def has_odds_and_ends(self) -> bool:
+        return bool(self._rescued) or not self._history.is_saved
+
+    def rescue(self, set_name: str, name: str, snapshot: Snapshot) -> None:
+        """Keeps values no later than the transaction that overwrites them."""
+        if not self._snapshots.has(set_name, name):
+            self._rescued.append((set_name, name, snapshot))
+
+    def note_dormant(self, name: str) -> None:
+        self.dormant.add(name)
+        self._on_disk[name] = _OnDisk()
+
+    def note_unchanged(self, hosted: HostedSet, progress: Any) -> None:
+        """No revision matches, so its first save also describes this release's layout of the state."""
+        self._on_disk[hosted.name] = _on_disk(hosted.set_id, -1, progress)
+
+    def has_changed(self, hosted: HostedSet, final: bool) -> bool:
+        known, progress = self._on_disk.get(hosted.name), hosted.learner.state.progress
+        if known is None:
+            return True
+        differs = known != _on_disk(hosted.set_id, known.revision, progress)
+        return hosted.spec.persist and (differs or (final and progress["batched"] > 0))
+
+    def has_rested(self, name: str) -> bool:
+        """Whether its last save, or attempt at one, is long enough ago for a state of its size."""
+        return time.monotonic() >= self._next_save.get(name, 0.0)
+
+    def write(self, names: list[str], final: bool) -> None:
+        """One transaction, which also takes the history and whatever was rescued."""
+        try:
+            with self._database.transaction():
+                if not names:
+                    self._database.touch()
+                for rescued in self._rescued:
+                    self._snapshots.insert(*rescued)
+                self._history.write()
+                written = {name: self._write(name, final) for name in names}
+        except BaseException:
+            self._snapshots.after_failure()
+            raise
+        self._history.committed()
+        self._rescued = []
+        for name, on_disk in written.items():
+            if on_disk:
+                self._on_disk[name] = on_disk
+            else:
+                self._on_disk.pop(name, None)
+                self._next_save.pop(name, None)
+        if self._erased:
+            self._erased = False
+            self._database.shrink()
+
+    def _write(self, name: str, final: bool) -> _OnDisk | None:
+        hosted, known = self._registry.find(name), self._on_disk.get(name)
+        if hosted is None and name in self.dormant:
+            return known
+        if hosted is None or (known and known.set_id != hosted.set_id):
+            self._erase(name)
+            known = None
+        if hosted is None:
+            return None
+        try:
+            with hosted.lock:
+                revision, declared, capture = hosted.revision, hosted.declared, hosted.capture(hosted.spec.persist)
+        except Refused:  # deleted just now, which brings a write of its own
+            return known
+        spec, state = capture.learner.spec, capture.state
+        self._next_save[name] = time.monotonic() + min(state.block.size / _BYTES_A_SECOND, _LONGEST_INTERVAL)
+        old, new = known or _OnDisk(), _on_disk(hosted.set_id, revision, state.progress)
+        if not spec.persist:
+            self._erase(name)
+            return _OnDisk(hosted.set_id)
+        if revision != old.revision:
+            saved_sets.write_description(self._database, capture, declared, hosted.origin)
+        if not final:
+            state.progress["batched"] = 0  # after a crash, a partial batch would be input from before the restart
+        saved_sets.write_state(self._database, capture)
+        if new.version != old.version:
+            steps = int(state.progress["steps"])
+            self._snapshots.add_automatic(name, Snapshot(spec.layout, state.output, time.time(), steps))
+        return new
+
+    def _erase(self, name: str) -> None:
+        saved_sets.erase(self._database, name)
+        self._snapshots.erase_automatic(name)
+        self._erased = True
