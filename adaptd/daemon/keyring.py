@@ -4,9 +4,9 @@ import fcntl
 import json
 import os
 import re
-import tempfile
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ import zmq
 
 from adaptd.protocol.errors import Invalid, listing, quoted
 from adaptd.protocol.keys import Key, Role
+from adaptd.protocol.layout import canonical
 
 
 class Grant(NamedTuple):
@@ -27,8 +28,11 @@ class Keyring:
         self._own, self._grants = self.folder / "daemon.key", self.folder / "grants.json"
 
     def own_key(self) -> Key:
+        """Raises unless the whole folder is fit to serve with."""
         if not self._own.exists():
             raise Invalid(f'{self.folder} holds no keys; make them with "adaptd keys new NAME --role ROLE"', "key")
+        self._check_private()
+        self.grants()
         return Key.load(self._own)
 
     def grants(self) -> dict[str, Grant]:
@@ -38,44 +42,62 @@ class Keyring:
             return {entry["public"]: Grant(name, Role[entry["role"].upper()]) for name, entry in entries.items()}
         except FileNotFoundError:
             return {}
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-            raise Invalid(f"{self._grants} cannot be read ({error}); remove it and make the keys again") from None
+        except OSError as error:
+            raise Invalid(f"{self._grants}: {error.strerror}") from None
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise Invalid(f"{self._grants} is damaged ({error}); remove it and make the keys again") from None
 
     def grant(self, name: str, role: Role, out: Path | None = None) -> Path:
         """Makes a client's key, and the daemon's own if there is none yet. Returns the client's file."""
+        name = canonical(name)
         if not re.fullmatch(r"\w[\w.-]{0,63}", name) or name == "daemon":
             raise Invalid(f'{quoted(name)} cannot name a key; use letters, digits, "_", "." and "-", and not "daemon"')
-        path = out or self.folder / f"{name}.key"
-        with self._editing() as grants:
-            if any(grant.name == name for grant in grants.values()):
-                raise Invalid(f'key {quoted(name)} exists; "adaptd keys revoke" withdraws it')
-            if not self._own.exists():
-                _new_key(self._own, None)
-            grants[_new_key(path, self.own_key().public).public] = Grant(name, role)
+        path = out or self.folder
+        path = path / f"{name}.key" if path == self.folder or path.is_dir() else path
+        with ExitStack() as undo:
+            with self._editing() as grants:
+                if any(grant.name == name for grant in grants.values()):
+                    raise Invalid(f'key {quoted(name)} exists; "adaptd keys revoke" withdraws it')
+                if not self._own.exists():
+                    _new_key(self._own, None)
+                grants[_new_key(path, self.own_key().public).public] = Grant(name, role)
+                undo.callback(path.unlink)
+            undo.pop_all()
         return path
 
     def revoke(self, name: str) -> None:
+        name = canonical(name)
         with self._editing() as grants:
             names = {grant.name: public for public, grant in grants.items()}
             if name not in names:
                 raise Invalid(f"no key {quoted(name)}; {self.folder} has {listing(names)}")
             del grants[names[name]]
-            (self.folder / f"{name}.key").unlink(missing_ok=True)
+        (self.folder / f"{name}.key").unlink(missing_ok=True)
+
+    def _check_private(self) -> None:
+        """Whoever can write the grants can make themselves an operator."""
+        for path, private in ((self.folder, "700"), (self._grants, "600")):
+            mode = path.stat().st_mode if path.exists() else 0
+            if mode & (stat.S_IWGRP | stat.S_IWOTH) and not mode & stat.S_ISVTX:
+                raise Invalid(f"{path}: other users could grant themselves a role; run chmod {private} on it", "key")
 
     @contextmanager
     def _editing(self) -> Iterator[dict[str, Grant]]:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self.folder.stat().st_uid == os.geteuid() and not any(self.folder.iterdir()):
+            self.folder.chmod(0o700)
+        self._check_private()
         lock = os.open(self.folder, os.O_RDONLY)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
             grants = self.grants()
             yield grants
             entries = {grant.name: {"public": public, "role": str(grant.role)} for public, grant in grants.items()}
-            with tempfile.NamedTemporaryFile("w", dir=self.folder, delete=False) as file:
-                json.dump(entries, file, indent=2)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(file.name, self._grants)
+            draft = self._grants.with_suffix(".new")
+            draft.unlink(missing_ok=True)
+            _write_private(draft, entries)
+            draft.replace(self._grants)
+            os.fsync(lock)  # or a power cut could undo a revocation
         finally:
             os.close(lock)
 
@@ -83,11 +105,18 @@ class Keyring:
 def _new_key(path: Path, daemon: str | None) -> Key:
     public, secret = (part.decode() for part in zmq.curve_keypair())
     key = Key(public, secret, daemon or public)
+    _write_private(path, key._asdict())
+    return key
+
+
+def _write_private(path: Path, content: object) -> None:
+    """A new file, whole or not at all."""
     try:
-        with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            json.dump(key._asdict(), file, indent=2)
+        with ExitStack() as undo, open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            undo.callback(path.unlink)
+            json.dump(content, file, indent=2)
             file.flush()
             os.fsync(file.fileno())
+            undo.pop_all()
     except OSError as error:
         raise Invalid(f"{path}: {error.strerror}") from None
-    return key

@@ -1,5 +1,6 @@
 """Claims the daemon's address, and binds its sockets there."""
 
+import errno
 import fcntl
 import grp
 import os
@@ -98,22 +99,27 @@ def _group_id(group: str | None) -> int | None:
 
 
 def _with_free_ports(endpoint: Endpoint) -> Endpoint:
-    """Finds a port in use before the first start spends time compiling."""
+    """Finds a port in use before the first start spends time compiling. ZeroMQ binds no host names."""
     family = sockets.AF_INET6 if endpoint.is_ipv6 else sockets.AF_INET
     for _ in range(100):
         with ExitStack() as probes:
-            first = endpoint.port
+            host, first = endpoint.host, endpoint.port
             try:
                 for port in Port:
-                    probe = probes.enter_context(sockets.create_server((endpoint.host, first + port), family=family))
-                    first = first or probe.getsockname()[1]
-            except (OSError, OverflowError) as error:
+                    probe = probes.enter_context(sockets.create_server((host, first + port), family=family))
+                    host, first = host if endpoint.is_ipv6 else probe.getsockname()[0], first or probe.getsockname()[1]
+            except OverflowError:
+                continue
+            except OSError as error:
+                cause = str(error.strerror).partition(" (while")[0]
+                if error.errno != errno.EADDRINUSE:
+                    advice = "give an address of this machine, and a port that this user may open"
+                    raise AdaptdError(f"cannot listen at {endpoint}: {cause}; {advice}") from None
                 if not endpoint.port:
                     continue
-                cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
                 raise AdaptdError(
                     f"cannot listen at {endpoint}, which takes {len(Port)} ports in a row: {cause}; "
                     "is another daemon serving there?"
                 ) from None
-            return replace(endpoint, port=first)
+            return replace(endpoint, host=host, port=first)
     raise AdaptdError(f"found no {len(Port)} free ports in a row on {endpoint.host}")

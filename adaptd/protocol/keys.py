@@ -45,6 +45,7 @@ class Key(NamedTuple):
             if all(len(part.encode("ascii")) == 40 for part in key) and (
                 zmq.curve_public(key.secret.encode()) == key.public.encode()
             ):
+                zmq.curve_public(key.daemon.encode())  # raises unless it is Z85
                 return key
         except (ValueError, KeyError, TypeError, AttributeError, zmq.ZMQError):
             pass
