@@ -1,0 +1,41 @@
+import re
+import subprocess
+import sys
+from importlib.util import find_spec
+
+from tests.support import ROOT, missing
+
+
+def output_of(example):
+    done = subprocess.run([sys.executable, ROOT / "clients/python" / example], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def numbers(text):
+    return [float(number) for number in re.findall(r"\d+\.\d+", text)]
+
+
+def test_the_guard_undoes_a_flipped_gradient_and_lets_a_new_payload_pass():
+    runs = dict(line.split(": ") for line in output_of("guarded_arm.py").splitlines()[-3:])
+    assert "tripped" not in runs["guard, no bug"]
+    error, payload = numbers(runs["guard, no bug"])
+    assert error < 0.5 and abs(payload - 2.0) < 0.05
+    error, payload = numbers(runs["bug, no guard"])
+    assert error > 20 and abs(payload - 2.0) > 1.5
+    error, payload, tripped_s = numbers(runs["bug and guard"])
+    assert error < 0.5 and abs(payload - 2.0) < 0.05 and 8 < tripped_s < 17
+
+
+def test_lockstep_is_identical_from_run_to_run():
+    first = output_of("lockstep.py")
+    assert "checksum" in first and first == output_of("lockstep.py")
+    learned, true = numbers(first)
+    assert abs(learned - true) < 0.02
+
+
+def test_the_residual_network_cuts_the_error():
+    if not find_spec("torch"):
+        missing("torch")
+    without, *laps = numbers(output_of("residual_network.py"))
+    assert laps[-1] < without / 4
