@@ -6,9 +6,11 @@ import numpy as np
 import typer
 
 from adaptd.cli.common import AsJson, Endpoint, KeyFile, Params, SetName, app, connected, print_json, print_table, short
+from adaptd.protocol.errors import quoted
 from adaptd.protocol.layout import Layout
 
 PANEL = "Look"
+_MOST_FINDINGS = 20
 
 
 @app.command(rich_help_panel=PANEL)
@@ -28,6 +30,16 @@ def status(
     (_print_daemon if name is None else _print_set)(found)
     if found["store"]["error"]:
         print(f"NOT SAVING: {found['store']['error']}")
+    _print_diagnosis(found["diagnosis"], name_sets=name is None)
+
+
+def _print_diagnosis(findings: list[dict[str, Any]], name_sets: bool) -> None:
+    print("\ndiagnosis:" if findings else "\ndiagnosis: nothing wrong found")
+    for finding in findings[:_MOST_FINDINGS]:
+        place = f"set {quoted(finding['set'])}: " if name_sets and finding["set"] else ""
+        print(f"- {place}{finding['message']}")
+    if len(findings) > _MOST_FINDINGS:
+        print(f"- and {len(findings) - _MOST_FINDINGS:,} more; --json lists them all")
 
 
 def _mode(found: dict[str, Any]) -> str:
@@ -69,8 +81,6 @@ def _print_set(found: dict[str, Any]) -> None:
     last = "" if found["since_step"] is None else f", the last {found['since_step']:.1f} s ago"
     scheduled = "" if found["scheduled_lr"] == found["lr"] else f" (scheduled {found['scheduled_lr']:.3g})"
     print(f"{found['name']}: {_mode(found)}")
-    if found["guard"] and found["guard"]["tripped"]:
-        print(f"guard: {found['guard']['reason']}")
     rule = f"{found['optimizer']}, lr {found['lr']:g}{scheduled}"
     print(f"{rule}; {found['steps']:,} steps{last}; loss {short(found['loss'])}")
     print(f"published at {found['rate_hz']:g} Hz, {found['missed']:,} missed; refused: {_refusals(found['refused'])}\n")

@@ -39,8 +39,8 @@ class Telemetry:
         self.sets: dict[str, Message] = {}
         self._socket = self._dial()
         self._run, self._last_event = None, 0
-        self._read_at = time.monotonic()
-        self._probe_at = self._read_at + SILENCE / 2
+        self._probe_at = time.monotonic() + SILENCE / 2
+        self._least_delay = math.inf  # from the daemon's uptime to our clock, on this connection
 
     def receive(self, timeout: float = 0.0) -> Message | None:
         """The next message, or None if none comes within `timeout` seconds. Each event is given once.
@@ -48,18 +48,12 @@ class Telemetry:
         While the daemon is silent, a call now and then takes a little longer, to find out why.
         """
         deadline = time.monotonic() + timeout
-        if time.monotonic() - self._read_at > SILENCE and self._socket.poll(0):
-            self._redial()  # what waits here is old, and the newer messages were dropped
-            self._probe_at = time.monotonic() + SILENCE
-        try:
-            while not self._socket.poll(math.ceil(max(0.0, min(deadline, self._probe_at) - time.monotonic()) * 1000)):
-                if time.monotonic() >= self._probe_at:
-                    self._explain_silence()
-                if time.monotonic() >= deadline:
-                    return None
-            return self._take(wire.unpack(self._socket.recv()))
-        finally:
-            self._read_at = time.monotonic()
+        while not self._socket.poll(math.ceil(max(0.0, min(deadline, self._probe_at) - time.monotonic()) * 1000)):
+            if time.monotonic() >= self._probe_at:
+                self._explain_silence()
+            if time.monotonic() >= deadline:
+                return None
+        return self._take(wire.unpack(self._socket.recv()))
 
     def __iter__(self) -> Iterator[Message]:
         """Every message, for ever. It waits for a daemon that is gone, and raises `Refused` for a wrong key."""
@@ -83,7 +77,7 @@ class Telemetry:
 
     def _redial(self) -> None:
         self._socket.close()
-        self._socket = self._dial()
+        self._socket, self._least_delay = self._dial(), math.inf
 
     def _take(self, message: Any) -> Message:
         if not isinstance(message, dict) or message.get("format") != FORMAT:
@@ -91,7 +85,11 @@ class Telemetry:
                 f"the daemon at {self.endpoint} sends another telemetry format; use its version of adaptd"
             )
         if message["run"] != self._run:
-            self._run, self._last_event, self.sets = message["run"], 0, {}
+            self._run, self._last_event, self.sets, self._least_delay = message["run"], 0, {}, math.inf
+        delay = time.monotonic() - message["daemon"]["uptime"]
+        self._least_delay = min(self._least_delay, delay)
+        if delay - self._least_delay > SILENCE:
+            self._redial()  # a full queue keeps its old messages and drops the new ones
         message["events"] = [event for event in message["events"] if event["id"] > self._last_event]
         self._last_event = max([self._last_event, *(event["id"] for event in message["events"])])
         known = self.sets | message["sets"]

@@ -136,7 +136,7 @@ class Daemon:
         worker = stack.enter_context(ThreadPoolExecutor(1, "adaptd-worker"))
         stream = stack.enter_context(listener.bind(context, zmq.XPUB, Port.TELEMETRY, Role.MONITOR, **SOCKET_OPTIONS))
         monitor = Monitor(stream, registry, saver)
-        queries = Queries(registry, sharing, saver, worker, facts)
+        queries = Queries(registry, sharing, saver, monitor, worker, facts)
         operations = {
             **queries.operations(),
             **Commands(registry, sharing, saver).operations(),

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from adaptd.daemon.hosted import HostedSet, Reading, capture_sets
+from adaptd.daemon.hosted import Capture, HostedSet, Reading, capture_sets
 from adaptd.daemon.registry import Registry
 from adaptd.daemon.server import Caller, Later, Operation, Reply
 from adaptd.daemon.sharing import Sharing
 from adaptd.daemon.status import overview, refusal_counts, seconds_since, set_status
 from adaptd.daemon.store.saver import Saver
+from adaptd.daemon.telemetry.monitor import Monitor
 from adaptd.protocol import requests
 from adaptd.protocol.errors import Refused, quoted
 from adaptd.protocol.frames import INPUT_HEADER, MAGIC, MODE_NAMES, PROTOCOL, Kind
@@ -25,10 +26,12 @@ from adaptd.protocol.limits import MAX_LIST_LENGTH
 
 
 class Queries:
-    def __init__(self, registry: Registry, sharing: Sharing, saver: Saver, worker: Executor, facts: Reply) -> None:
+    def __init__(
+        self, registry: Registry, sharing: Sharing, saver: Saver, monitor: Monitor, worker: Executor, facts: Reply
+    ) -> None:
         """`worker` takes what is slow for a large set. `facts` is the fixed part of the daemon's status."""
         self._registry, self._sharing, self._worker, self._facts = registry, sharing, worker, facts
-        self._saver = saver
+        self._saver, self._monitor = saver, monitor
         self._started, self._version = time.monotonic(), version("adaptd")
 
     def operations(self) -> dict[str, Operation]:
@@ -82,18 +85,28 @@ class Queries:
     def _status(self, request: requests.Status, caller: Caller) -> Reply | Later:
         if request.set is None:
             return Later(self._worker.submit(self._daemon_status))
-        hosted, store = self._registry.get(request.set), self._saver.status()
-        return self._for(hosted, lambda: {**set_status(hosted.capture(), request.full), "store": store})
+        hosted = self._registry.get(request.set)
+        return self._for(hosted, lambda: self._set_status(hosted, hosted.capture(), request.full))
+
+    def _set_status(self, hosted: HostedSet, capture: Capture, full: bool) -> Reply:
+        diagnosis = self._monitor.findings(hosted, capture)
+        return {**set_status(capture, full), "diagnosis": diagnosis, "store": self._saver.status()}
 
     def _daemon_status(self) -> Reply:
         registry, sets = self._registry, self._registry.all()
         found = {
-            capture.name: overview(capture)
+            capture.name: capture
             for engine in registry.engines
             for capture in capture_sets([hosted for hosted in sets if hosted.engine is engine], arrays=False)
         }
-        by_name = {hosted.name: found[hosted.name] for hosted in sets if hosted.name in found}
-        return {**self.about_daemon(), "sets": by_name}
+        by_name = {
+            hosted.name: {**overview(capture), "diagnosis": self._monitor.findings(hosted, capture)}
+            for hosted in sets
+            if (capture := found.get(hosted.name))
+        }
+        status = self.about_daemon()
+        status["diagnosis"] += [finding for entry in by_name.values() for finding in entry["diagnosis"]]
+        return {**status, "sets": by_name}
 
     def about_daemon(self) -> Reply:
         """Any thread may call it."""
@@ -107,7 +120,7 @@ class Queries:
             "refused": refusal_counts(registry.engines.small.strays + registry.engines.large.strays),
             "store": self._saver.status(),
             **self._facts,
-            "diagnosis": [],
+            "diagnosis": self._monitor.health.findings(),
         }
 
     def _get(self, request: requests.Get, caller: Caller) -> Reply | Later:

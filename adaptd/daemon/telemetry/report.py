@@ -9,7 +9,7 @@ import numpy as np
 from adaptd.daemon.hosted import Capture
 from adaptd.daemon.status import overview, refusal_counts
 from adaptd.daemon.telemetry.selection import Selection
-from adaptd.daemon.telemetry.tally import Tally
+from adaptd.daemon.telemetry.tally import Column, Tally, arrays_of
 from adaptd.optim import readings
 from adaptd.optim.learner import Learner
 
@@ -66,22 +66,22 @@ class Reporter:
 
     def _param_entries(self, capture: Capture, tally: Tally) -> dict[str, dict[str, Any]]:
         learner, where = self.learner, self._selection.where
-        state = capture.state if capture.state.arrays else learner.state
+        state = arrays_of(capture)
         rows = {"value": state.output[where], "estimate": state.arrays["estimate"][where]}
-        rows["effective_lr"] = readings.effective_lr(learner, state)[where]
+        rows["effective_lr"] = readings.effective_lr(learner, state, where)
         if (deviation := readings.standard_deviation(learner, state)) is not None:
             rows["std"] = deviation[where]
         moments = {name: moment[where] for name, moment in readings.moments(learner, state).items()}
         elements = self._by_param(np.array([*rows.values(), *moments.values()], float))
 
-        counters, steps = capture.state.params, np.maximum(tally.param_steps, 1)
+        counters, steps = capture.state.params, np.maximum(tally.params[Column.STEPS], 1)
         columns = {
             "frozen": counters["frozen"],
             "t": counters["t"],
-            "at_bound": tally.at_bound / (steps * self._selection.sizes),
-            "at_rate": tally.at_rate / (steps * self._selection.sizes),
-            "gradient_norm": np.sqrt(tally.gradient_squares / max(tally.steps, 1)),
-            "step_norm": np.sqrt(tally.step_squares / max(tally.steps, 1)),
+            "at_bound": tally.params[Column.AT_BOUND] / (steps * self._selection.sizes),
+            "at_rate": tally.params[Column.AT_RATE] / (steps * self._selection.sizes),
+            "gradient_norm": np.sqrt(tally.params[Column.GRADIENT_SQUARES] / max(tally.steps, 1)),
+            "step_norm": np.sqrt(tally.params[Column.STEP_SQUARES] / max(tally.steps, 1)),
         }
         if "v" in moments:
             columns |= {f"bias_correction{n}": 1 - counters[f"beta{n}_power"] for n in (1, 2)}

@@ -1,12 +1,29 @@
 """What a set did between two looks at it."""
 
-from collections.abc import Iterable
-from functools import reduce
-from typing import NamedTuple
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from adaptd.daemon.hosted import Capture
+from adaptd.optim.state import State
+
+
+class Column(IntEnum):
+    """The fields of PARAM_STATE that a tally keeps."""
+
+    STEPS = 0
+    AT_BOUND = 1
+    AT_RATE = 2
+    REVERSALS = 3
+    # A look drains these, where the others only grow.
+    GRADIENT_SQUARES = 4
+    STEP_SQUARES = 5
+    GRADIENT_PEAK = 6
+
+
+_FIELDS = [column.name.lower() for column in Column]
+_GROWING = slice(Column.GRADIENT_SQUARES)
 
 
 class Tally(NamedTuple):
@@ -16,44 +33,50 @@ class Tally(NamedTuple):
     clipped_steps: int
     loss_count: int
     loss_sum: float
-    published: int
     missed: int
     lateness_sum: int
     lateness: np.ndarray  # by bucket
     answers: np.ndarray  # by reason
-    # By named parameter, as in PARAM_STATE.
-    param_steps: np.ndarray
-    at_bound: np.ndarray
-    at_rate: np.ndarray
-    reversals: np.ndarray
-    gradient_squares: np.ndarray
-    step_squares: np.ndarray
+    params: np.ndarray  # by Column, then by named parameter
 
     @classmethod
-    def between(cls, before: Capture, after: Capture, seconds: float) -> "Tally":
-        old, new = before.state, after.state
-        return cls._make(
-            [
-                seconds,
-                *(int(new.progress[key] - old.progress[key]) for key in _OF_PROGRESS),
-                float(new.progress["loss_sum"] - old.progress["loss_sum"]),
-                *(int(after.traffic[key] - before.traffic[key]) for key in ("published", "missed", "lateness_sum")),
-                *(after.traffic[key] - before.traffic[key] for key in ("lateness", "answers")),
-                *(new.params[key] - old.params[key] for key in _OF_PARAMS),
-            ]
+    def so_far(cls, capture: Capture, seconds: float) -> "Tally":
+        """The counters as they stand."""
+        progress, traffic = capture.state.progress, capture.traffic
+        return cls(
+            seconds,
+            int(progress["steps"]),
+            int(progress["inputs"]),
+            int(progress["clipped_steps"]),
+            int(progress["loss_count"]),
+            float(progress["loss_sum"]),
+            int(traffic["missed"]),
+            int(traffic["lateness_sum"]),
+            traffic["lateness"].copy(),
+            traffic["answers"].copy(),
+            np.array([capture.state.params[field] for field in _FIELDS], float),
         )
 
+    def since(self, earlier: "Tally") -> "Tally":
+        """Of two results of `so_far`, each from a draining capture."""
+        params = self.params.copy()
+        params[_GROWING] -= earlier.params[_GROWING]
+        counts = Tally._make(a - b for a, b in self._beside(earlier))
+        return counts._replace(seconds=self.seconds, loss_sum=self.loss_sum, params=params)
+
     def plus(self, other: "Tally") -> "Tally":
-        return Tally._make([mine + theirs for mine, theirs in zip(self, other, strict=True)])  # type: ignore[operator]
+        total = Tally._make(a + b for a, b in self._beside(other))
+        total.params[Column.GRADIENT_PEAK] = np.maximum(self.params, other.params)[Column.GRADIENT_PEAK]
+        return total
+
+    def _beside(self, other: "Tally") -> "zip[tuple[Any, Any]]":
+        return zip(self, other, strict=True)
 
     @property
     def loss(self) -> float | None:
         return self.loss_sum / self.loss_count if self.loss_count else None
 
 
-_OF_PROGRESS = ("steps", "inputs", "clipped_steps", "loss_count")
-_OF_PARAMS = ("steps", "at_bound", "at_rate", "reversals", "gradient_squares", "step_squares")
-
-
-def total(tallies: Iterable[Tally]) -> Tally:
-    return reduce(Tally.plus, tallies)
+def arrays_of(capture: Capture) -> State:
+    """The copy, or for a set too large to copy often, its live state."""
+    return capture.state if capture.state.arrays else capture.learner.state

@@ -3,6 +3,7 @@
 from typing import Any
 
 from adaptd.daemon.hosted import Capture, HostedSet
+from adaptd.daemon.telemetry.diagnosis import Diagnosis
 from adaptd.daemon.telemetry.report import Reporter
 from adaptd.daemon.telemetry.tally import Tally
 
@@ -10,12 +11,13 @@ _COPIED_BYTES = 2**16  # a larger state is sampled where it lies, so that the en
 
 
 class WatchedSet:
-    def __init__(self, hosted: HostedSet) -> None:
-        self.hosted = hosted
-        self.looked_at = 0.0
+    def __init__(self, hosted: HostedSet, now: float, is_new: bool) -> None:
+        """`is_new`: it has just been created, so its counters hold nothing from an earlier run."""
+        self.hosted, self.looked_at, self._is_new = hosted, now, is_new
         self.cost = 0.0  # seconds of CPU that a look takes
-        self.findings: list[dict[str, Any]] = []
-        self._last: Capture | None = None
+        self.hurried = True  # it should be looked at in every round, even with no subscriber
+        self.diagnosis: Diagnosis | None = None
+        self._counters: Tally | None = None
         self._reporter: Reporter | None = None
 
     @property
@@ -25,15 +27,20 @@ class WatchedSet:
         return learner.state_layout.total_bytes <= _COPIED_BYTES or learner.spec.optimizer.name == "rls"
 
     def look(self, capture: Capture, now: float, reporting: bool) -> dict[str, Any] | None:
-        """Returns the set's entry for the stream, if one is wanted and this is not the first look."""
-        last, self._last = self._last, capture
-        seconds, self.looked_at = now - self.looked_at, now
-        if last is None:
-            return None
-        tally = Tally.between(last, capture, seconds)
+        """Takes a draining capture. Returns the set's entry for the stream, if one is wanted."""
+        earlier, self._counters = self._counters, Tally.so_far(capture, now - self.looked_at)
+        self.looked_at = now
+        if self.diagnosis is None:
+            self.diagnosis = Diagnosis(capture, now, self._is_new)
+            if not self._is_new:
+                return None
+        tally = self._counters.since(earlier) if earlier else self._counters
+        # A simulator can get through many of its seconds in one of ours.
+        self.hurried = capture.learner.spec.clock == "steps" and tally.inputs > 0
+        self.diagnosis.update(capture, tally, now)
         if not reporting:
             self._reporter = None
             return None
         if self._reporter is None or self._reporter.learner is not capture.learner:
             self._reporter = Reporter(capture.learner)
-        return {**self._reporter.report(capture, tally), "diagnosis": self.findings}
+        return {**self._reporter.report(capture, tally), "diagnosis": self.diagnosis.findings(capture)}

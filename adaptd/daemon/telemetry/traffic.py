@@ -1,0 +1,91 @@
+"""Findings about what goes in and out of a set. These are judged on the wall clock."""
+
+from collections import deque
+from collections.abc import Iterator
+from statistics import median_low
+
+import numpy as np
+
+from adaptd.daemon.hosted import Capture
+from adaptd.daemon.telemetry.findings import Finding
+from adaptd.daemon.telemetry.tally import Tally
+from adaptd.protocol.frames import EXPLANATIONS, Reason
+
+_SILENCE = 2.0  # seconds, or three of the sender's usual gaps
+MEMORY = 5.0  # seconds for which refusals and missed deadlines count
+_STALE_SHARE = _MISSED_SHARE = 0.05
+# Every assign causes a few of these, so they count only once they have lasted and are many.
+_PASSING, _LASTING, _PASSING_SHARE = (Reason.SETTLING, Reason.OUTDATED), 3.0, 0.25
+
+_WAYS_OUT: dict[Reason, tuple[str | None, str]] = {
+    Reason.WRONG_SIZE: ("params", "; make the sender and the set's params agree"),
+    Reason.NON_FINITE: (None, "; look for a bad sensor reading or a division by zero in the sender"),
+    Reason.TOO_LARGE: ("scale", "; check the sender's units, and scale"),
+    Reason.STALE: ("max_age", ""),
+    Reason.SETTLING: ("max_rate", "; wait, raise max_rate, or assign with immediate"),
+    Reason.NO_LOSS: ("guard", "; send loss=, or remove the guard"),
+    Reason.NEEDS_OBSERVATION: ("optimizer", "; call observe(), or choose another optimizer"),
+}
+
+
+class Traffic:
+    def __init__(self, now: float) -> None:
+        self._recent: deque[tuple[float, Tally]] = deque()
+        self._heard_at, self._heard = now, False
+        self._gaps: deque[float] = deque(maxlen=3)
+        self._passing_since = self._passing_at = -np.inf
+
+    def findings(self, capture: Capture, tally: Tally, now: float) -> list[Finding]:
+        if arrived := int(tally.answers.sum()):
+            if self._heard:
+                self._gaps.append((now - self._heard_at) / arrived)
+            self._heard_at, self._heard = now, True
+        usual_gap = median_low(self._gaps) if self._gaps else 0.0
+        patience = max(_SILENCE, 3 * usual_gap, 3 / capture.learner.spec.rate_hz)
+        if any(tally.answers[reason] for reason in _PASSING):
+            self._passing_since = now if now - tally.seconds - self._passing_at > patience else self._passing_since
+            self._passing_at = now
+        self._recent.append((now, tally))
+        while self._recent[0][0] < now - max(MEMORY, patience):
+            self._recent.popleft()
+        seconds = sum(past.seconds for _, past in self._recent)
+        return [
+            *self._silence(capture, now - self._heard_at, patience),
+            *self._refusals(capture),
+            *self._missed(capture, seconds),
+        ]
+
+    def _silence(self, capture: Capture, silent: float, patience: float) -> Iterator[Finding]:
+        if silent > patience and not capture.state.progress["frozen"]:
+            since = f"have arrived for {silent:,.0f} s" if self._heard else "have arrived yet"
+            way_out = "check that the sender runs, with this endpoint and this set's name"
+            yield Finding("no_gradients", f"no gradients {since}; {way_out}")
+
+    def _refusals(self, capture: Capture) -> Iterator[Finding]:
+        counts, progress = sum(past.answers for _, past in self._recent), capture.state.progress
+        arrived, lasted = int(np.sum(counts)), self._passing_at - self._passing_since >= _LASTING
+        for code, count in enumerate(np.asarray(counts).tolist()):
+            if not (code and count):
+                continue
+            reason = Reason(code)
+            if (
+                (reason == Reason.STALE and count < _STALE_SHARE * arrived)
+                or (reason in _PASSING and not (lasted and count >= _PASSING_SHARE * arrived))
+                or (reason == Reason.SETTLING and not progress["settling"])
+                or (reason == Reason.FROZEN and (progress["tripped"] or not progress["frozen"]))
+            ):
+                continue
+            setting, way_out = _WAYS_OUT.get(reason, (None, ""))
+            share = f"{count:,} of the last {arrived:,} gradients {'was' if count == 1 else 'were'}"
+            message = f"{share} refused as {reason.name.lower()}: {EXPLANATIONS[reason]}{way_out}"
+            yield Finding("refused", message, setting)
+
+    def _missed(self, capture: Capture, seconds: float) -> Iterator[Finding]:
+        missed, rate = sum(past.missed for _, past in self._recent), capture.learner.spec.rate_hz
+        # Against a full memory's deadlines, so that one hiccup just after the start does not count.
+        if missed >= max(2, _MISSED_SHARE * rate * max(seconds, MEMORY)):
+            message = (
+                f"{missed:,} deadlines were missed in {seconds:.0f} s of publishing at {rate:g} Hz; "
+                'lower rate_hz, or give the daemon a core with "adaptd serve --cpu N --priority P"'
+            )
+            yield Finding("deadlines_missed", message, "rate_hz")

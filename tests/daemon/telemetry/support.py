@@ -1,0 +1,46 @@
+import numpy as np
+
+from adaptd.daemon.hosted import Capture
+from adaptd.daemon.telemetry.watched import WatchedSet
+from adaptd.engine.records import SET
+from adaptd.optim.state import State
+from tests.optim.support import Driven
+
+
+class Rehearsal:
+    """A real learner and its diagnosis on a clock that the test moves, so that a minute takes a moment."""
+
+    def __init__(self, table, seed=0):
+        self.driven, self.random = Driven(table), np.random.default_rng(seed)
+        self.traffic = np.zeros(1, SET)[0]
+        self.rate, self.seconds = table["rate_hz"], 0.0
+        self.watched = WatchedSet(None, 0.0, True)
+        self.findings, self.first_seen = [], {}
+
+    def noise(self, size=1.0):
+        return size * self.random.standard_normal(self.driven.learner.spec.layout.size)
+
+    def run(self, seconds, sender=None, every=1):
+        """`sender(x)` gives a gradient, or that and a loss, on one period in `every`. Returns the last codes."""
+        ticks = round(self.rate / 2)
+        for look in range(round(2 * seconds)):
+            for tick in range(look * ticks, (look + 1) * ticks):
+                self.seconds += 1 / self.rate
+                self.driven.now += round(1e9 / self.rate)
+                if sender and tick % every == 0:
+                    sent = sender(self.driven.output)
+                    self.traffic["answers"][self.driven.step(*(sent if isinstance(sent, tuple) else [sent]))] += 1
+            self.look()
+        return [finding["code"] for finding in self.findings]
+
+    def look(self):
+        learner = self.driven.learner
+        capture = Capture("a", learner, State(learner.state_layout, learner.state.block.copy()), self.traffic.copy())
+        learner.state.progress["loss_sum"] = 0
+        for drained in ("gradient_squares", "step_squares", "gradient_peak"):
+            learner.state.params[drained] = 0
+        with np.errstate(all="ignore"):
+            self.watched.look(capture, self.seconds, False)
+        self.findings = self.watched.diagnosis.findings(capture)
+        for finding in self.findings:
+            self.first_seen.setdefault(finding["code"], self.seconds)
