@@ -1,1 +1,134 @@
-"""`dashboard`."""
+"""`dashboard`, `relay` and `record`."""
+
+import math
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import adaptd
+from adaptd.cli.common import Endpoint, KeyFile, _shared, app, needing
+from adaptd.protocol.errors import Invalid, Refused, Unavailable
+
+if TYPE_CHECKING:
+    from adaptd.client.telemetry import Telemetry
+
+PANEL = "Watch"
+_SLICE = 0.2  # seconds between looks at whether to stop
+
+Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 picks a free one.")]
+
+
+@app.command(rich_help_panel=PANEL)
+def dashboard(
+    port: Port = 8050,
+    host: Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs a token.")] = "127.0.0.1",
+    token: Annotated[
+        str | None,
+        typer.Option(envvar="ADAPTD_DASHBOARD_TOKEN", help="What readers must show; off loopback, random by default."),
+    ] = None,
+    allow_host: Annotated[list[str] | None, typer.Option(help="Also answer to this host name.")] = None,
+    endpoint: Endpoint = None,
+    key: KeyFile = None,
+) -> None:
+    """Serve a live web page, and Prometheus metrics at /metrics."""
+    web = needing("dashboard", "adaptd.monitor.dashboard", "bokeh", "prometheus_client", "tornado")
+    stopped = _stop_signals()
+    with (
+        adaptd.connect(endpoint, key or _shared.get("key")) as client,
+        web.Dashboard(client, host, port, token, allow_host or ()) as served,
+    ):
+        # A token of the user's own stays out of logs.
+        print(f"Dashboard: {served.url.partition('?')[0] + '?token=...' if token else served.url}", flush=True)
+        report = _reporter()
+        while not stopped():
+            report(served.known.state, served.known.problem)
+            time.sleep(_SLICE)
+
+
+@app.command(rich_help_panel=PANEL)
+def relay(
+    port: Port = 9872,
+    host: Annotated[str, typer.Option(help="The address to listen on. Readers need no key.")] = "127.0.0.1",
+    endpoint: Endpoint = None,
+    key: KeyFile = None,
+) -> None:
+    """Pass telemetry on to PlotJuggler's ZMQ Subscriber."""
+    from adaptd.monitor.exporters.plotjuggler import Relay
+
+    stopped = _stop_signals()
+    with _subscribed(endpoint, key) as telemetry, Relay(host, port) as out:
+        print(f'In PlotJuggler, connect "ZMQ Subscriber" to {out.address} with the msgpack protocol.', flush=True)
+        if not out.is_local:
+            print("adaptd: whoever can reach this address can read the telemetry", file=sys.stderr)
+        for message in _messages(telemetry, stopped):
+            if message:
+                out.send(message)
+
+
+@app.command(rich_help_panel=PANEL)
+def record(
+    file: Annotated[Path, typer.Argument(help="The MCAP file to write.")],
+    seconds: Annotated[float | None, typer.Option(help="Stop after this long; by default at Ctrl-C.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    endpoint: Endpoint = None,
+    key: KeyFile = None,
+) -> None:
+    """Record telemetry to an MCAP file, for Foxglove."""
+    recording = needing("record", "adaptd.monitor.exporters.recording", "mcap")
+    if seconds is not None and not seconds > 0:
+        raise Invalid(f"--seconds must be above 0, not {seconds:g}")
+    stopped = _stop_signals()
+    with _subscribed(endpoint, key) as telemetry:
+        # No file is made, or replaced, until there is something to put in it.
+        while not (first := telemetry.receive(_SLICE)):
+            if telemetry.state != "connecting" or stopped():
+                raise Unavailable(f"{telemetry.problem}; nothing was recorded")
+        end = time.monotonic() + (seconds or math.inf)
+        with recording.Recording(file, force) as out:
+            out.write(first)
+            print(f"Recording to {file}; Ctrl-C stops.", file=sys.stderr)
+            for message in _messages(telemetry, lambda: stopped() or time.monotonic() >= end):
+                out.write(message)
+    print(f"{file}: {out.messages:,} messages")
+
+
+def _subscribed(endpoint: str | None, key: Path | None) -> "Telemetry":
+    from adaptd.client.telemetry import Telemetry
+
+    return Telemetry(endpoint, key or _shared.get("key"))
+
+
+def _stop_signals() -> Callable[[], bool]:
+    """A flag rather than an exception, which could fall in the middle of a write."""
+    caught: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+            signal.signal(number, lambda number, _: caught.append(number))
+    return lambda: bool(caught)
+
+
+def _reporter() -> Callable[[str, str | None], None]:
+    """Says when the daemon goes and comes back. A key that it never accepted ends the command."""
+    last, was_live = "connecting", False
+
+    def report(state: str, problem: str | None) -> None:
+        nonlocal last, was_live
+        if state == "refused" and not was_live:
+            raise Refused(problem or "", "key")
+        if state != last and (problem or last != "connecting"):
+            print(f"adaptd: {f'{problem} (still trying)' if problem else 'the daemon answers'}", file=sys.stderr)
+        last, was_live = state, was_live or state == "live"
+
+    return report
+
+
+def _messages(telemetry: "Telemetry", stopped: Callable[[], bool]) -> Iterator[dict[str, Any] | None]:
+    report = _reporter()
+    while not stopped():
+        report(telemetry.state, telemetry.problem)
+        yield telemetry.receive(_SLICE)

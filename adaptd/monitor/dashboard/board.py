@@ -1,0 +1,124 @@
+"""What the dashboard knows, kept up from telemetry, and the part of it that one page asks for."""
+
+import math
+import threading
+import time
+from collections import deque
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adaptd.client.telemetry import Message, Telemetry
+from adaptd.monitor.dashboard.history import SECONDS, SEPARATE_LINES, SUMMARY, History, lines
+from adaptd.monitor.exporters.finite import finite
+from adaptd.protocol.errors import AdaptdError
+
+PARAMS_PER_PAGE = 6
+_EVENTS = 2000
+_SHOWN_EVENTS = 100
+
+
+class Known(NamedTuple):
+    """Never changed once made, so any thread may read it."""
+
+    state: str
+    problem: str | None
+    daemon: Message
+    sets: dict[str, Message]
+
+
+class Board:
+    """Times are this process's monotonic ones: a robot's clock can be wrong, or jump."""
+
+    def __init__(self, telemetry: Telemetry) -> None:
+        self._telemetry = telemetry
+        self.known = Known(telemetry.state, telemetry.problem, {}, {})
+        self._lock = threading.Lock()
+        self._history = History()
+        self._events: deque[Message] = deque(maxlen=_EVENTS)
+        self._heard: float | None = None
+        self._run: str | None = None
+
+    def follow(self, stop: threading.Event) -> None:
+        telemetry = self._telemetry
+        while not stop.is_set():
+            try:
+                message = telemetry.receive(0.2)
+            except AdaptdError as error:
+                self.known = self.known._replace(state="refused", problem=str(error))
+                stop.wait(1.0)
+                continue
+            with self._lock:
+                if message:
+                    self._take(message, time.monotonic())
+                self.known = Known(telemetry.state, telemetry.problem, telemetry.daemon, telemetry.sets)
+
+    def _take(self, message: Message, now: float) -> None:
+        offset = now - message["time"]
+        if self._run not in (None, message["run"]):
+            started = now - message["daemon"]["uptime"]
+            self._events.append({"at": started, "set": None, "who": "", "action": "restart", "detail": "of the daemon"})
+        self._heard, self._run = now, message["run"]
+        self._events.extend({**event, "at": event["time"] + offset} for event in message["events"])
+        for name, entry in message["sets"].items():
+            self._history.add(name, entry, now)
+        self._history.keep_only(message["names"])
+
+    def view(self, wanted: str | None, find: str, page: int, since: float) -> dict[str, Any]:
+        """The list of sets, and one of them with its history after `since`. With no set named, the first."""
+        with self._lock:
+            known, now = self.known, time.monotonic()
+            name = wanted or next(iter(known.sets), None)
+            shown = self._set(name, find, page, max(since, now - SECONDS), now) if name in known.sets else None
+            view = {
+                "now": now,
+                "state": known.state,
+                "problem": known.problem,
+                "silence": self._heard and now - self._heard,
+                "endpoint": self._telemetry.endpoint,
+                "diagnosis": known.daemon.get("diagnosis", []),
+                "sets": [_listed(entry) for entry in known.sets.values()],
+                "set": shown,
+            }
+        return finite(view)
+
+    def _set(self, name: Any, find: str, page: int, since: float, now: float) -> dict[str, Any]:
+        entry = self.known.sets[name]
+        found = [param for param in entry["params"] if find.casefold() in param.casefold()]
+        pages = max(1, math.ceil(len(found) / PARAMS_PER_PAGE))
+        page = min(max(page, 0), pages - 1)
+        params = []
+        for param in found[page * PARAMS_PER_PAGE :][:PARAMS_PER_PAGE]:
+            state = entry["params"][param]
+            track = self._history.of_param(name, param, state, now)
+            params.append({**_described(state), "name": param, "track": track.after(since)})
+        events = [event for event in self._events if event["set"] in (name, None) and event["at"] > now - SECONDS]
+        return {
+            **entry,
+            "params": params,
+            "paged": len(entry["params"]) > PARAMS_PER_PAGE,
+            "page": page,
+            "pages": pages,
+            "track": self._history.of_set(name).after(since),
+            "events": sorted(events, key=lambda event: event["at"])[-_SHOWN_EVENTS:],
+        }
+
+
+def _listed(entry: Message) -> dict[str, Any]:
+    codes = list(dict.fromkeys(finding["code"] for finding in entry["diagnosis"]))
+    return {"name": entry["name"], "mode": entry["mode"], "steps_per_s": entry["steps_per_s"], "codes": codes}
+
+
+def _described(state: Message) -> dict[str, Any]:
+    shape = state["shape"]
+    if isinstance(state["value"], dict) or math.prod(shape) > SEPARATE_LINES:
+        labels = list(SUMMARY)
+    else:
+        labels = [str(list(index)) if shape else "" for index in np.ndindex(*shape)]
+    kept = ("shape", "unit", "frozen", "at_bound", "at_rate", "sampled")
+    return {
+        **{key: state[key] for key in kept},
+        "labels": labels,
+        "low": min(lines(state["min"])),
+        "high": max(lines(state["max"])),
+    }

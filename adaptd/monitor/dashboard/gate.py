@@ -1,0 +1,51 @@
+"""Who may read the dashboard: the Host check and the token."""
+
+import hashlib
+import hmac
+import ipaddress
+import re
+import secrets
+import socket
+from collections.abc import Iterable
+
+from adaptd.protocol.errors import Invalid
+
+
+def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(name.strip("[]"))
+    except ValueError:
+        return None
+
+
+def _same(given: str, wanted: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), wanted.encode())
+
+
+class Gate:
+    def __init__(self, bound: Iterable[str], token: str | None, names: Iterable[str]) -> None:
+        """`bound` are the addresses listened on; `names` are further host names to answer to."""
+        if token and not re.fullmatch(r"[!-~]{1,256}", token):
+            raise Invalid("the dashboard's token must be up to 256 ASCII characters, without spaces")
+        self._local = all(ipaddress.ip_address(address).is_loopback for address in bound)
+        self.token = token or (None if self._local else secrets.token_urlsafe(24))
+        own = [] if self._local else [socket.gethostname(), f"{socket.gethostname()}.local"]
+        self._names = {name.lower() for name in ("localhost", *own, *names)}
+
+    def knows_host(self, name: str) -> bool:
+        """A web page can point a name of its own at this machine, but not an address.
+
+        The port is not checked, since tunnels and containers change it.
+        """
+        address = _address(name)
+        return name.lower().removesuffix(".") in self._names or bool(
+            address and (address.is_loopback or not self._local)
+        )
+
+    @property
+    def cookie(self) -> str:
+        """Stands for the token in a browser, in characters that a cookie can hold."""
+        return hashlib.sha256(f"adaptd dashboard {self.token}".encode()).hexdigest()
+
+    def admits(self, token: str = "", cookie: str = "") -> bool:
+        return self.token is None or _same(token, self.token) or _same(cookie, self.cookie)

@@ -1,0 +1,132 @@
+"""The last minutes of every set, in bounded memory."""
+
+import base64
+import itertools
+import math
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from adaptd.client.telemetry import Message
+
+SECONDS = 600
+ROWS_PER_SECOND = 5
+PARAM_BUDGET = 128 * 2**20  # bytes, for the parameters of all sets together
+UNASKED_PARAMS = 12  # of each set are kept before anyone looks at them
+SEPARATE_LINES = 8  # a parameter with more elements is drawn as its minimum, median and maximum
+SUMMARY = ("min", "median", "max")
+
+_ROWS = SECONDS * ROWS_PER_SECOND
+_GAP_SECONDS = 2.0
+
+
+class Track:
+    """A ring of rows, each a time and then numbers. A row of NaN stands for a gap."""
+
+    def __init__(self, columns: int) -> None:
+        self.id, self.columns = secrets.token_hex(8), columns
+        self.viewed = -math.inf
+        self._rows = np.empty((_ROWS, 1 + columns))
+        self._count, self._newest = 0, -math.inf
+
+    @staticmethod
+    def bytes_for(columns: int) -> int:
+        return _ROWS * (1 + columns) * 8
+
+    def due(self, time: float) -> bool:
+        return time * ROWS_PER_SECOND >= self._newest * ROWS_PER_SECOND // 1 + 1 or not self._count
+
+    def add(self, time: float, interval: float, numbers: Sequence[float | None]) -> None:
+        if self._count and time - self._newest > interval + _GAP_SECONDS:
+            self._append([time - interval - _GAP_SECONDS, *[None] * self.columns])
+        self._append([time, *numbers])
+        self._newest = time
+
+    def after(self, time: float) -> dict[str, Any]:
+        """The newer rows, as little-endian doubles in base64: JSON has no NaN or infinity."""
+        kept = self._rows[: min(self._count, _ROWS)]
+        rows = kept[kept[:, 0] > time]
+        data = rows[np.argsort(rows[:, 0])].astype("<f8").tobytes()
+        return {"id": self.id, "columns": self.columns, "rows": base64.b64encode(data).decode()}
+
+    def _append(self, row: list[float | None]) -> None:
+        self._rows[self._count % _ROWS] = row  # None becomes NaN
+        self._count += 1
+
+
+def lines(elements: Any) -> list[float]:
+    """What is drawn of a key that has one number for each element."""
+    if isinstance(elements, dict):
+        return [elements[key] for key in SUMMARY]
+    if not isinstance(elements, list):
+        return [elements]
+    if len(elements) <= SEPARATE_LINES:
+        return elements
+    ordered = sorted(elements)
+    return [ordered[0], ordered[(len(ordered) - 1) // 2], ordered[-1]]
+
+
+def _param_row(param: Message) -> list[float]:
+    return [number for key in ("value", "effective_lr", "min", "max") for number in lines(param[key])]
+
+
+class History:
+    """static/plots.js knows the order of the columns."""
+
+    def __init__(self, budget: int = PARAM_BUDGET) -> None:
+        self._room = budget
+        self._sets: dict[str, Track] = {}
+        self._params: dict[str, dict[str, Track]] = {}
+        self._worst: dict[str, list[float | None]] = {}  # lateness since the last row: no spike may fall between two
+
+    def add(self, name: str, entry: Message, time: float) -> None:
+        lateness = [entry["lateness"][key] for key in ("p50", "p99")]
+        if earlier := self._worst.pop(name, None):
+            lateness = [max(pair, key=lambda late: late or 0) for pair in zip(earlier, lateness, strict=True)]
+        if name not in self._sets:
+            self._sets[name], self._params[name] = Track(5), {}
+        if not self._sets[name].due(time):
+            self._worst[name] = lateness
+            return
+        row = [entry["loss"], entry["gradient_norm"], entry["step_norm"], *lateness]
+        self._sets[name].add(time, entry["interval"], row)
+        params, tracks = entry["params"], self._params[name]
+        for param in {**dict.fromkeys(itertools.islice(params, UNASKED_PARAMS)), **tracks}:
+            numbers = _param_row(params[param]) if param in params else []
+            if param in tracks and tracks[param].columns != len(numbers):
+                self._drop(name, param)
+            if numbers and (track := tracks.get(param) or self._admit(name, param, len(numbers))):
+                track.add(time, entry["interval"], numbers)
+
+    def keep_only(self, names: Sequence[str]) -> None:
+        for name in self._sets.keys() - names:
+            for param in list(self._params[name]):
+                self._drop(name, param)
+            del self._sets[name], self._params[name]
+            self._worst.pop(name, None)
+
+    def of_set(self, name: str) -> Track:
+        return self._sets[name]
+
+    def of_param(self, name: str, param: str, state: Message, now: float) -> Track:
+        """One that is not kept yet takes the place of those that nobody has looked at for longest."""
+        columns = len(_param_row(state))
+        if param in self._params[name] and self._params[name][param].columns != columns:
+            self._drop(name, param)
+        while not (track := self._params[name].get(param) or self._admit(name, param, columns)):
+            held = ((kept.viewed, s, p) for s, tracks in self._params.items() for p, kept in tracks.items())
+            self._drop(*min(held)[1:])
+        track.viewed = now
+        return track
+
+    def _admit(self, name: str, param: str, columns: int) -> Track | None:
+        if Track.bytes_for(columns) > self._room:
+            return None
+        self._room -= Track.bytes_for(columns)
+        self._params[name][param] = Track(columns)
+        return self._params[name][param]
+
+    def _drop(self, name: str, param: str) -> None:
+        self._room += Track.bytes_for(self._params[name].pop(param).columns)

@@ -1,0 +1,1 @@
+"""Telemetry in the formats of other tools."""
