@@ -1,0 +1,80 @@
+"""What a tuning run has done so far, on disk, so that it can carry on after being killed."""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from io import BufferedRandom
+from typing import Any
+
+import numpy as np
+
+from adaptd.protocol import wire
+from adaptd.sim.tune_rollout import Outcome
+
+_FRAME = struct.Struct("<II")  # a record's length and CRC-32
+
+
+@dataclass
+class Round:
+    """The values that one step started from, and the outcomes of its rollouts by slot."""
+
+    centre: np.ndarray
+    outcomes: dict[int, Outcome] = field(default_factory=dict)
+
+
+class Journal:
+    """Append-only. Whatever follows a record that was cut short is run again."""
+
+    def __init__(self, file: BufferedRandom) -> None:
+        """`file` is open for reading and appending."""
+        self._file = file
+        self.settings: dict[str, Any] = {}
+        self.rounds: list[Round] = []
+        for record in self._read():
+            self._apply(*record)
+
+    @property
+    def has_results(self) -> bool:
+        return any(not outcome.error for round_ in self.rounds for outcome in round_.outcomes.values())
+
+    def clear(self) -> None:
+        self._file.truncate(0)
+        self.settings, self.rounds = {}, []
+
+    def describe(self, settings: dict[str, Any]) -> None:
+        self._append("settings", settings)
+
+    def begin(self, step: int, centre: np.ndarray) -> None:
+        """Forgets what was there for this step and later ones."""
+        self._append("round", step, centre)
+
+    def add(self, step: int, slot: int, outcome: Outcome) -> None:
+        self._append("outcome", step, slot, outcome)
+
+    def _append(self, *record: Any) -> None:
+        data = wire.pack(record)
+        self._file.write(_FRAME.pack(len(data), zlib.crc32(data)) + data)
+        self._file.flush()
+        self._apply(*record)
+
+    def _apply(self, kind: str, *body: Any) -> None:
+        match kind, body:
+            case "settings", (settings,):
+                self.settings = settings
+            case "round", (step, centre):
+                self.rounds[step:] = [Round(centre)]
+            case "outcome", (step, slot, outcome):
+                self.rounds[step].outcomes[slot] = Outcome(*outcome)
+
+    def _read(self) -> Iterator[list[Any]]:
+        self._file.seek(0)
+        content, end = self._file.read(), 0
+        while end + _FRAME.size < len(content):
+            length, crc = _FRAME.unpack_from(content, end)
+            data = content[end + _FRAME.size : end + _FRAME.size + length]
+            if not 0 < len(data) == length or zlib.crc32(data) != crc:
+                break
+            end += _FRAME.size + length
+            yield wire.unpack(data)
+        self._file.truncate(end)

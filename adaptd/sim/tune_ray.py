@@ -1,0 +1,48 @@
+"""The kind of worker that is an actor on a Ray cluster."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import GetTimeoutError, RayError
+
+from adaptd.protocol.errors import AdaptdError, quoted
+from adaptd.sim.tune_rollout import Rollout, Target
+from adaptd.sim.tune_workers import ONE_THREAD, WorkerLost
+
+
+class RayWorker:
+    def __init__(self, target: Target) -> None:
+        actor_class: Any = ray.remote(num_cpus=1)(Rollout)
+        # The module arrives with the job, wherever its folder is on this machine.
+        self._actor = actor_class.remote("", target.module, target.function)
+
+    def call(self, request: bytes, timeout: float | None) -> bytes:
+        try:
+            return ray.get(self._actor.answer.remote(request), timeout=timeout)
+        except GetTimeoutError:
+            raise WorkerLost(f"it took more than {timeout:g} s") from None
+        except RayError as error:
+            raise WorkerLost(f"its actor died: {quoted(str(error).strip().splitlines()[-1])}") from None
+
+    def kill(self) -> None:
+        ray.kill(self._actor)
+
+
+@contextmanager
+def cluster(address: str, target: Target) -> Iterator[int]:
+    """Joins a cluster, sends it the rollout's own file or package, and yields how many CPUs it has."""
+    top = Path(target.folder, target.module.partition(".")[0])
+    own = [str(path) for path in (top, top.with_name(f"{top.name}.py")) if path.exists()]
+    environment = {"env_vars": ONE_THREAD, **({"py_modules": own} if own else {})}
+    try:
+        ray.init(address, runtime_env=environment, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, ValueError, RuntimeError, RayError) as error:
+        raise AdaptdError(f"cannot use the Ray cluster at {quoted(address)}: {quoted(error)}") from None
+    try:
+        yield int(ray.cluster_resources().get("CPU", 0))
+    finally:
+        ray.shutdown()
