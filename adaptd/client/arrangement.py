@@ -32,7 +32,9 @@ class Arrangement:
         daemons = Layout((name, param["shape"], param["unit"]) for name, param in params.items())
         if opened:
             _check_fits(description["set"], opened, daemons)
-        self.opened = opened if opened and opened.fields else daemons
+        # A unit that is first learned now binds from now on, as the others do.
+        known = opened.fields if opened and opened.fields else daemons.fields
+        self.opened = Layout((name, field.shape, field.unit or params[name]["unit"]) for name, field in known.items())
         names = [*self.opened.fields, *(name for name in params if name not in self.opened.fields)]
         self.layout = Layout((name, params[name]["shape"], params[name]["unit"]) for name in names)
         self.size, self.opened_size = self.layout.size, self.opened.size

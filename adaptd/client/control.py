@@ -6,6 +6,7 @@ import os
 import socket as sockets
 import threading
 import time
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -18,11 +19,12 @@ from adaptd.protocol.endpoints import Port
 from adaptd.protocol.errors import AdaptdError, Invalid, Refused, Unavailable
 from adaptd.protocol.limits import MAX_MESSAGE_BYTES
 
-_HANDSHAKE_FAILED = (
-    zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
-)
+_TURNED_AWAY = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+_ENDED = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_CLOSED | zmq.EVENT_DISCONNECTED
+_EVENTS = zmq.EVENT_HANDSHAKE_SUCCEEDED | _TURNED_AWAY | _ENDED
 _MISTAKES = ("invalid", "unknown_param", "out_of_bounds")
-_SLICE_MS = 100  # of waiting, between looks at whether the client was closed
+_RETRY = 0.05
+_SLICE = 0.1  # seconds of waiting, between looks at whether the client was closed
 _HANG_UPS = 3  # a daemon that is just stopping also hangs up, but only once
 
 
@@ -66,45 +68,46 @@ class Control:
             self._hang_up()
 
     def _exchange(self, message: bytes, timeout: float) -> bytes:
-        endpoint = self._dialer.endpoint
         if self._closed:
             raise AdaptdError("this client is closed")
-        if self._sockets is None:
-            socket = self._dialer.socket(zmq.DEALER, immediate=1)
-            events = _HANDSHAKE_FAILED | zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED
-            self._sockets = socket, socket.get_monitor_socket(events, f"inproc://watch-{os.urandom(8).hex()}")
-            socket.connect(endpoint.address(Port.CONTROL))
-        socket, deadline = self._sockets[0], time.monotonic() + timeout
-        if not self._await(zmq.POLLOUT, deadline):
-            raise Unavailable(self._why_absent())
-        socket.send(message, zmq.DONTWAIT, copy=False)
-        if not self._await(zmq.POLLIN, time.monotonic() + timeout):
-            raise Unavailable(f"the daemon at {endpoint} did not answer; the request may still take effect")
-        return socket.recv()
-
-    def _await(self, event: int, deadline: float) -> bool:
+        if self._sockets is None or self._sockets[1].poll(0):
+            self._connect(time.monotonic() + timeout)
         assert self._sockets
-        socket, monitor = self._sockets
-        poller, hang_ups = zmq.Poller(), 0
-        poller.register(socket, event)
-        poller.register(monitor, zmq.POLLIN)
+        socket, deadline = self._sockets[0], time.monotonic() + timeout
+        with suppress(zmq.Again):
+            socket.send(message, zmq.DONTWAIT, copy=False)
+            self._await(deadline, socket)
+            return socket.recv(zmq.DONTWAIT)
+        raise Unavailable(f"the daemon at {self._dialer.endpoint} did not answer; the request may still take effect")
+
+    def _connect(self, deadline: float) -> None:
+        """Each socket tries once. One that retried while idle would fill its monitor's queue and stall ZeroMQ."""
+        hang_ups = 0
         while not self._closed:
-            left = deadline - time.monotonic()
-            ready = dict(poller.poll(math.ceil(max(0, min(left * 1000, _SLICE_MS)))))
-            if socket in ready and (event == zmq.POLLIN or monitor not in ready):
-                return True
-            if monitor in ready:
-                happened = recv_monitor_message(monitor)["event"]
-                hang_ups += happened == zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
-                if happened & _HANDSHAKE_FAILED and (
-                    happened != zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL or hang_ups >= _HANG_UPS
-                ):
-                    raise Refused(self._why_turned_away(happened), "key")
-                if happened == zmq.EVENT_DISCONNECTED and event == zmq.POLLIN:
-                    return bool(socket.poll(0))
-            elif left <= 0:
+            self._hang_up()
+            socket = self._dialer.socket(zmq.DEALER, reconnect_ivl=-1)
+            self._sockets = socket, socket.get_monitor_socket(_EVENTS, f"inproc://watch-{os.urandom(8).hex()}")
+            socket.connect(self._dialer.endpoint.address(Port.CONTROL))
+            event = self._await(deadline)
+            if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+                return
+            hang_ups += event == zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+            if event & _TURNED_AWAY or hang_ups >= _HANG_UPS:
+                raise Refused(self._why_turned_away(event), "key")
+            if time.monotonic() + _RETRY >= deadline:
                 break
-        return False
+            time.sleep(_RETRY)
+        raise Unavailable(self._why_absent())
+
+    def _await(self, deadline: float, *readable: zmq.Socket) -> int:
+        """Returns the connection's next event, or 0 if the deadline or a `readable` socket comes first."""
+        assert self._sockets
+        monitor = self._sockets[1]
+        items = [(socket, zmq.POLLIN) for socket in (monitor, *readable)]
+        while not self._closed and (left := deadline - time.monotonic()) > 0:
+            if ready := dict(zmq.zmq_poll(items, math.ceil(min(left, _SLICE) * 1000))):
+                return 0 if ready.keys() - {monitor} else recv_monitor_message(monitor)["event"]
+        return 0
 
     def _why_absent(self) -> str:
         endpoint = self._dialer.endpoint

@@ -20,7 +20,7 @@ class Dialer:
     def socket(self, kind: int, **options: int | bytes) -> zmq.Socket:
         """Not yet connected."""
         curve = self.key.client_options() if self.key else {}
-        return new_socket(self.context, kind, self.endpoint, reconnect_ivl=50, **curve, **options)
+        return new_socket(self.context, kind, self.endpoint, **{"reconnect_ivl": 50, **curve, **options})
 
     def dial(self, kind: int, port: Port, **options: int | bytes) -> zmq.Socket:
         socket = self.socket(kind, **options)

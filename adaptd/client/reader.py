@@ -121,6 +121,9 @@ class Reader:
                 moved = goal.copy()
                 moved[:size] = self._exact
                 moved.flags.writeable = False
+                # They count as being as old as the time that they need to catch up.
+                lag = np.max(np.abs(goal[:size] - self._exact) / arrangement.max_rate[:size])
+                self._shown_basis = (self._set_id, -1, int(max(self._stamp - lag * 1e9, 0)))
         version = self._shown_version + (not np.array_equal(moved, shown))
         if moved is goal:
             self._gap = self._ramping = self._has_news = False

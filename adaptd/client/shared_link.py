@@ -12,7 +12,7 @@ from adaptd.client.link import SEQUENCE, Frame, Link
 from adaptd.native import channel
 from adaptd.native.jit import KERNELS
 from adaptd.native.memory import address_of
-from adaptd.protocol.channel import geometry
+from adaptd.protocol.channel import PUBLICATIONS, REPLIES, geometry
 from adaptd.protocol.errors import Unavailable
 from adaptd.protocol.frames import OUTPUT_HEADER
 
@@ -56,8 +56,8 @@ class SharedLink(Link):
         self._publications, self._replies = (
             [slice(at, at + shape.frame_bytes) for at in (start, start + shape.buffer_bytes)] for start in starts
         )
+        self._publication_words, self._reply_words = base + PUBLICATIONS, base + REPLIES
         self._seen = self._answered = 0
-        self._unanswered = False  # a request was given up, and its reply may still come
 
     def newest(self) -> Frame | None:
         for _ in range(_TRIES):
@@ -65,7 +65,7 @@ class SharedLink(Link):
             if number == self._seen:
                 break
             frame = self._memory[self._publications[number & 1]]
-            if self._is_intact(self._address, number):
+            if self._is_intact(self._publication_words, number):
                 self._seen = number
                 return frame
         return None
@@ -79,18 +79,15 @@ class SharedLink(Link):
 
     def ask(self, header: bytes, payload: np.ndarray, sequence: int, timeout: float) -> tuple[Any, Frame] | None:
         number, deadline = channel.FULL, 0.0
-        abandoned, self._unanswered = self._unanswered, True
         while True:
             if number == channel.FULL:
                 number = self._ask(self._address, header, payload, self._answered)
             else:
                 number = self._await_reply(self._address, self._answered, int(min(timeout, _NAP) * 1e9))
             if number > self._answered:
-                # Nothing overwrites the awaited reply. It may itself be overwriting an abandoned one.
                 self._answered, frame = number, self._memory[self._replies[number & 1]]
                 answer = OUTPUT_HEADER.unpack_from(frame)
-                if answer[SEQUENCE] == sequence and (not abandoned or self._is_last_reply(number)):
-                    self._unanswered = False
+                if answer[SEQUENCE] == sequence and self._is_intact(self._reply_words, number):
                     return answer, frame
             if not deadline:
                 deadline = time.monotonic() + timeout
@@ -98,9 +95,6 @@ class SharedLink(Link):
                 return None
             if number == channel.FULL:
                 time.sleep(0.0005)
-
-    def _is_last_reply(self, number: int) -> bool:
-        return self._await_reply(self._address, number, 0) == number
 
     def _daemon_is_gone(self) -> bool:
         try:

@@ -40,6 +40,7 @@ from adaptd.protocol.channel import (
 
 EMPTY, CORRUPT = -1, -2
 FULL = -1
+_SHORT_COPY = 2**14
 _SPIN = 60_000  # nanoseconds that a client spins for a reply before it sleeps
 
 SLOT = np.dtype([("words", "i8"), ("buffers", "i8"), ("buffer_bytes", "i8"), ("written", "i8")], align=True)
@@ -142,7 +143,8 @@ def count_refusal(end: Record, reason: int) -> None:
 def begin_writing(slot: Record) -> Address:
     """Engine: the buffer for the next frame, which is the one that does not hold the newest."""
     store_release(slot.words + COUNTER, 2 * slot.written + 1)
-    release_fence()
+    # A long memcpy uses x86's non-temporal stores, which a release fence does not order.
+    full_fence() if slot.buffer_bytes > _SHORT_COPY else release_fence()
     return slot.buffers + (slot.written + 1) % 2 * slot.buffer_bytes
 
 
@@ -176,9 +178,9 @@ def _newest(address: Address) -> int:
     return load_acquire(end_at(address).publications.words + COUNTER) // 2
 
 
-def _is_intact(address: Address, number: int) -> bool:
+def _is_intact(words: Address, number: int) -> bool:
     acquire_fence()
-    return load_acquire(end_at(address).publications.words + COUNTER) <= 2 * number + 2
+    return load_acquire(words + COUNTER) <= 2 * number + 2
 
 
 def _await_publication(address: Address, seen: int, timeout: int) -> int:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from adaptd.protocol.frames import INPUT_BYTES, OUTPUT_BYTES, max_input_bytes
 
-LINE = 64  # words with different writers lie on different cache lines
+LINE = 64  # words that different ends write often lie on different cache lines
 
 # Offsets of 64-bit words.
 HEAD = 0 * LINE  # client: bytes ever written to the ring

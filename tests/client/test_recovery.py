@@ -133,6 +133,15 @@ def test_a_gap_closes_at_max_rate():
     assert path == pytest.approx([0.001, 0.002, 0.003, 0.0035, 0.0035])
 
 
+def test_values_that_are_catching_up_count_as_that_much_older():
+    fed = Fed()
+    for _ in range(20):
+        fed.tick()
+    for count in range(21, 2000):
+        p = fed.tick(count / 1000)
+    assert fed.now + fed.AHEAD - p.basis[2] == pytest.approx(20 * fed.MS, rel=1e-6)
+
+
 def test_a_float32_gap_closes_however_fast_the_loop_reads():
     fed = Fed("float32", 1000.0)
     for _ in range(200):
