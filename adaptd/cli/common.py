@@ -63,10 +63,15 @@ def _before_any_command(
         os.environ["ADAPTD_ENDPOINT"] = endpoint
 
 
+def key_file(key: Path | None) -> Path | None:
+    """A command's --key, or the one given before the command's name."""
+    return key or _shared.get("key")
+
+
 @contextmanager
 def connected(endpoint: str | None, key: Path | None) -> Iterator[adaptd.Client]:
     """Says soon that there is no daemon, but gives one that is there time for a large set."""
-    with adaptd.connect(endpoint, key or _shared.get("key"), timeout=_REACH_SECONDS) as client:
+    with adaptd.connect(endpoint, key_file(key), timeout=_REACH_SECONDS) as client:
         client.request("hello")
         client.timeout = _ANSWER_SECONDS
         yield client

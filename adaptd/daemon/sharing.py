@@ -34,7 +34,7 @@ log = logging.getLogger("adaptd")
 
 _TICKET_SECONDS = 5.0
 _LAST_WORDS_SECONDS = 0.2  # for the engine to take what a departed client had pushed
-_MOST_STRANGERS = 64  # connections that have yet to show a ticket
+_BACKLOG = 64
 
 
 def _geometry(hosted: HostedSet) -> Geometry:
@@ -78,7 +78,7 @@ class Sharing:
     def __init__(self, listener: Listener, registry: Registry) -> None:
         self._registry = registry
         self._tickets: dict[bytes, tuple[HostedSet, float]] = {}
-        self._strangers: dict[socket.socket, float] = {}
+        self._strangers: dict[socket.socket, float] = {}  # connections that have yet to show a ticket
         self._channels: dict[socket.socket, _Channel] = {}
         self._departed: deque[tuple[float, _Channel]] = deque()
         self._server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
@@ -90,7 +90,7 @@ class Sharing:
         else:
             self._name = f"\0adaptd-{secrets.token_hex(8)}"
             self._server.bind(self._name)
-        self._server.listen(_MOST_STRANGERS)
+        self._server.listen(_BACKLOG)
         self._selector = selectors.EpollSelector()
         self._selector.register(self._server, selectors.EVENT_READ)
 
@@ -146,6 +146,8 @@ class Sharing:
             connection.setblocking(False)
             self._selector.register(connection, selectors.EVENT_READ)
             self._strangers[connection] = now + _TICKET_SECONDS
+            if len(self._strangers) > len(self._tickets) + _BACKLOG:
+                self._hang_up(connection, now)
 
     def _admit(self, connection: socket.socket, now: float) -> None:
         hosted = None

@@ -63,11 +63,12 @@ def _read_ring(engine: Record, end: Record) -> bool:
         if reason:
             channel.count_refusal(end, reason)
         if wants_reply(frame, length):
-            if not end.listening:
-                channel.set_listening(end, True)
+            if not channel.shares_our_cpu(end):
+                engine.listen_until = engine.now + _LISTEN
+                if not end.listening:
+                    channel.set_listening(end, True)
             write_answer(engine, target, reason, frame, length, channel.begin_writing(end.replies))
             channel.finish_writing(end.replies)
-            engine.listen_until = engine.now + _LISTEN
         if engine.now >= engine.next_deadline:
             break
     return True

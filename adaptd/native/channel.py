@@ -26,6 +26,7 @@ from adaptd.native.memory import (
 from adaptd.native.system import TIMES, monotonic, sleep_while, wake
 from adaptd.protocol.channel import (
     BUFFERS,
+    CLIENT_CPU,
     COUNTER,
     HEAD,
     LENGTH_BYTES,
@@ -134,6 +135,12 @@ def set_listening(end: Record, listening: bool) -> None:
 
 
 @compiled
+def shares_our_cpu(end: Record) -> bool:
+    """Engine: then spinning would only keep the client from reading its reply."""
+    return load_acquire(end.base + CLIENT_CPU) == 1 + foreign.sched_getcpu()
+
+
+@compiled
 def count_refusal(end: Record, reason: int) -> None:
     end.refused += 1
     store_release(end.base + REFUSED, end.refused * 256 + reason)
@@ -204,6 +211,7 @@ def _senders(dtype: str) -> tuple[PythonKernel, PythonKernel]:
     def ask(address: Address, header: bytes, payload: np.ndarray, seen: int) -> int:
         """Returns the number of the newest reply after a short spin, or FULL."""
         end = end_at(address)
+        store_release(end.base + CLIENT_CPU, 1 + foreign.sched_getcpu())
         if not put(end, header, payload):
             return FULL
         full_fence()

@@ -41,6 +41,7 @@ _int, _word = types.int32, types.int64  # a word also serves as a pointer or a s
 clock_gettime = bind(libc, "clock_gettime", _int, _int, _word)
 epoll_wait = bind(libc, "epoll_wait", _int, _int, _word, _int, _int)
 eventfd_write = bind(libc, "eventfd_write", _int, _int, _word)
+sched_getcpu = bind(libc, "sched_getcpu", _int)
 syscall = bind(libc, "syscall", _word, _word, _word, _word, _word, _word)
 timerfd_settime = bind(libc, "timerfd_settime", _int, _int, _int, _word, _word)
 

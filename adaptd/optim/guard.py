@@ -11,7 +11,7 @@ from adaptd.optim.records import Trip, param_state_at, progress_at
 _WARM_UP = 3.0  # smoothing times before the good level means anything
 _PROBATION = 2.0  # smoothing times that values must outlast, since the smoothed loss lags them
 _LEVEL_RISE = 30.0  # the good level rises this many times slower than the guard reacts
-_CALM = 1.5  # values count as good only while the loss is within this multiple of the good level
+_CALM = 1.5  # values count as good only while the loss is within this multiple of the calm level
 
 
 @compiled
@@ -43,8 +43,9 @@ def watch(learner: Record, now: int, real: Real) -> bool:
     share = max(_share(seconds, learner.smooth_s), seconds / progress.watched_s)
     progress.smoothed_loss += share * (progress.loss - progress.smoothed_loss)
     loss = progress.smoothed_loss
-    if progress.watched_s - seconds <= _WARM_UP * learner.smooth_s or loss < progress.good_level:
-        progress.good_level = loss
+    warming_up = progress.watched_s - seconds <= _WARM_UP * learner.smooth_s
+    progress.good_level = loss if warming_up else min(loss, progress.good_level)
+    progress.calm_level = loss if warming_up else min(loss, progress.calm_level)
 
     cause, limit = Trip.MAX_LOSS, learner.max_loss
     if learner.ratio and _multiple(progress.good_level, learner.ratio) < limit:
@@ -54,6 +55,8 @@ def watch(learner: Record, now: int, real: Real) -> bool:
         return False
     progress.bad_s += seconds
     progress.candidate_s = -1.0  # it led here, so it is dropped
+    # If it recovers, the machine has changed, and new values must count as good before the loss is all the way down.
+    progress.calm_level = max(progress.calm_level, limit - 0.75 * abs(limit - progress.good_level))
     if progress.bad_s < learner.for_s:
         return False
     progress.tripped, progress.trip_loss, progress.trip_limit = cause.value, loss, limit
@@ -66,10 +69,12 @@ def _remember(learner: Record, seconds: float) -> None:
     progress, size = progress_at(learner.progress), learner.size * learner.itemsize
     loss, reaction = progress.smoothed_loss, max(learner.smooth_s + learner.for_s, learner.period)
     progress.bad_s = 0.0
-    progress.good_level += _share(seconds, _LEVEL_RISE * reaction) * (loss - progress.good_level)
+    rise = _share(seconds, _LEVEL_RISE * reaction)
+    progress.good_level += rise * (loss - progress.good_level)
+    progress.calm_level += rise * (loss - progress.calm_level)
     if progress.candidate_s >= 0.0:
         progress.candidate_s += seconds
-        if progress.candidate_s < _PROBATION * learner.smooth_s or loss > _multiple(progress.good_level, _CALM):
+        if progress.candidate_s < _PROBATION * learner.smooth_s or loss > _multiple(progress.calm_level, _CALM):
             return
         copy_bytes(learner.good, learner.candidate, size)
     copy_bytes(learner.candidate, learner.output, size)

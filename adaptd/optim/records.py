@@ -147,6 +147,7 @@ PROGRESS = record(
     watched_s=FLOAT,
     smoothed_loss=FLOAT,
     good_level=FLOAT,
+    calm_level=FLOAT,  # as good_level, but raised by a disturbance; values count as good near it
     bad_s=FLOAT,
     candidate_s=FLOAT,
     # RLS: the unexplained squared error and the rows behind it, both with forgetting.

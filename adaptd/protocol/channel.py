@@ -8,6 +8,7 @@ LINE = 64  # words that different ends write often lie on different cache lines
 
 # Offsets of 64-bit words.
 HEAD = 0 * LINE  # client: bytes ever written to the ring
+CLIENT_CPU = 0 * LINE + 8  # client: 1 plus the CPU that it last asked from, or 0
 TAIL = 1 * LINE  # engine: bytes ever taken from it
 LISTENING = 2 * LINE  # engine: 1 while it watches the ring, so that the doorbell can stay silent
 REFUSED = 2 * LINE + 8  # engine: refusals times 256, plus the last one's reason

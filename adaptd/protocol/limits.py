@@ -17,4 +17,5 @@ MAX_SMALL_FRAME_BYTES = 2**20
 MAX_LARGE_FRAME_BYTES = 8 * MAX_ELEMENTS + 2**10
 MAX_MESSAGE_BYTES = 2**28
 MAX_LIST_LENGTH = 2**21  # longer arrays travel in binary
+MAX_MESSAGE_ITEMS = 2**24  # in all of a message's lists and maps
 SUBSCRIPTION_BYTES = 2**10  # the longest frame that a publishing socket reads; a CURVE handshake fits

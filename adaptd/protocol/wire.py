@@ -1,14 +1,14 @@
 """msgpack as adaptd uses it, with one extension type for arrays of floats."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any
 
 import msgpack
 import numpy as np
 
 from adaptd.protocol.errors import Invalid, Refused
-from adaptd.protocol.limits import MAX_LIST_LENGTH
+from adaptd.protocol.limits import MAX_LIST_LENGTH, MAX_MESSAGE_ITEMS
 
 ARRAY_EXTENSION = 1
 _ARRAY_HEADER = struct.Struct("<II")  # bytes a float, dimensions; then the shape as uint64, then the floats
@@ -22,11 +22,26 @@ def pack(message: object) -> bytes:
 
 
 def unpack(data: bytes) -> Any:
+    # One byte can stand for an empty list, which takes sixty in Python. Only a long message can add up.
+    hook = _ItemBudget() if len(data) > MAX_LIST_LENGTH else None
     try:
-        return msgpack.unpackb(data, ext_hook=_decode, max_array_len=MAX_LIST_LENGTH, max_map_len=2**16)
+        return msgpack.unpackb(
+            data, ext_hook=_decode, list_hook=hook, object_hook=hook, max_array_len=MAX_LIST_LENGTH, max_map_len=2**16
+        )
     except (ValueError, TypeError, OverflowError, struct.error, msgpack.UnpackException) as error:
         cause = str(error)[:200] or type(error).__name__
         raise Refused(f"the message is not valid msgpack: {cause}", "malformed") from None
+
+
+class _ItemBudget:
+    def __init__(self) -> None:
+        self._left = MAX_MESSAGE_ITEMS
+
+    def __call__(self, container: Sized) -> Sized:
+        self._left -= len(container) + 8
+        if self._left < 0:
+            raise ValueError(f"it holds more than {MAX_MESSAGE_ITEMS:,} items; send long arrays as arrays")
+        return container
 
 
 def _encode(value: object) -> object:

@@ -49,6 +49,15 @@ def test_a_slow_drift_does_not_pass_for_good_values():
     assert s.output[0] < 2
 
 
+def test_what_was_learned_after_a_disturbance_counts_as_good():
+    s = pair(guard={"max_loss": 5.0, **QUICK})
+    run(s, 1, 1e-6)
+    assert run(s, 0.05, 20.0, [-1, 0]) is None
+    run(s, 1, 0.1)
+    assert run(s, 1, 100.0, [-1, 0])
+    assert s.output[0] == 5
+
+
 def test_a_short_spike_or_one_outlier_after_a_pause_does_not_trip_it():
     s = pair(guard={"max_loss": 5.0, "ratio": 5.0, "smooth_s": 0.02, "for_s": 0.3})
     run(s, 1, 1.0)
