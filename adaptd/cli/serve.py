@@ -14,6 +14,9 @@ from adaptd.protocol.folders import state_folder
 from adaptd.protocol.limits import DEFAULT_MEMORY_BUDGET
 
 PANEL = "Run"
+Cpu = Annotated[int | None, typer.Option(min=0, max=8191, help="Pin the engine to this CPU.")]
+Priority = Annotated[int | None, typer.Option(min=1, max=99, help="Ask for this SCHED_FIFO priority.")]
+LockMemory = Annotated[bool, typer.Option("--lock-memory", help="Keep the daemon out of swap.")]
 
 
 @app.command(rich_help_panel=PANEL)
@@ -23,9 +26,9 @@ def serve(
     state: Annotated[Path | None, typer.Option(help="Where to save; by default your state folder.")] = None,
     keys: Annotated[Path | None, typer.Option(help='Require keys from this folder of "adaptd keys".')] = None,
     group: Annotated[str | None, typer.Option(help="Let this Unix group use the ipc sockets too.")] = None,
-    cpu: Annotated[int | None, typer.Option(min=0, max=8191, help="Pin the engine to this CPU.")] = None,
-    priority: Annotated[int | None, typer.Option(min=1, max=99, help="Ask for this SCHED_FIFO priority.")] = None,
-    lock_memory: Annotated[bool, typer.Option("--lock-memory", help="Keep the daemon out of swap.")] = False,
+    cpu: Cpu = None,
+    priority: Priority = None,
+    lock_memory: LockMemory = False,
     memory_budget: Annotated[int, typer.Option(min=1, help="MiB for all sets.")] = DEFAULT_MEMORY_BUDGET >> 20,
 ) -> None:
     """Run the daemon until Ctrl-C or SIGTERM."""
@@ -39,6 +42,7 @@ def serve(
 
     checked = load_config(config)
     from adaptd.daemon import Daemon
+    from adaptd.daemon.systemd import supervised
 
     with Daemon(
         checked,
@@ -52,7 +56,8 @@ def serve(
         memory_budget=memory_budget << 20,
     ) as daemon:
         log.info("serving %s at %s", daemon.summary(), daemon.endpoint)
-        daemon.failed.wait()
+        with supervised(daemon):
+            daemon.failed.wait()
 
 
 def _stop(*_: object) -> None:

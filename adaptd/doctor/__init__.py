@@ -1,0 +1,1 @@
+"""Measures timing on this machine, and says what would improve it."""
