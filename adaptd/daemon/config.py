@@ -1,6 +1,7 @@
 """The config file."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from adaptd.protocol.checked import Checked, Name, distinct_names
-from adaptd.protocol.errors import Invalid
+from adaptd.protocol.errors import Invalid, quoted
 from adaptd.protocol.limits import MAX_ELEMENTS, MAX_SETS
 from adaptd.protocol.params import PER_ELEMENT
 from adaptd.protocol.sets import SetSpec
@@ -50,14 +51,18 @@ def _read_toml(path: Path) -> dict[str, Any]:
             content = file.read(_MAX_FILE_BYTES + 1)
         if len(content) > _MAX_FILE_BYTES:
             raise Invalid(f"a config is at most {_MAX_FILE_BYTES >> 20} MiB; put large arrays in .npy files")
-        return tomllib.loads(content.decode("utf-8-sig"))
+        text = content.decode("utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         raise Invalid(error.strerror or str(error)) from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise Invalid(f"line {line} is not UTF-8 text; save the file as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise Invalid(f"not valid TOML: {error}") from None
+        # The line is shown with its invisible characters escaped, since one of those is often the cause.
+        place = re.search(r"at line (\d+)", str(error))
+        culprit = text.split("\n")[int(place[1]) - 1].removesuffix("\r") if place else ""
+        raise Invalid(f"not valid TOML: {error}" + (f": {quoted(culprit)}" if culprit else "")) from None
 
 
 def _with_arrays(table: Any, folder: Path, keys: tuple[str, ...] = ()) -> Any:

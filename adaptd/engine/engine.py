@@ -2,6 +2,7 @@
 
 import os
 import select
+import selectors
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -22,6 +23,8 @@ from adaptd.protocol.limits import MAX_CHANNELS, MAX_SETS
 
 # Gives the ROUTER and the XPUB. It runs in the engine's thread, the only one that ever touches them.
 SocketOpener = Callable[[], AbstractContextManager[tuple[zmq.Socket, zmq.Socket]]]
+
+_LONGEST_COMMAND = 2.0  # seconds
 
 
 class Command(NamedTuple):
@@ -96,13 +99,25 @@ class Engine:
                 posted = self._tables["commands"][: len(commands)]
                 posted[:] = commands
                 self._record["command_count"] = len(commands)
-                os.eventfd_write(self._descriptors["doorbell"], 1)
-                os.eventfd_read(self._descriptors["done"])
+                self._ring_and_wait()
                 if self._running or commands[-1].action == Action.STOP:
                     return posted["result"].tolist()
             if commands:
                 raise AdaptdError(f"the {self.name} engine has stopped")
             return []
+
+    def _ring_and_wait(self) -> None:
+        done = self._descriptors["done"]
+        try:
+            os.eventfd_write(self._descriptors["doorbell"], 1)
+            os.eventfd_read(done)
+        except BaseException:
+            # Ctrl-C, in the main thread. The answer must not be left for the next caller to take as its own.
+            with selectors.PollSelector() as selector:
+                selector.register(done, selectors.EVENT_READ)
+                if selector.select(_LONGEST_COMMAND):
+                    os.eventfd_read(done)
+            raise
 
     def stop(self) -> None:
         if self._running:

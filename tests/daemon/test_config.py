@@ -68,6 +68,7 @@ def test_a_file_as_people_save_it_equals_a_clean_one(load, variant):
         ("1e-4", '"1e-4"', 'optimizer.lr: must be a valid number, not "1e-4"'),
         ("1e-4", "inf", "optimizer.lr: must be a finite number"),
         ("1e-4", "0,0001", "not valid TOML: "),
+        ("rate_hz = ", "rate_hz =\xa0", '(at line 2, column 10): "rate_hz =\\xa01000"'),
         ("[sets.", "[set.", 'unknown key "set"; did you mean "sets"?'),
         ("friction", '"da\u0308mpfung"', "is there twice, in two Unicode spellings"),
         ("friction", '"a\\u001b[2J"', "printable characters"),
