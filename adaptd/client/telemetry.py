@@ -13,6 +13,7 @@ from adaptd.client.dialer import Dialer
 from adaptd.protocol import wire
 from adaptd.protocol.endpoints import Port
 from adaptd.protocol.errors import AdaptdError, Refused, Unavailable
+from adaptd.protocol.keys import Key
 
 Message = dict[str, Any]
 
@@ -30,7 +31,7 @@ class Telemetry:
     daemon, sets: the newest that is known of the daemon, and of each set that it has
     """
 
-    def __init__(self, endpoint: str | None = None, key: str | os.PathLike | None = None) -> None:
+    def __init__(self, endpoint: str | None = None, key: str | os.PathLike | Key | None = None) -> None:
         self._dialer = Dialer(endpoint, key)
         self.endpoint = str(self._dialer.endpoint)
         self.state: Literal["connecting", "live", "gone", "refused"] = "connecting"

@@ -32,14 +32,16 @@ class Stretch:
         self._params = np.array([window.tally.params for window in windows])
         self.totals = self._params.sum(axis=0)
 
-    def series(self, column: Column) -> np.ndarray:
-        return self._params[:, column]
-
     @cached_property
     def halves(self) -> tuple[np.ndarray, np.ndarray]:
         """Totals of the earlier and the later windows. One window serves as both."""
         middle = len(self.windows) // 2
         return self._params[: max(middle, 1)].sum(axis=0), self._params[middle:].sum(axis=0)
+
+    def net_moves(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of each element, in each half."""
+        middle = len(self.windows) // 2
+        return self.values[max(middle, 1)] - self.values[0], self.values[-1] - self.values[middle]
 
     def gradient_squares(self) -> list[np.ndarray]:
         """By parameter, the mean squared norm in each half."""

@@ -47,36 +47,38 @@ def noise(history: History) -> Iterator[Finding]:
 
 
 def oscillating(history: History, stretch: Stretch) -> Iterator[Finding]:
-    """Long runs back and forth that do not die down, or a turn on nearly every step."""
+    """Runs back and forth that are long, lead nowhere and do not die down."""
     selection, (early, late) = history.selection, stretch.halves
     turns = np.minimum(early[Column.REVERSALS], late[Column.REVERSALS])
     if turns.max() < 3:
         return
+
+    def rms(elements: np.ndarray) -> np.ndarray:
+        return np.sqrt(selection.sums(np.square(elements)) / selection.counts)
+
     paths = [np.sqrt(half[Column.STEP_SQUARES] * half[Column.STEPS] / selection.sizes) for half in (early, late)]
     before, swing = paths[0] / early[Column.REVERSALS], paths[1] / late[Column.REVERSALS]
     turn_share = late[Column.REVERSALS] / late[Column.STEPS]
-    yardstick = np.sqrt(selection.sums(np.square(history.yardstick())) / selection.counts)
     # Noise alone turns a value on half to two thirds of its steps.
-    wide = swing > np.where(turn_share > 0.9, _ALTERNATION, np.where(turn_share > 0.4, _JITTER, _SWING)) * yardstick
-    if not wide.any():
+    least = np.where(turn_share > 0.9, _ALTERNATION, np.where(turn_share > 0.4, _JITTER, _SWING))
+    flagged = (turns >= 3) & (swing > least * rms(history.yardstick())) & (swing > 0.7 * before)
+    if not flagged.any():
         return
-    net = np.sqrt(selection.sums(np.square(stretch.values[-1] - stretch.values[0])) / selection.counts)
-    # One leap among small steps gives a long path too, but only in its own window.
-    squares, steps = stretch.series(Column.STEP_SQUARES), stretch.series(Column.STEPS)
-    sustained = (squares[-1] / steps[-1] > 0.05 * squares.sum(axis=0) / steps.sum(axis=0)) & (before > 0.01 * swing)
-    sustained &= late[Column.GRADIENT_SQUARES] > 4 * stretch.series(Column.GRADIENT_PEAK).max(axis=0)
-    growing = swing > 100 * before  # it diverges, so its last gradient outweighs the others
-    flagged = wide & (turns >= 3) & (swing > 0.7 * before) & (net < 0.5 * (paths[0] + paths[1]))
-    momentum = {"momentum": " or momentum", "nesterov": " or momentum"}.get(history.spec.optimizer.name, "")
+    for path, net in zip(paths, stretch.net_moves(), strict=True):
+        flagged &= rms(net) < 0.4 * path
+    # One leap among small steps makes a long path too, but only in its own half.
+    flagged &= (before > 0.1 * swing) | (turn_share > 0.9)
+    remedy = " or momentum" if history.spec.optimizer.name in ("momentum", "nesterov") else ""
 
     def describe(index: int) -> Finding:
+        run = 1 / turn_share[index]
         message = (
             f"{history.subject(index)} oscillates: it swings by about {swing[index]:.2g} and turns every "
-            f"{1 / turn_share[index]:.3g} steps; lower lr (now {history.spec.optimizer.lr:g}){momentum}"
+            f"{'step' if run < 1.5 else f'{run:,.0f} steps'}; lower lr (now {history.spec.optimizer.lr:g}){remedy}"
         )
         return Finding("oscillating", message, "lr", selection.names[index])
 
-    yield from for_each(flagged & (sustained | (growing & (turn_share > 0.9))), describe)
+    yield from for_each(flagged, describe)
 
 
 def loss_rising(history: History, floor: float) -> Iterator[Finding]:

@@ -1,0 +1,118 @@
+"""`adaptd top`: the telemetry stream in a terminal."""
+
+import os
+import re
+import select
+import signal
+import sys
+import termios
+import time
+import tty
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from adaptd.client.telemetry import Telemetry
+from adaptd.monitor.top_trends import Trends
+from adaptd.monitor.top_view import Choice, View
+from adaptd.protocol.errors import Refused, Unavailable
+from adaptd.protocol.layout import unknown_set
+
+_REDRAW_SECONDS = 0.5  # slow enough for SSH over a poor link
+_WATCH_SECONDS, _LONGEST_WATCH = 1.0, 30.0  # for one report
+_KEY = re.compile(r"\x1b[\[O][0-9;]*.|.", re.DOTALL)
+_MOVES = {"j": 1, "k": -1, "\x1b[B": 1, "\x1b[A": -1, "\x1bOB": 1, "\x1bOA": -1, "\x1b[6~": 10, "\x1b[5~": -10}
+_IN_ASCII = str.maketrans("▁▂▃▄▅▆▇█─●›…µ↑↓", "_.-:=+*#-o>~u^v")
+
+
+def watch_briefly(telemetry: Telemetry, name: str | None) -> Trends:
+    """Until rates mean something and every set has been heard of."""
+    trends, first_heard, names = Trends(), None, []
+    while True:
+        if message := telemetry.receive(0.2):
+            first_heard, names = first_heard or time.monotonic(), message["names"]
+            if name is not None and name not in names:
+                raise unknown_set(name, names)
+            trends.note(message, telemetry.sets, name)
+        if telemetry.state == "refused":
+            raise Refused(telemetry.problem or "", "key")
+        if telemetry.state == "gone":
+            raise Unavailable(telemetry.problem)
+        patience = _WATCH_SECONDS if len(telemetry.sets) == len(names) else _LONGEST_WATCH
+        if first_heard and time.monotonic() - first_heard >= patience:
+            return trends
+
+
+def print_once(telemetry: Telemetry, name: str | None) -> None:
+    trends, console = watch_briefly(telemetry, name), Console()
+    only = next(iter(telemetry.sets)) if len(telemetry.sets) == 1 else None
+    for line in View(console, telemetry, trends, Choice(name or only)).report():
+        line.rstrip()
+        console.print(_printable(line, console), soft_wrap=True)
+
+
+def show_live(telemetry: Telemetry, name: str | None) -> None:
+    """Until the user quits."""
+    console, trends, choice, drawn_at = Console(), Trends(), Choice(name), 0.0
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the terminal is put back
+    live = Live(console=console, screen=True, auto_refresh=False)
+    with suppress(KeyboardInterrupt), _keyboard() as pressed, live:
+        while True:
+            if message := telemetry.receive(0.05):
+                if choice.name not in message["names"]:
+                    if name is not None:
+                        raise unknown_set(name, message["names"])
+                    choice.name = next(iter(message["names"]), None)
+                name = None  # it was there, so its being deleted later is no mistake
+                trends.note(message, telemetry.sets, choice.name)
+            keys = pressed()
+            if "q" in keys:
+                return
+            for key in keys:
+                _obey(key, choice, telemetry)
+            if keys or time.monotonic() - drawn_at >= _REDRAW_SECONDS:
+                screen = Text("\n", no_wrap=True).join(View(console, telemetry, trends, choice).screen())
+                live.update(_printable(screen, console), refresh=True)
+                drawn_at = time.monotonic()
+
+
+def _obey(key: str, choice: Choice, telemetry: Telemetry) -> None:
+    names = list(telemetry.sets)
+    at = names.index(choice.name) if choice.name in names else 0
+    if key == " ":
+        choice.page += 1
+    elif key in _MOVES and names:
+        choice.name, choice.page = names[min(max(at + _MOVES[key], 0), len(names) - 1)], 0
+    elif key == "n":
+        ailing = (name for name in names[at + 1 :] + names if telemetry.sets[name]["diagnosis"])
+        choice.name, choice.page = next(ailing, choice.name), 0
+
+
+def _printable(text: Text, console: Console) -> Text:
+    if console.options.ascii_only:
+        text.plain = text.plain.translate(_IN_ASCII).encode("ascii", "replace").decode()
+    return text
+
+
+@contextmanager
+def _keyboard() -> Iterator[Callable[[], list[str]]]:
+    """Gives a function that returns the keys pressed since its last call."""
+    if not sys.stdin.isatty():
+        yield list
+        return
+    descriptor = sys.stdin.fileno()
+
+    def pressed() -> list[str]:
+        if not select.select([descriptor], [], [], 0)[0]:
+            return []
+        return _KEY.findall(os.read(descriptor, 1024).decode(errors="replace")) or ["q"]  # or the terminal has gone
+
+    settings = termios.tcgetattr(descriptor)
+    tty.setcbreak(descriptor)
+    try:
+        yield pressed
+    finally:
+        termios.tcsetattr(descriptor, termios.TCSAFLUSH, settings)

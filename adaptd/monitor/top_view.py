@@ -1,0 +1,224 @@
+"""Lays out one screen of `adaptd top`, as lines of styled text. Nothing that a user named is read as markup."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from adaptd.client.telemetry import Telemetry
+from adaptd.monitor.top_trends import Row, Trends, gauge, rows, sparkline
+
+_MODE_STYLES = {"learning": "green", "settling": "cyan", "frozen": "blue", "tripped": "bold red"}
+_HELP = "↑↓ set   n next with findings   space more parameters   q quit"
+
+Cell = tuple[str, int] | tuple[str, int, str]  # text, width (negative aligns it right) and style
+
+
+@dataclass
+class Choice:
+    """What the user has picked."""
+
+    name: str | None = None
+    page: int = 0
+
+
+def _text(words: str, style: str = "") -> Text:
+    return Text("".join(char if char.isprintable() else "?" for char in words), style)
+
+
+def _line(*cells: Cell, style: str = "") -> Text:
+    line = Text(style=style)
+    for words, width, *own_style in cells:
+        cell = _text(words, *own_style)
+        if width > 0:
+            cell.truncate(width, overflow="ellipsis", pad=True)
+        else:
+            cell.pad_left(max(0, -width - cell.cell_len))  # a number is never cut
+        line.append(cell).append(" ")
+    line.right_crop()
+    return line
+
+
+def _number(value: float | None, digits: int = 3) -> str:
+    return "-" if value is None else f"{value:.{digits}g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
+
+
+def _rate(value: float) -> str:
+    return f"{value / 1000:.0f}k" if value >= 1e5 else f"{value:.0f}" if value >= 10 or not value else f"{value:.1f}"
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    units = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3))
+    unit, size = next((pair for pair in units if seconds >= 2 * pair[1]), ("µs", 1e-6))
+    return f"{seconds / size:.0f} {unit}"
+
+
+def _mode(entry: dict[str, Any]) -> str:
+    return "tripped" if entry["guard"] and entry["guard"]["tripped"] else entry["mode"]
+
+
+class View:
+    def __init__(self, console: Console, telemetry: Telemetry, trends: Trends, choice: Choice) -> None:
+        self._console, self._telemetry, self._trends, self._choice = console, telemetry, trends, choice
+        self._width, self._spare = console.width, max(0, console.width - 80)
+        self._sets = telemetry.sets
+
+    def screen(self) -> list[Text]:
+        """As much as fits the terminal. Findings come first, then sets and parameters share the rest."""
+        height, head = self._console.height, self._head()
+        entry = self._sets.get(self._choice.name or "")
+        findings = self._findings(max(3, height // 3))
+        events = [_event_line(event) for event in self._trends.events][-1 if height < 36 else 0 :]
+        about = self._about(entry) if entry else []
+        room = height - len(head) - len(findings) - len(events) - len(about) - 5
+        wanted = sum(1 for _ in rows(entry)) if entry else 0
+        set_room = max(1, min(len(self._sets), max(room // 2, room - wanted)))
+        body = self._set_table(set_room)
+        if entry:
+            body += [Text(), *about, *self._param_table(entry, max(2, room - set_room))]
+        body += [Text(), *findings]
+        if self._telemetry.state != "live":
+            body = [Text(line.plain, "dim") for line in body]
+        lines = [*head, *body][: max(1, height - len(events) - 1)]
+        return self._fitted([*lines, *[Text()] * (height - len(lines) - len(events) - 1), *events, Text(_HELP, "dim")])
+
+    def report(self) -> list[Text]:
+        """Everything, however long."""
+        lines = [*self._head(), *self._set_table(len(self._sets))]
+        if entry := self._sets.get(self._choice.name or ""):
+            lines += [Text(), *self._about(entry), *self._param_table(entry, math.inf)]
+        return self._fitted([*lines, Text(), *self._findings(math.inf)])
+
+    def _fitted(self, lines: list[Text]) -> list[Text]:
+        for line in lines:
+            line.truncate(self._width, overflow="ellipsis")
+        return lines
+
+    def _wrapped(self, text: Text, indent: int = 0) -> Sequence[Text]:
+        lines = text.wrap(self._console, max(10, self._width - indent))
+        for line in lines[1:]:
+            line.pad_left(indent)
+        return list(lines)
+
+    def _head(self) -> list[Text]:
+        telemetry, daemon = self._telemetry, self._telemetry.daemon
+        if telemetry.state != "live":
+            word = {"connecting": "WAITING", "gone": "DAEMON GONE" if daemon else "NO DAEMON", "refused": "REFUSED"}
+            banner = _text(f" {word[telemetry.state]} ", "bold white on red")
+            return [*self._wrapped(Text.assemble(banner, " ", _text(telemetry.problem or "")))]
+        ailing = sum(bool(entry["diagnosis"]) for entry in self._sets.values())
+        sets = f"{len(self._sets):,} set{'' if len(self._sets) == 1 else 's'}"
+        verdict = Text(f"{ailing:,} with findings", "bold yellow") if ailing else Text("no findings", "green")
+        if daemon["diagnosis"]:
+            verdict = Text("see the findings", "bold red")
+        facts = f"  up {_duration(daemon['uptime'])}  {sets}, "
+        return [Text.assemble(("adaptd", "bold"), facts, verdict, "  ", _text(telemetry.endpoint, "dim"))]
+
+    def _set_table(self, room: int) -> list[Text]:
+        names = list(self._sets)
+        if not names:
+            return [Text('no sets yet; "adaptd create" makes one')] if self._telemetry.state == "live" else []
+        at = names.index(self._choice.name) if self._choice.name in self._sets else 0
+        first = max(0, min(at - room // 2, len(names) - room))
+        label, trend = 15 + self._spare // 3, 16 + self._spare // 2
+        title = "  set" if room >= len(names) else f"  set {at + 1}/{len(names)}"
+        heads: list[Cell] = [
+            ("mode", 8),
+            ("steps/s", -7),
+            ("loss", -9),
+            ("", trend),
+            ("refused/s", -9),
+            ("p99 late", -8),
+        ]
+        lines = [_line((title, label + 2), *heads, style="bold")]
+        for name in names[first : first + room]:
+            entry, trends = self._sets[name], self._trends.sets.get(name)
+            mark = ("›" if name == self._choice.name else " ") + ("!" if entry["diagnosis"] else " ")
+            style = ("bold " if name == self._choice.name else "") + ("yellow" if entry["diagnosis"] else "")
+            cells: list[Cell] = [
+                (mark + name, label + 2, style),
+                (_mode(entry), 8, _MODE_STYLES[_mode(entry)]),
+                (_rate(entry["steps_per_s"]), -7),
+                (_number(entry["loss"]), -9),
+                (sparkline(trends.loss if trends else [], trend, log=True), trend, "cyan"),
+                (_rate(entry["refused_per_s"]), -9, "yellow" if entry["refused_per_s"] else ""),
+                (_duration(entry["lateness"]["p99"]), -8),
+            ]
+            lines.append(_line(*cells))
+        return lines
+
+    def _about(self, entry: dict[str, Any]) -> list[Text]:
+        scheduled = "" if entry["scheduled_lr"] == entry["lr"] else f" (now {_number(entry['scheduled_lr'])})"
+        refused = ", ".join(f"{count:,} {reason}" for reason, count in entry["refused"].items()) or "none"
+        clock = ("  ON THE STEPS CLOCK", "magenta") if entry["clock"] == "steps" else ""
+        rule = f"  {entry['optimizer']}, lr {_number(entry['lr'])}{scheduled}, {entry['rate_hz']:g} Hz"
+        norms = f"gradient {_number(entry['gradient_norm'])}, step {_number(entry['step_norm'])}"
+        return [
+            Text.assemble(_text(entry["name"], "bold"), rule, f", {entry['steps']:,} steps", clock),
+            _text(f"{norms}; missed {entry['missed']:,}; refused {refused}"),
+        ]
+
+    def _param_table(self, entry: dict[str, Any], room: float) -> list[Text]:
+        shown, title = list(rows(entry)), "parameter"
+        if len(shown) > room:
+            pages = math.ceil(len(shown) / room)
+            page = self._choice.page % pages
+            shown, title = shown[page * int(room) :][: int(room)], f"parameter {page + 1}/{pages}"
+        widths = label, trend, rate_trend = 17 + self._spare // 3, 12 + self._spare // 3, 8 + self._spare // 4
+        last: Cell = ("std", -rate_trend) if entry["optimizer"] == "rls" else ("", rate_trend)
+        heads: list[Cell] = [("value", -10), ("", trend), ("min … max", 9), ("eff. lr", -8), last, ("held by", 10)]
+        trends = self._trends.sets.get(entry["name"])
+        ailing = {finding["param"] for finding in entry["diagnosis"]}
+        flagged = {id(param) for name, param in entry["params"].items() if name in ailing}
+        return [
+            _line((title, label), *heads, style="bold"),
+            *(
+                _param_line(row, trends.rows.get(row.label, ()) if trends else (), id(row.param) in flagged, widths)
+                for row in shown
+            ),
+        ]
+
+    def _findings(self, room: float) -> list[Text]:
+        chosen = sorted(self._sets.values(), key=lambda entry: entry["name"] != self._choice.name)
+        findings = [finding for owner in (self._telemetry.daemon, *chosen) for finding in owner.get("diagnosis", ())]
+        lines: list[Text] = []
+        for count, finding in enumerate(findings):
+            words = Text.assemble(_text(f"! {finding['set'] or 'daemon'}: ", "bold yellow"), _text(finding["message"]))
+            wrapped = self._wrapped(words, 2)
+            if lines and len(lines) + len(wrapped) + (count + 1 < len(findings)) > room:
+                return [
+                    *lines,
+                    Text(f'  and {len(findings) - count:,} more; "adaptd top --once" lists them all', "dim"),
+                ]
+            lines += wrapped
+        return lines or ([Text("nothing wrong found", "green")] if self._sets else [])
+
+
+def _event_line(event: dict[str, Any]) -> Text:
+    when = time.strftime("%H:%M:%S", time.localtime(event["time"]))
+    return _text(f"{when} {event['set']}: {event['action']} {event['detail']} ({event['who']})", "dim")
+
+
+def _param_line(row: Row, trend: Sequence[tuple[float, float]], flagged: bool, widths: tuple[int, int, int]) -> Text:
+    label, value_width, rate_width = widths
+    span, param = row.high - row.low, row.param
+    shares = {"bound": param["at_bound"], "rate": param["at_rate"]}
+    limit = max(shares, key=shares.__getitem__)
+    held = "frozen" if param["frozen"] else f"{limit} {shares[limit]:.0%}" if shares[limit] >= 0.005 else ""
+    least_span = 0.02 * span if span < math.inf else 0.0
+    last: Cell = (sparkline([rate for _, rate in trend], rate_width, log=True), rate_width, "magenta")
+    return _line(
+        (row.label, label, "yellow" if flagged else ""),
+        (_number(row.value, 5), -10),
+        (sparkline([value for value, _ in trend], value_width, least_span=least_span), value_width, "cyan"),
+        (gauge(row.value, row.low, row.high, 9), 9),
+        (_number(row.rate), -8),
+        last if row.std is None else (_number(row.std), -rate_width),
+        (held, 10, "blue" if param["frozen"] else "yellow"),
+    )
