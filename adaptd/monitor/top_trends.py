@@ -22,6 +22,7 @@ class Row(NamedTuple):
     rate: float
     std: float | None
     param: dict[str, Any]
+    is_element: bool
 
 
 def _median(numbers: Any) -> float:
@@ -32,12 +33,12 @@ def rows(entry: dict[str, Any]) -> Iterator[Row]:
     for name, param in entry["params"].items():
         columns = [param.get(key) for key in ("value", "min", "max", "effective_lr", "std")]
         if not param["shape"]:
-            yield Row._make([name, *columns, param])
+            yield Row._make([name, *columns, param, False])
         elif isinstance(param["value"], list) and len(param["value"]) <= _OWN_ROWS:
             for i in range(len(param["value"])):
-                yield Row._make([f"{name}[{i}]", *(column and column[i] for column in columns), param])
+                yield Row._make([f"{name}[{i}]", *(column and column[i] for column in columns), param, True])
         else:
-            yield Row._make([f"{name} (median)", *(column and _median(column) for column in columns), param])
+            yield Row._make([f"{name} (median)", *(column and _median(column) for column in columns), param, False])
 
 
 class SetTrends:

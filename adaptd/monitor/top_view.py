@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 from rich.console import Console
@@ -54,7 +55,7 @@ def _rate(value: float) -> str:
 def _duration(seconds: float | None) -> str:
     if seconds is None:
         return "-"
-    units = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3))
+    units = (("s", 1), ("ms", 1e-3))
     unit, size = next((pair for pair in units if seconds >= 2 * pair[1]), ("µs", 1e-6))
     return f"{seconds / size:.0f} {unit}"
 
@@ -117,7 +118,7 @@ class View:
         verdict = Text(f"{ailing:,} with findings", "bold yellow") if ailing else Text("no findings", "green")
         if daemon["diagnosis"]:
             verdict = Text("see the findings", "bold red")
-        facts = f"  up {_duration(daemon['uptime'])}  {sets}, "
+        facts = f"  up {timedelta(seconds=int(daemon['uptime']))}  {sets}, "
         return [Text.assemble(("adaptd", "bold"), facts, verdict, "  ", _text(telemetry.endpoint, "dim"))]
 
     def _set_table(self, room: int) -> list[Text]:
@@ -209,6 +210,9 @@ def _param_line(row: Row, trend: Sequence[tuple[float, float]], flagged: bool, w
     label, value_width, rate_width = widths
     span, param = row.high - row.low, row.param
     shares = {"bound": param["at_bound"], "rate": param["at_rate"]}
+    if row.is_element:  # the daemon counts for the whole parameter
+        at_bound = min(row.high - row.value, row.value - row.low) <= (0.01 * span if span < math.inf else 0.0)
+        shares["bound"] = min(1.0, shares["bound"] * len(param["value"])) if at_bound else 0.0
     limit = max(shares, key=shares.__getitem__)
     held = "frozen" if param["frozen"] else f"{limit} {shares[limit]:.0%}" if shares[limit] >= 0.005 else ""
     least_span = 0.02 * span if span < math.inf else 0.0

@@ -27,8 +27,10 @@ def pinned(history: History, stretch: Stretch) -> Iterator[Finding]:
     step = np.sqrt(stretch.totals[Column.STEP_SQUARES] / np.maximum(stretch.totals[Column.STEPS], 1) / selection.sizes)
     above, below = (history.high - values).max(axis=0), (values - history.low).max(axis=0)
     gap = np.minimum(above, below) - np.abs(values[-1]) * np.finfo(history.learner.dtype).eps
-    near, on = movable & (gap <= 10 * step[selection.owners]), movable & (gap <= 0)
+    reach = np.minimum(10 * step[selection.owners], 0.1 * (history.high - history.low))
+    near, on = movable & (gap <= reach), movable & (gap <= 0)
     all_near = history.enough(near) & (stopped >= _PINNED * selection.sums(near))
+    thrown = history.enough(movable & (step[selection.owners] > 0.25 * (history.high - history.low)))
     elements = np.where(history.enough(on)[selection.owners], on, near)
 
     def describe(index: int) -> Finding:
@@ -40,7 +42,9 @@ def pinned(history: History, stretch: Stretch) -> Iterator[Finding]:
         )
         return Finding("pinned", message, key, selection.names[index])
 
-    yield from for_each(all_near | (history.enough(on) & (stopped >= _ALWAYS * history.quorum)), describe)
+    flagged = all_near | (history.enough(on) & (stopped >= _ALWAYS * history.quorum))
+    # A value that is thrown from one bound to the other can be on the same one at each look.
+    yield from for_each(flagged & ~thrown, describe)
 
 
 def rate_limited(history: History, stretch: Stretch) -> Iterator[Finding]:

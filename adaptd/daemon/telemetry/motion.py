@@ -73,7 +73,7 @@ def oscillating(history: History, stretch: Stretch) -> Iterator[Finding]:
     def describe(index: int) -> Finding:
         run = 1 / turn_share[index]
         message = (
-            f"{history.subject(index)} oscillates: it swings by about {swing[index]:.2g} and turns every "
+            f"{history.subject(index)} oscillates: it swings by about {swing[index]:.3g} and turns every "
             f"{'step' if run < 1.5 else f'{run:,.0f} steps'}; lower lr (now {history.spec.optimizer.lr:g}){remedy}"
         )
         return Finding("oscillating", message, "lr", selection.names[index])

@@ -49,7 +49,7 @@ class Dashboard:
         with ExitStack() as stack:
             sockets = [stack.enter_context(bound) for bound in self._bind()]
             gate = Gate([bound.getsockname()[0] for bound in sockets], self._token, [self._host, *self._allow_hosts])
-            telemetry = Telemetry(self._client.endpoint, self._client.dialer.key)  # type: ignore[arg-type]
+            telemetry = Telemetry(self._client.endpoint, self._client.dialer.key)
             board, stop = Board(stack.enter_context(telemetry)), threading.Event()
             _start(stack, "adaptd-board", lambda: board.follow(stop), stop.set)
             loop, stopped = asyncio.new_event_loop(), asyncio.Event()
