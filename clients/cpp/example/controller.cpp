@@ -18,7 +18,7 @@ constexpr double dt = 0.001;                                  // s
 constexpr double gravity = 9.81, reach = 0.5, inertia = 0.3;  // m/s², m, kg m² without a payload
 constexpr double true_friction = 0.8;                         // N m s
 constexpr double kp = 100, kd = 20;                           // 1/s², 1/s
-constexpr double swing = 0.6, frequency = 5;                  // rad, rad/s
+constexpr double swing = 0.3, frequency = 10;                 // rad, rad/s
 
 /// What the two threads tell each other.
 struct Cell {
@@ -61,12 +61,12 @@ void control(adaptd::OpenedSet& set, Cell& cell, const adaptd::Param& payload, c
         const double wanted = -swing * frequency * frequency * std::sin(phase) +
                               kd * (swing * frequency * std::cos(phase) - joint.speed) +
                               kp * (swing * std::sin(phase) - joint.angle);
-        const auto model = [&, now = joint](double acceleration) {
-            return inertia * acceleration + p[payload][0] * torque_per_kg(now.angle, acceleration) +
-                   p[friction][0] * now.speed;
+        const Joint before = joint;
+        const auto model = [&](double acceleration) {
+            return inertia * acceleration + p[payload][0] * torque_per_kg(before.angle, acceleration) +
+                   p[friction][0] * before.speed;
         };
         const double torque = model(wanted);
-        const Joint before = joint;
         joint.advance(torque, cell.true_payload);
 
         // The loss is half the squared error of the torque that the model predicts for the measured motion.

@@ -25,14 +25,23 @@ private:
 
 namespace detail {
 
-// Eigen's types have data() and size() even where their elements lie by column, or with gaps.
 template <class T, class = void>
-inline constexpr bool lies_row_by_row = true;
+inline constexpr bool is_eigen = false;
 
 template <class T>
-inline constexpr bool lies_row_by_row<T, std::void_t<decltype(T::InnerStrideAtCompileTime)>> =
-    T::InnerStrideAtCompileTime == 1 &&
-    (T::IsVectorAtCompileTime || (T::IsRowMajor && (T::Flags & 0x10 /* Eigen::LinearAccessBit */) != 0));
+inline constexpr bool is_eigen<T, std::void_t<decltype(T::InnerStrideAtCompileTime)>> = true;
+
+/// Eigen's types have data() and size() even where their elements lie by column, or with gaps.
+template <class Container>
+std::size_t readable_size(const Container& all) noexcept {
+    if constexpr (is_eigen<Container>) {
+        constexpr bool is_vector = Container::IsVectorAtCompileTime;
+        static_assert(Container::InnerStrideAtCompileTime == 1 && (is_vector || Container::IsRowMajor),
+                      "adaptd reads numbers row by row, without gaps: pass an Eigen vector or a RowMajor matrix");
+        if (!is_vector && all.rows() > 1 && all.outerStride() != all.cols()) return 0;  // refused as wrong_size
+    }
+    return static_cast<std::size_t>(std::size(all));
+}
 
 }  // namespace detail
 
@@ -46,10 +55,7 @@ public:
     Numbers(const std::initializer_list<double>& list) noexcept : Numbers(list.begin(), list.size()) {}
 
     template <class Container, class = decltype(std::data(std::declval<const Container&>()))>
-    Numbers(const Container& all) noexcept : Numbers(std::data(all), static_cast<std::size_t>(std::size(all))) {
-        static_assert(detail::lies_row_by_row<Container>,
-                      "adaptd reads numbers row by row, without gaps: pass an Eigen vector or a RowMajor matrix");
-    }
+    Numbers(const Container& all) noexcept : Numbers(std::data(all), detail::readable_size(all)) {}
 
     std::size_t size() const noexcept { return size_; }
     double operator[](std::size_t index) const noexcept {

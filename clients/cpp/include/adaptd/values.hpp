@@ -78,8 +78,8 @@ class Reader;
 /// A set's values at one moment, as doubles whatever the set's type. A copy never changes.
 class Values {
 public:
-    std::vector<double> values;  // flat, in the order that the set was opened with
-    std::int64_t version = 0;    // changes only with the values
+    std::vector<double> values;                                   // flat, in the order that the set was opened with
+    std::int64_t version = 0;                                     // changes only with the values
     double age = std::numeric_limits<double>::infinity();         // seconds since the daemon sent them
     double since_step = std::numeric_limits<double>::infinity();  // seconds since the set last learned
     bool stale = true;  // the daemon has been silent for ten periods (100 ms at least), or was never reached

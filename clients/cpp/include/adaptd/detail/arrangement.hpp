@@ -29,7 +29,8 @@ struct Description {
           may_send(reply["may_send"].flag()) {
         for (const Data& param : reply["params"].list()) {
             std::vector<std::size_t> shape;
-            for (const Data& length : param["shape"].list()) shape.push_back(static_cast<std::size_t>(length.integer()));
+            for (const Data& length : param["shape"].list())
+                shape.push_back(static_cast<std::size_t>(length.integer()));
             layout.add(param["name"].text(), shape, param["unit"].is_nothing() ? "" : param["unit"].text());
             const std::size_t size = layout.params.back().size;
             const bool is_limited = reply["clock"].text() == "wall" && !param["max_rate"].is_nothing();

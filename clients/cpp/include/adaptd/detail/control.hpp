@@ -6,6 +6,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <thread>
 
 #include "adaptd/detail/dialer.hpp"
 #include "adaptd/detail/wire.hpp"
@@ -36,7 +37,7 @@ public:
         const std::lock_guard<std::mutex> lock(mutex_);
         // A failure takes the line with it: a late answer must not pass for the next request's.
         std::unique_ptr<Line> line = std::move(line_);
-        if (!line || line->events.await(ZMQ_POLLIN, 0)) line = std::make_unique<Line>(*dialer_);
+        if (!line || line->events.await(ZMQ_POLLIN, 0)) line = dial(monotonic() + timeout);
         Data reply = exchange(*line, message, timeout);
         line_ = std::move(line);
         if (reply["ok"].flag()) return reply;
@@ -49,16 +50,18 @@ public:
     void cancel() noexcept { is_cancelled_ = true; }
 
 private:
-    static constexpr int handshake_failed =
-        ZMQ_EVENT_HANDSHAKE_FAILED_AUTH | ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL;
+    static constexpr int turned_away = ZMQ_EVENT_HANDSHAKE_FAILED_AUTH | ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL;
+    static constexpr int hung_up = ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL;
+    static constexpr int ended = ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_CLOSED;
     static constexpr int most_hang_ups = 3;  // a daemon that is just stopping also hangs up, but only once
 
+    /// Tries once. One that retried while idle would fill its queue of events and stall ZeroMQ's thread.
     struct Line {
         explicit Line(const Dialer& dialer) : socket(dialer.socket(ZMQ_DEALER)), events(dialer.bare_socket(ZMQ_PAIR)) {
             const std::string name = "inproc://watch-" + std::to_string(dialer.unique_number());
-            socket.set(ZMQ_IMMEDIATE, 1);
-            checked(zmq_socket_monitor(socket.get(), name.c_str(), handshake_failed | ZMQ_EVENT_DISCONNECTED));
-            events.set(ZMQ_RCVHWM, 0);  // a full queue of events would stop ZeroMQ's thread, and every set with it
+            const int watched = ZMQ_EVENT_HANDSHAKE_SUCCEEDED | turned_away | hung_up | ended;
+            socket.set(ZMQ_RECONNECT_IVL, -1);
+            checked(zmq_socket_monitor(socket.get(), name.c_str(), watched));
             events.connect(name);
             socket.connect(dialer.endpoint.address(Port::control));
         }
@@ -76,34 +79,34 @@ private:
         Socket socket, events;
     };
 
-    Data exchange(Line& line, const std::string& message, std::int64_t timeout) const {
-        if (!await(line, ZMQ_POLLOUT, timeout) || !line.socket.send(message)) throw Unavailable(why_absent());
-        Message answer;
-        if (!await(line, ZMQ_POLLIN, timeout) || !line.socket.receive(answer)) {
-            throw Unavailable(the_daemon() + " did not answer; the request may still take effect");
+    std::unique_ptr<Line> dial(std::int64_t deadline) const {
+        for (int hang_ups = 0; !is_cancelled_;) {
+            auto line = std::make_unique<Line>(*dialer_);
+            const int event = await(*line, deadline);
+            if (event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED) return line;
+            hang_ups += event == hung_up;
+            if (event & turned_away || hang_ups >= most_hang_ups) throw Refused(why_turned_away(event), "key");
+            if (monotonic() + longest_nap >= deadline) break;
+            std::this_thread::sleep_for(std::chrono::nanoseconds(longest_nap));
         }
-        return unpack(answer.bytes());
+        throw Unavailable(why_absent());
     }
 
-    bool await(Line& line, short wanted, std::int64_t timeout) const {
-        const std::int64_t deadline = monotonic() + timeout;
-        for (int hang_ups = 0; !is_cancelled_;) {
-            const std::int64_t left = deadline - monotonic();
-            zmq_pollitem_t items[] = {{line.socket.get(), 0, wanted, 0}, {line.events.get(), 0, ZMQ_POLLIN, 0}};
-            zmq_poll(items, 2, whole_milliseconds(std::min(left, longest_nap)));
-            if (items[0].revents && (wanted == ZMQ_POLLIN || !items[1].revents)) return true;
-            if (items[1].revents) {
-                const int event = line.next_event();
-                const bool is_hang_up = event == ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL;
-                if (is_hang_up ? ++hang_ups >= most_hang_ups : (event & handshake_failed) != 0) {
-                    throw Refused(why_turned_away(event), "key");
-                }
-                if (event == ZMQ_EVENT_DISCONNECTED && wanted == ZMQ_POLLIN) return line.socket.await(ZMQ_POLLIN, 0);
-            } else if (left <= 0) {
-                break;
+    Data exchange(Line& line, const std::string& message, std::int64_t timeout) const {
+        if (line.socket.send(message)) await(line, monotonic() + timeout);
+        if (Message answer; line.socket.receive(answer)) return unpack(answer.bytes());
+        throw Unavailable(the_daemon() + " did not answer; the request may still take effect");
+    }
+
+    /// Returns the line's next event, or 0 if an answer or the deadline comes first.
+    int await(Line& line, std::int64_t deadline) const {
+        for (std::int64_t left; !is_cancelled_ && (left = deadline - monotonic()) > 0;) {
+            zmq_pollitem_t items[] = {{line.socket.get(), 0, ZMQ_POLLIN, 0}, {line.events.get(), 0, ZMQ_POLLIN, 0}};
+            if (zmq_poll(items, 2, whole_milliseconds(std::min(left, longest_nap))) > 0) {
+                return items[0].revents ? 0 : line.next_event();
             }
         }
-        return false;
+        return 0;
     }
 
     std::string the_daemon() const { return "the daemon at " + dialer_->endpoint.text(); }

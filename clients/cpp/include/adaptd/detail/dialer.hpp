@@ -97,7 +97,8 @@ public:
         made.set(ZMQ_IPV6, endpoint.is_ipv6());
         made.set(ZMQ_RECONNECT_IVL, 50);
         // TCP's own checks find a cut link. ZMTP heartbeats can abort the process when a queue is full.
-        for (const int option : {ZMQ_TCP_KEEPALIVE, ZMQ_TCP_KEEPALIVE_IDLE, ZMQ_TCP_KEEPALIVE_INTVL}) made.set(option, 1);
+        for (const int option : {ZMQ_TCP_KEEPALIVE, ZMQ_TCP_KEEPALIVE_IDLE, ZMQ_TCP_KEEPALIVE_INTVL})
+            made.set(option, 1);
         made.set(ZMQ_TCP_KEEPALIVE_CNT, 3);
         made.set(ZMQ_TCP_MAXRT, dead_after_ms);
         made.set(ZMQ_CONNECT_TIMEOUT, dead_after_ms);

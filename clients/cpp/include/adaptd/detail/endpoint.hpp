@@ -53,7 +53,7 @@ private:
         // Anyone may create this name first, and would then be feeding parameters to this user's robot.
         const std::string path = "/tmp/adaptd-" + std::to_string(::getuid());
         ::mkdir(path.c_str(), 0700);
-        struct stat found {};
+        struct stat found{};
         if (::lstat(path.c_str(), &found) < 0) throw Error(path + ": " + last_error());
         if (found.st_uid != ::getuid()) {
             throw Error(path + " belongs to another user; set ADAPTD_ENDPOINT to a folder of your own");

@@ -32,7 +32,7 @@ private:
 
     static std::string read(const std::string& path) {
         const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-        struct stat found {};
+        struct stat found{};
         char content[4096];
         const bool is_open = file.get() >= 0 && ::fstat(file.get(), &found) == 0;
         const ssize_t count = is_open ? ::read(file.get(), content, sizeof content) : -1;

@@ -1,6 +1,7 @@
 // An opened set's connection to the engine, for as long as the set keeps its id: the loop's end of a channel.
 #pragma once
 
+#include <sched.h>
 #include <sys/eventfd.h>
 
 #include <atomic>
@@ -39,6 +40,7 @@ public:
             if (!deadline) deadline = now + timeout;
             return is_gone() ? 0 : deadline - now;
         };
+        store_release(words_.loop_cpu, static_cast<Word>(1 + ::sched_getcpu()));
         while (!send()) {
             if (time_left() <= 0) return nullptr;
             const timespec pause = as_timespec(millisecond / 2);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <memory>
 #include <vector>
@@ -122,6 +123,7 @@ private:
         const bool is_limited = is_ramping_ && !set_->max_rate.empty();
         const double elapsed = std::max(seconds_since(read_at_, now), 1e-9);
         bool has_moved = false, has_arrived = true;
+        double lag = 0;
         for (std::size_t at = 0; at < newest_.size(); ++at) {
             const double from = shown_.values[at], goal = newest_[at];
             const double reach = is_limited ? set_->max_rate[at] * elapsed : 0;
@@ -129,9 +131,15 @@ private:
             shown_.values[at] = to;
             has_moved = has_moved || to != from;
             has_arrived = has_arrived && to == goal;
+            if (to != goal) lag = std::max(lag, std::abs(goal - to) / set_->max_rate[at]);
         }
         shown_.version += has_moved;
-        if (!has_arrived) return;
+        if (!has_arrived) {
+            // They count as being as old as the time that they need to catch up.
+            const double stamp = std::max(static_cast<double>(stamp_) - lag * 1e9, 0.0);
+            shown_.basis = {set_id_, -1, static_cast<std::int64_t>(stamp)};
+            return;
+        }
         has_gap_ = is_ramping_ = has_new_values_ = false;
         shown_.basis = basis_;
         version_shift_ = shown_.version - basis_.version;

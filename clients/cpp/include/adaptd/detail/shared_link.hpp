@@ -64,7 +64,7 @@ class SharedLink final : public Link {
 public:
     SharedLink(const Description& set, Grant grant)
         : Link(set, grant.memory.get(), std::move(grant.doorbell), spin), lifeline_(std::move(grant.lifeline)) {
-        struct stat file {};
+        struct stat file{};
         if (::fstat(grant.memory.get(), &file) < 0 || static_cast<std::size_t>(file.st_size) != geometry_.total_bytes) {
             throw Refused("the daemon's shared memory is laid out otherwise; use a client of its version", "protocol");
         }
