@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import adaptd
-from adaptd.cli.common import Endpoint, KeyFile, _shared, app, needing
+from adaptd.cli.common import Endpoint, KeyFile, app, key_file, needing
 from adaptd.protocol.errors import Invalid, Refused, Unavailable
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def dashboard(
     web = needing("dashboard", "adaptd.monitor.dashboard", "bokeh", "prometheus_client", "tornado")
     stopped = _stop_signals()
     with (
-        adaptd.connect(endpoint, key or _shared.get("key")) as client,
+        adaptd.connect(endpoint, key_file(key)) as client,
         web.Dashboard(client, host, port, token, allow_host or ()) as served,
     ):
         # A token of the user's own stays out of logs.
@@ -100,7 +100,7 @@ def record(
 def _subscribed(endpoint: str | None, key: Path | None) -> "Telemetry":
     from adaptd.client.telemetry import Telemetry
 
-    return Telemetry(endpoint, key or _shared.get("key"))
+    return Telemetry(endpoint, key_file(key))
 
 
 def _stop_signals() -> Callable[[], bool]:

@@ -40,7 +40,8 @@ class Track:
 
     def add(self, time: float, interval: float, numbers: Sequence[float | None]) -> None:
         if self._count and time - self._newest > interval + _GAP_SECONDS:
-            self._append([time - interval - _GAP_SECONDS, *[None] * self.columns])
+            # At the gap's end: a page that was open all along asks only for newer rows.
+            self._append([math.nextafter(time, 0), *[None] * self.columns])
         self._append([time, *numbers])
         self._newest = time
 

@@ -31,7 +31,8 @@ export function showDaemon(view, wanted) {
   }
   byId("set").hidden = !view.set;
   byId("empty").hidden = Boolean(view.set) || view.state !== "live";
-  write(byId("empty"), view.sets.length ? `This daemon has no set "${wanted}".` : "This daemon has no parameter sets yet.");
+  const lack = view.sets.length ? `This daemon has no set "${wanted}".` : "This daemon has no parameter sets yet.";
+  write(byId("empty"), [lack, ...view.diagnosis.map((finding) => finding.message)].join("\n"));
   showSets(view);
 }
 
@@ -69,7 +70,7 @@ export function showSet({ set, diagnosis, now, state }) {
 
 function showDiagnoses(findings, mode, live) {
   const lines = findings.map(({ code, message }) => [toneOf(code), words(code), message]);
-  if (!live) lines.unshift(["info", "Out of date", "This is the last that the daemon reported."]);
+  if (!live) lines.unshift(["info", "Out of date", "Below is the last that the daemon reported."]);
   if (!lines.length && mode === "frozen") lines.push(["info", "Frozen", "Values are published, but not learned."]);
   if (!lines.length) lines.push(["good", "Healthy", "Nothing needs attention."]);
   fill(byId("diagnoses"), lines, parts("div", "", "strong", "span"), (node, [tone, title, message]) => {

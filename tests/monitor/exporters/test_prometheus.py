@@ -1,0 +1,57 @@
+import math
+
+import pytest
+from prometheus_client.openmetrics import parser as open_metrics
+from prometheus_client.parser import text_string_to_metric_families
+
+import adaptd
+from adaptd.monitor.dashboard import Dashboard
+from tests.monitor.dashboard.helpers import MARKUP, fetch
+from tests.support import ROOT, spec, until
+
+
+def scrape(port):
+    families = text_string_to_metric_families(fetch(port, "/metrics").text)
+    return {(s.name, *(s.labels[key] for key in sorted(s.labels))): s.value for f in families for s in f.samples}
+
+
+def test_metrics_say_what_the_daemon_did(client):
+    opened = client.create(MARKUP, spec(2, {"name": "sgd", "lr": 0.5}, {"max": math.inf}))
+    client.create("large", spec(1000, param={"init": 2.0}))
+    opened.step([2.0, -4.0], loss=3.0)
+    with pytest.raises(adaptd.Refused):
+        opened.step([math.nan, 0.0])
+    with Dashboard(client) as served:
+        until(lambda: ("adaptd_steps_total", "large") in scrape(served.port))
+        until(lambda: scrape(served.port).get(("adaptd_refused_total", "non_finite", MARKUP)) == 1)
+        found = scrape(served.port)
+        strict = fetch(served.port, "/metrics", Accept="application/openmetrics-text; version=1.0.0").text
+    expected = {
+        ("adaptd_up",): 1,
+        ("adaptd_steps_total", MARKUP): 1,
+        ("adaptd_loss", MARKUP): 3,
+        ("adaptd_mode", "learning", MARKUP): 1,
+        ("adaptd_refused_total", "stale", MARKUP): 0,
+        ("adaptd_param_value", "1", "x", MARKUP): 2,
+        ("adaptd_param_value", "median", "x", "large"): 2,
+        ("adaptd_param_upper_bound", "0", "x", MARKUP): math.inf,
+        ("adaptd_param_effective_learning_rate", "0", "x", MARKUP): 0.5,
+    }
+    assert {key: found[key] for key in expected} == expected
+    assert 0 < found["adaptd_publish_lateness_seconds_count", MARKUP] <= found["adaptd_published_total", MARKUP]
+    manual = (ROOT / "docs/exporters.md").read_text()
+    assert [f.name for f in open_metrics.text_string_to_metric_families(strict) if f"`{f.name}" not in manual] == []
+
+
+def test_a_diagnosis_is_a_metric_and_a_daemon_that_is_gone_leaves_none(serve):
+    daemon = serve({"a": spec(1)})
+    with daemon.connect() as client, Dashboard(client) as served:
+        opened = client.open("a")
+
+        def diagnosed():
+            opened.push([math.nan])
+            return (found := scrape(served.port)).get(("adaptd_healthy", "a")) == 0 and found
+
+        assert any(key[0] == "adaptd_diagnosis" and key[-1] == "a" for key in until(diagnosed))
+        daemon.kill()
+        until(lambda: scrape(served.port) == {("adaptd_up",): 0})
