@@ -1,8 +1,10 @@
 import re
+import runpy
 import subprocess
 import sys
 from importlib.util import find_spec
 
+import adaptd
 from tests.support import ROOT, missing
 
 
@@ -25,6 +27,13 @@ def test_the_guard_undoes_a_flipped_gradient_and_lets_a_new_payload_pass():
     assert error > 20 and abs(payload - 2.0) > 1.5
     error, payload, tripped_s = numbers(runs["bug and guard"])
     assert error < 0.5 and abs(payload - 2.0) < 0.05 and 8 < tripped_s < 17
+
+
+def test_a_bug_soon_after_a_new_payload_does_not_bring_back_the_old_one(daemon):
+    example = runpy.run_path(ROOT / "clients/python/guarded_arm.py")
+    with adaptd.connect(daemon.endpoint) as client:
+        result = example["run"](client, example["GUARD"], bug_s=5)
+    assert result["tripped_s"] > 5 and abs(result["payload_kg"] - 2.0) < 0.15
 
 
 def test_lockstep_is_identical_from_run_to_run():
