@@ -44,7 +44,9 @@ def demo(
     if plot := plot or (None if forever else _DEFAULT_PLOT):
         _check_plot(plot)
     robot = needing("demo", "adaptd.sim.demo", "mujoco", "matplotlib")
-    web = needing("dashboard", "adaptd.monitor.dashboard", "bokeh", "prometheus_client") if dashboard else None
+    web = (
+        needing("dashboard", "adaptd.monitor.dashboard", "bokeh", "prometheus_client", "tornado") if dashboard else None
+    )
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(*([KeyboardInterrupt] if forever else [])), ExitStack() as stack:

@@ -3,6 +3,8 @@ import os
 import pty
 import signal
 import subprocess
+from urllib.parse import urljoin
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
@@ -71,6 +73,24 @@ def test_forever_waits_for_its_daemon_runs_paced_and_stops_on_sigterm(serve, fol
     assert_learned(result)
     assert result["rate_hz"] < 1001
     assert not list(folder.glob("*.png"))
+
+
+def test_the_dashboard_shows_the_arm_learning(folder):
+    command = [*ADAPTD, "demo", "--dashboard", "--forever"]
+    with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as demo:
+        try:
+            url = next(line for line in demo.stderr if line.startswith("Dashboard: ")).split()[1]
+
+            def payload_lines():
+                with build_opener(ProxyHandler({})).open(urljoin(url, "/metrics")) as page:
+                    return [line for line in page.read().decode().splitlines() if "payload_kg" in line]
+
+            first = until(payload_lines)
+            until(lambda: payload_lines() != first)
+            demo.send_signal(signal.SIGTERM)
+            assert demo.wait(30) == 0
+        finally:
+            demo.kill()
 
 
 @pytest.mark.parametrize(
