@@ -45,6 +45,9 @@ class Track:
         self._append([time, *numbers])
         self._newest = time
 
+    def newest(self) -> list[float]:
+        return self._rows[(self._count - 1) % _ROWS, 1:].tolist() if self._count else [math.nan] * self.columns
+
     def after(self, time: float) -> dict[str, Any]:
         """The newer rows, as little-endian doubles in base64: JSON has no NaN or infinity."""
         kept = self._rows[: min(self._count, _ROWS)]
@@ -91,6 +94,8 @@ class History:
         if not self._sets[name].due(time):
             self._worst[name] = lateness
             return
+        if lateness[0] is None:  # a slow set has not published since; lone points would draw no line
+            lateness = self._sets[name].newest()[-len(lateness) :]
         row = [entry["loss"], entry["gradient_norm"], entry["step_norm"], *lateness]
         self._sets[name].add(time, entry["interval"], row)
         params, tracks = entry["params"], self._params[name]

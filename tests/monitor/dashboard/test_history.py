@@ -38,6 +38,13 @@ def test_a_spike_of_lateness_between_two_rows_is_kept():
     assert rows(history.of_set("a").after(0))[:, -1].tolist() == [1e-6, 0.5, 1e-6]
 
 
+def test_a_slow_sets_lateness_holds_until_its_next_publication():
+    history = History()
+    for time, late in ((1.0, None), (1.5, 0.25), (2.0, None), (2.5, 0.5)):
+        history.add("a", entry(late=late), time)
+    np.testing.assert_equal(rows(history.of_set("a").after(0))[:, -1], [np.nan, 0.25, 0.25, 0.5])
+
+
 def test_past_the_budget_what_is_looked_at_replaces_what_is_not():
     history = History(budget=2 * Track.bytes_for(4))
     history.add("a", entry(names="xyz"), 1.0)

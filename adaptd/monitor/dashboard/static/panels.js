@@ -3,7 +3,8 @@
 import { byId, count, duration, element, fill, number, words, write } from "./dom.js";
 
 const MODE_TONES = { learning: "good", settling: "info", frozen: "info" };
-const toneOf = (code) => (/guard|store|refused/.test(code) ? "error" : "warning");
+const toneOf = (code) => (["guard_tripped", "store_failing", "refused"].includes(code) ? "error" : "warning");
+const urgency = (codes) => (codes.some((code) => toneOf(code) === "error") ? 2 : codes.length ? 1 : 0);
 
 const parts = (tag, className, ...tags) => () => element(tag, className, ...tags.map((each) => element(each)));
 const writeAll = (node, ...texts) => texts.forEach((text, index) => write(node.children[index], text));
@@ -41,9 +42,9 @@ function showSets(view) {
   filter.hidden = view.sets.length <= 8 && !filter.value;
   const sets = view.sets.filter((set) => set.name.toLowerCase().includes(filter.value.toLowerCase()));
   // In a long list, those that need attention come first.
-  if (!filter.hidden) sets.sort((a, b) => Boolean(b.codes.length) - Boolean(a.codes.length));
+  if (!filter.hidden) sets.sort((a, b) => urgency(b.codes) - urgency(a.codes));
   fill(byId("sets"), sets, parts("a", "", "strong", "small"), (node, { name, mode, codes, steps_per_s }) => {
-    const tone = codes.some((code) => toneOf(code) === "error") ? "error" : codes.length ? "warning" : MODE_TONES[mode];
+    const tone = [MODE_TONES[mode], "warning", "error"][urgency(codes)];
     write(node.children[0], name, `status ${tone}`);
     const pace = mode === "learning" ? `${number(steps_per_s, 3)} steps/s` : words(mode);
     write(node.children[1], codes.length ? codes.map(words).join(", ") : pace);

@@ -82,7 +82,7 @@ function describe(row, param) {
   write(row.name, param.name);
   const size = param.shape.length ? `${param.shape.map(count).join(" × ")} elements${param.sampled ? ", sampled" : ""} · ` : "";
   const bound = (value, infinite) => (value === undefined ? infinite : number(value));
-  write(row.about, `${size}${bound(param.low, "−∞")} to ${bound(param.high, "∞")} ${param.unit ?? ""}`);
+  write(row.about, `${size}${bound(param.low, "−∞")}\u00a0to\u00a0${bound(param.high, "∞")} ${param.unit ?? ""}`);
   write(row.values.title, param.unit ? `Value, ${param.unit}` : "Value");
   const share = (part, what) => part >= 0.005 && [`${Math.round(part * 100)}% ${what}`, "warning"];
   const flags = [param.frozen && ["frozen", "info"], share(param.at_bound, "at a bound"), share(param.at_rate, "rate-limited")];
