@@ -12,12 +12,12 @@ import typer
 
 import adaptd
 from adaptd.cli.common import Endpoint, KeyFile, app, key_file, needing
+from adaptd.cli.inspect import PANEL
 from adaptd.protocol.errors import Invalid, Refused, Unavailable
 
 if TYPE_CHECKING:
     from adaptd.client.telemetry import Telemetry
 
-PANEL = "Watch"
 _SLICE = 0.2  # seconds between looks at whether to stop
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 picks a free one.")]
