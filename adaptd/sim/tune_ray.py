@@ -1,10 +1,13 @@
 """The kind of worker that is an actor on a Ray cluster."""
 
 import logging
+import socket
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import ray
 from ray.exceptions import GetTimeoutError, RayError
@@ -12,6 +15,8 @@ from ray.exceptions import GetTimeoutError, RayError
 from adaptd.protocol.errors import AdaptdError, quoted
 from adaptd.sim.tune_rollout import Rollout, Target
 from adaptd.sim.tune_workers import ONE_THREAD, WorkerLost
+
+_REACH_SECONDS = 5.0
 
 
 class RayWorker:
@@ -38,11 +43,20 @@ def cluster(address: str, target: Target) -> Iterator[int]:
     top = Path(target.folder, target.module.partition(".")[0])
     own = [str(path) for path in (top, top.with_name(f"{top.name}.py")) if path.exists()]
     environment = {"env_vars": ONE_THREAD, **({"py_modules": own} if own else {})}
-    try:
-        ray.init(address, runtime_env=environment, logging_level=logging.ERROR, log_to_driver=False)
-    except (OSError, ValueError, RuntimeError, RayError) as error:
-        raise AdaptdError(f"cannot use the Ray cluster at {quoted(address)}: {quoted(error)}") from None
-    try:
-        yield int(ray.cluster_resources().get("CPU", 0))
-    finally:
-        ray.shutdown()
+    with redirect_stdout(sys.stderr):  # Ray prints news of the cluster, which must stay out of --json
+        try:
+            _knock(address)
+            ray.init(address, runtime_env=environment, logging_level=logging.ERROR, log_to_driver=False)
+        except (OSError, ValueError, RuntimeError, RayError) as error:
+            raise AdaptdError(f"cannot use the Ray cluster at {quoted(address)}: {quoted(error)}") from None
+        try:
+            yield int(ray.cluster_resources().get("CPU", 0))
+        finally:
+            ray.shutdown()
+
+
+def _knock(address: str) -> None:
+    """Where nothing listens, Ray would go on trying for minutes, deaf to Ctrl-C."""
+    parts = urlsplit(address if "//" in address else f"//{address}")
+    if parts.port:
+        socket.create_connection((parts.hostname, parts.port), _REACH_SECONDS).close()

@@ -23,7 +23,7 @@ from adaptd.sim.tuning_pairs import Pairs, mean_cost
 log = logging.getLogger("adaptd")
 
 PER_STEP_WITH_COST, PER_STEP_WITH_GRADIENT = 4, 1
-_TRIALS_PER_CHECK = 16
+_TRIALS_PER_CHECK = 32
 _SPARE_SEEDS = 7  # to try at the start, where the rollout fails with some
 _STEPS_TO_RETREAT, _STEPS_TO_STOP = 2, 20  # in a row with nothing to learn from
 _CHECK_SEEDS = 2**40  # a pair number that trials never reach
