@@ -1,0 +1,25 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT, cli, cli_json
+
+CONFIG, EXAMPLES = ROOT / "configs" / "arm_gains.toml", ROOT / "clients" / "python"
+
+
+def test_the_example_improves_the_live_set():
+    done = subprocess.run([sys.executable, EXAMPLES / "tune_arm.py"], capture_output=True, text=True, check=True)
+    before, after = (float(line.split()[-1]) for line in done.stdout.splitlines())
+    assert after < before / 5
+
+
+def test_the_commands_tune_the_arm_and_import_its_gains(folder, serve):
+    arguments = ("tune", CONFIG, "gains", f"{EXAMPLES}/arm_rollout.py:cost", "-n", 60, "--own")
+    result = cli_json(*arguments, cwd=folder)
+    assert result["best_cost"] < result["first_cost"] / 3
+    served = serve(CONFIG)
+    cli("import", "live", folder / "tune-gains" / "best.json", "-e", served.endpoint)
+    with served.connect() as client:
+        for name, param in client.manage("live").status()["params"].items():
+            assert param["estimate"] == pytest.approx(result["best"][name])
