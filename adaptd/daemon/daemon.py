@@ -135,7 +135,7 @@ class Daemon:
         stack.callback(sharing.close)
         worker = stack.enter_context(ThreadPoolExecutor(1, "adaptd-worker"))
         stream = stack.enter_context(listener.bind(context, zmq.XPUB, Port.TELEMETRY, Role.MONITOR, **SOCKET_OPTIONS))
-        monitor = Monitor(stream, registry, saver)
+        monitor = Monitor(stream, registry, saver, stack.enter_context(ThreadPoolExecutor(1, "adaptd-capture")))
         queries = Queries(registry, sharing, saver, monitor, worker, facts)
         operations = {
             **queries.operations(),

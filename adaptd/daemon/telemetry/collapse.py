@@ -37,11 +37,11 @@ class Spikes:
     def note(self, history: History, tally: Tally, capture: Capture) -> None:
         peak, squares = tally.params[Column.GRADIENT_PEAK], tally.params[Column.GRADIENT_SQUARES]
         usual = np.maximum(squares - peak, 0) / max(tally.steps - 1, 1)
+        most_usual = usual + np.finfo(float).eps * peak  # beside a huge spike, the others vanish in the sum
         if clip_norm := history.spec.clip_norm:
             peak = np.minimum(peak, np.square(clip_norm / history.scale[history.selection.starts]))
-        # Beside a huge spike the other gradients vanish in the sum; the last one shows that there were some.
         others = (usual > 0) | (capture.state.progress["gradient_norm"] > 0)
-        lone = others & (peak > _SPIKE**2 * usual) & (peak > self._peak)
+        lone = others & (peak > _SPIKE**2 * most_usual) & (peak > self._peak)
         self._peak = np.where(lone, peak, self._peak)
         self._usual = np.where(lone, usual, np.maximum(self._usual, usual))
 

@@ -21,6 +21,10 @@ class WatchedSet:
         self._reporter: Reporter | None = None
 
     @property
+    def is_large(self) -> bool:
+        return self.hosted.engine.name == "large"
+
+    @property
     def copies_arrays(self) -> bool:
         """RLS's covariance means nothing if it is read half way through a step."""
         learner = self.hosted.learner

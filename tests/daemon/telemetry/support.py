@@ -5,6 +5,7 @@ from adaptd.daemon.telemetry.watched import WatchedSet
 from adaptd.engine.records import SET
 from adaptd.optim.state import State
 from tests.optim.support import Driven
+from tests.support import until
 
 
 class Rehearsal:
@@ -13,7 +14,7 @@ class Rehearsal:
     def __init__(self, table, seed=0):
         self.driven, self.random = Driven(table), np.random.default_rng(seed)
         self.traffic = np.zeros(1, SET)[0]
-        self.rate, self.seconds = table["rate_hz"], 0.0
+        self.rate, self.ticks, self.seconds = table["rate_hz"], 0, 0.0
         self.watched = WatchedSet(None, 0.0, True)
         self.findings, self.first_seen = [], {}
 
@@ -22,16 +23,20 @@ class Rehearsal:
 
     def run(self, seconds, sender=None, every=1):
         """`sender(x)` gives a gradient, or that and a loss, on one period in `every`. Returns the last codes."""
-        ticks = round(self.rate / 2)
-        for look in range(round(2 * seconds)):
-            for tick in range(look * ticks, (look + 1) * ticks):
-                self.seconds += 1 / self.rate
-                self.driven.now += round(1e9 / self.rate)
-                if sender and tick % every == 0:
-                    sent = sender(self.driven.output)
-                    self.traffic["answers"][self.driven.step(*(sent if isinstance(sent, tuple) else [sent]))] += 1
-            self.look()
+        for _ in range(round(seconds * self.rate)):
+            sent = sender(self.driven.output) if sender and self.ticks % every == 0 else ()
+            self.send(*(sent if isinstance(sent, tuple) else [sent]))
         return [finding["code"] for finding in self.findings]
+
+    def send(self, *gradient_and_loss):
+        """One period passes."""
+        self.ticks += 1
+        self.seconds = self.ticks / self.rate
+        self.driven.now += round(1e9 / self.rate)
+        if gradient_and_loss:
+            self.traffic["answers"][self.driven.step(*gradient_and_loss)] += 1
+        if self.ticks % (self.rate // 2) == 0:
+            self.look()
 
     def look(self):
         learner = self.driven.learner
@@ -44,3 +49,11 @@ class Rehearsal:
         self.findings = self.watched.diagnosis.findings(capture)
         for finding in self.findings:
             self.first_seen.setdefault(finding["code"], self.seconds)
+
+
+def message_where(telemetry, condition):
+    return until(lambda: (message := telemetry.receive(0.1)) and condition(message) and message, 60)
+
+
+def entry_where(telemetry, name, condition=lambda entry: True):
+    return message_where(telemetry, lambda m: name in m["sets"] and condition(m["sets"][name]))["sets"][name]

@@ -1,0 +1,212 @@
+"""Where each finding begins and ends, on a clock that the test moves."""
+
+import math
+
+import numpy as np
+import pytest
+
+from adaptd.daemon.changes import configured
+from adaptd.optim.records import Verb
+from adaptd.protocol.frames import Reason
+from tests.daemon.telemetry.support import Rehearsal
+from tests.support import spec
+
+
+def rehearsal(name="adam", lr=0.01, size=3, param=None, **settings):
+    return Rehearsal(spec(size, {"name": name, "lr": lr}, {"min": -2.0, "max": 2.0, **(param or {})}, **settings))
+
+
+def bowl(run, noise=0.0, target=1.0):
+    def sender(x):
+        gradient = x - target + run.noise(noise)
+        return gradient, float(gradient @ gradient)
+
+    return sender
+
+
+def only(run):
+    (finding,) = run.findings
+    return finding
+
+
+HEALTHY = {"sgd": 0.01, "momentum": 0.002, "nesterov": 0.002, "adagrad": 0.1, "rmsprop": 0.003, "adadelta": 1.0}
+HEALTHY |= dict.fromkeys(("adam", "adamw", "amsgrad"), 0.003)
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.2])
+@pytest.mark.parametrize("rule", HEALTHY)
+def test_converging_and_staying_there_raises_nothing(rule, noise):
+    run = rehearsal(rule, HEALTHY[rule])
+    run.run(25, bowl(run, noise))
+    assert run.driven.output == pytest.approx(1.0, abs=0.15)
+    assert run.first_seen == {}
+
+
+@pytest.mark.parametrize("optimizer", [{"name": "nlms"}, {"name": "rls", "forgetting": 0.99}])
+def test_least_squares_on_noisy_observations_raises_nothing(optimizer):
+    run = Rehearsal(spec(3, optimizer))
+
+    def observe(_):
+        regressor = run.noise()
+        run.traffic["answers"][run.driven.observe(regressor, regressor.sum() + run.noise(0.1)[0])] += 1
+        return ()
+
+    run.run(20, observe)
+    assert run.driven.output == pytest.approx(1.0, abs=0.15)
+    assert run.first_seen == {}
+
+
+def test_following_a_world_that_changes_raises_nothing():
+    run = rehearsal(param={"max_rate": 1.0})
+    for target in (1.0, -0.5, 1.5, 0.0):
+        run.run(5, bowl(run, 0.05, target))
+    assert run.first_seen == {}
+
+
+def test_an_optimum_that_lies_on_its_bound_is_not_pinned():
+    run = rehearsal("sgd", 0.03, size=7, param={"max": 1.0})
+    run.run(20, bowl(run, 0.3))
+    assert run.first_seen == {}
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_pinned_names_the_element_and_clears_when_the_push_ends(dtype):
+    run = rehearsal(param={"max": [2.0, 0.3, 2.0]}, dtype=dtype)
+    assert run.run(4, bowl(run, 0.2)) == ["pinned"]
+    assert only(run)["message"].startswith('"x" (element 1) is pinned at its max of 0.3,')
+    assert run.run(3, bowl(run, 0.2, target=0.0)) == []
+
+
+def test_a_large_parameter_is_pinned_only_where_much_of_it_is():
+    for pushed, expected in ((3, []), (1000, ["pinned"])):
+        run = rehearsal("sgd", 1.0, size=2000, rate_hz=20)
+        assert run.run(4, lambda x, pushed=pushed: 1.0 * (np.arange(2000) < pushed)) == expected
+    assert "% of its elements) is pinned at its min" in only(run)["message"]
+
+
+def test_many_parameters_with_one_fault_are_counted_rather_than_listed():
+    params = {f"p{i}": {"init": 0.0, "min": 0.0, "max": 1.0} for i in range(50)}
+    run = Rehearsal({**spec(rate_hz=20), "params": params})
+    assert run.run(4, lambda x: np.ones(50)) == ["pinned"] * 5
+    assert run.findings[-1]["message"].endswith("likewise 45 more of its parameters)")
+
+
+def test_the_rate_limit_of_one_element():
+    run = rehearsal("sgd", 0.1, param={"max_rate": [0.05, 9.0, 9.0]})
+    assert run.run(4, bowl(run, 0.1)) == ["rate_limited"]
+    assert only(run)["message"].startswith('"x" (element 0) is held back by its max_rate of 0.05')
+
+
+@pytest.mark.parametrize("rule", ["adam", "amsgrad", "adagrad"])
+@pytest.mark.parametrize("spike", [1e5, 1e30])
+def test_one_spike_collapses_the_rate_until_a_reset(rule, spike):
+    run = rehearsal(rule, 1e-4)
+    run.run(1, bowl(run, 0.1))
+    run.driven.step([0, spike, 0])
+    assert run.run(2, bowl(run, 0.1)) == ["rate_collapsed"]
+    assert only(run)["setting"] == "clip_norm"
+    assert f'"x" (element 1) collapsed after one gradient of norm {spike:.2g}' in only(run)["message"]
+    run.driven.order(Verb.RESET)
+    assert run.run(2, bowl(run, 0.1)) == []
+
+
+def test_a_clipped_spike_is_harmless():
+    run = rehearsal(clip_norm=3.0)
+    run.run(3, bowl(run, 0.1))
+    run.driven.step([0, 1e9, 0])
+    run.run(5, bowl(run, 0.1))
+    assert run.first_seen == {}
+
+
+@pytest.mark.parametrize(("rule", "gradient", "setting"), [("adagrad", 1.0, "optimizer"), ("adam", 1e-11, "eps")])
+def test_a_collapse_names_its_cause(rule, gradient, setting):
+    run = rehearsal(rule, 0.001)
+    assert run.run(6, lambda x: np.full(3, gradient)) == ["rate_collapsed"]
+    assert (only(run)["param"], only(run)["setting"]) == ("x", setting)
+
+
+def test_a_schedule_that_has_ended_but_not_a_warm_up():
+    run = rehearsal(lr=1e-4, schedule={"name": "cosine", "steps": 200, "warmup": 2000})
+    run.run(10, bowl(run))
+    assert run.first_seen == {}
+    assert run.run(2, bowl(run)) == ["rate_collapsed"]
+    assert only(run)["setting"] == "schedule"
+
+
+@pytest.mark.parametrize(("rule", "lr"), [("adam", 3e-3), ("sgd", 3e-3), ("momentum", 5e-4), ("nesterov", 5e-4)])
+def test_the_dead_zone_that_it_suggests_stops_a_walk_on_noise(rule, lr):
+    run = rehearsal(rule, lr)
+    assert run.run(15, lambda x: run.noise()) == ["noise"]
+    suggested = float(only(run)["message"].partition("about ")[2].partition(",")[0])
+    run.driven.adopt(configured(run.driven.learner.spec, {"dead_zone": suggested}))
+    before = run.driven.output
+    assert run.run(10, lambda x: run.noise()) == []
+    assert (run.driven.output == before).all()
+
+
+@pytest.mark.parametrize("lr", [2.0, 2.5])
+def test_a_step_too_long_oscillates(lr):
+    run = rehearsal("sgd", lr)
+    assert run.run(4, bowl(run)) == ["oscillating"]
+    assert f"turns every step; lower lr (now {lr:g})" in only(run)["message"]
+
+
+def test_a_delay_in_the_loop_oscillates():
+    run, seen = rehearsal(lr=0.05, size=1), [np.zeros(1)] * 20
+
+    def late(x):
+        seen.append(x)
+        return seen.pop(0) - 1 + run.noise(0.05)
+
+    assert run.run(5, late) == ["oscillating"]
+
+
+@pytest.mark.parametrize(
+    ("loss", "rising"),
+    [
+        (lambda t: 1 + 0.1 * t, True),
+        (lambda t: math.exp(t), True),
+        (lambda t: t - 8, True),
+        (lambda t: 1.1 + math.cos(t), False),
+        (lambda t: 1 + 50 * math.exp(6 - t) * (t > 6), False),
+        (lambda t: 1.0 if t < 1 else 1e-30 * math.exp(t), False),
+    ],
+    ids=["linear", "exponential", "negative", "periodic", "disturbance", "rounding"],
+)
+def test_only_a_steady_climb_is_a_rising_loss(loss, rising):
+    run = rehearsal(rate_hz=20)
+    run.run(20, lambda x: (0 * x, loss(run.seconds)))
+    assert list(run.first_seen) == ["loss_rising"] * rising
+
+
+def test_a_slow_sender_is_not_silent_but_one_that_stops_is():
+    run = rehearsal(rate_hz=20)
+    run.run(15, bowl(run), every=100)
+    run.first_seen.clear()
+    run.run(20, bowl(run), every=100)
+    assert run.first_seen == {}
+    assert run.run(16) == ["no_gradients"]
+    run.driven.order(Verb.FREEZE)
+    assert run.run(1) == []
+
+
+@pytest.mark.parametrize("reason", [Reason.STALE, Reason.OUTDATED])
+def test_refusals_that_normal_use_causes_count_only_when_they_are_many_and_last(reason):
+    run = rehearsal()
+    run.run(2, bowl(run))
+    run.traffic["answers"][reason] += 5
+    assert run.run(1, bowl(run)) == []
+    for _ in range(8):
+        run.traffic["answers"][reason] += 100
+        run.run(0.5, bowl(run))
+    assert f"refused as {reason.name.lower()}" in only(run)["message"]
+    assert run.run(6, bowl(run)) == []
+
+
+def test_a_few_missed_deadlines_are_not_a_finding():
+    run = rehearsal()
+    run.traffic["missed"] += 10
+    assert run.run(1, bowl(run)) == []
+    run.traffic["missed"] += 100
+    assert run.run(1, bowl(run)) == ["deadlines_missed"]
+    assert run.run(6, bowl(run)) == []
