@@ -2,6 +2,7 @@
 
 import logging
 import os
+import resource
 import signal
 from pathlib import Path
 from typing import Annotated
@@ -35,6 +36,9 @@ def serve(
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
             signal.signal(number, _stop)
+    # Each client costs several descriptors, and the usual soft limit is 1,024.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     log = logging.getLogger("adaptd")
     log.setLevel(logging.INFO)
