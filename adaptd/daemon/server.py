@@ -4,9 +4,9 @@ import logging
 import math
 import os
 import time
+import weakref
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -76,35 +76,35 @@ class ControlServer:
         self._pending: list[_Pending] = []
         self._unread: list[tuple[bytes, int, Any]] = []  # large replies: their client, bytes and tracker
         self._faulty_chores: set[int] = set()
-        self._wakeup = open(os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC), "r+b", buffering=0)  # noqa: SIM115
+        self._wakeup = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        # Open for as long as another thread can still reach `_wake`, or it would write to a reused number.
+        weakref.finalize(self, os.close, self._wakeup).atexit = False
         self._stopping = False
 
     def run(self) -> None:
-        poller, wakeup = zmq.Poller(), self._wakeup.fileno()
+        poller, wakeup = zmq.Poller(), self._wakeup
         for source in (self._socket, wakeup, *(chore.descriptor for chore in self._chores if chore.descriptor)):
             poller.register(source, zmq.POLLIN)
-        with self._wakeup:
-            while not self._stopping:
-                due = min([chore.due for chore in self._chores] + [pending.deadline for pending in self._pending])
-                ready = dict(poller.poll(math.ceil(max(0.0, due - time.monotonic()) * 1000)))
-                if wakeup in ready:
-                    self._wakeup.read(8)
-                if self._socket in ready:
-                    self._serve(self._socket.recv_multipart(copy=False))
-                now = time.monotonic()
-                self._finish_pending(now)
-                for chore in self._chores:
-                    if now >= chore.due or chore.descriptor in ready:
-                        chore.due = now + chore.interval
-                        self._do_chore(chore)
+        while not self._stopping:
+            due = min([chore.due for chore in self._chores] + [pending.deadline for pending in self._pending])
+            ready = dict(poller.poll(math.ceil(max(0.0, due - time.monotonic()) * 1000)))
+            if wakeup in ready:
+                os.eventfd_read(wakeup)
+            if self._socket in ready:
+                self._serve(self._socket.recv_multipart(copy=False))
+            now = time.monotonic()
+            self._finish_pending(now)
+            for chore in self._chores:
+                if now >= chore.due or chore.descriptor in ready:
+                    chore.due = now + chore.interval
+                    self._do_chore(chore)
 
     def stop(self) -> None:
         self._stopping = True
         self._wake()
 
     def _wake(self, _: object = None) -> None:
-        with suppress(ValueError):  # the loop has ended
-            self._wakeup.write((1).to_bytes(8, "little"))
+        os.eventfd_write(self._wakeup, 1)
 
     def _do_chore(self, chore: Chore) -> None:
         try:

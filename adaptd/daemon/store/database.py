@@ -51,7 +51,8 @@ class Database:
 
     def __init__(self, folder: Path | None) -> None:
         self.path = folder / FILE_NAME if folder else None
-        self._connection = None if folder else _connect(":memory:", _SCHEMA)
+        self.name = os.fsencode(self.path or "memory").decode(errors="backslashreplace")  # fit to be sent
+        self._connection: sqlite3.Connection | None = None
         self._writing: os.stat_result | None = None  # the file that is open for writing
 
     def check(self) -> bool:
@@ -107,10 +108,7 @@ class Database:
 
     def execute(self, query: str, *arguments: Any) -> sqlite3.Cursor:
         if self._connection is None:
-            assert self.path
-            # Even closing an ordinary connection writes, and a damaged store must stay as it is.
-            how = "mode=ro&vfs=unix-none" if _log_of(self.path).exists() else "immutable=1"
-            self._connection = _connect(f"{self.path.as_uri()}?{how}", _SETTINGS)
+            self._connection = _open_for_reading(self.path)
         return self._connection.execute(query, arguments)
 
     @contextmanager
@@ -146,12 +144,21 @@ class Database:
         self.close()
         if not path.exists():
             _create(path)
-        self._connection = _connect(path.as_uri(), f"{_SETTINGS} BEGIN IMMEDIATE; COMMIT;")
+        self._connection = _connect(f"{path.as_uri()}?mode=rw", f"{_SETTINGS} BEGIN IMMEDIATE; COMMIT;")
         self._writing = path.stat()
 
 
 def _log_of(path: Path) -> Path:
     return path.with_name(f"{path.name}-wal")
+
+
+def _open_for_reading(path: Path | None) -> sqlite3.Connection:
+    """Even closing an ordinary connection writes, and a damaged store must stay as it is."""
+    if path is None or not path.exists():
+        return _connect(":memory:", _SCHEMA)
+    # Neither takes a lock; the daemon has one on the folder.
+    how = "vfs=unix-none" if _log_of(path).exists() else "immutable=1"
+    return _connect(f"{path.as_uri()}?mode=ro&{how}", _SETTINGS)
 
 
 def _connect(uri: str, script: str) -> sqlite3.Connection:

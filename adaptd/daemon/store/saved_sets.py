@@ -5,7 +5,6 @@ of that block, so a later release reads it by name whatever its own layout is.
 """
 
 import zlib
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,8 +74,10 @@ def erase(database: Database, name: str) -> None:
         database.execute(f"DELETE FROM {table} WHERE name = ?", name)
 
 
-def names(database: Database) -> Iterator[str]:
-    return (name for (name,) in database.execute("SELECT name FROM sets ORDER BY rowid").fetchall())
+def names(database: Database) -> list[str]:
+    if database.execute("SELECT 1 FROM states WHERE name NOT IN (SELECT name FROM sets)").fetchall():
+        raise database.damaged("a set's state has no description")
+    return [name for (name,) in database.execute("SELECT name FROM sets ORDER BY rowid")]
 
 
 def read(database: Database, name: str) -> SavedSet:

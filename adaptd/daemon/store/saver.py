@@ -93,12 +93,12 @@ class Saver:
     def error(self) -> str | None:
         since = self._busy_since
         if since is not None and time.monotonic() - since > _STUCK_AFTER:
-            return f"{self._database.path}: a write has taken more than {_STUCK_AFTER:.0f} s"
+            return f"{self._database.name}: a write has taken more than {_STUCK_AFTER:.0f} s"
         return next(iter(self._failures.copy().values()), None)
 
     def status(self) -> Reply:
-        path, error = self._database.path, self.error
-        return {"path": path and str(path), "ok": error is None, "error": error, "saved_at": self.saved_at}
+        path, error = self._database.name if self.on_disk else None, self.error
+        return {"path": path, "ok": error is None, "error": error, "saved_at": self.saved_at}
 
     def _run(self) -> None:
         next_round = 0.0
@@ -168,7 +168,7 @@ class Saver:
             log.warning("the store works again")
 
     def _failed(self, names: list[str], error: Exception) -> str:
-        message = f"{self._database.path}: {str(error) or type(error).__name__}"
+        message = f"{self._database.name}: {str(error) or type(error).__name__}"
         if message not in self._failures.values():
             expected = isinstance(error, sqlite3.Error | OSError | MemoryError | AdaptdError)
             log.error("saving failed; sets are still served. %s", message, exc_info=None if expected else error)
