@@ -17,7 +17,7 @@ from adaptd.protocol import wire
 from adaptd.protocol.endpoints import Port, engine_ports
 from adaptd.protocol.frames import OUTPUT_RECORD, Reason, topic
 from scripts.reliability.mutations import mutated_bytes, some_frame, some_request
-from tests.daemon.peers import ZMTP_DEALER, resident_mib
+from tests.daemon.peers import ZMTP_DEALER, resident_mib, shake_hands
 from tests.support import Served, spec
 
 TARGETS = {
@@ -66,7 +66,12 @@ class Fuzzer:
         kind = socket.SOCK_SEQPACKET if path.name == "shared" else socket.SOCK_STREAM
         with socket.socket(socket.AF_UNIX, kind) as raw, suppress(ConnectionError):
             raw.connect(str(path))
-            raw.sendall(mutated_bytes(ZMTP_DEALER + b"\x00\x20" + self.random.randbytes(32), self.random))
+            stream = b"\x00\x20" + self.random.randbytes(32)
+            if path.name in ("control", "small_in", "large_in") and self.random.random() < 0.5:
+                shake_hands(raw)
+            else:
+                stream = ZMTP_DEALER + stream
+            raw.sendall(mutated_bytes(stream, self.random))
         self.streams += 1
 
 

@@ -25,7 +25,7 @@ class ControlLoop:
         self.opened, self.target = opened, target
         self.values = opened.latest()
         self.names = list(self.values)
-        self.turns, self.longest_turn = 0, 0.0
+        self.turns = 0
         self.handed_over = dict.fromkeys(self.names, 0)
         self._failure, self._stopping = None, False
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -48,11 +48,9 @@ class ControlLoop:
         self.until(lambda: self.count(name) >= goal)
 
     def _turn(self):
-        start = time.monotonic()
         values, target = self.opened.latest(), self.target
         if target:
             self.handed_over[target] += self.opened.push(np.repeat([-float(n == target) for n in self.names], 2))
-        self.longest_turn = max(self.longest_turn, time.monotonic() - start)
         assert values.values.size == 2 * len(self.names)
         for name, (first, second) in zip(self.names, values.values.reshape(-1, 2).tolist(), strict=True):
             assert first == second == values[name][0] == int(first) and 0 <= first - base(name) <= 1e6, values

@@ -13,6 +13,15 @@ _READY = b"\x05READY\x0bSocket-Type\x00\x00\x00\x06DEALER"
 ZMTP_DEALER = _GREETING + bytes([4, len(_READY)]) + _READY
 
 
+def shake_hands(raw):
+    """On a plain socket. ZeroMQ hangs up on a peer that sends a message before both are ready."""
+    raw.sendall(ZMTP_DEALER)
+    heard = b""
+    while b"READY" not in heard:
+        heard += (part := raw.recv(256))
+        assert part
+
+
 def gradient_frame(opened, gradient, flags=0):
     """`opened` is the reply to "open"."""
     header = INPUT_HEADER.pack(MAGIC, PROTOCOL, Kind.GRADIENT, flags, opened["set_id"], 1, 0, 0, opened["stamp"], 0.0)

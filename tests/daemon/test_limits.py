@@ -1,0 +1,158 @@
+import math
+import threading
+from concurrent.futures import Future
+
+import numpy as np
+import pytest
+import zmq
+
+import adaptd
+from adaptd.daemon import server, sharing
+from adaptd.daemon.server import Chore, ControlServer, Later, Operation
+from adaptd.protocol import requests, wire
+from adaptd.protocol.endpoints import Port
+from adaptd.protocol.keys import Role
+from adaptd.protocol.limits import MAX_ELEMENTS, MAX_MESSAGE_BYTES, MAX_PARAMS, MAX_SETS, MAX_SMALL_FRAME_BYTES
+from tests.daemon.store.helpers import running
+from tests.support import spec, until
+
+
+def test_all_sets_are_served_and_saved_and_one_more_is_refused(folder):
+    sets = {f"s{index}": spec(rate_hz=0.1) for index in range(MAX_SETS)}
+    with running(folder, sets) as client:
+        with pytest.raises(adaptd.Refused, match="1,024 sets, which is the limit"):
+            client.create("more", spec())
+        client.delete("s7")
+        client.create("more", spec()).step([1, 1, 1])
+    del sets["s7"]
+    with running(folder, sets) as client:
+        assert len(client.status()["sets"]) == MAX_SETS and client.open("more").latest()["x"][0] == -1
+    with pytest.raises(adaptd.Invalid, match="past the limit of 1,024"):
+        adaptd.Daemon({"sets": {**sets, "one": spec(), "two": spec()}})
+
+
+def test_a_set_of_the_largest_size_takes_a_step(client):
+    client.timeout = 120
+    opened = client.create("s", spec(MAX_ELEMENTS, dtype="float32", rate_hz=0.1, persist=False))
+    assert np.all(opened.step(np.ones(MAX_ELEMENTS, np.float32)).values == -1)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (spec(MAX_ELEMENTS + 1), "past the limit of 16,777,216"),
+        (spec(param={"init": 0.0, "shape": [2**40, 2**40]}), "past the limit"),
+        ({**spec(), "params": dict.fromkeys("ab", spec(MAX_ELEMENTS)["params"]["x"])}, "past the limit"),
+        ({**spec(), "params": dict.fromkeys(map(str, range(MAX_PARAMS + 1)), spec()["params"]["x"])}, "1 to 4,096"),
+        (spec(257, {"name": "rls", "forgetting": 1.0}), "past the limit of 256"),
+    ],
+)
+def test_a_set_past_a_limit_is_refused(client, table, message):
+    with pytest.raises(adaptd.Invalid, match=message):
+        client.create("s", table)
+    assert client.status()["memory"]["used"] == 0
+
+
+def test_the_memory_budget_covers_creating_changing_and_many_names():
+    names = {**spec(), "params": dict.fromkeys(map(str, range(MAX_PARAMS)), spec(1)["params"]["x"])}
+    with adaptd.Daemon(memory_budget=4 * 2**20) as daemon, adaptd.connect(daemon.endpoint, timeout=60) as client:
+        opened = client.create("s", spec(200_000, rate_hz=1))
+        for call in (
+            lambda: client.create("second", spec(200_000)),
+            lambda: client.create("names", names),
+            lambda: opened.configure(optimizer="adam"),
+        ):
+            with pytest.raises(adaptd.Refused, match="of the memory budget are left") as caught:
+                call()
+            assert caught.value.reason == "limit"
+        client.delete("s")
+        assert client.status()["memory"]["used"] == 0
+
+
+def test_shared_memory_channels_are_limited(daemon, monkeypatch):
+    monkeypatch.setattr(sharing, "MAX_CHANNELS", 1)
+    with adaptd.connect(daemon.endpoint, shared_memory=True, timeout=60) as client:
+        opened = client.create("s", spec())
+        with pytest.raises(adaptd.Refused, match="which is the limit"):
+            client.open("s")
+        assert opened.step([1, 1, 1])["x"][0] == -1
+
+
+@pytest.mark.parametrize(
+    ("port", "size"), [(Port.CONTROL, MAX_MESSAGE_BYTES + 1), (Port.SMALL_IN, 2 * MAX_SMALL_FRAME_BYTES + 1)]
+)
+def test_an_oversized_message_costs_only_its_senders_connection(client, port, size):
+    opened = client.create("s", spec())
+    with client.dialer.dial(zmq.DEALER, port) as peer, peer.get_monitor_socket(zmq.EVENT_DISCONNECTED) as monitor:
+        peer.send(np.zeros(size, np.uint8), copy=False)
+        assert monitor.poll(60_000)
+        peer.disable_monitor()
+    assert opened.step([1, 1, 1])["x"][0] == -1
+
+
+@pytest.fixture
+def bare_server():
+    """Starts a control loop with one operation, "do". Returns what makes its clients."""
+    context, running_servers, sockets = zmq.Context(), [], []
+
+    def start(handler, chore=lambda: None):
+        router = context.socket(zmq.ROUTER)
+        router.bind("inproc://control")
+        operations = {"do": Operation(requests.Assign, Role.MONITOR, lambda request, _: handler(request.values))}
+        loop = ControlServer(router, None, operations, [Chore(chore, 0.01)])
+        running_servers.append((loop, thread := threading.Thread(target=loop.run)))
+        thread.start()
+        sockets.append(router)
+        return peer
+
+    def peer():
+        sockets.append(dealer := context.socket(zmq.DEALER))
+        dealer.rcvtimeo = 60_000
+        dealer.connect("inproc://control")
+        return dealer
+
+    yield start
+    for loop, thread in running_servers:
+        loop.stop()
+        thread.join()
+    context.destroy(0)
+
+
+def post(peer, values=None):
+    peer.send(wire.pack({"op": "do", "set": "s", "values": values}))
+
+
+def ask(peer, values=None):
+    post(peer, values)
+    return wire.unpack(peer.recv())
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "size"), [("_MOST_PENDING", 3, 1), ("_MOST_WAITING_BYTES", 5 * 2**20, 2**21)]
+)
+def test_requests_past_the_queues_depth_are_refused_as_busy(bare_server, monkeypatch, limit, value, size):
+    monkeypatch.setattr(server, limit, value)
+    peer = bare_server(lambda values: Later(Future(), None, math.inf) if values else {})()
+    for _ in range(3):
+        post(peer, bytes(size))
+    assert ask(peer, bytes(size))["reason"] == "busy"
+    assert ask(peer) == {"ok": True}
+
+
+def test_large_replies_do_not_pile_up_for_a_client_that_never_reads(bare_server, monkeypatch):
+    monkeypatch.setattr(server, "_MOST_WAITING_BYTES", 5 * 2**20)
+    served = []
+    connect = bare_server(lambda size: served.append(size) or {"data": bytes(size)})
+    deaf, other = connect(), connect()
+    for _ in range(20):
+        post(deaf, 2**21)
+    post(deaf, 0)
+    until(lambda: len(served) == 21)
+    assert len(ask(other, 2**21)["data"]) == 2**21
+    assert len(list(iter(lambda: len(wire.unpack(deaf.recv())["data"]), 0))) == 3
+
+
+def test_neither_a_faulty_reply_nor_a_faulty_chore_ends_the_loop(bare_server, caplog):
+    peer = bare_server(lambda values: {"text": "\udcff"} if values else {}, chore=lambda: 1 / 0)()
+    assert "cannot be sent" in ask(peer, True)["error"]
+    assert ask(peer) == {"ok": True} and caplog.text.count("background work failed") == 1
