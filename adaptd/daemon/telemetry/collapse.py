@@ -64,8 +64,8 @@ class Spikes:
             message = (
                 f"the effective rate of {history.subject(index, elements)} collapsed after one gradient of norm "
                 f"{np.sqrt(self._peak[index]):.2g}; set clip_norm to "
-                f"{usual if self._usual[index] else 'a few times the usual norm'}, then reset the parameter "
-                "(snapshot first, and restore its value)"
+                f"{usual if self._usual[index] else 'a few times the usual norm'}. To clear the moments and keep the "
+                "values, freeze the set, change its optimizer and change it back"
             )
             return Finding("rate_collapsed", message, "clip_norm", selection.names[index])
 

@@ -99,14 +99,17 @@ def test_the_rate_limit_of_one_element():
 
 @pytest.mark.parametrize("rule", ["adam", "amsgrad", "adagrad"])
 @pytest.mark.parametrize("spike", [1e5, 1e30])
-def test_one_spike_collapses_the_rate_until_a_reset(rule, spike):
+def test_one_spike_collapses_the_rate_until_the_moments_are_cleared(rule, spike):
     run = rehearsal(rule, 1e-4)
     run.run(1, bowl(run, 0.1))
     run.driven.step([0, spike, 0])
     assert run.run(2, bowl(run, 0.1)) == ["rate_collapsed"]
     assert only(run)["setting"] == "clip_norm"
     assert f'"x" (element 1) collapsed after one gradient of norm {spike:.2g}' in only(run)["message"]
-    run.driven.order(Verb.RESET)
+    own, values = run.driven.learner.spec, run.driven.output
+    run.driven.adopt(configured(own, {"optimizer": {"name": "sgd"}}))
+    run.driven.adopt(own)
+    assert (run.driven.output == values).all()
     assert run.run(2, bowl(run, 0.1)) == []
 
 
