@@ -1,0 +1,1 @@
+"""Times adaptd beside its peers and floors. docs/performance.md gives the methods."""

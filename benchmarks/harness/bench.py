@@ -1,0 +1,140 @@
+"""What a group measures with, and the process that it runs in."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from itertools import count
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tomli_w
+import zmq
+
+import adaptd
+from adaptd.protocol.endpoints import Endpoint, Port
+from benchmarks.harness import results
+from benchmarks.harness.processes import NotInstalled, build, module, until
+from benchmarks.harness.rows import Row
+
+Number = TypeVar("Number", int, float)
+_TIMEOUT = 60.0
+_built = cache(build)
+
+
+@dataclass
+class Served:
+    """A running `adaptd serve`."""
+
+    process: subprocess.Popen
+    endpoint: str
+
+    def address(self, port: Port) -> str:
+        return Endpoint.parse(self.endpoint).address(port)
+
+    def megabytes(self) -> float:
+        resident_pages = int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1])
+        return resident_pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+class Bench:
+    def __init__(self, group: str, folder: Path, quick: bool) -> None:
+        self.group, self.folder, self.quick = group, folder, quick
+        self._stack, self._numbers, self._context = ExitStack(), count(), zmq.Context()
+
+    def report(self, *fields: Any, **named: Any) -> None:
+        """Takes what `Row` takes."""
+        results.add(results.file(self.quick), self.group, Row(*fields, **named))
+
+    def scaled(self, full: Number) -> Number:
+        """A count or a duration, made tiny by --quick."""
+        if not self.quick:
+            return full
+        return max(full // 20, 1) if isinstance(full, int) else full / 20
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Ends the processes, clients and sockets that were started inside it."""
+        outer = self._stack
+        with ExitStack() as self._stack:
+            try:
+                yield
+            finally:
+                self._stack = outer
+
+    @contextmanager
+    def if_installed(self, measure: str) -> Iterator[None]:
+        try:
+            yield
+        except NotInstalled as error:
+            self.report(measure, absent=f"not run: needs {error}")
+        except ModuleNotFoundError as error:
+            if str(error.name).startswith(("adaptd", "benchmarks")):
+                raise
+            self.report(measure, absent=f"not run: needs {error.name}")
+
+    def at_end(self, action: Callable[[], Any]) -> None:
+        """Of the present scope."""
+        self._stack.callback(action)
+
+    def path(self, name: str) -> Path:
+        return self.folder / f"{name}{next(self._numbers)}"
+
+    def spawn(self, command: list[Any], **options: Any) -> subprocess.Popen:
+        process = self._stack.enter_context(subprocess.Popen(list(map(str, command)), **options))
+        self._stack.callback(process.kill)
+        return process
+
+    def start(self, command: list[Any], **options: Any) -> tuple[subprocess.Popen, str]:
+        """For a program that prints one line, such as its address, once it is ready."""
+        process = self.spawn(command, stdout=subprocess.PIPE, text=True, **options)
+        assert process.stdout
+        if not (line := process.stdout.readline()):
+            raise RuntimeError(f"{command} ended before it was ready")
+        return process, line.strip()
+
+    def program(self, source: str) -> Path:
+        return _built(source)
+
+    def config(self, sets: dict[str, Any]) -> Path:
+        path = self.path("config")
+        path.write_text(tomli_w.dumps({"sets": sets}))
+        return path
+
+    def serve(self, sets: dict[str, Any], *options: Any, endpoint: str = "", state: Path | None = None) -> Served:
+        """With every default, so it saves and sends telemetry."""
+        log = self.path("log")
+        places = ["--endpoint", endpoint or f"ipc://{self.path('run')}", "--state", state or self.path("state")]
+        with log.open("w") as errors:
+            process = self.spawn(module("adaptd", "serve", self.config(sets), *places, *options), stderr=errors)
+        until(lambda: " serving " in log.read_text() or process.poll() is not None)
+        if process.poll() is not None:
+            raise RuntimeError(log.read_text())
+        return Served(process, log.read_text().partition(" serving ")[2].splitlines()[0].rpartition(" at ")[2])
+
+    def connect(self, served: Served, **options: Any) -> adaptd.Client:
+        return self._stack.enter_context(adaptd.connect(served.endpoint, timeout=_TIMEOUT, **options))
+
+    def dial(self, kind: int, address: str, **options: Any) -> zmq.Socket:
+        """A bare socket."""
+        socket = self._stack.enter_context(self._context.socket(kind))
+        for name, value in {"linger": 0, "rcvtimeo": int(_TIMEOUT * 1000), **options}.items():
+            setattr(socket, name, value)
+        socket.connect(address)
+        return socket
+
+
+def main(group: str, folder: str, quick: str) -> None:
+    for variable in ("ADAPTD_ENDPOINT", "ADAPTD_KEY", "ADAPTD_STATE"):
+        os.environ.pop(variable, None)
+    bench = Bench(group, Path(folder), quick == "1")
+    with bench.scope(), bench.if_installed(f"The rest of `{group}`"):
+        import_module(f"benchmarks.{group}").measure(bench)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

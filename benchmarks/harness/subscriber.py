@@ -1,0 +1,67 @@
+"""Publishing lateness, as one subscriber sees it from any publisher of adaptd's frames."""
+
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import zmq
+
+from adaptd.protocol.endpoints import Port
+from adaptd.protocol.frames import OUTPUT_BYTES, OUTPUT_RECORD, topic
+from benchmarks.harness import work
+from benchmarks.harness.bench import Bench, Served
+from benchmarks.harness.processes import pause, wake
+from benchmarks.harness.timing import Name, turns
+
+PERIOD = 1_000_000  # nanoseconds
+_SETTLING = 50 * PERIOD  # after a publisher is woken
+
+
+class Publisher(NamedTuple):
+    socket: zmq.Socket
+    processes: Sequence[subprocess.Popen]  # it and its load, which run only in its turns
+
+
+def subscribe(bench: Bench, served: Served, name: str) -> zmq.Socket:
+    set_id = bench.connect(served).request("open", set=name)["set_id"]
+    return bench.dial(zmq.SUB, served.address(Port.SMALL_OUT), subscribe=topic(set_id))
+
+
+def metronome(bench: Bench) -> Publisher:
+    layout = OUTPUT_BYTES + 8 * work.SIZE, OUTPUT_RECORD.fields["stamp"][1]
+    process, address = bench.start([bench.program("peers/metronome.c"), f"ipc://{bench.path('beat')}", *layout])
+    return Publisher(bench.dial(zmq.SUB, address, subscribe=b""), [process])
+
+
+def lateness_of(deadlines: np.ndarray, stamps: np.ndarray, arrivals: np.ndarray) -> np.ndarray:
+    """Each deadline is met by the first frame made at or after it, so a skipped one waits for the next."""
+    return arrivals[np.searchsorted(stamps, deadlines)] - deadlines
+
+
+def listen(socket: zmq.Socket, seconds: float) -> np.ndarray:
+    """Seconds of lateness for every deadline in a stretch of time."""
+    socket.recv()
+    first = (time.monotonic_ns() + _SETTLING) // PERIOD * PERIOD
+    deadlines = first + PERIOD * np.arange(max(round(seconds * 1e9 / PERIOD), 1))
+    last, stamps, arrivals = int(deadlines[-1]), [0], [0]
+    while stamps[-1] < last:
+        frame = socket.recv()
+        arrivals.append(time.monotonic_ns())
+        stamps.append(int(np.frombuffer(frame[:OUTPUT_BYTES], OUTPUT_RECORD)["stamp"][0]))
+    return lateness_of(deadlines, np.array(stamps), np.array(arrivals)) * 1e-9
+
+
+def p99s(publishers: Mapping[Name, Publisher], seconds: float, rounds: int) -> dict[Name, float]:
+    """All have the same deadlines, so only the one whose turn it is may run."""
+    found: dict[Name, list[np.ndarray]] = {name: [] for name in publishers}
+    for publisher in publishers.values():
+        pause(publisher.processes)
+    for name in turns(list(publishers), rounds):
+        wake(publishers[name].processes)
+        found[name].append(listen(publishers[name].socket, seconds))
+        pause(publishers[name].processes)
+    for publisher in publishers.values():
+        wake(publisher.processes)
+    return {name: float(np.percentile(np.concatenate(parts), 99)) for name, parts in found.items()}

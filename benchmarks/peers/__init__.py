@@ -1,0 +1,1 @@
+"""The programs that adaptd is measured against."""
