@@ -19,7 +19,6 @@ from adaptd.daemon.telemetry.health import DaemonHealth
 from adaptd.daemon.telemetry.publisher import Publisher
 from adaptd.daemon.telemetry.turns import Turns
 from adaptd.daemon.telemetry.watched import WatchedSet
-from adaptd.protocol import wire
 
 log = logging.getLogger("adaptd")
 
@@ -79,7 +78,7 @@ class Monitor:
             started = time.thread_time()
             with np.errstate(all="ignore"), self._surviving():
                 if entry := watched.look(capture, now, streaming):
-                    entries[capture.name] = wire.pack({**entry, "time": time.time()})
+                    entries[capture.name] = entry
             watched.cost += (time.thread_time() - started - watched.cost) / 4
             time.sleep(0)  # hands the GIL to a command that waits for it
         if streaming:

@@ -5,10 +5,10 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-import msgpack
 import zmq
 
 from adaptd.daemon.telemetry.events import Events
+from adaptd.daemon.telemetry.packing import packed_with
 from adaptd.protocol.limits import SUBSCRIPTION_BYTES
 
 FORMAT = 1
@@ -33,7 +33,6 @@ class Publisher:
                 self.has_subscribers = self._newcomer = request == _EVERYTHING
 
     def send(self, daemon: dict[str, Any], names: list[str], sets: Mapping[str, bytes]) -> None:
-        """`sets` are packed already: packing them all in one call would hold the GIL for too long."""
         self._sequence += 1
         head = {
             "format": FORMAT,
@@ -45,9 +44,4 @@ class Publisher:
             "names": names,
         }
         self._newcomer = False
-        packer = msgpack.Packer()
-        parts = [packer.pack_map_header(len(head) + 1), *(packer.pack(item) for pair in head.items() for item in pair)]
-        parts += [packer.pack("sets"), packer.pack_map_header(len(sets))]
-        for name, entry in sets.items():
-            parts += [packer.pack(name), entry]
-        self.socket.send(b"".join(parts))
+        self.socket.send(packed_with(head, "sets", len(sets), sets.items()))

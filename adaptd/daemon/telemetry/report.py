@@ -1,13 +1,16 @@
 """One set's entry in the stream. docs/telemetry.md describes each field."""
 
 import math
+import time
 from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from adaptd.daemon.hosted import Capture
 from adaptd.daemon.status import overview, refusal_counts
+from adaptd.daemon.telemetry.packing import packed_with
 from adaptd.daemon.telemetry.selection import Selection
 from adaptd.daemon.telemetry.tally import Column, Tally, arrays_of
 from adaptd.optim import readings
@@ -29,7 +32,7 @@ class Reporter:
         self._listed = (selection.sizes <= np.minimum(selection.counts, LISTED_ELEMENTS)).tolist()
         self._scalar = [not param.dimensions for param in self._params]
         keys = ("min", "max", "scale", "max_rate")
-        settings = self._by_param(np.array([selection.setting(key) for key in keys]))
+        settings = list(self._by_param(np.array([selection.setting(key) for key in keys])))
         self._fixed = [
             {
                 "shape": list(param.dimensions),
@@ -42,10 +45,11 @@ class Reporter:
         ]
         self._recent: deque[tuple[float, int, int]] = deque()  # seconds, steps and refusals of each interval
 
-    def report(self, capture: Capture, tally: Tally) -> dict[str, Any]:
+    def report(self, capture: Capture, tally: Tally, diagnosis: list[dict[str, Any]]) -> bytes:
         entry = overview(capture)
         steps_per_s, refused_per_s = self._rates(tally)
-        return entry | {
+        entry |= {
+            "time": time.time(),
             "interval": tally.seconds,
             "steps_per_s": steps_per_s,
             "refused_per_s": refused_per_s,
@@ -54,8 +58,9 @@ class Reporter:
             "loss": tally.loss if tally.loss_count else entry["loss"],
             "clipped": tally.clipped_steps / max(tally.steps, 1),
             "lateness": _lateness(tally, capture.traffic),
-            "params": self._param_entries(capture, tally),
+            "diagnosis": diagnosis,
         }
+        return packed_with(entry, "params", len(self._params), self._param_entries(capture, tally))
 
     def _rates(self, tally: Tally) -> tuple[float, float]:
         self._recent.append((tally.seconds, tally.steps, int(tally.answers.sum()) - tally.inputs))
@@ -64,7 +69,8 @@ class Reporter:
             self._recent.popleft()
         return steps / seconds, refusals / seconds
 
-    def _param_entries(self, capture: Capture, tally: Tally) -> dict[str, dict[str, Any]]:
+    def _param_entries(self, capture: Capture, tally: Tally) -> Iterator[tuple[str, dict[str, Any]]]:
+        """One at a time: thousands of live maps would set off a full garbage collection."""
         learner, where = self.learner, self._selection.where
         state = arrays_of(capture)
         rows = {"value": state.output[where], "estimate": state.arrays["estimate"][where]}
@@ -86,27 +92,24 @@ class Reporter:
         if "v" in moments:
             columns |= {f"bias_correction{n}": 1 - counters[f"beta{n}_power"] for n in (1, 2)}
         numbers = zip(*(column.tolist() for column in columns.values()), strict=True)
-        return {
-            name: {
+        for name, fixed, shown, own in zip(self._selection.names, self._fixed, elements, numbers, strict=True):
+            entry = {
                 **fixed,
                 **dict(zip(rows, shown, strict=False)),
                 **dict(zip(columns, own, strict=True)),
                 "moments": dict(zip(moments, shown[len(rows) :], strict=True)),
             }
-            for name, fixed, shown, own in zip(self._selection.names, self._fixed, elements, numbers, strict=True)
-        }
+            yield name, entry
 
-    def _by_param(self, rows: np.ndarray) -> list[list[Any]]:
+    def _by_param(self, rows: np.ndarray) -> Iterator[list[Any]]:
         """For each parameter, its part of each row: a number, a list or a summary."""
-        shown = []
         for part, scalar, listed in zip(self._parts, self._scalar, self._listed, strict=True):
             if listed:
-                shown.append(rows[:, part.start if scalar else part].tolist())
+                yield rows[:, part.start if scalar else part].tolist()
             else:
                 ordered = np.sort(rows[:, part])
                 marks = ordered[:, [0, (ordered.shape[1] - 1) // 2, -1]].tolist()
-                shown.append([{"min": low, "median": middle, "max": high} for low, middle, high in marks])
-        return shown
+                yield [{"min": low, "median": middle, "max": high} for low, middle, high in marks]
 
 
 def _lateness(tally: Tally, traffic: Any) -> dict[str, Any]:

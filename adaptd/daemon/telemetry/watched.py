@@ -1,7 +1,5 @@
 """All that the telemetry thread keeps about one set."""
 
-from typing import Any
-
 from adaptd.daemon.hosted import Capture, HostedSet
 from adaptd.daemon.telemetry.diagnosis import Diagnosis
 from adaptd.daemon.telemetry.report import Reporter
@@ -30,8 +28,8 @@ class WatchedSet:
         learner = self.hosted.learner
         return learner.state_layout.total_bytes <= _COPIED_BYTES or learner.spec.optimizer.name == "rls"
 
-    def look(self, capture: Capture, now: float, reporting: bool) -> dict[str, Any] | None:
-        """Takes a draining capture. Returns the set's entry for the stream, if one is wanted."""
+    def look(self, capture: Capture, now: float, reporting: bool) -> bytes | None:
+        """Takes a draining capture. Returns the set's packed entry for the stream, if one is wanted."""
         earlier, self._counters = self._counters, Tally.so_far(capture, now - self.looked_at)
         self.looked_at = now
         if self.diagnosis is None:
@@ -47,4 +45,4 @@ class WatchedSet:
             return None
         if self._reporter is None or self._reporter.learner is not capture.learner:
             self._reporter = Reporter(capture.learner)
-        return {**self._reporter.report(capture, tally), "diagnosis": self.diagnosis.findings(capture)}
+        return self._reporter.report(capture, tally, self.diagnosis.findings(capture))
