@@ -4,6 +4,7 @@ import getpass
 import math
 import os
 import socket as sockets
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -11,7 +12,6 @@ from functools import cache
 from typing import Any
 
 import zmq
-from zmq.utils.monitor import recv_monitor_message
 
 from adaptd.client.dialer import Dialer
 from adaptd.protocol import wire
@@ -36,6 +36,11 @@ def _caller() -> str:
     except (KeyError, OSError):
         user = str(os.getuid())
     return f"{user}@{sockets.gethostname()}"
+
+
+def _event(monitor: zmq.Socket) -> int:
+    """pyzmq's own reader imports asyncio, which would slow every command's start."""
+    return int.from_bytes(monitor.recv_multipart()[0][:2], sys.byteorder)
 
 
 class Control:
@@ -106,7 +111,7 @@ class Control:
         items = [(socket, zmq.POLLIN) for socket in (monitor, *readable)]
         while not self._closed and (left := deadline - time.monotonic()) > 0:
             if ready := dict(zmq.zmq_poll(items, math.ceil(min(left, _SLICE) * 1000))):
-                return 0 if ready.keys() - {monitor} else recv_monitor_message(monitor)["event"]
+                return 0 if ready.keys() - {monitor} else _event(monitor)
         return 0
 
     def _why_absent(self) -> str:

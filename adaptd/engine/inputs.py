@@ -8,6 +8,7 @@ from adaptd.engine.records import set_at
 from adaptd.native import channel
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Record, location, pointer
+from adaptd.protocol.channel import CLIENT_CPU, ENGINE_CPU
 
 _FRAMES_A_ROUND = 256
 _FRAMES_A_TURN = 32  # from one ring, before the next sender's turn
@@ -63,7 +64,7 @@ def _read_ring(engine: Record, end: Record) -> bool:
         if reason:
             channel.count_refusal(end, reason)
         if wants_reply(frame, length):
-            if not channel.shares_our_cpu(end):
+            if channel.has_own_cpu(end, ENGINE_CPU, CLIENT_CPU):
                 engine.listen_until = engine.now + _LISTEN
                 if not end.listening:
                     channel.set_listening(end, True)

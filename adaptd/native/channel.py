@@ -28,6 +28,7 @@ from adaptd.protocol.channel import (
     BUFFERS,
     CLIENT_CPU,
     COUNTER,
+    ENGINE_CPU,
     HEAD,
     LENGTH_BYTES,
     LISTENING,
@@ -135,9 +136,12 @@ def set_listening(end: Record, listening: bool) -> None:
 
 
 @compiled
-def shares_our_cpu(end: Record) -> bool:
-    """Engine: then spinning would only keep the client from reading its reply."""
-    return load_acquire(end.base + CLIENT_CPU) == 1 + foreign.sched_getcpu()
+def has_own_cpu(end: Record, ours: int, theirs: int) -> bool:
+    """Notes this end's CPU. Where the two ends share one, spinning would only keep the other from running."""
+    cpu = 1 + foreign.sched_getcpu()
+    if load_acquire(end.base + ours) != cpu:
+        store_release(end.base + ours, cpu)
+    return load_acquire(end.base + theirs) != cpu
 
 
 @compiled
@@ -211,13 +215,13 @@ def _senders(dtype: str) -> tuple[PythonKernel, PythonKernel]:
     def ask(address: Address, header: bytes, payload: np.ndarray, seen: int) -> int:
         """Returns the number of the newest reply after a short spin, or FULL."""
         end = end_at(address)
-        store_release(end.base + CLIENT_CPU, 1 + foreign.sched_getcpu())
+        spin = _SPIN if has_own_cpu(end, CLIENT_CPU, ENGINE_CPU) else 0
         if not put(end, header, payload):
             return FULL
         full_fence()
         if not load_acquire(end.base + LISTENING):
             foreign.eventfd_write(end.doorbell, 1)
-        return _await_frame(end.replies, seen, _SPIN, _SPIN, end.times)
+        return _await_frame(end.replies, seen, spin, spin, end.times)
 
     frame = (_word, types.Bytes(types.uint8, 1, "C", readonly=True), types.Array(getattr(types, dtype), 1, "C"))
     return (

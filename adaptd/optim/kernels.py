@@ -13,6 +13,7 @@ from adaptd.optim.rules import RULES, Rule
 from adaptd.optim.sweep import sweep_kernel
 
 _word = types.int64
+NOT_FLAT = -1
 
 
 class Kernels(NamedTuple):
@@ -21,6 +22,7 @@ class Kernels(NamedTuple):
     obey: Kernel
     solve: Kernel
     submit_array: PythonKernel
+    step_array: PythonKernel
     sweeps: dict[tuple[Rule, bool], Kernel]  # by rule and whether the set is plain
 
 
@@ -41,6 +43,12 @@ def _kernels(real: Real) -> Kernels:
     def submit_array(learner: Address, payload: np.ndarray, rows: int, weighted: int, loss: float) -> int:
         return call(learner_at(learner).submit, (learner, location(payload), rows, weighted, loss, 0))
 
+    def step_array(learner: Address, gradient: np.ndarray, loss: float) -> int:
+        """Checks here what would take Python longer than the step."""
+        if gradient.size != learner_at(learner).size or gradient.strides[0] != gradient.itemsize:
+            return NOT_FLAT
+        return call(learner_at(learner).submit, (learner, location(gradient), 0, 0, loss, 0))
+
     dtype = real.__name__
     array = types.Array(getattr(types, dtype), 1, "C")
     first_names = {rule: name for name, rule in reversed(RULES.items())}
@@ -50,6 +58,7 @@ def _kernels(real: Real) -> Kernels:
         Kernel(f"obey_{dtype}", _word(_word, _word, _word), obey),
         Kernel(f"solve_{dtype}", _word(_word, _word, _word, _word), solve),
         PythonKernel(f"submit_array_{dtype}", _word(_word, array, _word, _word, types.float64), submit_array),
+        PythonKernel(f"step_array_{dtype}", _word(_word, array.copy(layout="A"), types.float64), step_array),
         {
             (rule, plain): sweep_kernel(f"{name}_{'plain' if plain else 'full'}_{dtype}", rule, real, plain)
             for rule, name in first_names.items()

@@ -4,10 +4,11 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from adaptd.native.memory import address_of
 from adaptd.optim import readings
-from adaptd.optim.kernels import KERNELS_BY_DTYPE
+from adaptd.optim.kernels import KERNELS_BY_DTYPE, NOT_FLAT
 from adaptd.optim.learner import Learner
 from adaptd.protocol.errors import Invalid
 from adaptd.protocol.frames import Reason, refusal
@@ -50,15 +51,21 @@ class Optimizer:
             learner.record[key] = address_of(x)
         self._memory = x.data  # keeps the array from being resized under the compiled code
         self._dtype, self._shape, self._address = x.dtype, x.shape, learner.address
-        self._submit = KERNELS_BY_DTYPE[x.dtype.name].submit_array.function
+        kernels = KERNELS_BY_DTYPE[x.dtype.name]
+        self._submit, self._step = kernels.submit_array.function, kernels.step_array.function
 
     def step(self, gradient: Any, loss: float = math.nan) -> np.ndarray:
         """Takes one step and returns `x`, or raises `Refused` and changes nothing."""
-        if type(gradient) is not np.ndarray or gradient.dtype is not self._dtype:
+        reason = NOT_FLAT
+        if type(gradient) is ndarray and gradient.dtype is self._dtype and gradient.ndim == 1:
+            reason = self._step(self._address, gradient, loss)
+            if not reason:
+                return self.x
+        if reason == NOT_FLAT:
             gradient = converted(numbers(gradient, "the gradient"), self._dtype)
-        if gradient.shape != self._shape and gradient.shape != (self.x.size,):
-            raise refusal("x", Reason.WRONG_SIZE)
-        if reason := self._submit(self._address, gradient.ravel(), 0, 0, loss):
+            fits = gradient.shape in (self._shape, (self.x.size,))
+            reason = self._submit(self._address, gradient.ravel(), 0, 0, loss) if fits else Reason.WRONG_SIZE
+        if reason:
             raise refusal("x", reason)
         return self.x
 

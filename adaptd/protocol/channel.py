@@ -12,6 +12,7 @@ CLIENT_CPU = 0 * LINE + 8  # client: 1 plus the CPU that it last asked from, or 
 TAIL = 1 * LINE  # engine: bytes ever taken from it
 LISTENING = 2 * LINE  # engine: 1 while it watches the ring, so that the doorbell can stay silent
 REFUSED = 2 * LINE + 8  # engine: refusals times 256, plus the last one's reason
+ENGINE_CPU = 2 * LINE + 16  # engine: 1 plus the CPU that it last replied from, or 0
 PUBLICATIONS = 3 * LINE  # a slot's words
 REPLIES = 4 * LINE  # another slot's
 BUFFERS = 5 * LINE  # two for publications, two for replies, then the ring

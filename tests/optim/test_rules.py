@@ -116,8 +116,10 @@ def test_any_shape_is_updated_in_place():
     x = np.ones((2, 3))
     assert Optimizer(x, "sgd", lr=1).step(np.arange(6).reshape(2, 3)) is x
     assert x.tolist() == [[1, 0, -1], [-2, -3, -4]]
-    with pytest.raises(Refused, match="wrong_size"):
-        Optimizer(x, "sgd").step(np.zeros((3, 2)))
+    assert Optimizer(x, "sgd", lr=1).step(np.arange(12.0)[::-2]).tolist() == [[-10, -9, -8], [-7, -6, -5]]
+    for wrong in (np.zeros((3, 2)), np.zeros(5)):
+        with pytest.raises(Refused, match="wrong_size"):
+            Optimizer(x, "sgd").step(wrong)
 
 
 @pytest.mark.parametrize("x", [[1.0], np.ones(2, int), np.ones(4)[::2], np.frombuffer(bytes(8))])

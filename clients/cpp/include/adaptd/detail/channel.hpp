@@ -38,6 +38,7 @@ struct ChannelWords {
     alignas(cache_line) Word tail;       // far end: bytes ever taken from it
     alignas(cache_line) Word listening;  // far end: 1 while it watches the ring
     Word refused;                        // far end: refusals times 256, plus the last one's reason
+    Word engine_cpu;                     // engine: 1 plus the CPU that it last replied from, where the loop must not spin
     alignas(cache_line) SlotWords publications;
     alignas(cache_line) SlotWords replies;
 };

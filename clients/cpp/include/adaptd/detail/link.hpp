@@ -40,7 +40,8 @@ public:
             if (!deadline) deadline = now + timeout;
             return is_gone() ? 0 : deadline - now;
         };
-        store_release(words_.loop_cpu, static_cast<Word>(1 + ::sched_getcpu()));
+        const auto cpu = static_cast<Word>(1 + ::sched_getcpu());
+        store_release(words_.loop_cpu, cpu);
         while (!send()) {
             if (time_left() <= 0) return nullptr;
             const timespec pause = as_timespec(millisecond / 2);
@@ -48,7 +49,7 @@ public:
         }
         full_fence();
         if (!load_acquire(words_.listening)) ring_doorbell();
-        if (spin_) replies_.spin(answered_, spin_);
+        if (spin_ && load_acquire(words_.engine_cpu) != cpu) replies_.spin(answered_, spin_);
         // The answer to a request that timed out may come first.
         while (!replies_.read(answered_, frame_.data()) || output_header(frame_.data()).sequence != sequence) {
             const std::int64_t left = time_left();
