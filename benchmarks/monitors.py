@@ -71,7 +71,7 @@ def _start_dashboard(bench: Bench, served: Served) -> tuple[subprocess.Popen, st
 def _monitors(bench: Bench, served: Served) -> list[subprocess.Popen]:
     """Returns once each of them has had telemetry."""
     dashboard, url = _start_dashboard(bench, served)
-    until(lambda: page(url)()["set"])
+    until(lambda: page(url)()["sets"])
     viewer, _ = bench.start(module("benchmarks.harness.loads", "view", url))
     file = bench.path("recording").with_suffix(".mcap")
     recorder = bench.spawn(module("adaptd", "record", file, "--endpoint", served.endpoint), stderr=subprocess.DEVNULL)

@@ -67,7 +67,10 @@ def _bars(axes: Any, rows: list[Row]) -> None:
     axes.set_xscale("log")
     axes.margins(x=0.15)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(title="Through the daemon, 16 parameters", xlabel="times better than the peer; a tick marks the target")
+    axes.set(
+        title="Through the daemon, 16 parameters",
+        xlabel="times better than the peer; a tick is the target, orange a miss",
+    )
     _plain_ratios(axes.xaxis)
 
 
