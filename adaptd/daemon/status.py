@@ -1,6 +1,5 @@
 """A captured set in words and numbers."""
 
-import math
 import time
 from typing import Any
 
@@ -79,13 +78,16 @@ def summary(part: np.ndarray) -> dict[str, float]:
 
 def set_status(capture: Capture, full: bool) -> dict[str, Any]:
     learner, state = capture.learner, capture.state
-    arrays = {"value": state.output, "estimate": state.arrays["estimate"]}
-    arrays["effective_lr"] = readings.effective_lr(learner, state)
+    arrays = {"value": state.output, "effective_lr": readings.effective_lr(learner, state)}
+    if learner.spec.rate_limited:
+        arrays["estimate"] = state.arrays["estimate"]
     if (deviation := readings.standard_deviation(learner, state)) is not None:
         arrays["std"] = deviation
     moments = readings.moments(learner, state)
 
     def reported(part: Any) -> Any:
+        if isinstance(part, float):
+            return float(part)
         if np.size(part) <= LISTED_ELEMENTS:
             return np.asarray(part).tolist()
         return part if full else summary(part.ravel())
@@ -96,11 +98,12 @@ def set_status(capture: Capture, full: bool) -> dict[str, Any]:
         params[name] = {
             **{key: reported(field.of(array)) for key, array in arrays.items()},
             **{key: reported(getattr(param, key)) for key in ("min", "max", "scale")},
-            "max_rate": None if np.all(param.max_rate == math.inf) else reported(param.max_rate),
+            "max_rate": reported(param.max_rate) if name in learner.spec.rate_limited else None,
             "moments": {key: reported(field.of(array)) for key, array in moments.items()},
             "shape": list(field.shape),
             "unit": field.unit,
             "frozen": bool(state.params["frozen"][index]),
             "t": int(state.params["t"][index]),
         }
+        params[name].setdefault("estimate", params[name]["value"])
     return {**overview(capture), "params": params}

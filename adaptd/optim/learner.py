@@ -91,14 +91,17 @@ class Learner:
             np.minimum(np.maximum(part, low, out=part), high, out=part)
         return values
 
-    def owners(self, where: slice | np.ndarray = slice(None)) -> np.ndarray:
-        """The index of the named parameter that each element belongs to."""
-        indices = np.arange(*where.indices(self.spec.layout.size)) if isinstance(where, slice) else where
-        return np.searchsorted(self.params["stop"], indices, "right")
+    def spread(self, by_param: np.ndarray, where: slice | np.ndarray = slice(None)) -> np.ndarray:
+        """Gives each element its parameter's entry. Where all are equal, that takes no memory."""
+        indices: Any = range(self.spec.layout.size)[where] if isinstance(where, slice) else where
+        if np.all(by_param == by_param[0]):
+            return np.broadcast_to(by_param[0], len(indices))
+        indices = np.arange(indices.start, indices.stop, indices.step) if isinstance(where, slice) else indices
+        return by_param[np.searchsorted(self.params["stop"], indices, "right")]
 
     def setting(self, key: str, where: slice | np.ndarray = slice(None)) -> np.ndarray:
         """Each element's "low", "high" or "scale"."""
-        return self.params[key][self.owners(where)] if self.record["plain"] else self._arrays[key][where].astype(float)
+        return self.spread(self.params[key], where) if self.record["plain"] else self._arrays[key][where].astype(float)
 
     def order(self, verb: Verb, names: Collection[str], values: np.ndarray | None = None, **flags: bool) -> Order:
         """An order for the named parameters; for all of them where there are no `names`."""

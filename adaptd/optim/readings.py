@@ -25,15 +25,17 @@ def effective_lr(learner: Learner, state: State, where: slice | np.ndarray = sli
 
     Before a parameter's first step it is `lr * scale²`. `where` picks elements, to sample a large set cheaply.
     """
-    owners = learner.owners(where)
     stepped = state.params["t"] > 0
-    powers = {key: np.where(stepped, state.params[key], 0.0)[owners] for key in ("beta1_power", "beta2_power")}
-    k = coefficients(learner.record, state.progress["lr"], powers, np.float64)
-    sampled = {name: moment[where].astype(float) for name, moment in moments(learner, state).items()}
-    gain: Any = learner.rule.gain(sampled, k) * state.progress["normaliser"]
+    powers = {key: np.where(stepped, state.params[key], 0.0) for key in ("beta1_power", "beta2_power")}
+    k: Any = coefficients(learner.record, state.progress["lr"], powers, np.float64)
+    k = k._replace(debias2=learner.spread(np.atleast_1d(k.debias2), where))
+    sampled = {name: moment[where] for name, moment in moments(learner, state).items()}
+    gain: Any = learner.rule.gain(sampled, k) * (k.lr * state.progress["normaliser"])
     if "factor" in state.arrays:
         gain = gain * _variances(state)[where]
-    return k.lr * np.where(stepped[owners], gain, 1.0) * learner.setting("scale", where) ** 2
+    if not stepped.all():
+        gain = np.where(learner.spread(stepped, where), gain, k.lr)
+    return gain * np.square(learner.setting("scale", where))
 
 
 def standard_deviation(learner: Learner, state: State) -> np.ndarray | None:

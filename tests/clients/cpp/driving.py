@@ -27,7 +27,7 @@ def has_headers(*headers):
 
 def need_compiler(*headers):
     if not (shutil.which("g++") and shutil.which("cmake") and has_headers("zmq.h", "msgpack.hpp", *headers)):
-        missing("a C++ compiler, CMake and the libraries of .ci/install-cpp")
+        missing("a C++ compiler, CMake and the libraries of .ci/install-system")
 
 
 def configure(source, build, *options):
