@@ -16,7 +16,7 @@ from adaptd.protocol.keys import Role
 from adaptd.protocol.limits import MAX_LARGE_FRAME_BYTES, MAX_SMALL_FRAME_BYTES, SUBSCRIPTION_BYTES
 
 # Frames that may wait for each peer: input, answers, publications.
-_QUEUES = {False: (256, 1024, 256), True: (2, 8, 4)}
+_QUEUES = {False: (1000, 1024, 256), True: (2, 8, 4)}
 
 
 class Engines:

@@ -135,6 +135,8 @@ class Engine:
                     self._record[key], self._record[f"{key}_fd"] = socket.underlying, socket.fileno()
                     self._record[f"{key}_ready"] = True
                     self.watch(socket.fileno())
+                if len(os.sched_getaffinity(0)) == 1:  # ZeroMQ's thread needs this same core
+                    self._record["may_poll_from"] = NEVER
                 started.set_result(None)
                 serve(address_of(self._memory), commands)
                 if not self._record["stopping"]:

@@ -13,6 +13,7 @@ from adaptd.protocol.channel import CLIENT_CPU, ENGINE_CPU
 _FRAMES_A_ROUND = 256
 _FRAMES_A_TURN = 32  # from one ring, before the next sender's turn
 _LISTEN = 50_000  # nanoseconds of spinning after a step, in case another follows
+_POLL, _BACK_TO_BACK, _POLL_PAUSE = 100_000, 250_000, 1_000_000  # nanoseconds
 
 
 @compiled
@@ -32,11 +33,29 @@ def read_socket(engine: Record) -> None:
                 write_answer(engine, target, reason, frame, length, answer)
                 messages.send(engine.inputs, engine.sender, True)
                 messages.send(engine.inputs, engine.outgoing, False)
+            if not reason:
+                _expect_next_step(engine)
         while messages.has_more(engine.incoming) and messages.receive(engine.inputs, engine.incoming) >= 0:
             pass
         if (engine.now if target else tick(engine)) >= engine.next_deadline:
             break
     messages.empty(engine.incoming)
+
+
+@compiled
+def _expect_next_step(engine: Record) -> None:
+    """Most of a round trip is spent waking idle cores, so a sender that steps back to back is waited for awake."""
+    if engine.now - engine.answered_at < _BACK_TO_BACK and engine.now >= engine.may_poll_from:
+        engine.poll_until = engine.now + _POLL
+    engine.answered_at = engine.now
+
+
+@compiled
+def keeps_polling(engine: Record) -> bool:
+    """After polling in vain it pauses, since it may have been holding the very core that ZeroMQ needed."""
+    if engine.poll_until and engine.now >= engine.poll_until:
+        engine.poll_until, engine.may_poll_from = 0, engine.now + _POLL_PAUSE
+    return engine.poll_until != 0
 
 
 @compiled

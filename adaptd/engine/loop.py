@@ -4,7 +4,7 @@ from numba import types
 
 from adaptd.engine.admission import tick
 from adaptd.engine.commands import run_commands
-from adaptd.engine.inputs import read_rings, read_socket, stop_listening
+from adaptd.engine.inputs import keeps_polling, read_rings, read_socket, stop_listening
 from adaptd.engine.publishing import greet_subscribers, publish_due
 from adaptd.engine.records import MAX_EVENTS, engine_at, event_at
 from adaptd.native import foreign
@@ -69,7 +69,7 @@ def _serve(address: Address, commands: Address) -> None:
         if engine.outputs_ready:
             greet_subscribers(engine)
         busy = rings_busy or engine.inputs_ready or engine.outputs_ready or engine.commands_left > 0
-        _wait(engine, not busy and not engine.stopping and engine.now < engine.next_deadline)
+        _wait(engine, not (busy or keeps_polling(engine) or engine.stopping) and engine.now < engine.next_deadline)
     for message in (engine.sender, engine.incoming, engine.outgoing):
         foreign.zmq_msg_close(location(message))
 

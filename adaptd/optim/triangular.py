@@ -23,8 +23,10 @@ def row_of(system: Address, n: int, index: int) -> Floats:
 @compiled
 def _rotate(pivot: Floats, other: Floats, column: int, start: int, n: int) -> None:
     """Zeroes `other[column]` by turning the two rows, both of which are zero before `start`."""
-    length = math.sqrt(pivot[column] * pivot[column] + other[column] * other[column])
-    cosine, sine = pivot[column] / length, other[column] / length
+    # The root and the division do not wait for each other, and the next rotation waits for both.
+    square = pivot[column] * pivot[column] + other[column] * other[column]
+    inverse_length = math.sqrt(square) * (1.0 / square)
+    cosine, sine = pivot[column] * inverse_length, other[column] * inverse_length
     for j in range(start, n + 1):
         pivot[j], other[j] = cosine * pivot[j] + sine * other[j], cosine * other[j] - sine * pivot[j]
     other[column] = 0.0
@@ -90,4 +92,5 @@ def unexplained(system: Address, n: int, index: int, solution: Floats, start: in
 @compiled
 def back_substitute(system: Address, n: int, solution: Floats) -> None:
     for index in range(n - 1, -1, -1):
-        solution[index] = unexplained(system, n, index, solution, index + 1) / row_of(system, n, index)[index]
+        inverse = 1.0 / row_of(system, n, index)[index]  # off the chain that each unknown waits on
+        solution[index] = unexplained(system, n, index, solution, index + 1) * inverse

@@ -7,6 +7,8 @@ import numpy as np
 from adaptd.protocol.errors import Invalid
 from adaptd.protocol.layout import converted, numbers
 
+_SCALARS = (float, np.float32)
+
 
 def observation_payload(
     regressor: Any, target: Any, weights: Any, size: int, dtype: np.dtype
@@ -20,7 +22,7 @@ def observation_payload(
         raise Invalid(f"the regressor needs shape ({size},) or (rows, {size}), not {matrix.shape}", "wrong_size")
     payload = np.empty(matrix.size + (rows if weights is None else 2 * rows), dtype)
     payload[: matrix.size] = matrix if matrix.ndim == 1 else matrix.ravel()
-    if rows == 1 and isinstance(target, float) and dtype.itemsize == 8:
+    if rows == 1 and isinstance(target, _SCALARS) and (dtype.itemsize == 8 or abs(target) < 3e38):
         payload[size] = target
     else:
         payload[matrix.size : matrix.size + rows] = _one_a_row(target, rows, "target", dtype)
