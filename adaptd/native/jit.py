@@ -1,7 +1,7 @@
 """How adaptd's functions are compiled.
 
-`_nrt=False` makes any allocation a compile error. `error_model="numpy"` lets division vectorise. `fastmath`
-stays off, since it would remove the checks for NaN.
+`_nrt=False` makes any allocation a compile error. `error_model="numpy"` lets division vectorise. Full
+`fastmath` would remove the checks for NaN.
 """
 
 from collections.abc import Callable
@@ -27,6 +27,11 @@ def compiled(function: _Function) -> _Function:
 def inlined(function: _Function) -> _Function:
     """As `compiled`, for what runs once an element: a loop with a call in it cannot be vectorised."""
     return register_jitable(no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+def fused(function: _Function) -> _Function:
+    """As `inlined`, and a product and a sum may become one instruction, with one rounding."""
+    return register_jitable(no_cfunc_wrapper=True, forceinline=True, fastmath={"contract"}, **_OPTIONS)(function)
 
 
 class Kernel:

@@ -129,6 +129,16 @@ def summed(_: Any, total: Any, term: Any) -> Any:
 
 
 @intrinsic
+def plus_product(_: Any, total: Any, first: Any, second: Any) -> Any:
+    """`summed(total, first * second)`, as one instruction."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fadd(args[0], builder.fmul(*args[1:], flags=("contract",)), flags=("reassoc", "contract"))
+
+    return total(total, total, total), build
+
+
+@intrinsic
 def neighbour(_: Any, value: Any, outwards: Any) -> Any:
     """The next float away from zero, or towards it. Unlike `nextafter`, it vectorises."""
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adaptd.native.jit import inlined
+from adaptd.native.jit import fused, inlined
 from adaptd.native.memory import Floats
 
 
@@ -35,54 +35,54 @@ class Coefficients(NamedTuple):
     zero: float
 
 
-@inlined
+@fused
 def flushed(value: float, k: Coefficients) -> float:
     """A decaying moment would stick in the denormal range, where arithmetic is slow."""
     return value if abs(value) >= k.tiny else k.zero
 
 
-@inlined
+@fused
 def root(square: float, k: Coefficients) -> float:
     return np.sqrt(square + k.eps_inside) + k.eps_outside
 
 
-@inlined
+@fused
 def mean_square(previous: float, value: float, k: Coefficients) -> float:
     return flushed(k.beta2 * previous + k.one_minus_beta2 * value * value, k)
 
 
-@inlined
+@fused
 def sgd(g: float, i: int, moments: Moments, k: Coefficients) -> float:
     return k.lr * g
 
 
-@inlined
+@fused
 def momentum(g: float, i: int, moments: Moments, k: Coefficients) -> float:
     """Polyak (1964). `lr` is inside the velocity, so under a schedule this differs from torch."""
     u = moments.first[i] = flushed(k.beta1 * moments.first[i] + k.lr * g, k)
     return u
 
 
-@inlined
+@fused
 def nesterov(g: float, i: int, moments: Moments, k: Coefficients) -> float:
     """Sutskever et al. (2013), in terms of the look-ahead point, since that is what the robot runs with."""
     return k.beta1 * momentum(g, i, moments, k) + k.lr * g
 
 
-@inlined
+@fused
 def adagrad(g: float, i: int, moments: Moments, k: Coefficients) -> float:
     """Duchi et al. (2011). The sum starts at 0, where optax starts it at 0.1."""
     total = moments.second[i] = flushed(moments.second[i] + g * g, k)
     return k.lr * g / root(total, k)
 
 
-@inlined
+@fused
 def rmsprop(g: float, i: int, moments: Moments, k: Coefficients) -> float:
     s = moments.second[i] = mean_square(moments.second[i], g, k)
     return k.lr * g / root(s, k)
 
 
-@inlined
+@fused
 def adadelta(g: float, i: int, moments: Moments, k: Coefficients) -> float:
     """Zeiler (2012). The ratio is kept because the effective rate cannot be had from the new moments."""
     total = moments.second[i] = mean_square(moments.second[i], g, k)
@@ -92,7 +92,7 @@ def adadelta(g: float, i: int, moments: Moments, k: Coefficients) -> float:
     return k.lr * d
 
 
-@inlined
+@fused
 def adam(g: float, i: int, moments: Moments, k: Coefficients) -> float:
     """Kingma and Ba (2015). AdamW's decay is applied before it, with the leak."""
     m = moments.first[i] = flushed(k.beta1 * moments.first[i] + k.one_minus_beta1 * g, k)
@@ -100,7 +100,7 @@ def adam(g: float, i: int, moments: Moments, k: Coefficients) -> float:
     return k.lr * k.debias1 * m / root(v * k.debias2, k)
 
 
-@inlined
+@fused
 def amsgrad(g: float, i: int, moments: Moments, k: Coefficients) -> float:
     """Reddi et al. (2018). The maximum is taken before bias correction, where optax takes it after."""
     m = moments.first[i] = flushed(k.beta1 * moments.first[i] + k.one_minus_beta1 * g, k)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from adaptd.native.jit import compiled
-from adaptd.native.memory import Address, Real, Record, call, location, pointer, summed
+from adaptd.native.memory import Address, Real, Record, call, location, plus_product, pointer
 from adaptd.optim.envelope import credited, pass_time, read_clock
 from adaptd.optim.guard import watch
 from adaptd.optim.observations import form_gradient, why_too_large
@@ -13,6 +13,7 @@ from adaptd.optim.records import Family, param_at, param_state_at, progress_at
 from adaptd.optim.schedules import scheduled_lr
 from adaptd.protocol.frames import Reason
 
+_BLOCK = 2**15
 _LARGEST_LOSS = 1e150  # sums and differences of losses must stay finite
 
 
@@ -64,14 +65,16 @@ def _measure(learner: Record, address: Address, real: Real) -> bool:
         param = param_at(learner.params, index)
         squares = scaled = 0.0
         if learner.plain:
-            for i in range(param.start, param.stop):
-                squares = summed(squares, np.float64(gradient[i]) * gradient[i])
+            # Last block first: the step then finds the start of a large gradient still in the cache.
+            for stop in range(param.stop, param.start, -_BLOCK):
+                for i in range(max(stop - _BLOCK, param.start), stop):
+                    squares = plus_product(squares, gradient[i], gradient[i])
             scaled = squares * param.scale * param.scale
         else:
             for i in range(param.start, param.stop):
                 g = np.float64(gradient[i])
-                squares = summed(squares, g * g)
-                scaled = summed(scaled, (g * scale[i]) * (g * scale[i]))
+                squares = plus_product(squares, g, g)
+                scaled = plus_product(scaled, g * scale[i], g * scale[i])
         param.square_norm = squares
         everything += scaled
         if not param_state_at(learner.param_states, index).frozen:

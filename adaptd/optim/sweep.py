@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 
 from adaptd.native.jit import Kernel, compiled
-from adaptd.native.memory import Address, Real, Record, pointer, summed
+from adaptd.native.memory import Address, Real, Record, plus_product, pointer, summed
 from adaptd.optim.envelope import approach, clamped
 from adaptd.optim.records import learner_at, param_at, param_state_at, progress_at
 from adaptd.optim.rules import Moments, Rule, coefficients, flushed
@@ -67,7 +67,7 @@ def sweep_kernel(name: str, rule: Rule, real: Real, plain: bool) -> Kernel:
                 if not plain:
                     low, high, scale = lows[i], highs[i], scales[i]
                     x = flushed(x + (init[i] - x) * pull, k)
-                x -= scale * update(gradient[i] * scale * gain, i, moments, k)
+                x -= scale * update(gradient[i] * (scale * gain), i, moments, k)
                 if not plain:
                     wanted, x = x, approach(output[i], x, max_rate[i] * lead)
                     at_rate = np.int32(at_rate + (x != wanted))
@@ -78,7 +78,7 @@ def sweep_kernel(name: str, rule: Rule, real: Real, plain: bool) -> Kernel:
                 at_bound = np.int32(at_bound + (inside != x))
                 changed |= inside != before
                 move = summed(move, inside - before)
-                squares = summed(squares, (inside - before) * (inside - before))
+                squares = plus_product(squares, inside - before, inside - before)
             _tally(state, int(at_bound), int(at_rate), np.float64(move), np.float64(squares))
             all_squares += squares
         progress.step_norm = np.sqrt(min(all_squares, 1e200))
