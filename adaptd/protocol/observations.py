@@ -22,7 +22,7 @@ def observation_payload(
         raise Invalid(f"the regressor needs shape ({size},) or (rows, {size}), not {matrix.shape}", "wrong_size")
     payload = np.empty(matrix.size + (rows if weights is None else 2 * rows), dtype)
     payload[: matrix.size] = matrix if matrix.ndim == 1 else matrix.ravel()
-    if rows == 1 and isinstance(target, _SCALARS) and (dtype.itemsize == 8 or abs(target) < 3e38):
+    if rows == 1 and isinstance(target, _SCALARS) and (dtype.itemsize == 8 or abs(float(target)) < 3e38):
         payload[size] = target
     else:
         payload[matrix.size : matrix.size + rows] = _one_a_row(target, rows, "target", dtype)
