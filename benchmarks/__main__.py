@@ -27,6 +27,7 @@ GROUPS = (
     "startup",
     "commands",
     "rules",
+    "floors",
     "scaling",
     "transports",
     "calls",

@@ -17,7 +17,7 @@ def measure(bench: Bench) -> None:
     client, socket = bench.connect(served), subscribe(bench, served, "arm")
     bench.start(module("benchmarks.harness.loads", "feed", served.endpoint, "net"))
     start, steps, saved_at = time.monotonic(), work.steps(client, "net"), client.status()["store"]["saved_at"]
-    lateness = listen(socket, bench.scaled(20.0))  # a set of this size is saved every quarter of a minute or so
+    lateness = listen(socket, bench.scaled(20.0))[0]  # a set of this size is saved every quarter of a minute or so
     rate = (work.steps(client, "net") - steps) / (time.monotonic() - start)
     if not bench.quick and (rate < 0.9 * RATE_HZ or client.status()["store"]["saved_at"] == saved_at):
         raise RuntimeError(f"the large set took {rate:.1f} steps a second, or was never saved")

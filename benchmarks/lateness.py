@@ -30,8 +30,10 @@ def measure(bench: Bench) -> None:
         publishers[name, "busy"] = Publisher(socket, [served.process, _asker(bench, served, "arm", "wide")])
         publishers[name, "light"] = Publisher(socket, [served.process, _asker(bench, served, "arm")])
     publishers["floor", "idle"] = metronome(bench)
-    p99 = p99s(publishers, 0.2, bench.scaled(16))
+    late = p99s(publishers, 0.2, bench.scaled(30))
+    p99 = {name: found.arrived for name, found in late.items()}
     bench.report("p99 lateness, control plane busy", p99["ours", "busy"], "s", PYTHON, p99["python", "busy"], better=10)
+    bench.report("The same, as the frame is made", late["ours", "busy"].made, "s", PYTHON, late["python", "busy"].made)
     bench.report("p99 lateness, short requests only", p99["ours", "light"], "s", PYTHON, p99["python", "light"])
     bench.report("p99 lateness, no requests", p99["ours", "idle"], "s", PYTHON, p99["python", "idle"])
     bench.report("p99 lateness, no requests, against the floor", p99["ours", "idle"], "s", FLOOR, p99["floor", "idle"])

@@ -35,7 +35,7 @@ def _lateness(bench: Bench) -> None:
         processes = [served.process, _feeder(bench, served, "arm")]
         processes += _monitors(bench, served) if name == "watched" else []
         publishers[name] = Publisher(subscribe(bench, served, "arm"), processes)
-    p99 = p99s(publishers, 0.4, bench.scaled(20))
+    p99 = {name: late.arrived for name, late in p99s(publishers, 0.4, bench.scaled(20)).items()}
     measure = "p99 lateness with the dashboard, `top` and `record`"
     bench.report(measure, p99["watched"], "s", "with none", p99["alone"], within=1.5)
 

@@ -13,7 +13,8 @@ from adaptd.protocol.channel import CLIENT_CPU, ENGINE_CPU
 _FRAMES_A_ROUND = 256
 _FRAMES_A_TURN = 32  # from one ring, before the next sender's turn
 _LISTEN = 50_000  # nanoseconds of spinning after a step, in case another follows
-_POLL, _BACK_TO_BACK, _POLL_PAUSE = 100_000, 250_000, 1_000_000  # nanoseconds
+_BACK_TO_BACK = 250_000  # nanoseconds between two steps over the socket
+_POLL_PAUSE = 2_000_000
 
 
 @compiled
@@ -46,7 +47,7 @@ def read_socket(engine: Record) -> None:
 def _expect_next_step(engine: Record) -> None:
     """Most of a round trip is spent waking idle cores, so a sender that steps back to back is waited for awake."""
     if engine.now - engine.answered_at < _BACK_TO_BACK and engine.now >= engine.may_poll_from:
-        engine.poll_until = engine.now + _POLL
+        engine.poll_until = engine.now + _BACK_TO_BACK
     engine.answered_at = engine.now
 
 

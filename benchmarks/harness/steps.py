@@ -18,12 +18,16 @@ def keep_to_one_core() -> None:
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 
+def optimizer(rule: str, size: int, dtype: str) -> Optimizer:
+    return Optimizer(np.zeros(size, dtype), rule, lr=LR, min=-BOUND, max=BOUND, clip_norm=CLIP_NORM)
+
+
 def compare(bench: Bench, rule: str, dtype: str, size: int, seconds: float, better: float) -> None:
     from benchmarks.peers.optax_rules import OptaxRule
     from benchmarks.peers.torch_rules import TorchRule
 
     gradients = work.gradients(size, dtype)
-    ours = Optimizer(np.zeros(size, dtype), rule, lr=LR, min=-BOUND, max=BOUND, clip_norm=CLIP_NORM)
+    ours = optimizer(rule, size, dtype)
     calls = {"ours": work.fed(ours.step, gradients)}
     for _ in range(3):
         ours.step(gradients[0])

@@ -24,6 +24,11 @@ class Publisher(NamedTuple):
     processes: Sequence[subprocess.Popen]  # it and its load, which run only in its turns
 
 
+class Late(NamedTuple):
+    arrived: float
+    made: float
+
+
 def subscribe(bench: Bench, served: Served, name: str) -> zmq.Socket:
     set_id = bench.connect(served).request("open", set=name)["set_id"]
     return bench.dial(zmq.SUB, served.address(Port.SMALL_OUT), subscribe=topic(set_id))
@@ -41,7 +46,7 @@ def lateness_of(deadlines: np.ndarray, stamps: np.ndarray, arrivals: np.ndarray)
 
 
 def listen(socket: zmq.Socket, seconds: float) -> np.ndarray:
-    """Seconds of lateness for every deadline in a stretch of time."""
+    """Seconds of lateness for every deadline in a stretch of time: on arrival, and when the frame was made."""
     socket.recv()
     first = (time.monotonic_ns() + _SETTLING) // PERIOD * PERIOD
     deadlines = first + PERIOD * np.arange(max(round(seconds * 1e9 / PERIOD), 1))
@@ -50,10 +55,10 @@ def listen(socket: zmq.Socket, seconds: float) -> np.ndarray:
         frame = socket.recv()
         arrivals.append(time.monotonic_ns())
         stamps.append(int(np.frombuffer(frame[:OUTPUT_BYTES], OUTPUT_RECORD)["stamp"][0]))
-    return lateness_of(deadlines, np.array(stamps), np.array(arrivals)) * 1e-9
+    return np.array([lateness_of(deadlines, np.array(stamps), np.array(times)) for times in (arrivals, stamps)]) * 1e-9
 
 
-def p99s(publishers: Mapping[Name, Publisher], seconds: float, rounds: int) -> dict[Name, float]:
+def p99s(publishers: Mapping[Name, Publisher], seconds: float, rounds: int) -> dict[Name, Late]:
     """All have the same deadlines, so only the one whose turn it is may run."""
     found: dict[Name, list[np.ndarray]] = {name: [] for name in publishers}
     for publisher in publishers.values():
@@ -64,4 +69,4 @@ def p99s(publishers: Mapping[Name, Publisher], seconds: float, rounds: int) -> d
         pause(publishers[name].processes)
     for publisher in publishers.values():
         wake(publisher.processes)
-    return {name: float(np.percentile(np.concatenate(parts), 99)) for name, parts in found.items()}
+    return {name: Late(*np.percentile(np.hstack(parts), 99, axis=1).tolist()) for name, parts in found.items()}
