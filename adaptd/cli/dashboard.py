@@ -1,7 +1,6 @@
 """`dashboard`, `relay` and `record`."""
 
 import math
-import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -13,6 +12,7 @@ import typer
 import adaptd
 from adaptd.cli.common import Endpoint, KeyFile, app, key_file, needing
 from adaptd.cli.inspect import PANEL
+from adaptd.cli.signals import stop_flag
 from adaptd.protocol.errors import Invalid, Refused, Unavailable
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def dashboard(
 ) -> None:
     """Serve a live web page, and Prometheus metrics at /metrics."""
     web = needing("dashboard", "adaptd.monitor.dashboard", "bokeh", "prometheus_client", "tornado")
-    stopped = _stop_signals()
+    stopped = stop_flag()
     with (
         adaptd.connect(endpoint, key_file(key)) as client,
         web.Dashboard(client, host, port, token, allow_host or ()) as served,
@@ -60,7 +60,7 @@ def relay(
     """Pass telemetry on to PlotJuggler's ZMQ Subscriber."""
     from adaptd.monitor.exporters.plotjuggler import Relay
 
-    stopped = _stop_signals()
+    stopped = stop_flag()
     with _subscribed(endpoint, key) as telemetry, Relay(host, port) as out:
         print(f'In PlotJuggler, connect "ZMQ Subscriber" to {out.address} with the msgpack protocol.', flush=True)
         if not out.is_local:
@@ -82,7 +82,7 @@ def record(
     recording = needing("record", "adaptd.monitor.exporters.recording", "mcap")
     if seconds is not None and not seconds > 0:
         raise Invalid(f"--seconds must be above 0, not {seconds:g}")
-    stopped = _stop_signals()
+    stopped = stop_flag()
     with _subscribed(endpoint, key) as telemetry:
         # No file is made, or replaced, until there is something to put in it.
         while not (first := telemetry.receive(_SLICE)):
@@ -101,15 +101,6 @@ def _subscribed(endpoint: str | None, key: Path | None) -> "Telemetry":
     from adaptd.client.telemetry import Telemetry
 
     return Telemetry(endpoint, key_file(key))
-
-
-def _stop_signals() -> Callable[[], bool]:
-    """A flag rather than an exception, which could fall in the middle of a write."""
-    caught: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-            signal.signal(number, lambda number, _: caught.append(number))
-    return lambda: bool(caught)
 
 
 def _reporter() -> Callable[[str, str | None], None]:

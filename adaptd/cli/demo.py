@@ -1,7 +1,6 @@
 """`demo`."""
 
 import os
-import signal
 import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ import typer
 
 import adaptd
 from adaptd.cli.common import AsJson, KeyFile, app, connected, needing, print_json
+from adaptd.cli.signals import interrupt_on_sigterm
 from adaptd.protocol.errors import Invalid, Unavailable
 
 _DEFAULT_PLOT = Path("adaptd-demo.png")
@@ -48,7 +48,7 @@ def demo(
         needing("dashboard", "adaptd.monitor.dashboard", "bokeh", "prometheus_client", "tornado") if dashboard else None
     )
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt_on_sigterm()
     with suppress(*([KeyboardInterrupt] if forever else [])), ExitStack() as stack:
         if endpoint:
             client = _reach(stack, endpoint, key, patiently=forever)

@@ -1,6 +1,5 @@
 """`doctor`."""
 
-import signal
 import sys
 import textwrap
 from contextlib import ExitStack
@@ -11,6 +10,7 @@ import typer
 
 from adaptd.cli.common import AsJson, KeyFile, app, connected, print_json, print_table
 from adaptd.cli.serve import PANEL, Cpu, LockMemory, Priority
+from adaptd.cli.signals import interrupt_on_sigterm
 from adaptd.protocol.errors import Invalid
 
 _ROWS = {
@@ -49,7 +49,7 @@ def doctor(
         raise Invalid("--cpu, --priority and --lock-memory are for a private daemon; leave out --endpoint")
     if not seconds + rate > 0:
         raise Invalid("--seconds and --rate must be numbers, not nan")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the temporary set is deleted
+    interrupt_on_sigterm()  # so that the temporary set is deleted
     machine = inspect_machine()
     with ExitStack() as stack:
         endpoint = endpoint or stack.enter_context(own_daemon(cpu=cpu, priority=priority, lock_memory=lock_memory))

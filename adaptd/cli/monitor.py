@@ -7,6 +7,7 @@ import typer
 
 from adaptd.cli.common import AsJson, Endpoint, KeyFile, app, key_file, print_json
 from adaptd.cli.inspect import PANEL
+from adaptd.cli.signals import interrupt_on_sigterm
 
 
 @app.command(rich_help_panel=PANEL)
@@ -31,4 +32,5 @@ def top(
         elif once or not sys.stdout.isatty():
             print_once(telemetry, name)
         else:
+            interrupt_on_sigterm()  # so that the terminal is put back
             show_live(telemetry, name)

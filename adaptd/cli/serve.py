@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from adaptd.cli.common import AsJson, Endpoint, app, print_json, print_table
+from adaptd.cli.signals import STOP_SIGNALS, on_stop
 from adaptd.protocol import endpoints
 from adaptd.protocol.folders import state_folder
 from adaptd.protocol.limits import DEFAULT_MEMORY_BUDGET
@@ -33,9 +34,7 @@ def serve(
     memory_budget: Annotated[int, typer.Option(min=1, help="MiB for all sets.")] = DEFAULT_MEMORY_BUDGET >> 20,
 ) -> None:
     """Run the daemon until Ctrl-C or SIGTERM."""
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-            signal.signal(number, _stop)
+    on_stop(_stop)
     # Each client costs several descriptors, and the usual soft limit is 1,024.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -66,7 +65,7 @@ def serve(
 
 def _stop(*_: object) -> None:
     """A second signal must not cut the last save short."""
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     raise SystemExit(0)
 

@@ -1,7 +1,6 @@
 """`tune`."""
 
 import logging
-import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -24,6 +23,7 @@ from adaptd.cli.common import (
     short,
 )
 from adaptd.cli.serve import PANEL
+from adaptd.cli.signals import interrupt_on_sigterm
 from adaptd.protocol.errors import Invalid, Unavailable, listing, quoted
 from adaptd.sim.tuning_pairs import DEFAULT_SIGMA
 
@@ -103,7 +103,7 @@ def _run(tuning: "Tuning", own: bool, endpoint: str | None, key: Path | None) ->
             client = None
         where = f"the daemon at {client.endpoint}, whose clients see each step" if client else "a daemon of its own"
         print(f"tuning set {quoted(tuning.name)} on {where}", file=sys.stderr)
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        interrupt_on_sigterm()
         tuning.run(client, stack.enter_context(_progress_bar(tuning)))
 
 

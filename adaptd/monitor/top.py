@@ -3,7 +3,6 @@
 import os
 import re
 import select
-import signal
 import sys
 import termios
 import time
@@ -57,7 +56,6 @@ def print_once(telemetry: Telemetry, name: str | None) -> None:
 def show_live(telemetry: Telemetry, name: str | None) -> None:
     """Until the user quits."""
     console, trends, choice, drawn_at = Console(), Trends(), Choice(name), 0.0
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the terminal is put back
     live = Live(console=console, screen=True, auto_refresh=False)
     with suppress(KeyboardInterrupt), _keyboard() as pressed, live:
         while True:
