@@ -58,9 +58,14 @@ def _before_any_command(
     key: KeyFile = None,
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    _shared["key"] = key
+    _shared.update(endpoint=endpoint, key=key)
     if endpoint:
         os.environ["ADAPTD_ENDPOINT"] = endpoint
+
+
+def given_endpoint(endpoint: str | None) -> str | None:
+    """A command's --endpoint, or the one given before the command's name; never ADAPTD_ENDPOINT."""
+    return endpoint or _shared.get("endpoint")
 
 
 def key_file(key: Path | None) -> Path | None:
@@ -82,6 +87,10 @@ def needing(extra: str, module: str, *packages: str) -> ModuleType:
     if missing := [package for package in packages if find_spec(package) is None]:
         raise AdaptdError(f'this needs {", ".join(missing)}; in adaptd\'s checkout, run pip install ".[{extra}]"')
     return import_module(module)
+
+
+def needing_dashboard() -> ModuleType:
+    return needing("dashboard", "adaptd.monitor.dashboard", "bokeh", "prometheus_client", "tornado")
 
 
 def plain(value: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import adaptd
-from adaptd.cli.common import Endpoint, KeyFile, app, key_file, needing
+from adaptd.cli.common import Endpoint, KeyFile, app, key_file, needing, needing_dashboard
 from adaptd.cli.inspect import PANEL
 from adaptd.cli.signals import stop_flag
 from adaptd.protocol.errors import Invalid, Refused, Unavailable
@@ -36,7 +36,7 @@ def dashboard(
     key: KeyFile = None,
 ) -> None:
     """Serve a live web page, and Prometheus metrics at /metrics."""
-    web = needing("dashboard", "adaptd.monitor.dashboard", "bokeh", "prometheus_client", "tornado")
+    web = needing_dashboard()
     stopped = stop_flag()
     with (
         adaptd.connect(endpoint, key_file(key)) as client,

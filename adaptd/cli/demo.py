@@ -9,7 +9,16 @@ from typing import Annotated, Any
 import typer
 
 import adaptd
-from adaptd.cli.common import AsJson, KeyFile, app, connected, needing, print_json
+from adaptd.cli.common import (
+    AsJson,
+    KeyFile,
+    app,
+    connected,
+    given_endpoint,
+    needing,
+    needing_dashboard,
+    print_json,
+)
 from adaptd.cli.signals import interrupt_on_sigterm
 from adaptd.protocol.errors import Invalid, Unavailable
 
@@ -19,7 +28,6 @@ _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 @app.command(rich_help_panel="Run")
 def demo(
-    context: typer.Context,
     endpoint: Annotated[
         str | None,
         typer.Option("--endpoint", "-e", help="Teach the daemon here, which serves configs/arm.toml."),
@@ -38,15 +46,13 @@ def demo(
 
     It runs a private daemon that saves nothing. Only --endpoint makes it use another; ADAPTD_ENDPOINT does not.
     """
-    endpoint = endpoint or context.find_root().params.get("endpoint")
+    endpoint = given_endpoint(endpoint)
     if endpoint and lockstep:
         raise Invalid('--lockstep needs a private daemon with clock = "steps"; leave out --endpoint')
     if plot := plot or (None if forever else _DEFAULT_PLOT):
         _check_plot(plot)
     robot = needing("demo", "adaptd.sim.demo", "mujoco", "matplotlib")
-    web = (
-        needing("dashboard", "adaptd.monitor.dashboard", "bokeh", "prometheus_client", "tornado") if dashboard else None
-    )
+    web = needing_dashboard() if dashboard else None
 
     interrupt_on_sigterm()
     with suppress(*([KeyboardInterrupt] if forever else [])), ExitStack() as stack:

@@ -8,7 +8,16 @@ from typing import Annotated, Any
 
 import typer
 
-from adaptd.cli.common import AsJson, KeyFile, app, connected, print_json, print_table
+from adaptd.cli.common import (
+    AsJson,
+    KeyFile,
+    app,
+    connected,
+    given_endpoint,
+    key_file,
+    print_json,
+    print_table,
+)
 from adaptd.cli.serve import PANEL, Cpu, LockMemory, Priority
 from adaptd.cli.signals import interrupt_on_sigterm
 from adaptd.protocol.errors import Invalid
@@ -23,7 +32,6 @@ _ROWS = {
 
 @app.command(rich_help_panel=PANEL)
 def doctor(
-    context: typer.Context,
     seconds: Annotated[float, typer.Option(min=0.1, max=600, help="The time for each measurement.")] = 2.0,
     rate: Annotated[float, typer.Option(min=1, max=10_000, help="Your control loop's rate, in Hz.")] = 1000.0,
     cpu: Cpu = None,
@@ -44,7 +52,7 @@ def doctor(
     from adaptd.doctor.measure import measure
     from adaptd.doctor.own_daemon import own_daemon
 
-    endpoint = endpoint or context.find_root().params.get("endpoint")
+    endpoint = given_endpoint(endpoint)
     if endpoint and (cpu is not None or priority or lock_memory):
         raise Invalid("--cpu, --priority and --lock-memory are for a private daemon; leave out --endpoint")
     if not seconds + rate > 0:
@@ -56,7 +64,7 @@ def doctor(
         client = stack.enter_context(connected(endpoint, key))
         if sys.stderr.isatty():
             print(f"measuring for about {4 * seconds:g} s", file=sys.stderr)
-        result = measure(client, key or context.find_root().params.get("key"), rate, seconds)
+        result = measure(client, key_file(key), rate, seconds)
     result |= {"machine": asdict(machine), "verdict": verdict(result), "advice": advice(result, machine)}
     print_json(result) if as_json else _print(result)
 
