@@ -9,16 +9,8 @@ from typing import Annotated, Any
 import typer
 
 import adaptd
-from adaptd.cli.common import (
-    AsJson,
-    KeyFile,
-    app,
-    connected,
-    given_endpoint,
-    needing,
-    needing_dashboard,
-    print_json,
-)
+from adaptd.cli.common import AsJson, KeyFile, app, connected, given_endpoint, needing, needing_dashboard
+from adaptd.cli.output import print_json
 from adaptd.cli.signals import interrupt_on_sigterm
 from adaptd.protocol.errors import Invalid, Unavailable
 

@@ -8,16 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from adaptd.cli.common import (
-    AsJson,
-    KeyFile,
-    app,
-    connected,
-    given_endpoint,
-    key_file,
-    print_json,
-    print_table,
-)
+from adaptd.cli.common import AsJson, KeyFile, app, connected, given_endpoint, key_file
+from adaptd.cli.output import print_json, print_table
 from adaptd.cli.serve import PANEL, Cpu, LockMemory, Priority
 from adaptd.cli.signals import interrupt_on_sigterm
 from adaptd.protocol.errors import Invalid

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from adaptd.cli.common import AsJson, Endpoint, KeyFile, Params, SetName, app, connected, print_json, print_table, short
+from adaptd.cli.common import AsJson, Endpoint, KeyFile, Params, SetName, app, connected
+from adaptd.cli.output import print_json, print_table, short
 from adaptd.protocol.errors import quoted
 from adaptd.protocol.layout import Layout
 

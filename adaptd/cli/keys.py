@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from adaptd.cli.common import AsJson, app, print_json, print_table
+from adaptd.cli.common import AsJson, app
+from adaptd.cli.output import print_json, print_table
 from adaptd.daemon.keyring import Keyring
 from adaptd.protocol.errors import Invalid, listing, quoted
 from adaptd.protocol.folders import keys_folder

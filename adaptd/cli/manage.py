@@ -1,11 +1,15 @@
 """The commands that change a set."""
 
+import json
+import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from adaptd.cli.common import AsJson, Endpoint, Immediate, KeyFile, Params, SetName, app, connected, pairs, report
+from adaptd.cli.common import AsJson, Endpoint, Immediate, KeyFile, Params, SetName, app, connected
+from adaptd.cli.output import report
 from adaptd.client.managing import receipt
 from adaptd.protocol.errors import Invalid, listing, quoted
 from adaptd.protocol.layout import canonical
@@ -51,7 +55,7 @@ def assign(
     key: KeyFile = None,
 ) -> None:
     """Set parameters to given values."""
-    given = pairs(values, "mass=1.5")
+    given = _pairs(values, "mass=1.5")
     with connected(endpoint, key) as client:
         report(client.manage(name).assign(given, immediate), f"assigned {subject(name, list(given))}", as_json)
 
@@ -82,7 +86,7 @@ def configure(
     key: KeyFile = None,
 ) -> None:
     """Change a running set's settings."""
-    given = pairs([*(settings or ()), *([] if lr is None else [f"lr={lr}"])], "lr=1e-3")
+    given = _pairs([*(settings or ()), *([] if lr is None else [f"lr={lr}"])], "lr=1e-3")
     changes: dict[str, Any] = {}
     for path, value in given.items():
         # A parameter's name may hold dots itself.
@@ -124,3 +128,27 @@ def delete(name: SetName, as_json: AsJson = False, endpoint: Endpoint = None, ke
     """Remove a set and what it has learned. Its snapshots stay."""
     with connected(endpoint, key) as client:
         report(client.delete(name), f"deleted {name}", as_json)
+
+
+def _pairs(texts: Sequence[str], example: str) -> dict[str, Any]:
+    """`name=value` arguments. A value is as in TOML, where a word needs no quotes and `none` means none."""
+    parsed: dict[str, Any] = {}
+    for text in texts:
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not (name and equals and value):
+            raise Invalid(f"{quoted(text)} must look like {example}")
+        if name in parsed:
+            raise Invalid(f"{quoted(name)} is given twice")
+        parsed[name] = _value(value)
+    return parsed
+
+
+def _value(text: str) -> Any:
+    if text.lower() in ("none", "null"):
+        return None
+    for parse in (lambda: tomllib.loads(f"value = {text}")["value"], lambda: json.loads(text), lambda: float(text)):
+        try:
+            return parse()
+        except ValueError:
+            continue
+    return text

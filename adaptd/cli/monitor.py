@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from adaptd.cli.common import AsJson, Endpoint, KeyFile, app, key_file, print_json
+from adaptd.cli.common import AsJson, Endpoint, KeyFile, app, key_file
 from adaptd.cli.inspect import PANEL
+from adaptd.cli.output import print_json
 from adaptd.cli.signals import interrupt_on_sigterm
 
 

@@ -5,22 +5,9 @@ from typing import Annotated
 
 import typer
 
-from adaptd.cli.common import (
-    AsJson,
-    Endpoint,
-    Immediate,
-    KeyFile,
-    Params,
-    SetName,
-    app,
-    connected,
-    moment,
-    print_json,
-    print_table,
-    report,
-    short,
-)
+from adaptd.cli.common import AsJson, Endpoint, Immediate, KeyFile, Params, SetName, app, connected
 from adaptd.cli.manage import subject
+from adaptd.cli.output import moment, print_json, print_table, report, short
 from adaptd.client.managing import Receipt
 from adaptd.protocol.errors import Invalid, quoted
 

@@ -9,7 +9,8 @@ from typing import Annotated
 
 import typer
 
-from adaptd.cli.common import AsJson, Endpoint, app, print_json, print_table
+from adaptd.cli.common import AsJson, Endpoint, app
+from adaptd.cli.output import print_json, print_table
 from adaptd.cli.signals import STOP_SIGNALS, on_stop
 from adaptd.protocol import endpoints
 from adaptd.protocol.folders import state_folder

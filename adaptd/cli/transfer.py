@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from adaptd.cli.common import AsJson, Endpoint, Immediate, KeyFile, Params, SetName, app, connected, print_json, report
+from adaptd.cli.common import AsJson, Endpoint, Immediate, KeyFile, Params, SetName, app, connected
+from adaptd.cli.output import print_json, report
 from adaptd.cli.saved import PANEL
 from adaptd.protocol.errors import listing
 

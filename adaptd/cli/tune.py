@@ -10,18 +10,8 @@ from urllib.parse import quote
 
 import typer
 
-from adaptd.cli.common import (
-    AsJson,
-    Endpoint,
-    KeyFile,
-    SetName,
-    app,
-    connected,
-    needing,
-    print_json,
-    print_table,
-    short,
-)
+from adaptd.cli.common import AsJson, Endpoint, KeyFile, SetName, app, connected, needing
+from adaptd.cli.output import print_json, print_table, short
 from adaptd.cli.serve import PANEL
 from adaptd.cli.signals import interrupt_on_sigterm
 from adaptd.protocol.errors import Invalid, Unavailable, listing, quoted
