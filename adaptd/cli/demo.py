@@ -43,7 +43,7 @@ def demo(
         raise Invalid('--lockstep needs a private daemon with clock = "steps"; leave out --endpoint')
     if plot := plot or (None if forever else _DEFAULT_PLOT):
         _check_plot(plot)
-    robot = needing("demo", "adaptd.sim.demo", "mujoco", "matplotlib")
+    robot = needing("demo", "adaptd.sim.demo.node", "mujoco", "matplotlib")
     web = needing_dashboard() if dashboard else None
 
     interrupt_on_sigterm()
@@ -84,8 +84,8 @@ def _reach(stack: ExitStack, endpoint: str, key: Path | None, patiently: bool) -
 
 
 def _play_rounds(opened: adaptd.OpenedSet, lockstep: bool, forever: bool, plot: Path | None, as_json: bool) -> None:
-    from adaptd.sim.demo import new_arm, play, summary
-    from adaptd.sim.demo_view import Progress, described
+    from adaptd.sim.demo.node import new_arm, play, summary
+    from adaptd.sim.demo.view import Progress, described
 
     fixed, arm = play(new_arm()), new_arm()
     while True:
@@ -100,7 +100,7 @@ def _play_rounds(opened: adaptd.OpenedSet, lockstep: bool, forever: bool, plot: 
             "plot": plot and str(plot),
         }
         if plot:
-            from adaptd.sim.demo_plot import save_plot
+            from adaptd.sim.demo.plot import save_plot
 
             save_plot(fixed, adapted, plot)
         print_json(result) if as_json else print(described(result))

@@ -9,7 +9,7 @@ import numpy as np
 
 import adaptd
 from adaptd.sim.arm import LAP_STEPS, RATE_HZ, Arm
-from adaptd.sim.demo import DRY_FRICTION, KD, KP, SPEC
+from adaptd.sim.demo.node import DRY_FRICTION, KD, KP, SPEC
 
 # A new payload takes the error above 5 mrad too, but learning brings it back in less than `for_s`.
 GUARD = {"max_loss": 0.005**2, "smooth_s": 0.25, "for_s": 5.0}

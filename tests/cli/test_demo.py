@@ -11,7 +11,7 @@ import pytest
 from adaptd.daemon.changes import same
 from adaptd.daemon.config import load_config
 from adaptd.protocol.sets import SetSpec
-from adaptd.sim.demo import SPEC, STEPS
+from adaptd.sim.demo.node import SPEC, STEPS
 from tests.support import ADAPTD, ROOT, cli, cli_json, spec, until
 
 CONFIG = ROOT / "configs/arm.toml"

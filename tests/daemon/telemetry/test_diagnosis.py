@@ -107,10 +107,10 @@ def test_a_failing_store_and_stray_frames_are_findings_about_the_daemon(serve):
 
 def test_the_demo_is_healthy():
     try:
-        from adaptd.sim import demo
+        from adaptd.sim.demo import node
     except ImportError:
         missing("mujoco")
-    run = Rehearsal(demo.SPEC)
+    run = Rehearsal(node.SPEC)
 
     class InLockstep:
         values = property(lambda self: run.driven.output)
@@ -122,8 +122,8 @@ def test_the_demo_is_healthy():
             run.send(gradient, loss)
             return self
 
-    arm = demo.new_arm()
+    arm = node.new_arm()
     for _ in range(2):
-        trace = demo.play(arm, InLockstep(), lockstep=True)
+        trace = node.play(arm, InLockstep(), lockstep=True)
     assert trace.believed[-1] == pytest.approx(trace.true[-1], abs=0.2)
     assert run.first_seen == {}

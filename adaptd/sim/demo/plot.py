@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from adaptd.sim.arm import JOINTS, RATE_HZ, Array
-from adaptd.sim.demo import EVENTS, SETTLED, STEPS, Trace
+from adaptd.sim.demo.node import EVENTS, SETTLED, STEPS, Trace
 
 _RED, _BLUE, _GREY, _INK = "#d1495b", "#1f6fd0", "#8a9099", "#2b2f36"
 _JOINT_COLOURS = ("#0b8f7a", "#e08a00", "#7a55c7")

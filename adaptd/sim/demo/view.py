@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.text import Text
 
 from adaptd.sim.arm import JOINTS, LAP_STEPS, RATE_HZ
-from adaptd.sim.demo import EVENTS, STEPS, Trace
+from adaptd.sim.demo.node import EVENTS, STEPS, Trace
 
 _BAR_WIDTH = 40
 _RECENT_STEPS = RATE_HZ // 2

@@ -1,0 +1,1 @@
+"""`adaptd demo`: its robot node, its view in a terminal and its plot."""
