@@ -2,7 +2,7 @@
 
 import sys
 
-from adaptd.cli import dashboard, demo, doctor, inspect, keys, manage, monitor, saved, serve, transfer, tune
+from adaptd.cli import dashboard, demo, doctor, inspect, keys, manage, saved, serve, top, transfer, tune
 from adaptd.cli.common import app
 from adaptd.protocol.errors import AdaptdError
 
@@ -15,9 +15,9 @@ __all__ = [
     "keys",
     "main",
     "manage",
-    "monitor",
     "saved",
     "serve",
+    "top",
     "transfer",
     "tune",
 ]

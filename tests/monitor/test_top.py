@@ -11,9 +11,9 @@ from rich.console import Console
 
 import adaptd
 from adaptd.client.telemetry import Telemetry
-from adaptd.monitor.top import watch_briefly
-from adaptd.monitor.top_trends import gauge, sparkline
-from adaptd.monitor.top_view import Choice, View
+from adaptd.monitor.top.terminal import watch_briefly
+from adaptd.monitor.top.trends import gauge, sparkline
+from adaptd.monitor.top.view import Choice, View
 from tests.support import ADAPTD, cli, cli_json, spec, until
 
 GUARD = {"max_loss": 1.0, "smooth_s": 0.0, "for_s": 0.0}

@@ -21,7 +21,7 @@ def top(
 ) -> None:
     """Watch the sets learn, live, with what is wrong in plain words."""
     from adaptd.client.telemetry import Telemetry
-    from adaptd.monitor.top import print_once, show_live, watch_briefly
+    from adaptd.monitor.top.terminal import print_once, show_live, watch_briefly
     from adaptd.protocol.layout import canonical
 
     name = name and canonical(name)

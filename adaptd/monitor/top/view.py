@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from adaptd.client.telemetry import Telemetry
-from adaptd.monitor.top_trends import Row, Trends, gauge, rows, sparkline
+from adaptd.monitor.top.trends import Row, Trends, gauge, rows, sparkline
 
 _MODE_STYLES = {"learning": "green", "settling": "cyan", "frozen": "blue", "tripped": "bold red"}
 _HELP = "↑↓ set   n next with findings   space more parameters   q quit"

@@ -1,4 +1,4 @@
-"""`adaptd top`: the telemetry stream in a terminal."""
+"""Runs `adaptd top`: reads the stream and the keyboard, and draws once or live."""
 
 import os
 import re
@@ -15,8 +15,8 @@ from rich.live import Live
 from rich.text import Text
 
 from adaptd.client.telemetry import Telemetry
-from adaptd.monitor.top_trends import Trends
-from adaptd.monitor.top_view import Choice, View
+from adaptd.monitor.top.trends import Trends
+from adaptd.monitor.top.view import Choice, View
 from adaptd.protocol.errors import Refused, Unavailable
 from adaptd.protocol.layout import unknown_set
 

@@ -1,0 +1,1 @@
+"""`adaptd top`: the telemetry stream in a terminal."""
