@@ -10,8 +10,7 @@ from urllib.parse import urlencode
 
 import numpy as np
 
-from adaptd.client.telemetry import Telemetry
-from tests.support import ADAPTD, until
+from tests.support import ADAPTD
 
 MARKUP = '<img src=x onerror="window.injected=1">$$x^2$$ \\ é'
 
@@ -29,11 +28,6 @@ def view(port, **query):
 
 def rows(track):
     return np.frombuffer(base64.b64decode(track["rows"])).reshape(-1, 1 + track["columns"])
-
-
-def message_where(endpoint, condition):
-    with Telemetry(endpoint) as telemetry:
-        return until(lambda: (message := telemetry.receive(0.1)) and condition(message) and message)
 
 
 @contextlib.contextmanager

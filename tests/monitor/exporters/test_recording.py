@@ -8,8 +8,10 @@ import pytest
 from mcap.exceptions import McapError
 from mcap.reader import make_reader
 
+from adaptd.client.telemetry import Telemetry
 from adaptd.monitor.exporters.recording import Recording
-from tests.monitor.dashboard.helpers import message_where, running
+from tests.daemon.telemetry.support import message_where
+from tests.monitor.dashboard.helpers import running
 from tests.support import cli, spec, until
 
 TYPES = {"number": (int, float), "string": str, "boolean": bool, "array": list, "object": dict}
@@ -101,7 +103,8 @@ def test_a_set_made_anew_with_another_layout_gets_its_own_topic(client, folder):
     with Recording(folder / "run.mcap") as recording:
         for size, optimizer in ((2, "sgd"), (100, "adam"), (2, "sgd"), (3, {"name": "rls", "forgetting": 0.99})):
             client.create("a", spec(size, optimizer))
-            recording.write(message_where(client.endpoint, lambda m, n=size: m["sets"].get("a", {}).get("size") == n))
+            with Telemetry(client.endpoint) as telemetry:
+                recording.write(message_where(telemetry, lambda m, n=size: m["sets"].get("a", {}).get("size") == n))
             client.delete("a")
     sizes = {topic: [e["size"] for e in found] for topic, found in read(folder / "run.mcap").items() if "sets" in topic}
     assert sizes == {"/sets/a": [2, 2], "/layout2/sets/a": [100], "/layout3/sets/a": [3]}
