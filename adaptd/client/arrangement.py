@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from adaptd.protocol.errors import Invalid, Refused, quoted
+from adaptd.protocol.frames import LAST_JUMP_BIT
 from adaptd.protocol.layout import Layout, canonical, converted, mismatch, numbers
 
 
@@ -49,6 +50,10 @@ class Arrangement:
             rates = {name: np.inf if p["max_rate"] is None else p["max_rate"] for name, p in params.items()}
             fields = self.layout.fields.items()
             self.max_rate = np.concatenate([np.broadcast_to(rates[n], f.stop - f.start) for n, f in fields])
+            bits = {name: min(index, LAST_JUMP_BIT) for index, name in enumerate(params)}
+            self.jump_bits = np.repeat(
+                np.array([bits[n] for n in names], np.int8), [f.stop - f.start for _, f in fields]
+            )
 
     def gradient(self, gradient: Any) -> np.ndarray:
         """Flat, in the daemon's type and order. One of the wrong size stays so, for the daemon to refuse."""

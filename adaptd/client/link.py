@@ -1,6 +1,7 @@
 """An opened set's connection to the engine, for as long as the set keeps its id. This one is over ZeroMQ."""
 
 import math
+import threading
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -25,7 +26,7 @@ _send, _receive, _option = _backend.send, _backend.recv, _backend.get
 
 
 class Link(ABC):
-    """For one thread at a time. Only the calls with a timeout block."""
+    """For one thread at a time, but any may close it. Only the calls with a timeout block."""
 
     def __init__(self, description: dict[str, Any]) -> None:
         self.set_id: int = description["set_id"]
@@ -62,6 +63,8 @@ class SocketLink(Link):
         self._large: bool = description["large"]
         self._refused = self._reason = self._pushes = 0
         self._timeout = 0.0
+        # Only `close` ever contends for it. Closing a socket that another thread is in aborts the process.
+        self._in_use, self._open = threading.RLock(), True
         inputs, outputs = engine_ports(self._large)
         self._values = dialer.dial(zmq.SUB, outputs, conflate=1, subscribe=topic(self.set_id))
         # Without IMMEDIATE, gradients would queue while the daemon is away and arrive as a backlog.
@@ -75,50 +78,62 @@ class SocketLink(Link):
             raise Unavailable(f"the daemon answers, but not at {addresses}; is a firewall in the way?")
 
     def newest(self) -> Frame | None:
-        try:
-            return self._take(self._values, _DONT_WAIT)
-        except zmq.Again:
-            return None
+        with self._in_use:
+            try:
+                return self._take(self._values, _DONT_WAIT) if self._open else None
+            except zmq.Again:
+                return None
 
     def wait(self, timeout: float) -> Frame | None:
-        return self.newest() if self._values.poll(_milliseconds(timeout)) else None
+        with self._in_use:
+            ready = self._open and self._values.poll(_milliseconds(timeout))
+        return self.newest() if ready else None
 
     def push(self, header: bytes, payload: np.ndarray) -> bool:
         self._pushes += 1
         if not self._pushes % _PUSHES_BETWEEN_DRAINS:
             self.refusals()  # or they would overflow their queue and go uncounted
-        try:
-            _send(self._inputs, _join((header, payload)), _DONT_WAIT, not self._large)
-        except zmq.Again:
-            return False
+        with self._in_use:
+            if not self._open:
+                return False
+            try:
+                _send(self._inputs, _join((header, payload)), _DONT_WAIT, not self._large)
+            except zmq.Again:
+                return False
         return True
 
     def ask(self, header: bytes, payload: np.ndarray, sequence: int, timeout: float) -> tuple[Any, Frame] | None:
         socket = self._inputs
-        if timeout != self._timeout:
-            self._timeout = timeout
-            socket.sndtimeo = socket.rcvtimeo = _milliseconds(timeout)
-        try:
-            _send(socket, _join((header, payload)), 0, not self._large)
-            while True:
-                frame = self._take(socket, 0) if self._large else _receive(socket)
-                answer = OUTPUT_HEADER.unpack_from(frame)
-                if answer[REASON]:
-                    self._refused, self._reason = self._refused + 1, answer[REASON]
-                if answer[SEQUENCE] == sequence:
-                    return answer, frame
-        except zmq.Again:
-            return None
+        with self._in_use:
+            if not self._open:
+                return None
+            if timeout != self._timeout:
+                self._timeout = timeout
+                socket.sndtimeo = socket.rcvtimeo = _milliseconds(timeout)
+            try:
+                _send(socket, _join((header, payload)), 0, not self._large)
+                while True:
+                    frame = self._take(socket, 0) if self._large else _receive(socket)
+                    answer = OUTPUT_HEADER.unpack_from(frame)
+                    if answer[REASON]:
+                        self._refused, self._reason = self._refused + 1, answer[REASON]
+                    if answer[SEQUENCE] == sequence:
+                        return answer, frame
+            except zmq.Again:
+                return None
 
     def refusals(self) -> tuple[int, int]:
-        while not self._inputs.closed and _option(self._inputs, zmq.EVENTS) & _READABLE:
-            if reason := OUTPUT_HEADER.unpack_from(self._take(self._inputs, 0))[REASON]:
-                self._refused, self._reason = self._refused + 1, reason
+        with self._in_use:
+            while self._open and _option(self._inputs, zmq.EVENTS) & _READABLE:
+                if reason := OUTPUT_HEADER.unpack_from(self._take(self._inputs, 0))[REASON]:
+                    self._refused, self._reason = self._refused + 1, reason
         return self._refused, self._reason
 
     def close(self) -> None:
-        self._values.close()
-        self._inputs.close(linger=LAST_WORDS_MS)
+        self._open = False
+        with self._in_use:
+            self._values.close()
+            self._inputs.close(linger=LAST_WORDS_MS)
 
     def _take(self, socket: zmq.Socket, flags: int) -> Any:
         return _receive(socket, flags, False).buffer.toreadonly() if self._large else _receive(socket, flags)

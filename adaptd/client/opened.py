@@ -79,7 +79,7 @@ class OpenedSet(Managing):
         deadline = monotonic() + (self.timeout + reader.period * 1e-9 if timeout is None else timeout)
         while reader.basis is seen:
             left = deadline - monotonic()
-            if left <= 0:
+            if left <= 0 or (self._last_refusal and self._last_refusal.reason == "closed"):
                 raise Unavailable(f"set {quoted(self.name)} was not published in time")
             if self._link is None or self.inbox:
                 self._await_mail(min(left, _NAP))
@@ -242,7 +242,7 @@ class OpenedSet(Managing):
     def release(self) -> None:
         """For the client, as it closes: `latest` goes on returning the last values."""
         self.inbox.append(Refused("this client is closed", "closed"))
-        self._read_mail()
+        self.has_mail.set()
 
     def _request(self, op: str, **body: Any) -> dict[str, Any]:
         return self._send_request(op, set=self.name, **body)

@@ -39,6 +39,7 @@ class Reader:
         self._gap = False  # what is shown must be compared with the newest values, not just replaced
         self._ramping = False  # and may approach them only at max_rate
         self._exact: Any = None  # a ramp's position in float64, where float32 would round small moves away
+        self._jumped = 0  # the bits of parameters that an immediate command has moved since the last read
         self._has_news = False
         if fallback is not None:
             fallback.flags.writeable = False
@@ -51,7 +52,7 @@ class Reader:
             self._offset, self._offset_at = offset, monotonic_ns()
 
     def take(self, header: tuple, frame: Frame, now: int) -> None:
-        _, _, _, _, set_id, _, mode, _, version, stamp, stepped_at, jumped_at, period = header
+        _, _, _, _, set_id, _, mode, _, version, stamp, stepped_at, jumped_at, period, jumped = header
         if stamp <= self._stamp or set_id != self._set_id:
             return
         # The fastest delivery so far gives the clocks' offset, so time spent in a queue counts as age.
@@ -68,8 +69,8 @@ class Reader:
             self._newest = values
         if arrangement.max_rate is not None and self._shown is not None:
             if jumped_at > self._stamp and jumped_at and jumped_at + offset > self._current_at:
-                self._ramping = False
-            elif stamp - self._stamp > now - self._read_at + _GAP_PERIODS * period:
+                self._jumped |= jumped
+            if stamp - self._stamp > now - self._read_at + _GAP_PERIODS * period:
                 self._ramping = self._gap = True
         self._stamp, self._version, self._mode, self.period = stamp, version, MODE_NAMES[mode], period
         self._sent_at = self._current_at = stamp + offset
@@ -82,7 +83,7 @@ class Reader:
         if self._gap:
             self._close_gap(now)
         elif self._has_news:
-            self._has_news, self._shown_basis = False, self.basis
+            self._has_news, self._shown_basis, self._jumped = False, self.basis, 0
             if self._shown is not self._newest:
                 self._show(self._newest, self._version + self._version_shift)
         self._read_at = now
@@ -115,15 +116,20 @@ class Reader:
         moved = goal
         if self._ramping and arrangement.max_rate is not None:
             reach = arrangement.max_rate[:size] * max((now - self._read_at) * 1e-9, 1e-9)
+            if self._jumped:
+                reach[(np.int64(self._jumped) >> arrangement.jump_bits[:size]) & 1 == 1] = math.inf
             start = shown[:size] if self._exact is None or self._exact.size < size else self._exact[:size]
             self._exact = np.clip(goal[:size], start - reach, start + reach)
             if not np.array_equal(self._exact, goal[:size]):
                 moved = goal.copy()
                 moved[:size] = self._exact
                 moved.flags.writeable = False
-                # They count as being as old as the time that they need to catch up.
-                lag = np.max(np.abs(goal[:size] - self._exact) / arrangement.max_rate[:size])
-                self._shown_basis = (self._set_id, -1, int(max(self._stamp - lag * 1e9, 0)))
+                # They count as being as old as the time that they need to catch up. Far behind, their
+                # gradients would wind the estimate up, and stamp 0 has those refused.
+                lag = 1e9 * np.max(np.abs(goal[:size] - self._exact) / arrangement.max_rate[:size])
+                near = lag <= self.stale_at - self._sent_at
+                self._shown_basis = (self._set_id, -1, int(max(self._stamp - lag, 0)) if near else 0)
+        self._jumped = 0
         version = self._shown_version + (not np.array_equal(moved, shown))
         if moved is goal:
             self._gap = self._ramping = self._has_news = False

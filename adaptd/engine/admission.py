@@ -95,7 +95,7 @@ def _write_header(frame: Address, kind: Kind, set_id: int, sequence: int, reason
     header = output_at(frame)
     header.magic, header.protocol, header.kind, header.flags = MAGIC, PROTOCOL, kind.value, 0
     header.set_id, header.sequence, header.reason, header.stamp = set_id, sequence, reason, now
-    header.mode = header.version = header.stepped_at = header.jumped_at = header.period = 0
+    header.mode = header.version = header.stepped_at = header.jumped_at = header.jumped = header.period = 0
     return header
 
 
@@ -107,7 +107,7 @@ def write_values(entry: Record, frame: Address, sequence: int, now: int) -> None
     header = _write_header(frame, Kind.VALUES, entry.set_id, sequence, 0, now)
     mode = Mode.FROZEN if progress.frozen else Mode.SETTLING if progress.settling else Mode.LEARNING
     header.mode, header.version, header.period = mode.value, progress.version, entry.period
-    header.stepped_at, header.jumped_at = progress.stepped_at, progress.jumped_at
+    header.stepped_at, header.jumped_at, header.jumped = progress.stepped_at, progress.jumped_at, progress.jumped
     copy_bytes(frame + OUTPUT_BYTES, learner.output, learner.size * learner.itemsize)
 
 

@@ -64,6 +64,8 @@ def follow(learner: Record, now: int, real: Real) -> None:
             behind |= value != estimate[i]
             output[i] = value
         progress.version += moved
-        progress.since_follow = 0.0
+        # Far out in an unbounded range, one period may be too short to reach the next float.
+        if moved or not (behind and progress.settling):
+            progress.since_follow = 0.0
         progress.trailing = behind
         progress.settling &= behind

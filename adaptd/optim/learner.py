@@ -113,11 +113,11 @@ class Learner:
         """The order that makes this learner carry on from one with the same layout and dtype."""
         new, old = self.spec, predecessor.spec
         # Moments are in units of scale.
-        same_rule = new.optimizer.name == old.optimizer.name and all(
-            np.all(param.flat("scale") == old.params[name].flat("scale")) for name, param in new.params.items()
-        )
+        rescaled = [np.any(param.flat("scale") != old.params[name].flat("scale")) for name, param in new.params.items()]
+        same_rule = new.optimizer.name == old.optimizer.name
         same = {"same_schedule": same_rule and new.schedule == old.schedule, "same_guard": new.guard == old.guard}
-        return Order(Verb.ADOPT, {}, predecessor=predecessor.address, same_rule=same_rule, **same)
+        chosen = {"chosen": np.array(rescaled, np.uint8)}
+        return Order(Verb.ADOPT, chosen, predecessor=predecessor.address, same_rule=same_rule, **same)
 
     def _set_params(self) -> None:
         spec, plain = self.spec, is_plain(self.spec)

@@ -43,9 +43,10 @@ def solve(learner: Record, payload: Address, rows: int, weighted: int, real: Rea
     """Takes one step on an observation that has passed every check. Returns whether the estimate changed."""
     n, progress = learner.size, progress_at(learner.progress)
     work = _workspace(learner.workspace, n)
-    if not _load(learner, work, real):
+    if not learner.any_active:
         progress.step_norm = 0.0
         return 0
+    _load(learner, work, real)
     if learner.forgetting < 1.0:
         _forget(learner, work)
     for index in range(rows):
@@ -86,12 +87,11 @@ def _workspace(spare: Address, n: int) -> Workspace:
 
 
 @compiled
-def _load(learner: Record, work: Workspace, real: Real) -> bool:
-    """Fills in where each element stands. False if none may move."""
-    estimate, any_active = pointer(learner.estimate, real), False
+def _load(learner: Record, work: Workspace, real: Real) -> None:
+    """Fills in where each element stands."""
+    estimate = pointer(learner.estimate, real)
     for index in range(learner.param_count):
         param = param_at(learner.params, index)
-        any_active |= param.active
         for i in range(param.start, param.stop):
             x = np.float64(estimate[i])
             if learner.pull and param.active:
@@ -104,7 +104,6 @@ def _load(learner: Record, work: Workspace, real: Real) -> bool:
                 work.place[i] = _HELD
             else:
                 work.place[i] = _AT_LOW if low >= 0.0 else _AT_HIGH if high <= 0.0 else _FREE
-    return any_active
 
 
 @compiled

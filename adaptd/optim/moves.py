@@ -34,13 +34,18 @@ def clear_momentum(learner: Record, param: Record, real: Real) -> None:
 
 
 @compiled
+def reopen_param(learner: Record, param: Record) -> None:
+    if learner.family == Family.RLS.value:
+        for i in range(param.start, param.stop):
+            reopen(learner.factor, learner.size, i)
+
+
+@compiled
 def move_param(learner: Record, index: int, source: Address, immediate: bool, real: Real) -> bool:
     """Returns whether the output changed at once. `finish_move` must follow."""
     param = param_at(learner.params, index)
     clear_momentum(learner, param, real)
-    if learner.family == Family.RLS.value:
-        for i in range(param.start, param.stop):
-            reopen(learner.factor, learner.size, i)
+    reopen_param(learner, param)
     changed = overwrite(learner.estimate, source, param, real)
     if not learner.rate_limited:
         return changed
@@ -52,7 +57,7 @@ def finish_move(learner: Record, changed: bool, immediate: bool, now: int, real:
     progress = progress_at(learner.progress)
     progress.moved_at = now
     progress.batched = 0
-    progress.since_follow = 0.0
+    progress.since_follow = progress.since_step = 0.0
     if learner.family == Family.RLS.value:
         # What RLS still meant to move is its momentum.
         for i in range(learner.size):

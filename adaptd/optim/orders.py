@@ -4,9 +4,10 @@ import numpy as np
 
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Real, Record, call, copy_bytes, location, pointer
+from adaptd.native.system import SECOND
 from adaptd.optim.envelope import clamped, setting
 from adaptd.optim.guard import restart_watch
-from adaptd.optim.moves import clear_momentum, finish_move, move_param, overwrite, zero
+from adaptd.optim.moves import clear_momentum, finish_move, move_param, overwrite, reopen_param, zero
 from adaptd.optim.records import (
     PARAM_STATE,
     PROGRESS,
@@ -19,6 +20,7 @@ from adaptd.optim.records import (
     progress_at,
 )
 from adaptd.optim.schedules import scheduled_lr
+from adaptd.protocol.frames import LAST_JUMP_BIT
 
 _PROGRESS_BYTES, _PARAM_STATE_BYTES = PROGRESS.itemsize, PARAM_STATE.itemsize
 
@@ -52,6 +54,7 @@ def _hold(learner: Record, order: Record, real: Real) -> Outcome:
             if not freeze:
                 clear_momentum(learner, param, real)
                 zero(learner.batch_mean, param, real)
+                progress.since_step = 0.0  # or the next step would leak for the time spent frozen
             elif not progress.settling:
                 # The robot's values stop now, rather than when they have caught up.
                 overwrite(learner.estimate, learner.output, param, real)
@@ -81,8 +84,21 @@ def _move(learner: Record, order: Record, now: int, real: Real) -> None:
         _restart_schedule(learner)
         progress.residual = progress.residual_rows = 0.0
     if order.immediate:
-        progress.jumped_at = now
+        # A client may miss the frame between two commands that follow each other.
+        recent = progress.jumped if now - progress.jumped_at < SECOND else 0
+        progress.jumped_at, progress.jumped = now, recent | _jump_bits(learner, order)
     finish_move(learner, changed, order.immediate, now, real)
+
+
+@compiled
+def _jump_bits(learner: Record, order: Record) -> int:
+    chosen = spared = 0
+    for index in range(learner.param_count):
+        if pointer(order.chosen, np.uint8)[index]:
+            chosen |= 1 << min(index, LAST_JUMP_BIT)
+        else:
+            spared |= 1 << min(index, LAST_JUMP_BIT)
+    return chosen & ~spared
 
 
 @compiled
@@ -124,10 +140,12 @@ def _adopt(learner: Record, order: Record, now: int, real: Real) -> Outcome:
             copy_bytes(new, kept, size if new else 0)
         copy_bytes(learner.factor, old.factor, 8 * learner.size * (learner.size + 1) if learner.factor else 0)
     else:
-        for index in range(learner.param_count):
-            _restart_moments(learner, index, real)
         progress.residual = progress.residual_rows = 0.0
         progress.normaliser = 1.0
+    for index in range(learner.param_count):
+        if pointer(order.chosen, np.uint8)[index] or not order.same_rule:
+            _restart_moments(learner, index, real)
+            reopen_param(learner, param_at(learner.params, index))
     if order.same_rule and learner.batch == old.batch > 1:
         copy_bytes(learner.batch_mean, old.batch_mean, size)
     else:

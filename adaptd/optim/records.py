@@ -93,6 +93,7 @@ LEARNER = record(
     factor=ADDRESS,
     workspace=ADDRESS,
     # Scratch for the step under way.
+    any_active=FLAG,
     norm=FLOAT,
     power=FLOAT,
     gain=FLOAT,
@@ -125,6 +126,7 @@ PROGRESS = record(
     stepped_at=INTEGER,
     moved_at=INTEGER,
     jumped_at=INTEGER,
+    jumped=INTEGER,  # as in a values frame
     # Seconds on the set's clock.
     since_step=FLOAT,
     since_input=FLOAT,
@@ -189,7 +191,7 @@ class Outcome(IntEnum):
 
 ORDER = record(
     verb=INTEGER,
-    chosen=ADDRESS,  # one flag for each named parameter
+    chosen=ADDRESS,  # one flag for each named parameter; for ADOPT, those with another scale
     values=ADDRESS,  # ASSIGN and RESET
     immediate=FLAG,
     clear_guard=FLAG,  # RESUME

@@ -115,9 +115,11 @@ def _add_to_batch(learner: Record, address: Address, real: Real) -> Address:
 @compiled
 def _prepare_step(learner: Record, rows: int) -> None:
     progress = progress_at(learner.progress)
+    learner.any_active = False
     for index in range(learner.param_count):
         param, state = param_at(learner.params, index), param_state_at(learner.param_states, index)
         param.active = not state.frozen and param.square_norm >= param.dead_zone * param.dead_zone
+        learner.any_active |= param.active
         state.gradient_squares += min(param.square_norm, 1e200)
         state.gradient_peak = max(state.gradient_peak, min(param.square_norm, 1e200))
     progress.lr = scheduled_lr(learner, progress.schedule_step)
@@ -141,8 +143,9 @@ def _prepare_step(learner: Record, rows: int) -> None:
 def _finish_step(learner: Record, changed: int, now: int) -> None:
     progress = progress_at(learner.progress)
     progress.steps += 1
-    progress.schedule_step += 1
-    progress.stepped_at = now
+    if learner.any_active:
+        progress.schedule_step += 1
+        progress.stepped_at = now
     progress.since_step = 0.0
     if learner.rate_limited:
         progress.trailing |= changed != 0

@@ -69,7 +69,8 @@ def sweep_kernel(name: str, rule: Rule, real: Real, plain: bool) -> Kernel:
                     x = flushed(x + (init[i] - x) * pull, k)
                 x -= scale * update(gradient[i] * (scale * gain), i, moments, k)
                 if not plain:
-                    wanted, x = x, approach(output[i], x, max_rate[i] * lead)
+                    # A lead that an earlier step earned stays, or a second sender would cancel the first.
+                    wanted, x = x, approach(output[i], x, max(max_rate[i] * lead, abs(before - output[i])))
                     at_rate = np.int32(at_rate + (x != wanted))
                 inside = clamped(x, low, high)
                 if has_momentum:

@@ -22,6 +22,8 @@ class Kind(IntEnum):
 WANTS_REPLY = 1  # flag: answer with the new values
 WEIGHTED = 2  # flag: an observation ends with one weight a row
 
+LAST_JUMP_BIT = 62  # bit i of `jumped` is parameter i; this one stands for all from here on
+
 
 class Mode(IntEnum):
     LEARNING = 0
@@ -81,6 +83,7 @@ _OUTPUT = [
     ("stepped_at", "q"),  # 0 before the first step
     ("jumped_at", "q"),  # the last immediate command; 0 for none
     ("period", "q"),  # nanoseconds between publications
+    ("jumped", "q"),  # which parameters the last immediate command moved; see LAST_JUMP_BIT
 ]
 
 

@@ -22,7 +22,7 @@ def main(address: str, size: str, config: str, endpoint: str, state: str) -> Non
         print(address, flush=True)
         while True:
             time.sleep((PERIOD - time.monotonic_ns() % PERIOD) * 1e-9)
-            header = OUTPUT_HEADER.pack(MAGIC, PROTOCOL, Kind.VALUES, 0, 1, 0, 0, 0, 0, time.monotonic_ns(), 0, 0, 0)
+            header = OUTPUT_HEADER.pack(MAGIC, PROTOCOL, Kind.VALUES, 0, 1, 0, 0, 0, 0, time.monotonic_ns(), 0, 0, 0, 0)
             socket.send(header + values.tobytes())
 
 

@@ -1,9 +1,11 @@
+import contextlib
 import gc
 import math
 import os
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -231,6 +233,25 @@ def test_what_was_pushed_just_before_closing_arrives(daemon, client):
     assert opened.latest().values.size == 3
     assert opened.push([1, 1, 1]) is False
     assert "closed" in str(refusal(opened.step, [1, 1, 1]))
+
+
+@pytest.mark.parametrize("call", ["push", "step", "wait"])
+def test_closing_under_another_threads_loop_ends_it_with_an_error_of_ours(daemon, shared_memory, call):
+    for _ in range(5):
+        client = adaptd.connect(daemon.endpoint, shared_memory=shared_memory, timeout=30)
+        opened, calls = client.create("s", spec(max_age=math.inf, rate_hz=2000)), []
+
+        def loop(opened=opened, calls=calls):
+            with contextlib.suppress(adaptd.AdaptdError):
+                while not opened.last_refusal:
+                    calls.append(opened.wait() if call == "wait" else getattr(opened, call)([0, 0, 0]))
+
+        with ThreadPoolExecutor(1) as pool:
+            running = pool.submit(loop)
+            until(lambda calls=calls, running=running: len(calls) > 20 or running.done())
+            client.close()
+            running.result(30)
+        assert opened.last_refusal.reason == "closed"
 
 
 def test_dropped_handles_give_back_their_descriptors(client):

@@ -96,6 +96,17 @@ def test_the_controller_sees_no_jump_from_fallback_to_daemon(node, endpoint):
         assert len(seen) > 3
 
 
+def test_an_immediate_command_ends_the_ramp_of_its_own_parameters_only(node, endpoint):
+    opened, slow = node.open("s", fallback={"a": 50.0, "b": 50.0}), {"init": 0, "min": 0, "max": 99, "max_rate": 0.01}
+    with adaptd.Daemon({"sets": {"s": {**spec(), "params": {"b": slow, "a": slow}}}}, endpoint):
+        fresh(opened)
+        with pytest.raises(adaptd.Refused, match="outdated"):
+            opened.step([1, 1])
+        opened.assign({"a": 1.0}, immediate=True)
+        p = until(lambda: (p := opened.latest())["a"] == 1 and p)
+        assert 49 < p["b"] < 50
+
+
 class Fed:
     """A reader at 1 kHz with max_rate 1, on clocks that the test moves. The daemon's is a day ahead."""
 
@@ -113,7 +124,7 @@ class Fed:
         if value is not None:
             self.version += 1
             stamp = self.now + self.AHEAD - queued_ms * self.MS
-            header = (0, 0, 0, 0, 1, 0, 0, 0, self.version, stamp, 0, stamp - 1 if jumped else 0, self.MS)
+            header = (0, 0, 0, 0, 1, 0, 0, 0, self.version, stamp, 0, stamp - 1 if jumped else 0, self.MS, int(jumped))
             self.reader.take(header, OUTPUT_HEADER.pack(*header) + np.array(value, self.dtype).tobytes(), self.now)
         return self.reader.read(self.now)
 

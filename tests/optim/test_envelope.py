@@ -80,6 +80,52 @@ def test_a_step_leads_the_output_by_the_time_since_the_last(pause, lead):
     assert s.wait(10) == approx([lead, 50])
 
 
+def test_a_second_sender_does_not_cancel_the_lead_of_the_first():
+    s = pair(a={"max_rate": 2.0})
+    s.wait(0.5)
+    s.step([-50, 0])
+    s.step([0, 0], after=1e-6)
+    s.step([-50, 0], after=1e-6)
+    assert s.wait(10)[0] == approx(1.0)
+
+
+def test_a_float32_ramp_arrives_far_out_in_an_unbounded_range():
+    s = pair(a={"max": math.inf, "max_rate": 0.005}, dtype="float32")
+    s.order(Verb.ASSIGN, values=[2000, 0], immediate=True)
+    s.order(Verb.ASSIGN, values=[2000.001, 0])
+    assert [s.wait(0.01)[0] for _ in range(40)][-1] == np.float32(2000.001)
+
+
+def test_time_spent_frozen_does_not_leak():
+    s = pair(leak=0.5)
+    s.step([-10, 0])
+    s.order(Verb.FREEZE)
+    s.wait(5)
+    s.order(Verb.RESUME)
+    s.step([0, 0])
+    assert s.output[0] == 10
+
+
+def test_gradients_in_the_dead_zone_do_not_use_up_the_schedule():
+    s = pair(dead_zone=0.5, schedule={"name": "cosine", "steps": 10})
+    for _ in range(20):
+        s.step([0.1, 0.1])
+    assert s.progress["stepped_at"] == 0
+    s.step([-1, 0])
+    assert s.output[0] == 1
+
+
+def test_a_new_scale_restarts_only_that_parameters_moments():
+    changed, steady = (pair("adam", schedule={"name": "exponential", "half_life": 1}) for _ in range(2))
+    for s in (changed, steady):
+        s.step([1, 2])
+    changed.adopt(configured(changed.learner.spec, {"params": {"b": {"scale": 2.0}}}))
+    for s in (changed, steady):
+        s.step([3, -1])
+    assert changed.output[0] == steady.output[0]
+    assert changed.learner.state.params["t"].tolist() == [2, 1]
+
+
 def test_a_flood_of_float32_steps_neither_stalls_nor_hurries_the_output():
     s = pair(a={"init": 64.0, "max_rate": 0.1}, dtype="float32")
     for _ in range(20_000):

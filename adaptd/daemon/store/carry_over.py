@@ -15,7 +15,7 @@ from adaptd.protocol.layout import mismatch
 from adaptd.protocol.params import ParamSpec
 from adaptd.protocol.sets import SetSpec
 
-_STAMPS = {"clock", "stepped_at", "moved_at", "jumped_at"}  # of a clock that has since restarted
+_STAMPS = {"clock", "stepped_at", "moved_at", "jumped_at", "jumped"}  # of a clock that has since restarted
 _VALUES = ("estimate", "output", "good", "candidate")
 _MOMENTS = ("first", "second", "third")
 _RULE_COUNTERS = ("t", "beta1_power", "beta2_power")

@@ -62,6 +62,7 @@ inline Data decode(const Data& call) {
                  {"stamp", header.stamp},
                  {"stepped_at", header.stepped_at},
                  {"jumped_at", header.jumped_at},
+                 {"jumped", header.jumped},
                  {"period", header.period}};
 }
 

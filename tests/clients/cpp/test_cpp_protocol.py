@@ -102,7 +102,7 @@ def rough_life(rng):
                 values, version, stepped_at = values + rng.uniform(-0.3, 0.3), version + 1, stamp
                 jumped_at = stamp if rng.random() < 0.03 else jumped_at
             if rng.random() < 0.7:
-                times = (stamp, stepped_at, jumped_at, MILLISECOND)
+                times = (stamp, stepped_at, jumped_at, MILLISECOND, jumped_at % 4)
                 header = (MAGIC, PROTOCOL, Kind.VALUES, 0, set_id, 0, rng.randrange(3), 0, version, *times)
                 yield {"now": now, "frame": OUTPUT_HEADER.pack(*header) + values.tobytes()}
             if rng.random() < 0.9:

@@ -4,6 +4,7 @@
 // never changes its meaning under a running controller.
 #pragma once
 
+#include <algorithm>
 #include <limits>
 #include <numeric>
 #include <string>
@@ -71,7 +72,7 @@ struct Arrangement {
             matched.add(wanted.name, offered.shape, wanted.unit.empty() ? offered.unit : wanted.unit);
             is_same = is_same && offered.offset == wanted.offset;
             std::iota(&places[wanted.offset], &places[wanted.offset] + wanted.size, offered.offset);
-            limit(wanted, set.max_rates[found->second]);
+            limit(wanted, set.max_rates[found->second], found->second);
         }
         opened = std::move(matched);
         if (is_same) places = std::vector<std::uint32_t>();
@@ -85,6 +86,7 @@ struct Arrangement {
     std::vector<std::uint32_t> places;   // where each opened element lies in the daemon's vector
     std::vector<std::uint32_t> sources;  // the other way round, or `nowhere` for one that the set has gained
     std::vector<double> max_rate;        // of each opened element; empty if none is limited
+    std::vector<std::uint8_t> jump_bits;  // likewise: its parameter's bit in a frame's `jumped`
 
 private:
     static Refused misfit(const Description& set, const std::string& what) {
@@ -108,9 +110,11 @@ private:
         }
     }
 
-    void limit(const Param& param, const std::vector<double>& rates) {
+    void limit(const Param& param, const std::vector<double>& rates, std::size_t daemons_index) {
         if (rates.empty()) return;
         max_rate.resize(opened_size, std::numeric_limits<double>::infinity());
+        jump_bits.resize(opened_size);
+        std::fill_n(&jump_bits[param.offset], param.size, static_cast<std::uint8_t>(std::min(daemons_index, last_jump_bit)));
         for (std::size_t index = 0; index < param.size; ++index) {
             max_rate[param.offset + index] = rates[rates.size() > 1 ? index : 0];
         }

@@ -48,9 +48,12 @@ struct OutputHeader {
     std::int64_t stepped_at;
     std::int64_t jumped_at;
     std::int64_t period;
+    std::int64_t jumped;  // bit i is parameter i
 };
 
-static_assert(sizeof(Prefix) == 16 && sizeof(InputHeader) == 48 && sizeof(OutputHeader) == 64);
+inline constexpr std::size_t last_jump_bit = 62;  // stands for all parameters from there on
+
+static_assert(sizeof(Prefix) == 16 && sizeof(InputHeader) == 48 && sizeof(OutputHeader) == 72);
 
 inline Prefix prefix(Kind kind, std::uint8_t flags, std::int64_t set_id) noexcept {
     return {frame_magic, frame_protocol, kind, flags, set_id};

@@ -53,8 +53,9 @@ public:
         }
         if (!set_->max_rate.empty() && has_shown_) {
             if (header.jumped_at && header.jumped_at > stamp_ && header.jumped_at + offset_ > current_at_) {
-                is_ramping_ = false;
-            } else if (header.stamp - stamp_ > now - read_at_ + gap_periods * header.period) {
+                jumped_ |= header.jumped;
+            }
+            if (header.stamp - stamp_ > now - read_at_ + gap_periods * header.period) {
                 is_ramping_ = has_gap_ = true;
             }
         }
@@ -73,6 +74,7 @@ public:
         } else {
             if (has_new_values_) show_newest();
             shown_.basis = basis_;
+            jumped_ = 0;
         }
         read_at_ = now;
         shown_.age = seconds_since(sent_at_, now);
@@ -126,17 +128,21 @@ private:
         double lag = 0;
         for (std::size_t at = 0; at < newest_.size(); ++at) {
             const double from = shown_.values[at], goal = newest_[at];
-            const double reach = is_limited ? set_->max_rate[at] * elapsed : 0;
-            const double to = is_limited ? std::clamp(goal, from - reach, from + reach) : goal;
+            const bool ramps = is_limited && !(jumped_ >> set_->jump_bits[at] & 1);
+            const double reach = ramps ? set_->max_rate[at] * elapsed : 0;
+            const double to = ramps ? std::clamp(goal, from - reach, from + reach) : goal;
             shown_.values[at] = to;
             has_moved = has_moved || to != from;
             has_arrived = has_arrived && to == goal;
             if (to != goal) lag = std::max(lag, std::abs(goal - to) / set_->max_rate[at]);
         }
         shown_.version += has_moved;
+        jumped_ = 0;
         if (!has_arrived) {
-            // They count as being as old as the time that they need to catch up.
-            const double stamp = std::max(static_cast<double>(stamp_) - lag * 1e9, 0.0);
+            // They count as being as old as the time that they need to catch up. Far behind, their gradients
+            // would wind the estimate up, and stamp 0 has those refused.
+            const bool is_near = lag * 1e9 <= static_cast<double>(stale_at_ - sent_at_);
+            const double stamp = is_near ? std::max(static_cast<double>(stamp_) - lag * 1e9, 0.0) : 0.0;
             shown_.basis = {set_id_, -1, static_cast<std::int64_t>(stamp)};
             return;
         }
@@ -152,6 +158,7 @@ private:
     Mode mode_ = Mode::fallback;
     std::int64_t set_id_ = 0, period_ = 0, version_shift_ = 0, offset_ = 0, offset_at_ = 0;
     std::int64_t stamp_ = long_ago, sent_at_ = long_ago, stepped_at_ = long_ago, stale_at_ = long_ago;
+    std::int64_t jumped_ = 0;  // the bits of parameters that an immediate command has moved since the last read
     std::int64_t read_at_;
     std::int64_t current_at_;  // an immediate command after this is news to the controller
     bool has_shown_;
