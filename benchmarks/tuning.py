@@ -10,10 +10,10 @@ import numpy as np
 
 from adaptd.daemon.config import load_config
 from adaptd.protocol.sets import SetSpec
-from adaptd.sim.tune import Tuning
-from adaptd.sim.tune_rollout import Target
-from adaptd.sim.tune_run import Plan
-from adaptd.sim.tuning_pairs import DEFAULT_SIGMA
+from adaptd.sim.tuning.pairs import DEFAULT_SIGMA
+from adaptd.sim.tuning.rollout import Target
+from adaptd.sim.tuning.run import Plan
+from adaptd.sim.tuning.session import Tuning
 from benchmarks import tuning_tasks
 
 ROOT = Path(__file__).parents[1]

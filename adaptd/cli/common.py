@@ -77,7 +77,8 @@ def connected(endpoint: str | None, key: Path | None) -> Iterator[adaptd.Client]
 def needing(extra: str, module: str, *packages: str) -> ModuleType:
     """Imports one of adaptd's modules, or says how to install the `packages` that it needs."""
     if missing := [package for package in packages if find_spec(package) is None]:
-        raise AdaptdError(f'this needs {", ".join(missing)}; in adaptd\'s checkout, run pip install ".[{extra}]"')
+        how = f'pip install ".[{extra}]" in its checkout, or "adaptd[{extra}] @ git+URL"'
+        raise AdaptdError(f"this needs {', '.join(missing)}; install adaptd again with {how}")
     return import_module(module)
 
 

@@ -99,7 +99,8 @@ def configure(
             raise Invalid(f"{quoted(path)} overlaps another setting; give them as one table")
         table[last] = value
     with connected(endpoint, key) as client:
-        report(client.manage(name).configure(**changes), f"changed {subject(name, list(given))}", as_json)
+        done = client.manage(name).configure(**changes)
+        report(done, "\n".join(done["changes"]) or "no change", as_json)
 
 
 @app.command(rich_help_panel=PANEL)

@@ -10,15 +10,15 @@ from urllib.parse import quote
 
 import typer
 
-from adaptd.cli.common import AsJson, Endpoint, KeyFile, SetName, app, connected, needing
+from adaptd.cli.common import AsJson, Endpoint, KeyFile, SetName, app, connected, given_endpoint, needing
 from adaptd.cli.output import print_json, print_table, short
 from adaptd.cli.serve import PANEL
 from adaptd.cli.signals import interrupt_on_sigterm
 from adaptd.protocol.errors import Invalid, Unavailable, listing, quoted
-from adaptd.sim.tuning_pairs import DEFAULT_SIGMA
+from adaptd.sim.tuning.pairs import DEFAULT_SIGMA
 
 if TYPE_CHECKING:
-    from adaptd.sim.tune import Tuning
+    from adaptd.sim.tuning.session import Tuning
 
 _INTERRUPTED = 130
 
@@ -55,15 +55,16 @@ def tune(
     """
     from adaptd.daemon.config import load_config
     from adaptd.protocol.layout import canonical
-    from adaptd.sim.tune_rollout import Target
-    from adaptd.sim.tune_run import Plan
+    from adaptd.sim.tuning.rollout import Target
+    from adaptd.sim.tuning.run import Plan
 
     sets, name = load_config(config).sets, canonical(name)
     if name not in sets:
         raise Invalid(f"{config} has no set {quoted(name)}; it has {listing(sets)}")
+    endpoint = given_endpoint(endpoint)
     if own and endpoint:
         raise Invalid("give --own or --endpoint, not both")
-    module = needing("ray" if ray else "tune", "adaptd.sim.tune", "matplotlib", *(["ray"] if ray else []))
+    module = needing("ray" if ray else "tune", "adaptd.sim.tuning.session", "matplotlib", *(["ray"] if ray else []))
     plan, folder = Plan(rollouts, seed, per_step, sigma, checks), out or Path(f"tune-{quote(name, safe='')}")
     tuning = module.Tuning(
         name, sets[name], Target.parse(function), plan, folder, snapshot, workers, ray, timeout, restart, edited
@@ -75,7 +76,7 @@ def tune(
         raise typer.Exit(_INTERRUPTED) from None
     finally:
         if tuning.has_kept:
-            from adaptd.sim.tune_plot import save_plot
+            from adaptd.sim.tuning.plot import save_plot
 
             save_plot(tuning.history, f"{name}, tuned with {tuning.target}", folder / module.PLOT)
     summary = {**tuning.summary(), "plot": str(folder / module.PLOT)}

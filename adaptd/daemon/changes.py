@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from adaptd.protocol.checked import folded
-from adaptd.protocol.errors import Invalid, quoted
+from adaptd.protocol.errors import Invalid, listing, quoted
 from adaptd.protocol.optimizers import OPTIMIZER_KEYS
-from adaptd.protocol.sets import SetSpec
+from adaptd.protocol.params import ParamSpec
+from adaptd.protocol.sets import GuardSpec, SetSpec
 
 Path = tuple[str, ...]
+_SETTINGS = {*OPTIMIZER_KEYS, *SetSpec.__pydantic_fields__}
 _FIXED = ("dtype", "clock")  # clients rely on them for as long as they have the set open
 
 
@@ -50,6 +52,9 @@ def configured(spec: SetSpec, changes: Mapping[str, Any]) -> SetSpec:
     """Optimizer settings may be given flat, tables are merged, and None brings back a default."""
     if not changes:
         raise Invalid("configure needs a setting to change, such as lr")
+    for key in changes:
+        if key not in _SETTINGS:
+            raise Invalid(f"unknown key {quoted(key)}; {_where_it_goes(spec, key)}")
     table = _merged(spec.table(), {key: value for key, value in changes.items() if key not in OPTIMIZER_KEYS})
     optimizer = {key: value for key, value in changes.items() if key in OPTIMIZER_KEYS}
     if isinstance(table.get("optimizer"), Mapping):
@@ -65,6 +70,17 @@ def configured(spec: SetSpec, changes: Mapping[str, Any]) -> SetSpec:
     if new.layout.fields != spec.layout.fields or new.is_large != spec.is_large:
         raise Invalid("that changes the set's layout, units or engine; edit the config and restart, or create another")
     return new
+
+
+def _where_it_goes(spec: SetSpec, key: str) -> str:
+    for table, keys in (("guard", GuardSpec.__pydantic_fields__), ("params", spec.params)):
+        if key in keys:
+            return f"did you mean {quoted(f'{table}.{key}')}?"
+    if key in ParamSpec.__pydantic_fields__:
+        return f"did you mean {quoted(f'params.{next(iter(spec.params))}.{key}')}?"
+    return (
+        f"the keys are {listing([*(key for key, _ in spec.optimizer if key != 'name'), *SetSpec.__pydantic_fields__])}"
+    )
 
 
 def _merged(table: Mapping[str, Any], changes: Mapping[str, Any], depth: int = 0) -> dict[str, Any]:

@@ -62,10 +62,11 @@ class Commands:
         return self._recorded(hosted.name, caller, "assign", detail, with_frame(reading))
 
     def _configure(self, request: requests.Configure, caller: Caller) -> Later:
-        old = self._registry.get(request.set).spec
-        new = configured(old, request.changes)
-        detail = "; ".join(described(old, new)) or "no change"
-        return self._do(request, caller, "configure", detail, lambda s: self._registry.reconfigure(s, new))
+        hosted = self._registry.get(request.set)
+        new = configured(hosted.spec, request.changes)
+        changes = described(hosted.spec, new)
+        reply = {**with_frame(self._registry.reconfigure(hosted, new)), "changes": changes}
+        return self._recorded(hosted.name, caller, "configure", "; ".join(changes) or "no change", reply)
 
     def _create(self, request: requests.Create, caller: Caller) -> Reply | Later:
         name, spec = request.set, SetSpec.check(request.spec, f"sets.{request.set}")

@@ -126,7 +126,8 @@ class HostedSet:
     def _obey(self, order: Order) -> Reading:
         outcome, reading = self._run(Action.ORDER, order.address)
         if outcome == Outcome.GUARD_TRIPPED:
-            message = f"the guard of set {quoted(self.name)} has tripped; find the cause, then resume with clear_guard"
+            way_out = "find the cause, then resume with --clear-guard, or clear_guard=True"
+            message = f"the guard of set {quoted(self.name)} has tripped; {way_out}"
             raise Refused(message, "guard")
         return reading
 

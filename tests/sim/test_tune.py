@@ -13,9 +13,9 @@ import pytest
 
 import adaptd
 from adaptd.protocol.sets import SetSpec
-from adaptd.sim.tune import JOURNAL, Tuning
-from adaptd.sim.tune_rollout import Target
-from adaptd.sim.tune_run import Plan
+from adaptd.sim.tuning.rollout import Target
+from adaptd.sim.tuning.run import Plan
+from adaptd.sim.tuning.session import JOURNAL, Tuning
 from tests.sim.rollouts import GOAL
 from tests.support import ADAPTD, ROOT, cli, cli_json, missing, spec, toml, until
 

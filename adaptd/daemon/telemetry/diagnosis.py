@@ -1,5 +1,6 @@
 """Keeps one set's diagnosis up to date. docs/monitoring.md says what each finding takes."""
 
+import shlex
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -113,6 +114,7 @@ def _tripped(capture: Capture) -> Iterator[Finding]:
     if reason := guard_reason(capture.state.progress):
         message = (
             f"the guard has tripped: {reason}, so the set went back to its last good values and is frozen; "
-            'find the cause (often lr, or the gradient\'s sign), then run "adaptd resume --clear-guard"'
+            "find the cause (often lr, or the gradient's sign), "
+            f'then run "adaptd resume {shlex.quote(capture.name)} --clear-guard"'
         )
         yield Finding("guard_tripped", message, "guard")

@@ -72,8 +72,10 @@ def oscillating(history: History, stretch: Stretch) -> Iterator[Finding]:
 
     def describe(index: int) -> Finding:
         run = 1 / turn_share[index]
+        # Steps that rest against a bound make the estimate too long.
+        size = min(swing[index], (history.high - history.low)[selection.part(index)].max())
         message = (
-            f"{history.subject(index)} oscillates: it swings by about {swing[index]:.3g} and turns every "
+            f"{history.subject(index)} oscillates: it swings by about {size:.3g} and turns every "
             f"{'step' if run < 1.5 else f'{run:,.0f} steps'}; lower lr (now {history.spec.optimizer.lr:g}){remedy}"
         )
         return Finding("oscillating", message, "lr", selection.names[index])

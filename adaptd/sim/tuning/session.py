@@ -18,12 +18,12 @@ from adaptd.client.transfer import export_values
 from adaptd.protocol import requests, wire
 from adaptd.protocol.errors import AdaptdError, Invalid, quoted
 from adaptd.protocol.sets import SetSpec
-from adaptd.sim.tune_journal import Journal
-from adaptd.sim.tune_rollout import Target
-from adaptd.sim.tune_run import PER_STEP_WITH_COST, Check, History, Plan, Run
-from adaptd.sim.tune_set import TunedSet, offline, own_daemon
-from adaptd.sim.tune_workers import LocalWorker, Pool
-from adaptd.sim.tuning_pairs import checked_sigma
+from adaptd.sim.tuning.journal import Journal
+from adaptd.sim.tuning.pairs import checked_sigma
+from adaptd.sim.tuning.rollout import Target
+from adaptd.sim.tuning.run import PER_STEP_WITH_COST, Check, History, Plan, Run
+from adaptd.sim.tuning.tuned_set import TunedSet, offline, own_daemon
+from adaptd.sim.tuning.workers import LocalWorker, Pool
 
 log = logging.getLogger("adaptd")
 
@@ -127,7 +127,7 @@ class Tuning:
             worker: Any = LocalWorker
             cpus = len(os.sched_getaffinity(0))
             if self.ray:
-                from adaptd.sim.tune_ray import RayWorker, cluster
+                from adaptd.sim.tuning.ray_workers import RayWorker, cluster
 
                 worker, cpus = RayWorker, stack.enter_context(cluster(self.ray, self.target))
                 if not (cpus or self.workers):

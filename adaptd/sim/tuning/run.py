@@ -14,11 +14,11 @@ import numpy as np
 
 from adaptd.protocol import wire
 from adaptd.protocol.errors import AdaptdError
-from adaptd.sim.tune_journal import Journal
-from adaptd.sim.tune_rollout import Outcome
-from adaptd.sim.tune_set import TunedSet
-from adaptd.sim.tune_workers import Pool
-from adaptd.sim.tuning_pairs import Pairs, mean_cost
+from adaptd.sim.tuning.journal import Journal
+from adaptd.sim.tuning.pairs import Pairs, mean_cost
+from adaptd.sim.tuning.rollout import Outcome
+from adaptd.sim.tuning.tuned_set import TunedSet
+from adaptd.sim.tuning.workers import Pool
 
 log = logging.getLogger("adaptd")
 
