@@ -55,8 +55,8 @@ class Reporter:
             "refused_per_s": refused_per_s,
             "newly_refused": refusal_counts(tally.answers),
             "newly_missed": tally.missed,
-            # A frozen set takes no loss, and the one that tripped its guard must not pass for the present one.
-            "loss": tally.loss if tally.loss_count or entry["mode"] == "frozen" else entry["loss"],
+            # The loss that tripped the guard must not pass for that of the values that the set went back to.
+            "loss": tally.loss if tally.loss_count or capture.state.progress["tripped"] else entry["loss"],
             "clipped": tally.clipped_steps / max(tally.steps, 1),
             "lateness": _lateness(tally, capture.traffic),
             "diagnosis": diagnosis,

@@ -75,6 +75,8 @@ def test_findings_reach_the_stream_and_the_command_line_and_end_with_their_cause
     a.step([0.0, 0.0, 0.0], loss=5.0)
     (finding,) = of_its_own(entry_where(telemetry, "a", lambda entry: entry["mode"] == "frozen")["diagnosis"])
     assert finding["code"] == "guard_tripped"
+    assert '"adaptd resume a --clear-guard"' in finding["message"]
+    entry_where(telemetry, "a", lambda entry: entry["mode"] == "frozen" and entry["loss"] is None)
     assert of_its_own(cli_json("status", "-e", daemon.endpoint)["diagnosis"]) == [finding]
     assert f'- set "a": {finding["message"]}' in cli("status", "-e", daemon.endpoint).stdout
     assert f"- {finding['message']}" in cli("status", "a", "-e", daemon.endpoint).stdout
