@@ -24,6 +24,7 @@ from adaptd.protocol.limits import MAX_CHANNELS, MAX_SETS
 # Gives the ROUTER and the XPUB. It runs in the engine's thread, the only one that ever touches them.
 SocketOpener = Callable[[], AbstractContextManager[tuple[zmq.Socket, zmq.Socket]]]
 
+_LONG_QUEUE = 1000
 _LONGEST_COMMAND = 2.0  # seconds
 
 
@@ -131,7 +132,9 @@ class Engine:
         try:
             with ExitStack() as stack:
                 serve, commands = SERVE.function, COMMANDS.address
-                for key, socket in zip(("inputs", "outputs"), stack.enter_context(open_sockets()), strict=True):
+                inputs, outputs = stack.enter_context(open_sockets())
+                self._record["short_queues"] = int(inputs.sndhwm) < _LONG_QUEUE
+                for key, socket in (("inputs", inputs), ("outputs", outputs)):
                     self._record[key], self._record[f"{key}_fd"] = socket.underlying, socket.fileno()
                     self._record[f"{key}_ready"] = True
                     self.watch(socket.fileno())

@@ -32,6 +32,8 @@ def read_socket(engine: Record) -> None:
             answer = messages.reserve(engine.outgoing, answer_bytes(target, reason))
             if answer:
                 write_answer(engine, target, reason, frame, length, answer)
+                if engine.short_queues:  # or it could take an empty one for full, and drop the answer
+                    messages.catch_up(engine.inputs, engine.option)
                 messages.send(engine.inputs, engine.sender, True)
                 messages.send(engine.inputs, engine.outgoing, False)
             if not reason:

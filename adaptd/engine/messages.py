@@ -8,7 +8,7 @@ from adaptd.native import foreign
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, location
 
-_DONT_WAIT, _SEND_MORE = int(zmq.DONTWAIT), int(zmq.SNDMORE)
+_DONT_WAIT, _SEND_MORE, _EVENTS = int(zmq.DONTWAIT), int(zmq.SNDMORE), int(zmq.EVENTS)
 
 
 @compiled
@@ -43,6 +43,13 @@ def reserve(message: Record, length: int) -> Address:
         foreign.zmq_msg_init(location(message))
         return 0
     return data(message)
+
+
+@compiled
+def catch_up(socket: Address, option: Record) -> None:
+    """Has the socket learn what its peers have read. A busy one otherwise does so only once a millisecond."""
+    option.length = 4
+    foreign.zmq_getsockopt(socket, _EVENTS, location(option), location(option) + 8)
 
 
 @compiled

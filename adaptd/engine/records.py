@@ -16,6 +16,7 @@ LATENESS_BUCKETS = 24  # bucket b counts publications less than 2^b µs late; th
 MAX_EVENTS = 64
 
 MESSAGE = record(opaque=("i8", 8))  # zmq_msg_t
+OPTION = record(value=INTEGER, length=INTEGER)
 EVENT = np.dtype([("events", "u4"), ("fd", "i4"), ("unused", "u4")])  # struct epoll_event is packed on x86-64
 if platform.machine() != "x86_64":
     EVENT = np.dtype([("events", "u4"), ("padding", "u4"), ("fd", "i4"), ("unused", "u4")])
@@ -39,6 +40,7 @@ SET = record(
 ENGINE = record(
     inputs=ADDRESS,  # the ROUTER socket
     outputs=ADDRESS,  # the XPUB socket
+    short_queues=FLAG,  # few answers may wait for each peer
     inputs_fd=INTEGER,
     outputs_fd=INTEGER,
     epoll=INTEGER,
@@ -70,6 +72,7 @@ ENGINE = record(
     stopping=FLAG,
     strays=(INTEGER, len(Reason)),  # refusals that belong to no set
     times=TIMES,
+    option=OPTION,
     sender=MESSAGE,
     incoming=MESSAGE,
     outgoing=MESSAGE,

@@ -46,6 +46,7 @@ syscall = bind(libc, "syscall", _word, _word, _word, _word, _word, _word)
 timerfd_settime = bind(libc, "timerfd_settime", _int, _int, _int, _word, _word)
 
 zmq_errno = bind(_libzmq, "zmq_errno", _int)
+zmq_getsockopt = bind(_libzmq, "zmq_getsockopt", _int, _word, _int, _word, _word)
 zmq_msg_close = bind(_libzmq, "zmq_msg_close", _int, _word)
 zmq_msg_data = bind(_libzmq, "zmq_msg_data", _word, _word)
 zmq_msg_init = bind(_libzmq, "zmq_msg_init", _int, _word)

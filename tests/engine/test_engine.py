@@ -132,6 +132,23 @@ def test_a_frame_for_a_deleted_set_does_not_reach_the_next_one_in_its_slot(clien
     assert raw.receive(socket)[0]["reason"] == Reason.UNKNOWN_SET
 
 
+def test_no_answer_is_dropped_when_the_engine_is_preempted_after_each_one():
+    """It then finds the next step waiting every time, and hears late that its short queue has room again."""
+    cpus, size = os.sched_getaffinity(0), 16_400
+    os.sched_setaffinity(0, {min(cpus)})
+    try:
+        config = {"sets": {"s": spec(size, rate_hz=0.1, dtype="float32")}}
+        with adaptd.Daemon(config) as daemon, adaptd.connect(daemon.endpoint, timeout=20) as client:
+            opened, gradient = client.open("s"), np.zeros(size, "float32")
+            engine = next(thread for thread in threading.enumerate() if thread.name == "adaptd-large")
+            os.setpriority(os.PRIO_PROCESS, engine.native_id, 19)
+            for _ in range(1000):
+                opened.step(gradient)
+            assert opened.status()["accepted"] == 1000
+    finally:
+        os.sched_setaffinity(0, cpus)
+
+
 def test_a_msgpack_step_is_the_same_step(client):
     framed = client.create("framed", spec(optimizer="adam"))
     client.create("packed", spec(optimizer="adam"))
