@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from adaptd.daemon.store.write_ahead_log import is_damaged, log_of
 from adaptd.protocol.errors import AdaptdError, Refused, quoted
 
 FORMAT = 1
@@ -62,14 +63,16 @@ class Database:
         try:
             if not os.path.lexists(self.path):
                 # SQLite would apply the old log to a new file.
-                if _log_of(self.path).exists():
-                    raise self.damaged(f"it is missing, but {_log_of(self.path).name} is there")
+                if log_of(self.path).exists():
+                    raise self.damaged(f"it is missing, but {log_of(self.path).name} is there")
                 return False
             with self.path.open("rb") as file:
                 header = file.read(100)
             if int.from_bytes(header[68:72], "big") != _APPLICATION_ID:
                 raise self.damaged("it is not an adaptd store")
             self._check_format(int.from_bytes(header[60:64], "big"))
+            if is_damaged(log_of(self.path)):
+                raise self.damaged(f"a checksum in {log_of(self.path).name} does not match")
             self._check_format(self.execute("PRAGMA user_version").fetchone()[0])
             if (verdict := self.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
                 raise self.damaged(" ".join(verdict.split()))
@@ -148,16 +151,12 @@ class Database:
         self._writing = path.stat()
 
 
-def _log_of(path: Path) -> Path:
-    return path.with_name(f"{path.name}-wal")
-
-
 def _open_for_reading(path: Path | None) -> sqlite3.Connection:
     """Even closing an ordinary connection writes, and a damaged store must stay as it is."""
     if path is None or not path.exists():
         return _connect(":memory:", _SCHEMA)
     # Neither takes a lock; the daemon has one on the folder.
-    how = "vfs=unix-none" if _log_of(path).exists() else "immutable=1"
+    how = "vfs=unix-none" if log_of(path).exists() else "immutable=1"
     return _connect(f"{path.as_uri()}?mode=ro&{how}", _SETTINGS)
 
 

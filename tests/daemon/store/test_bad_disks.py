@@ -28,10 +28,11 @@ def learn(folder):
 
 
 def as_after_a_crash(folder):
-    """A store whose last command is only in its write-ahead log."""
+    """A store whose last commands are only in its write-ahead log."""
     learn(folder / "live")
     with running(folder / "live", SETS) as client:
-        on_disk(client, client.manage("s").assign([7, 7, 7]))
+        for value in (4, 5, 6, 7):
+            on_disk(client, client.manage("s").assign([value] * 3))
         shutil.copytree(folder / "live" / "state", folder / "state")
     return folder / "state" / "state.db"
 
@@ -213,6 +214,31 @@ def test_a_damaged_store_is_refused_and_untouched(folder, damage):
 def test_damage_beside_a_write_ahead_log_leaves_both_untouched(folder, damage):
     damage(as_after_a_crash(folder))
     assert_refused_and_untouched(folder, "is damaged")
+
+
+def test_damage_inside_the_write_ahead_log_is_refused_unless_a_crash_could_explain_it(folder):
+    path = as_after_a_crash(folder)
+    log = path.with_name("state.db-wal")
+    content = log.read_bytes()
+
+    def load(changed):
+        log.write_bytes(changed)
+        with contextlib.closing(Database(path.parent)) as database:
+            try:
+                database.check()
+            except adaptd.Refused:
+                return "refused"
+            return saved_sets.read(database, "s").output[0]
+
+    def flipped(at):
+        return content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :]
+
+    headers_and_a_page = [*range(32 + 24), content.index(np.float64(5).tobytes() * 3)]
+    assert {load(flipped(at)) for at in headers_and_a_page} == {"refused"}
+    assert load(content) == 7 and load(flipped(len(content) - 1)) == 6
+    assert {load(content[:end]) for end in range(0, len(content), 1000)} == {1.25, 4, 5, 6}
+    log.write_bytes(flipped(headers_and_a_page[-1]))
+    assert_refused_and_untouched(folder, "a checksum in state.db-wal does not match")
 
 
 def test_a_newer_store_is_refused_in_one_line_and_untouched(folder):
