@@ -48,4 +48,4 @@ def list_keys(folder: Folder = None, as_json: AsJson = False) -> None:
 def revoke(name: KeyName, folder: Folder = None) -> None:
     """Withdraw a key."""
     Keyring(folder or keys_folder()).revoke(name)
-    print(f"revoked {name}; restart the daemon to cut any stream that it has open")
+    print(f"revoked {name}")

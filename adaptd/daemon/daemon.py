@@ -13,8 +13,7 @@ from typing import Self
 
 import zmq
 
-from adaptd.daemon import watch
-from adaptd.daemon.access import guarded_context
+from adaptd.daemon import revocation, watch
 from adaptd.daemon.commands import Commands
 from adaptd.daemon.config import ConfigSource, load_config
 from adaptd.daemon.engines import Engines
@@ -128,7 +127,7 @@ class Daemon:
 
     def _start_control(self, listener: Listener, registry: Registry, saver: Saver, stack: ExitStack) -> None:
         facts = {"endpoint": self.endpoint, "realtime": {grant.what: asdict(grant) for grant in self.grants}}
-        context = stack.enter_context(guarded_context(self._keyring))
+        context = stack.enter_context(listener.context())
         options = {"maxmsgsize": MAX_MESSAGE_BYTES, "rcvhwm": 4, "sndhwm": 64}
         socket = stack.enter_context(listener.bind(context, zmq.ROUTER, Port.CONTROL, Role.MONITOR, **options))
         sharing = Sharing(listener, registry)
@@ -142,7 +141,11 @@ class Daemon:
             **Commands(registry, sharing, saver).operations(),
             **Recall(registry, saver).operations(),
         }
-        chores = [Chore(sharing.serve, 0.5, sharing.fileno()), Chore(watch.Watch(registry, saver).look, watch.INTERVAL)]
+        chores = [
+            Chore(sharing.serve, 0.5, sharing.fileno()),
+            Chore(watch.Watch(registry, saver).look, watch.INTERVAL),
+            Chore(lambda: revocation.enforce(listener, sharing), revocation.INTERVAL),
+        ]
         server = ControlServer(socket, self._keyring, operations, chores)
         self._spawn("adaptd-telemetry", lambda: monitor.run(queries.about_daemon), monitor.stop, stack)
         self._spawn("adaptd-control", server.run, server.stop, stack)

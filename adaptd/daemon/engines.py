@@ -6,7 +6,6 @@ from functools import partial
 
 import zmq
 
-from adaptd.daemon.access import guarded_context
 from adaptd.daemon.listener import Listener
 from adaptd.engine import realtime
 from adaptd.engine.engine import Command, Engine
@@ -52,7 +51,7 @@ class Engines:
         (port_in, port_out), (inputs, answers, publications) = engine_ports(large), _QUEUES[large]
         # Above the limit, so that a frame somewhat too long gets a refusal rather than a closed connection.
         longest = MAX_LARGE_FRAME_BYTES + 2**20 if large else 2 * MAX_SMALL_FRAME_BYTES
-        with guarded_context(self._listener.keyring) as context:
+        with self._listener.context() as context:
             bind = partial(self._listener.bind, context)
             with (
                 bind(zmq.ROUTER, port_in, Role.NODE, maxmsgsize=longest, rcvhwm=inputs, sndhwm=answers) as router,

@@ -20,6 +20,7 @@ from adaptd.protocol.layout import canonical
 class Grant(NamedTuple):
     name: str
     role: Role
+    public: str
 
 
 class Keyring:
@@ -39,7 +40,8 @@ class Keyring:
         """By public key. It is read each time, so a grant or a revocation needs no restart."""
         try:
             entries = json.loads(self._grants.read_bytes())
-            return {entry["public"]: Grant(name, Role[entry["role"].upper()]) for name, entry in entries.items()}
+            grants = [Grant(name, Role[entry["role"].upper()], entry["public"]) for name, entry in entries.items()]
+            return {grant.public: grant for grant in grants}
         except FileNotFoundError:
             return {}
         except OSError as error:
@@ -60,7 +62,8 @@ class Keyring:
                     raise Invalid(f'key {quoted(name)} exists; "adaptd keys revoke" withdraws it')
                 if not self._own.exists():
                     _new_key(self._own, None)
-                grants[_new_key(path, self.own_key().public).public] = Grant(name, role)
+                public = _new_key(path, self.own_key().public).public
+                grants[public] = Grant(name, role, public)
                 undo.callback(path.unlink)
             undo.pop_all()
         return path

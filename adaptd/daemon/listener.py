@@ -6,13 +6,13 @@ import grp
 import os
 import socket as sockets
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import zmq
 
-from adaptd.daemon.access import access_options
+from adaptd.daemon.access import Admission, access_options, guarded_context
 from adaptd.daemon.keyring import Keyring
 from adaptd.protocol.endpoints import Endpoint, Port
 from adaptd.protocol.errors import AdaptdError, Invalid, quoted
@@ -41,6 +41,7 @@ class Listener:
     def __init__(self, endpoint: Endpoint, keyring: Keyring | None, group: str | None, stack: ExitStack) -> None:
         """The claim lasts until `stack` closes. TCP port 0 picks free ports."""
         self.keyring, self._group = keyring, _group_id(group)
+        self.admissions: set[Admission] = set()
         taken = f"another daemon is serving at {endpoint}; stop it, or choose another --endpoint"
         try:
             if endpoint.folder:
@@ -54,6 +55,9 @@ class Listener:
         except OSError as error:
             raise AdaptdError(f"cannot listen at {endpoint}: {error.strerror}") from None
         self.endpoint = endpoint
+
+    def context(self) -> AbstractContextManager[zmq.Context]:
+        return guarded_context(self.keyring, self.admissions)
 
     def bind(self, context: zmq.Context, kind: int, port: Port, least: Role, **options: int) -> zmq.Socket:
         socket = new_socket(

@@ -144,7 +144,7 @@ class Queries:
         hosted = self._registry.get(request.set)
         if hosted.set_id != request.set_id:
             raise Refused(f"set {quoted(hosted.name)} was made anew; open it again", "outdated")
-        return self._sharing.offer(hosted)
+        return self._sharing.offer(hosted, caller.key)
 
     def _for(self, hosted: HostedSet, work: Callable[[], Reply]) -> Reply | Later:
         return Later(self._worker.submit(work)) if hosted.spec.is_large else work()

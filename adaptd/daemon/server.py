@@ -31,6 +31,7 @@ _BUSY = ("the daemon is too busy for this now; nothing changed", "busy")
 class Caller(NamedTuple):
     name: str
     role: Role
+    key: str = ""  # public
 
 
 class Later(NamedTuple):
@@ -198,7 +199,7 @@ class ControlServer:
 
 def _caller(grant: Grant | None, claimed: object) -> Caller:
     who = quoted(claimed)[1:-1][:80] if isinstance(claimed, str) else "unnamed client"
-    return Caller(f"key {grant.name} ({who})", grant.role) if grant else Caller(who, Role.OPERATOR)
+    return Caller(f"key {grant.name} ({who})", grant.role, grant.public) if grant else Caller(who, Role.OPERATOR)
 
 
 def _failure(error: Exception) -> Reply:

@@ -13,6 +13,7 @@ import selectors
 import socket
 import time
 from collections import deque
+from collections.abc import Callable, Container
 from contextlib import suppress
 from typing import Any
 
@@ -46,8 +47,8 @@ def _cost(hosted: HostedSet) -> int:
 
 
 class _Channel:
-    def __init__(self, hosted: HostedSet, connection: socket.socket) -> None:
-        self.hosted, self.cost, shape = hosted, _cost(hosted), _geometry(hosted)
+    def __init__(self, hosted: HostedSet, key: str, connection: socket.socket) -> None:
+        self.hosted, self.key, self.cost, shape = hosted, key, _cost(hosted), _geometry(hosted)
         self._scratch = zeroed(max_input_bytes(hosted.spec.layout.size, hosted.learner.dtype.itemsize))
         memory = os.memfd_create("adaptd-channel", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
         try:
@@ -77,7 +78,7 @@ class Sharing:
 
     def __init__(self, listener: Listener, registry: Registry) -> None:
         self._registry = registry
-        self._tickets: dict[bytes, tuple[HostedSet, float]] = {}
+        self._tickets: dict[bytes, tuple[HostedSet, str, float]] = {}
         self._strangers: dict[socket.socket, float] = {}  # connections that have yet to show a ticket
         self._channels: dict[socket.socket, _Channel] = {}
         self._departed: deque[tuple[float, _Channel]] = deque()
@@ -100,13 +101,13 @@ class Sharing:
     def __len__(self) -> int:
         return len(self._channels) + len(self._departed)
 
-    def offer(self, hosted: HostedSet) -> dict[str, Any]:
+    def offer(self, hosted: HostedSet, key: str) -> dict[str, Any]:
         if len(self) + len(self._tickets) >= MAX_CHANNELS:
             raise Refused(f"{MAX_CHANNELS:,} sets are open over shared memory, which is the limit", "limit")
         self._registry.check_room(f"shared memory for set {quoted(hosted.name)}", _cost(hosted))
         self._registry.memory_used += _cost(hosted)
         ticket = secrets.token_bytes(TICKET_BYTES)
-        self._tickets[ticket] = (hosted, time.monotonic() + _TICKET_SECONDS)
+        self._tickets[ticket] = (hosted, key, time.monotonic() + _TICKET_SECONDS)
         return {"socket": self._name, "ticket": ticket}
 
     def serve(self) -> None:
@@ -119,7 +120,7 @@ class Sharing:
                 self._admit(connection, now)
             else:
                 self._hang_up(connection, now)
-        for ticket in [ticket for ticket, (_, until) in self._tickets.items() if until < now]:
+        for ticket in [ticket for ticket, (*_, until) in self._tickets.items() if until < now]:
             self._registry.memory_used -= _cost(self._tickets.pop(ticket)[0])
         for connection in [connection for connection, until in self._strangers.items() if until < now]:
             self._hang_up(connection, now)
@@ -129,8 +130,10 @@ class Sharing:
             self._registry.memory_used -= channel.cost
 
     def drop(self, hosted: HostedSet) -> None:
-        for connection in [key for key, channel in self._channels.items() if channel.hosted is hosted]:
-            self._hang_up(connection, time.monotonic())
+        self._hang_up_on(lambda channel: channel.hosted is hosted)
+
+    def keep_only(self, keys: Container[str]) -> None:
+        self._hang_up_on(lambda channel: channel.key not in keys)
 
     def close(self) -> None:
         for connection in [*self._strangers, *self._channels]:
@@ -152,14 +155,19 @@ class Sharing:
     def _admit(self, connection: socket.socket, now: float) -> None:
         hosted = None
         try:
-            hosted, _ = self._tickets.pop(connection.recv(TICKET_BYTES))
-            self._channels[connection] = _Channel(hosted, connection)
+            hosted, key, _ = self._tickets.pop(connection.recv(TICKET_BYTES))
+            self._channels[connection] = _Channel(hosted, key, connection)
             del self._strangers[connection]
         except (OSError, KeyError) as error:
             if hosted:
                 log.error("no shared memory for set %s: %s", quoted(hosted.name), error)
                 self._registry.memory_used -= _cost(hosted)
             self._hang_up(connection, now)
+
+    def _hang_up_on(self, is_unwanted: Callable[[_Channel], bool]) -> None:
+        for connection, channel in list(self._channels.items()):
+            if is_unwanted(channel):
+                self._hang_up(connection, time.monotonic())
 
     def _hang_up(self, connection: socket.socket, now: float) -> None:
         self._selector.unregister(connection)

@@ -16,6 +16,7 @@ from adaptd.daemon import keyring as keyring_module
 from adaptd.daemon.keyring import Keyring
 from adaptd.protocol.endpoints import Endpoint, Port
 from adaptd.protocol.keys import Key, Role
+from adaptd.protocol.sockets import new_socket
 from tests.daemon.peers import gradient_frame
 from tests.support import ROOT, cli, cli_json, missing, spec, until
 
@@ -147,6 +148,45 @@ def test_grants_and_revocations_need_no_restart(daemon, keyring):
             opened.freeze()
         until(lambda: opened.last_refusal)
         assert not opened.push([1, 1, 1])
+
+
+@pytest.mark.parametrize("endpoint", [None, "tcp://127.0.0.1:0"])
+def test_a_revocation_cuts_open_streams_and_others_carry_on(keyring, keys, endpoint):
+    """With bare sockets, since adaptd's own client would stop by itself."""
+    former = keyring.grant("former", Role.NODE)
+    with contextlib.ExitStack() as stack:
+        daemon = stack.enter_context(adaptd.Daemon({"sets": {"s": spec()}}, endpoint, keys=keyring.folder))
+        bystander = stack.enter_context(adaptd.connect(daemon.endpoint, keys[Role.NODE], timeout=60))
+        opened, context, monitors = bystander.open("s"), stack.enter_context(zmq.Context()), []
+        for port in set(Port) - {Port.CONTROL}:
+            peer = stack.enter_context(
+                new_socket(context, SOCKETS[port][0], Endpoint(), **Key.load(former).client_options())
+            )
+            events = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+            monitors.append(stack.enter_context(peer.get_monitor_socket(events)))
+            stack.callback(peer.disable_monitor)
+            peer.connect(Endpoint.parse(daemon.endpoint).address(port))
+        assert {recv_monitor_message(monitor)["event"] for monitor in monitors} == {zmq.EVENT_HANDSHAKE_SUCCEEDED}
+        keyring.revoke("former")
+        assert {recv_monitor_message(monitor)["event"] for monitor in monitors} == {zmq.EVENT_HANDSHAKE_FAILED_AUTH}
+        until(lambda: opened.push([1e-3] * 3) and opened.latest()["x"][0] < 0)
+
+
+def test_a_revocation_takes_back_that_keys_shared_memory_only(daemon, keyring, keys):
+    with (
+        adaptd.connect(daemon.endpoint, keyring.grant("former", Role.NODE), timeout=60) as former,
+        adaptd.connect(daemon.endpoint, keys[Role.NODE], shared_memory=True, timeout=60) as bystander,
+        socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as lifeline,
+    ):
+        opened = bystander.open("s")
+        offer = former.request("share", set="s", set_id=former.request("open", set="s")["set_id"])
+        lifeline.connect(offer["socket"])
+        lifeline.send(offer["ticket"])
+        assert lifeline.recv(1)
+        keyring.revoke("former")
+        assert not lifeline.recv(1)
+        until(lambda: bystander.status()["shared_memory_channels"] == 1)
+        assert opened.step([1, 2, 3]) == {"x": [-1, -2, -3]}
 
 
 def test_damaged_grants_admit_nobody_and_stop_a_start(daemon, keyring, keys):
