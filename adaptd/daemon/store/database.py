@@ -25,7 +25,8 @@ CREATE TABLE states (
 );
 CREATE TABLE snapshots (
     id INTEGER PRIMARY KEY, set_name TEXT NOT NULL, name TEXT, time REAL NOT NULL, steps INTEGER NOT NULL,
-    bytes INTEGER NOT NULL, crc INTEGER NOT NULL, data BLOB NOT NULL, UNIQUE (set_name, name)
+    description_crc INTEGER NOT NULL, description BLOB NOT NULL, crc INTEGER NOT NULL, data BLOB NOT NULL,
+    UNIQUE (set_name, name)
 );
 CREATE TABLE history (
     id INTEGER PRIMARY KEY, time REAL NOT NULL, set_name TEXT NOT NULL, who TEXT NOT NULL, action TEXT NOT NULL,

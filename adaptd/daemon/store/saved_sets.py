@@ -16,7 +16,7 @@ from adaptd.protocol import wire
 from adaptd.protocol.errors import Invalid
 from adaptd.protocol.sets import SetSpec
 
-_PART_BYTES = 2**26  # SQLite's limit on one blob is below the largest state
+_PART_BYTES = 2**18  # SQLite's copies of a part stay in the cache, and it skips the pages of an unchanged one
 
 
 class SavedSet(NamedTuple):

@@ -32,7 +32,8 @@ class Snapshots:
     def keep(self, set_name: str, name: str, snapshot: Snapshot) -> None:
         """Replaces one of the same name. Named snapshots are never dropped to make room."""
         count, size = self._database.execute(
-            "SELECT count(*), total(bytes) FROM snapshots WHERE name NOTNULL AND NOT (set_name = ? AND name = ?)",
+            "SELECT count(*), total(length(description) + length(data)) FROM snapshots "
+            "WHERE name NOTNULL AND NOT (set_name = ? AND name = ?)",
             *(set_name, name),
         ).fetchone()
         if count >= MAX_SNAPSHOTS or size + snapshot.values.nbytes > MAX_SNAPSHOT_BYTES:
@@ -47,9 +48,10 @@ class Snapshots:
 
     def insert(self, set_name: str, name: str | None, snapshot: Snapshot) -> int:
         params = [(key, field.shape, field.unit) for key, field in snapshot.layout.fields.items()]
-        data = wire.pack({"params": params, "values": snapshot.values})
-        row = (set_name, name, snapshot.time, snapshot.steps, len(data), zlib.crc32(data), data)
-        return self._database.execute("REPLACE INTO snapshots VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", *row).lastrowid or 0
+        description, data = wire.pack({"params": params, "dtype": snapshot.values.dtype.str}), snapshot.values.data
+        row = (set_name, name, snapshot.time, snapshot.steps, zlib.crc32(description), description, zlib.crc32(data))
+        query = "REPLACE INTO snapshots VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)"
+        return self._database.execute(query, *row, data).lastrowid or 0
 
     def add_automatic(self, set_name: str, snapshot: Snapshot) -> None:
         """Thins the older ones, so that their spacing grows with their age."""
@@ -102,12 +104,13 @@ class Snapshots:
         return [{"name": name, "time": at, "steps": steps} for name, at, steps in rows]
 
     def _first(self, condition: str, *arguments: Any) -> Snapshot | None:
-        query = f"SELECT data, crc, time, steps FROM snapshots WHERE {condition} LIMIT 1"
+        query = f"SELECT description, description_crc, data, crc, time, steps FROM snapshots WHERE {condition} LIMIT 1"
         if not (rows := self._database.execute(query, *arguments).fetchall()):
             return None
-        data, crc, at, steps = rows[0]
-        content = wire.unpack(self._database.verified(data, crc))
-        return Snapshot(Layout(content["params"]), content["values"], at, steps)
+        packed, packed_crc, data, crc, at, steps = rows[0]
+        description = wire.unpack(self._database.verified(packed, packed_crc))
+        values = np.frombuffer(self._database.verified(data, crc), description["dtype"])
+        return Snapshot(Layout(description["params"]), values, at, steps)
 
     def _unknown(self, set_name: str, name: str) -> Refused:
         names = listing(entry["name"] for entry in self.listing(set_name))
