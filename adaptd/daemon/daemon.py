@@ -117,6 +117,8 @@ class Daemon:
         bring_up(self.config, database, registry, saver)
         saver.start()
         stack.callback(saver.stop)
+        self._watch = watch.Watch(registry, saver)
+        stack.callback(self._watch.look)  # so that a trip in the last moments reaches the history
         stack.callback(self._engines.close_inputs)
 
         self.grants = self._engines.grants + ([realtime.lock_memory()] if self._lock_memory else [])
@@ -143,7 +145,7 @@ class Daemon:
         }
         chores = [
             Chore(sharing.serve, 0.5, sharing.fileno()),
-            Chore(watch.Watch(registry, saver).look, watch.INTERVAL),
+            Chore(self._watch.look, watch.INTERVAL),
             Chore(lambda: revocation.enforce(listener, sharing), revocation.INTERVAL),
         ]
         server = ControlServer(socket, self._keyring, operations, chores)

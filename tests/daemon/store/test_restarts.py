@@ -106,6 +106,7 @@ def test_a_guard_trip_outlasts_restarts_and_the_guards_removal(folder):
     for sets in (guarded, {"s": spec()}):
         with running(folder, sets) as client:
             assert "reached 7, above max_loss 1" in client.manage("s").status()["guard"]["reason"]
+            assert [event["action"] for event in client.manage("s").history()].count("trip") == 1
             with pytest.raises(adaptd.Refused, match="clear_guard"):
                 client.manage("s").resume()
     with running(folder, guarded) as client:
@@ -165,8 +166,7 @@ def test_persist_false_opts_out_a_set_or_a_parameter(folder):
         assert values(client) == {"a": [0.3, 0.3], "b": 0} and values(client, "fleeting") == {"x": [0, 0, 0]}
 
 
-def test_a_large_set_comes_back_from_several_parts(folder, monkeypatch):
-    monkeypatch.setattr(saved_sets, "_PART_BYTES", 100_000)
+def test_a_large_set_comes_back_from_several_parts(folder):
     gradient = np.arange(50_000) / 1000
     with running(folder) as client:
         client.create("s", spec(50_000)).step(gradient)
