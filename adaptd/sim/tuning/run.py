@@ -24,6 +24,7 @@ log = logging.getLogger("adaptd")
 
 PER_STEP_WITH_COST, PER_STEP_WITH_GRADIENT = 4, 1
 _TRIALS_PER_CHECK = 32
+CHECKS_AT_ONCE = 2  # one alone would leave a worker idle, as trials and cores mostly come in even numbers
 _SPARE_SEEDS = 7  # to try at the start, where the rollout fails with some
 _STEPS_TO_RETREAT, _STEPS_TO_STOP = 2, 20  # in a row with nothing to learn from
 _CHECK_SEEDS = 2**40  # a pair number that trials never reach
@@ -42,9 +43,9 @@ class Plan(NamedTuple):
 class Check(NamedTuple):
     """The set's own values, unperturbed, on the seeds that every check uses."""
 
-    rollouts: int  # how many had run, its own included
-    cost: float
+    rollouts: int  # how many it took to reach these values
     values: np.ndarray
+    cost: float = math.nan
 
 
 @dataclass
@@ -78,18 +79,22 @@ class Run:
         plan, history, unchecked, barren = self._plan, self.history, 0, 0
         centre = self._begin(0)
         self._open(centre)
+        waiting: list[Check] = []
         while True:
-            check = unchecked >= _TRIALS_PER_CHECK
-            needed = self._per_step + plan.checks * (1 + check)
+            if unchecked >= _TRIALS_PER_CHECK:
+                waiting, unchecked = [*waiting, Check(len(history.costs), centre)], 0
+            needed = self._per_step + plan.checks * (1 + len(waiting))
             if len(history.costs) + needed > plan.rollouts and self.has_caught_up:
                 break
-            barren = 0 if self._step(centre, check) else barren + 1
-            unchecked = self._per_step + (0 if check else unchecked)
+            due, waiting = (waiting, []) if len(waiting) == CHECKS_AT_ONCE else ([], waiting)
+            barren = 0 if self._step(centre, due) else barren + 1
+            unchecked += self._per_step
             history.steps += 1
             self._recover(barren)
             centre = self._begin(history.steps)
         if unchecked:
-            self._record_check(centre, self._outcomes(self._check_jobs(centre), self._per_step))
+            waiting.append(Check(len(history.costs), centre))
+        self._record_checks(waiting, self._outcomes(self._check_jobs(waiting), self._per_step))
 
     def _begin(self, step: int) -> np.ndarray:
         """The values that this step starts from."""
@@ -126,9 +131,9 @@ class Run:
         if self._per_step % 2 and not self._has_gradient:
             self._journal.clear()
             raise AdaptdError(f"rollouts without a gradient come in pairs, so --per-step cannot be {self._per_step}")
-        self._record_check(centre, good)
+        self._record_checks([Check(0, centre)], good)
 
-    def _step(self, centre: np.ndarray, check: bool) -> bool:
+    def _step(self, centre: np.ndarray, checks: list[Check]) -> bool:
         """Returns whether any trial was of use."""
         count = self._per_step if self._has_gradient else self._per_step // 2
         numbers = range(self.history.steps * count, (self.history.steps + 1) * count)
@@ -137,9 +142,8 @@ class Run:
         else:
             pairs = [self._pairs.around(centre, self._set.region, number) for number in numbers]
             jobs = [(point, pair.seed) for pair in pairs for point in pair.points]
-        outcomes = self._outcomes(jobs + (self._check_jobs(centre) if check else []))
-        if check:
-            self._record_check(centre, outcomes[len(jobs) :])
+        outcomes = self._outcomes(jobs + self._check_jobs(checks))
+        self._record_checks(checks, outcomes[len(jobs) :])
 
         if self._has_gradient:
             gradients = [outcome.gradient for outcome in outcomes[:count] if outcome.gradient is not None]
@@ -167,19 +171,19 @@ class Run:
         if barren == _STEPS_TO_RETREAT and first and not self._replaying:
             self._set.go_to(rounds[first - 1].centre)  # the last place where rollouts worked
 
-    def _check_jobs(self, centre: np.ndarray) -> list[Job]:
-        return [(centre, seed) for seed in self._check_seeds]
+    def _check_jobs(self, checks: list[Check]) -> list[Job]:
+        return [(check.values, seed) for check in checks for seed in self._check_seeds]
 
-    def _record_check(self, centre: np.ndarray, outcomes: list[Outcome]) -> None:
-        history = self.history
-        check = Check(len(history.costs), mean_cost([outcome.cost for outcome in outcomes]), centre)
-        history.checks.append(check)
-        if check.cost < (history.best.cost if history.best else math.inf):
-            history.best = check
-        self._on_progress(len(history.costs))
+    def _record_checks(self, checks: list[Check], outcomes: list[Outcome]) -> None:
+        history, costs = self.history, (outcome.cost for outcome in outcomes)
+        for pending in checks:
+            history.checks.append(check := pending._replace(cost=mean_cost([next(costs) for _ in self._check_seeds])))
+            if check.cost < (history.best.cost if history.best else math.inf):
+                history.best = check
+            self._on_progress(len(history.costs))
 
     def _outcomes(self, jobs: list[Job], first_slot: int = 0) -> list[Outcome]:
-        """A step's trials have slots from 0, its check those after them, and the first check those below 0."""
+        """A step's trials have slots from 0, its checks those after them, and the first check those below 0."""
         history, slots = self.history, range(first_slot, first_slot + len(jobs))
         known = self._journal.rounds[history.steps].outcomes
         wanted = {

@@ -21,7 +21,7 @@ from adaptd.protocol.sets import SetSpec
 from adaptd.sim.tuning.journal import Journal
 from adaptd.sim.tuning.pairs import checked_sigma
 from adaptd.sim.tuning.rollout import Target
-from adaptd.sim.tuning.run import PER_STEP_WITH_COST, Check, History, Plan, Run
+from adaptd.sim.tuning.run import CHECKS_AT_ONCE, PER_STEP_WITH_COST, Check, History, Plan, Run
 from adaptd.sim.tuning.tuned_set import TunedSet, offline, own_daemon
 from adaptd.sim.tuning.workers import LocalWorker, Pool
 
@@ -132,7 +132,7 @@ class Tuning:
                 worker, cpus = RayWorker, stack.enter_context(cluster(self.ray, self.target))
                 if not (cpus or self.workers):
                     raise AdaptdError("the Ray cluster has no CPUs; add a node, or give --workers to wait for some")
-            most = (self.plan.per_step or PER_STEP_WITH_COST) + self.plan.checks
+            most = (self.plan.per_step or PER_STEP_WITH_COST) + self.plan.checks * CHECKS_AT_ONCE
             if (self.workers or 0) > most or (self.ray and not self.workers and cpus > most):
                 log.warning("only %d rollouts can run at once; raise --per-step to use more workers", most)
             yield stack.enter_context(Pool(partial(worker, self.target), min(self.workers or cpus, most), self.timeout))
