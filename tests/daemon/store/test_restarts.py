@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import adaptd
-from adaptd.daemon.store import saved_sets, saver
+from adaptd.daemon.store import saver
 from adaptd.protocol.optimizers import OPTIMIZERS
 from tests.daemon.store.helpers import after_next_save, files, on_disk, running, stored, values
 from tests.support import spec, until
