@@ -1,6 +1,9 @@
 """The update rules. Each takes element `i`'s scaled gradient, updates its moments and returns the step down.
 
 With a constant `lr` and epsilon outside the root, each equals its counterpart in `torch.optim`.
+
+Momentum is stored last. The sweep then clears it at a bound from a register, where it would otherwise use a masked
+store, which nearly doubles the time on AMD processors without AVX-512.
 """
 
 from collections.abc import Callable
@@ -95,17 +98,17 @@ def adadelta(g: float, i: int, moments: Moments, k: Coefficients) -> float:
 @fused
 def adam(g: float, i: int, moments: Moments, k: Coefficients) -> float:
     """Kingma and Ba (2015). AdamW's decay is applied before it, with the leak."""
-    m = moments.first[i] = flushed(k.beta1 * moments.first[i] + k.one_minus_beta1 * g, k)
     v = moments.second[i] = mean_square(moments.second[i], g, k)
+    m = moments.first[i] = flushed(k.beta1 * moments.first[i] + k.one_minus_beta1 * g, k)
     return k.lr * k.debias1 * m / root(v * k.debias2, k)
 
 
 @fused
 def amsgrad(g: float, i: int, moments: Moments, k: Coefficients) -> float:
     """Reddi et al. (2018). The maximum is taken before bias correction, where optax takes it after."""
-    m = moments.first[i] = flushed(k.beta1 * moments.first[i] + k.one_minus_beta1 * g, k)
     v = moments.second[i] = mean_square(moments.second[i], g, k)
-    peak = moments.third[i] = v if v > moments.third[i] else moments.third[i]
+    peak = moments.third[i] = max(v, moments.third[i])
+    m = moments.first[i] = flushed(k.beta1 * moments.first[i] + k.one_minus_beta1 * g, k)
     return k.lr * k.debias1 * m / root(peak * k.debias2, k)
 
 

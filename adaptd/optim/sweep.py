@@ -37,6 +37,7 @@ def sweep_kernel(name: str, rule: Rule, real: Real, plain: bool) -> Kernel:
     The closure holds only plain functions and constants: anything else would miss Numba's cache.
     """
     update, has_momentum, decays = rule.update, rule.has_momentum, rule.decays
+    count = np.int32 if real is np.float32 else np.int64  # as wide as an element, so that vectors need no packing
 
     def sweep(address: Address, gradient_address: Address) -> int:
         """Returns whether any element of the estimate changed."""
@@ -57,7 +58,7 @@ def sweep_kernel(name: str, rule: Rule, real: Real, plain: bool) -> Kernel:
             _count_step(state, learner)
             k = coefficients(learner, progress.lr, state, real)
             low, high, scale = real(param.low), real(param.high), real(param.scale)
-            at_bound = at_rate = np.int32(0)
+            at_bound = at_rate = moved = count(0)
             move: Any = k.zero
             squares: Any = k.zero
             for i in range(param.start, param.stop):
@@ -71,16 +72,17 @@ def sweep_kernel(name: str, rule: Rule, real: Real, plain: bool) -> Kernel:
                 if not plain:
                     # A lead that an earlier step earned stays, or a second sender would cancel the first.
                     wanted, x = x, approach(output[i], x, max(max_rate[i] * lead, abs(before - output[i])))
-                    at_rate = np.int32(at_rate + (x != wanted))
+                    at_rate = count(at_rate + (x != wanted))
                 inside = clamped(x, low, high)
                 if has_momentum:
                     moments.first[i] = moments.first[i] if inside == x else k.zero
                 estimate[i] = inside
-                at_bound = np.int32(at_bound + (inside != x))
-                changed |= inside != before
+                at_bound = count(at_bound + (inside != x))
+                moved = count(moved + (inside != before))
                 move = summed(move, inside - before)
                 squares = plus_product(squares, inside - before, inside - before)
             _tally(state, int(at_bound), int(at_rate), np.float64(move), np.float64(squares))
+            changed |= moved != 0
             all_squares += squares
         progress.step_norm = np.sqrt(min(all_squares, 1e200))
         return 1 if changed else 0
