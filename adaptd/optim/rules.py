@@ -107,7 +107,7 @@ def adam(g: float, i: int, moments: Moments, k: Coefficients) -> float:
 def amsgrad(g: float, i: int, moments: Moments, k: Coefficients) -> float:
     """Reddi et al. (2018). The maximum is taken before bias correction, where optax takes it after."""
     v = moments.second[i] = mean_square(moments.second[i], g, k)
-    peak = moments.third[i] = max(v, moments.third[i])
+    peak = moments.third[i] = abs(max(v, moments.third[i]))  # abs only keeps this from being a masked store
     m = moments.first[i] = flushed(k.beta1 * moments.first[i] + k.one_minus_beta1 * g, k)
     return k.lr * k.debias1 * m / root(peak * k.debias2, k)
 
