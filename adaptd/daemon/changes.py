@@ -94,7 +94,7 @@ def _merged(table: Mapping[str, Any], changes: Mapping[str, Any], depth: int = 0
             del result[key]
         elif isinstance(change, Mapping) and isinstance(old, Mapping):
             # Another kind starts from its own defaults: Adam's lr would not suit AdaDelta.
-            replaces = is_kind and folded(change.get("name", old.get("name"))) != folded(old.get("name"))
+            replaces = is_kind and not same(folded(change.get("name", old.get("name"))), folded(old.get("name")))
             result[key] = dict(change) if replaces else _merged(old, change, depth + 1)
         else:
             result[key] = change
