@@ -72,9 +72,9 @@ def require(holds: Any, complaint: str, *values: Any) -> None:
     raise ValueError(complaint.format(*shown) + (f" (element {first})" if np.ndim(holds) else ""))
 
 
-def largest_value(dtype: np.dtype) -> float:
+def largest_value(dtype: np.dtype) -> np.float64:
     """What stands in for an infinite bound: the difference of two values must not overflow."""
-    return float(np.finfo(dtype).max) / 4
+    return np.float64(np.finfo(dtype).max) / 4  # a plain float would overflow beside a float32 array
 
 
 def resolution(param: ParamSpec, dtype: np.dtype) -> Any:

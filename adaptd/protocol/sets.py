@@ -111,7 +111,7 @@ class SetSpec(Checked):
 
     def _check_representable(self, name: str, param: ParamSpec) -> None:
         init = param.flat("init")
-        require(abs(init) <= np.float64(largest_value(self.numpy_dtype)), "init {} is too large for dtype", init)
+        require(abs(init) <= largest_value(self.numpy_dtype), "init {} is too large for dtype", init)
         if name in self.rate_limited:
             max_rate, slowest = param.flat("max_rate"), resolution(param, self.numpy_dtype) * self.rate_hz
             complaint = f"max_rate {{}} is too small for {self.dtype} at this rate_hz; it needs {{:.3g}} or more"

@@ -1,5 +1,6 @@
 """Feeds damaged frames, requests and raw bytes to a daemon of its own."""
 
+import re
 import socket
 import time
 from argparse import Namespace
@@ -46,7 +47,7 @@ class Fuzzer:
         if self.random.random() < 0.25:
             message = mutated_bytes(message, self.random)
         self.control.send_multipart([message] * (2 if self.random.random() < 0.01 else 1))
-        reply = wire.unpack(self.control.recv())
+        reply = wire.unpack(self.control.recv_multipart()[-1])  # an empty first frame comes back, as for REQ
         assert reply["ok"] or (reply["reason"] != "failed" and reply["error"].isprintable()), (message, reply)
         self.requests[reply.get("reason", "accepted")] += 1
 
@@ -99,7 +100,7 @@ def run(folder: Path, options: Namespace, random: Random) -> dict[str, Any]:
         for name in TARGETS:
             frames.update({"accepted": status["sets"][name]["accepted"], **status["sets"][name]["refused"]})
         assert status["store"]["ok"] and served.stop() == 0
-        assert "Traceback" not in served.log and "Warning" not in served.log, served.log[-5000:]
+        assert not (fault := re.search("(Traceback|Warning).{,2000}", served.log, re.DOTALL)), fault[0]
     with Served(folder, CONFIG) as served, served.connect(timeout=60) as client:
         for name in client.sets():
             check_values(client, name)

@@ -1,3 +1,4 @@
+import pytest
 import zmq
 
 from adaptd.protocol import wire
@@ -14,6 +15,7 @@ def with_one_replaced(tree, value):
             yield changed
 
 
+@pytest.mark.filterwarnings("error")
 def test_no_odd_value_at_any_place_in_a_request_is_an_internal_error(client):
     client.create("s", spec())
     control, failed = client.dialer.dial(zmq.DEALER, Port.CONTROL, rcvtimeo=60_000), []
