@@ -17,10 +17,11 @@ def measure(bench: Bench) -> None:
     client, socket = bench.connect(served), subscribe(bench, served, "arm")
     bench.start(module("benchmarks.harness.loads", "feed", served.endpoint, "net"))
     start, steps, saved_at = time.monotonic(), work.steps(client, "net"), client.status()["store"]["saved_at"]
-    lateness = listen(socket, bench.scaled(20.0))[0]  # a set of this size is saved every quarter of a minute or so
+    lateness, made = listen(socket, bench.scaled(20.0))  # a set of this size is saved every 15 s or so
     rate = (work.steps(client, "net") - steps) / (time.monotonic() - start)
     if not bench.quick and (rate < 0.9 * RATE_HZ or client.status()["store"]["saved_at"] == saved_at):
         raise RuntimeError(f"the large set took {rate:.1f} steps a second, or was never saved")
     measure = "lateness beside a million parameters at 10 Hz"
     bench.report(f"p99 {measure}", float(np.percentile(lateness, 99)), under=PERIOD * 1e-9 / 2)
+    bench.report("The same, as the frame is made", float(np.percentile(made, 99)))
     bench.report(f"Greatest {measure}", float(lateness.max()))

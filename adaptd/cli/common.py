@@ -84,3 +84,8 @@ def needing(extra: str, module: str, *packages: str) -> ModuleType:
 
 def needing_dashboard() -> ModuleType:
     return needing("dashboard", "adaptd.monitor.dashboard", "bokeh", "prometheus_client", "tornado")
+
+
+def yield_to_control_loops() -> None:
+    """For a monitor, which may share the robot's cores. Threads that start later inherit it."""
+    os.nice(10)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import adaptd
-from adaptd.cli.common import Endpoint, KeyFile, app, key_file, needing, needing_dashboard
+from adaptd.cli.common import Endpoint, KeyFile, app, key_file, needing, needing_dashboard, yield_to_control_loops
 from adaptd.cli.inspect import PANEL
 from adaptd.cli.signals import stop_flag
 from adaptd.protocol.errors import Invalid, Refused, Unavailable
@@ -37,6 +37,7 @@ def dashboard(
 ) -> None:
     """Serve a live web page, and Prometheus metrics at /metrics."""
     web = needing_dashboard()
+    yield_to_control_loops()
     stopped = stop_flag()
     with (
         adaptd.connect(endpoint, key_file(key)) as client,
@@ -60,6 +61,7 @@ def relay(
     """Pass telemetry on to PlotJuggler's ZMQ Subscriber."""
     from adaptd.monitor.exporters.plotjuggler import Relay
 
+    yield_to_control_loops()
     stopped = stop_flag()
     with _subscribed(endpoint, key) as telemetry, Relay(host, port) as out:
         print(f'In PlotJuggler, connect "ZMQ Subscriber" to {out.address} with the msgpack protocol.', flush=True)
@@ -82,6 +84,7 @@ def record(
     recording = needing("record", "adaptd.monitor.exporters.recording", "mcap")
     if seconds is not None and not seconds > 0:
         raise Invalid(f"--seconds must be above 0, not {seconds:g}")
+    yield_to_control_loops()
     stopped = stop_flag()
     with _subscribed(endpoint, key) as telemetry:
         # No file is made, or replaced, until there is something to put in it.

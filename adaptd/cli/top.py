@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from adaptd.cli.common import AsJson, Endpoint, KeyFile, app, key_file
+from adaptd.cli.common import AsJson, Endpoint, KeyFile, app, key_file, yield_to_control_loops
 from adaptd.cli.inspect import PANEL
 from adaptd.cli.output import print_json
 from adaptd.cli.signals import interrupt_on_sigterm
@@ -24,6 +24,7 @@ def top(
     from adaptd.monitor.top.terminal import print_once, show_live, watch_briefly
     from adaptd.protocol.layout import canonical
 
+    yield_to_control_loops()
     name = name and canonical(name)
     with Telemetry(endpoint, key_file(key)) as telemetry:
         if as_json:
