@@ -20,7 +20,6 @@ from adaptd.protocol.layout import canonical
 class Grant(NamedTuple):
     name: str
     role: Role
-    public: str
 
 
 class Keyring:
@@ -40,8 +39,7 @@ class Keyring:
         """By public key. It is read each time, so a grant or a revocation needs no restart."""
         try:
             entries = json.loads(self._grants.read_bytes())
-            grants = [Grant(name, Role[entry["role"].upper()], entry["public"]) for name, entry in entries.items()]
-            return {grant.public: grant for grant in grants}
+            return {entry["public"]: Grant(name, Role[entry["role"].upper()]) for name, entry in entries.items()}
         except FileNotFoundError:
             return {}
         except OSError as error:
@@ -62,8 +60,7 @@ class Keyring:
                     raise Invalid(f'key {quoted(name)} exists; "adaptd keys revoke" withdraws it')
                 if not self._own.exists():
                     _new_key(self._own, None)
-                public = _new_key(path, self.own_key().public).public
-                grants[public] = Grant(name, role, public)
+                grants[_new_key(path, self.own_key().public).public] = Grant(name, role)
                 undo.callback(path.unlink)
             undo.pop_all()
         return path

@@ -15,7 +15,7 @@ from adaptd.protocol.errors import Invalid
 log = logging.getLogger("adaptd")
 
 INTERVAL = 0.5
-_STREAMS = [port for port in Port if port != Port.CONTROL]  # where each request's key is checked
+_STREAMS = [port for port in Port if port != Port.CONTROL]  # the control socket checks each request's key
 
 
 def enforce(listener: Listener, sharing: Sharing) -> None:

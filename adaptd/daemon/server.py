@@ -132,7 +132,8 @@ class ControlServer:
     def _answer(self, frames: list[Any]) -> Reply | Later:
         if len(frames) != 1:
             raise Refused(f"a request is one frame, not {len(frames)}", "malformed")
-        grant, size = self._grant(frames[0]), len(frames[0])
+        key = frames[0].get("User-Id") if self._keyring else ""
+        grant, size = self._grant(key), len(frames[0])
         if size > _SMALL_BYTES and grant and grant.role == Role.MONITOR:
             raise Refused("a monitor key may only read, and no such request is this long", "forbidden")
         # Before the work is queued, since a queue keeps even what is called off.
@@ -141,7 +142,7 @@ class ControlServer:
         body = wire.unpack(frames[0].buffer)
         if not isinstance(body, dict) or not isinstance(body.get("op"), str):
             raise Refused('a request is a msgpack map with an "op"', "malformed")
-        op, caller = body.pop("op"), _caller(grant, body.pop("by", None))
+        op, caller = body.pop("op"), _caller(grant, key, body.pop("by", None))
         if op not in self._operations:
             raise Invalid(f"no operation {quoted(op)}; there are {listing(self._operations, 40)}")
         operation = self._operations[op]
@@ -149,10 +150,10 @@ class ControlServer:
             raise Refused(f"{op} needs the {operation.least} role, and this key is a {caller.role}'s", "forbidden")
         return operation.handler(operation.body.check(body), caller)
 
-    def _grant(self, frame: Any) -> Grant | None:
+    def _grant(self, key: str) -> Grant | None:
         if self._keyring is None:
             return None
-        if grant := self._keyring.grants().get(frame.get("User-Id")):
+        if grant := self._keyring.grants().get(key):
             return grant
         raise Refused("this key has been revoked", "key")
 
@@ -197,9 +198,9 @@ class ControlServer:
             self._unread.append((envelope[0], len(message), tracker))
 
 
-def _caller(grant: Grant | None, claimed: object) -> Caller:
+def _caller(grant: Grant | None, key: str, claimed: object) -> Caller:
     who = quoted(claimed)[1:-1][:80] if isinstance(claimed, str) else "unnamed client"
-    return Caller(f"key {grant.name} ({who})", grant.role, grant.public) if grant else Caller(who, Role.OPERATOR)
+    return Caller(f"key {grant.name} ({who})", grant.role, key) if grant else Caller(who, Role.OPERATOR)
 
 
 def _failure(error: Exception) -> Reply:
