@@ -4,10 +4,10 @@ import re
 import shutil
 import subprocess
 import sys
-import tomllib
 from importlib.util import find_spec
 
 import pytest
+import tomllib
 import typer
 
 import adaptd

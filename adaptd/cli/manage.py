@@ -1,11 +1,11 @@
 """The commands that change a set."""
 
 import json
-import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
+import tomllib
 import typer
 
 from adaptd.cli.common import AsJson, Endpoint, Immediate, KeyFile, Params, SetName, app, connected

@@ -3,7 +3,9 @@
 import os
 import weakref
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from adaptd.client.control import Control
 from adaptd.client.dialer import Dialer

@@ -4,9 +4,10 @@ import math
 import os
 import time
 from collections.abc import Iterator
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import zmq
+from typing_extensions import Self
 
 from adaptd.client.control import Control
 from adaptd.client.dialer import Dialer

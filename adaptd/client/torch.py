@@ -1,10 +1,11 @@
 """A `torch.nn.Module` whose weights are a set's values. Nothing else in adaptd imports torch."""
 
 import math
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
+from typing_extensions import Self
 
 from adaptd.client.client import Client
 from adaptd.client.opened import OpenedSet

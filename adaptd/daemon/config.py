@@ -2,12 +2,12 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
+import tomllib
 from pydantic import BeforeValidator, Field
 
 from adaptd.protocol.checked import Checked, Name, distinct_names

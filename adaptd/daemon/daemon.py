@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Self
 
 import zmq
+from typing_extensions import Self
 
 from adaptd.daemon import revocation, watch
 from adaptd.daemon.commands import Commands

@@ -55,6 +55,11 @@ class HostedSet:
     def read(self) -> Reading:
         return self._run(Action.READ)[1]
 
+    def frozen_elements(self) -> np.ndarray:
+        """One flag for each element."""
+        sizes = [param.size for param in self.spec.params.values()]
+        return np.repeat(self.capture(arrays=False).state.params["frozen"], sizes)
+
     def submit(self, frame: bytes) -> Reading:
         reason, reading = self._run(Action.SUBMIT, address_of(np.frombuffer(frame, np.uint8)), len(frame))
         if reason:

@@ -3,11 +3,12 @@
 import difflib
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 import pydantic
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
+from typing_extensions import Self
 
 from adaptd.protocol.errors import Invalid, listing, quoted
 from adaptd.protocol.layout import canonical, numbers

@@ -1,8 +1,9 @@
 """The settings of each update rule and each schedule."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 from pydantic import Field, PlainValidator, SerializeAsAny, model_validator
+from typing_extensions import Self
 
 from adaptd.protocol.checked import Checked, Count, Finite, NotNegative, Positive, PositiveCount, pick
 

@@ -1,10 +1,11 @@
 """The settings of one named parameter."""
 
 import math
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
+from typing_extensions import Self
 
 from adaptd.protocol.checked import Checked, NotNegative, Numbers, PositiveCount
 from adaptd.protocol.limits import MAX_DIMENSIONS, MAX_ELEMENTS

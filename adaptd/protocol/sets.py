@@ -3,10 +3,11 @@
 import math
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
+from typing_extensions import Self
 
 from adaptd.protocol.checked import (
     Checked,

@@ -1,6 +1,5 @@
-import tomllib
-
 import pytest
+import tomllib
 
 from tests.support import ROOT, cli, cli_json
 

@@ -5,12 +5,12 @@ import socket
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from typing import Self
 from urllib.parse import urlencode
 
 from tornado.httpserver import HTTPServer
 from tornado.netutil import bind_sockets
 from tornado.web import Application
+from typing_extensions import Self
 
 from adaptd.client.client import Client
 from adaptd.client.telemetry import Telemetry

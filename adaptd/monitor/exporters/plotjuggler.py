@@ -1,9 +1,10 @@
 """Telemetry as PlotJuggler's ZeroMQ source reads it: a topic, then a msgpack map of numbers."""
 
-from typing import Any, Self
+from typing import Any
 
 import msgpack
 import zmq
+from typing_extensions import Self
 
 from adaptd.client.telemetry import Message
 from adaptd.monitor.exporters.finite import finite

@@ -4,9 +4,10 @@ import json
 import time
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from mcap.writer import Writer
+from typing_extensions import Self
 
 from adaptd.client.telemetry import Message
 from adaptd.monitor.exporters.finite import finite

@@ -2,11 +2,12 @@
 
 import math
 import sys
-from typing import Any, Self
+from typing import Any
 
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
+from typing_extensions import Self
 
 from adaptd.sim.arm import JOINTS, LAP_STEPS, RATE_HZ
 from adaptd.sim.demo.node import EVENTS, STEPS, Trace

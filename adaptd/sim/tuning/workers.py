@@ -9,7 +9,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from multiprocessing.connection import Pipe
 from queue import SimpleQueue
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol
+
+from typing_extensions import Self
 
 from adaptd.protocol import wire
 from adaptd.protocol.errors import AdaptdError, Invalid
