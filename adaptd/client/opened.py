@@ -28,7 +28,7 @@ from adaptd.protocol.frames import (
     refusal,
 )
 from adaptd.protocol.layout import Layout, numbers
-from adaptd.protocol.observations import observation_payload
+from adaptd.protocol.observations import linearised_target, observation_payload
 
 _GRADIENT, _OBSERVATION = int(Kind.GRADIENT), int(Kind.OBSERVATION)
 _pack, _unpack = INPUT_HEADER.pack, OUTPUT_HEADER.unpack_from
@@ -54,7 +54,8 @@ class OpenedSet(Managing):
         self._reader = Reader() if fallback is None else Reader(*fallback_layout(fallback))
         self._link: Any = None
         self._arrangement: Any = None
-        self._basis: Basis | None = None  # of the values last read
+        self._last_read: Values | None = None
+        self._basis: Basis | None = None  # of the values last read, unless they are known to be out of date
         self._sequence = self._received_at = self._loop_thread = 0
         self._earlier_refusals = self._counted = 0  # on earlier links, and on this one
         self._last_refusal: Refused | None = None
@@ -68,7 +69,7 @@ class OpenedSet(Managing):
 
     def latest(self) -> Values:
         """The newest values that have arrived. Never blocks, and never raises because the daemon is gone."""
-        values = self._reader.read(self._receive())
+        self._last_read = values = self._reader.read(self._receive())
         self._basis, self._loop_thread = values.basis, get_ident()
         return values
 
@@ -108,12 +109,24 @@ class OpenedSet(Managing):
         header, payload = self._gradient_frame(gradient, WANTS_REPLY, loss, basis or self._reader.basis)
         return self._ask(header, payload)
 
-    def observe(self, regressor: Any, target: Any, weights: Any = None) -> bool:
-        """Sends one or more rows of `target ≈ regressor @ x`. Never blocks; False as for `push`."""
+    def observe(
+        self, regressor: Any, target: Any = None, weights: Any = None, *, residual: Any = None, at: Any = None
+    ) -> bool:
+        """Sends one or more rows of `target ≈ regressor @ x`. Never blocks; False as for `push`.
+
+        For a model that is not linear, pass its Jacobian and `residual`: measured minus predicted at the values
+        `at`, by default those last read.
+        """
+        if target is None or residual is not None or at is not None:
+            target = self._linearised_target(regressor, target, residual, at)
         return self._is_alive(monotonic_ns()) and self._link.push(*self._rows_frame(regressor, target, weights, 0))
 
-    def fit(self, regressor: Any, target: Any, weights: Any = None) -> Values:
+    def fit(
+        self, regressor: Any, target: Any = None, weights: Any = None, *, residual: Any = None, at: Any = None
+    ) -> Values:
         """As `observe`, but waits and returns the new values, as `step` does."""
+        if target is None or residual is not None or at is not None:
+            target = self._linearised_target(regressor, target, residual, at)
         self._await_link()
         return self._ask(*self._rows_frame(regressor, target, weights, WANTS_REPLY))
 
@@ -141,6 +154,16 @@ class OpenedSet(Managing):
             loss = math.nan if loss is None else _one_number(loss)
         return self._header(_GRADIENT, flags, 0, basis, loss), payload
 
+    def _linearised_target(self, jacobian: Any, target: Any, residual: Any, at: Any) -> np.ndarray:
+        if (target is None) == (residual is None):
+            raise Invalid("an observation needs either a target or a residual, and not both")
+        if residual is None:
+            raise Invalid("at= says where a residual was worked out; a target needs none")
+        at = self._last_read if at is None else at
+        if at is None:
+            raise Invalid(f"nothing has been read from set {quoted(self.name)} yet; call latest() first, or pass at=")
+        return linearised_target(jacobian, residual, at.values if isinstance(at, Values) else at)
+
     def _rows_frame(self, regressor: Any, target: Any, weights: Any, flags: int) -> tuple[bytes, np.ndarray]:
         arrangement = self._arrangement
         regressor = regressor if arrangement.places is None else arrangement.regressor(regressor)
@@ -167,7 +190,7 @@ class OpenedSet(Managing):
             self._fail(answer)
         now, reader = monotonic_ns(), self._reader
         reader.take(answer[0], answer[1], now)
-        values = reader.read(now)
+        self._last_read = values = reader.read(now)
         self._basis, self._loop_thread = values.basis, get_ident()
         return values
 

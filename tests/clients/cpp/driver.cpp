@@ -41,7 +41,8 @@ private:
             value_.store(x[0], relaxed);
             is_stale_.store(p.stale, relaxed);
             sent_.fetch_add(set.push(ones_, 0.5), relaxed);
-            sent_.fetch_add(set.observe(ones_, 1.0, 2.0), relaxed);
+            sent_.fetch_add(set.observe(ones_, {1.0}, 2.0), relaxed);
+            sent_.fetch_add(set.observe(ones_, residual(1.0)), relaxed);
             refused_.store(set.last_refusal() == Reason::none ? 0 : set.refused(), relaxed);
             if (misbehaves) set.problem(), std::vector<double>(ones_).swap(ones_), getppid();
             watch::rest(300'000);
@@ -74,9 +75,13 @@ Data feed(const std::string& op, const Data& call) {
     const std::vector<float> floats(doubles.begin(), doubles.end());
     const Numbers numbers = call.find("as_floats") ? Numbers(floats) : Numbers(doubles);
     if (op == "observe" || op == "fit") {
-        const auto target = call["target"].numbers();
-        const auto weights = call.find("weights") ? call["weights"].numbers() : std::vector<double>();
-        return op == "fit" ? shown(set->fit(numbers, target, weights)) : set->observe(numbers, target, weights);
+        const auto given = [&](const char* key) { return call.find(key) ? call[key].numbers() : std::vector<double>(); };
+        const auto send = [&](const auto& target) -> Data {
+            const auto weights = given("weights");
+            return op == "fit" ? shown(set->fit(numbers, target, weights)) : set->observe(numbers, target, weights);
+        };
+        if (call.find("target")) return send(given("target"));
+        return call.find("at") ? send(residual(given("residual"), given("at"))) : send(residual(given("residual")));
     }
     std::optional<Basis> at;
     if (const Data* given = call.find("at")) {

@@ -52,6 +52,20 @@ def test_observes_as_python_does(connected, client, dtype):
         assert connected.fit(**call)["values"] == python.fit(regressor, target, weights).values.tolist()
 
 
+def test_a_residual_is_taken_at_the_values_last_read(connected):
+    connected.create(name="s", spec=spec(2, {"name": "nlms", "lr": 1.0}, {"init": [3.0, 5.0]}))
+    assert not connected.observe(numbers=[1, 0], residual=[1])
+    assert connected.refusals() == [1, "nothing_read"]
+    with pytest.raises(Invalid, match="call latest"):
+        connected.fit(numbers=[1, 0], residual=[1])
+    connected.latest()
+    until(lambda: connected.observe(numbers=[2, 0], residual=[2]))
+    assert connected.fit(numbers=[0, 2], residual=[-2])["values"] == pytest.approx([4, 4], abs=1e-3)
+    assert connected.fit(numbers=[0, 2], residual=[2], at=[0, 7])["values"] == pytest.approx([4, 8], abs=1e-3)
+    with pytest.raises(Invalid, match="needs a residual at 2 values, not 1"):
+        connected.fit(numbers=[0, 2], residual=[2], at=[7])
+
+
 @pytest.mark.parametrize(("size", "dtype", "count"), [(3, "float32", 50_000), (300_001, "float32", 7)])
 def test_loses_nothing_while_the_ring_wraps(connected, size, dtype, count):
     table = spec(size, param={"min": -1e7, "max": 1e7}, dtype=dtype, max_age=math.inf, rate_hz=20)

@@ -57,6 +57,7 @@ enum class Reason : std::uint16_t {
     forbidden,
     layout_changed,
     key,
+    nothing_read,
     other,
 };
 
@@ -84,6 +85,7 @@ inline constexpr Wording wordings[] = {
     {"forbidden", "a monitor key may read a set, but not feed it"},
     {"layout_changed", "the set no longer fits this program; open it again"},
     {"key", "the daemon does not accept this key"},
+    {"nothing_read", "a residual needs the values that it is from; call latest() first, or pass them"},
     {"other", "the daemon's log says why"},
 };
 static_assert(std::size(wordings) == static_cast<std::size_t>(Reason::other) + 1);

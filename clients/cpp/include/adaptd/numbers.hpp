@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <initializer_list>
 #include <iterator>
+#include <optional>
 #include <type_traits>
 
 namespace adaptd {
@@ -77,5 +78,24 @@ private:
     const float* floats_ = nullptr;
     std::size_t size_ = 0;
 };
+
+/// Stands in for an observation's target. See `residual`.
+class Residual {
+public:
+    Numbers rows;
+    std::optional<Numbers> at;
+
+private:
+    struct Tag {};  // or a target such as `{1.0, 2.0}` could be read as one of these
+    Residual(Tag, Numbers its_rows, std::optional<Numbers> its_at) noexcept : rows(its_rows), at(its_at) {}
+    friend Residual residual(Numbers) noexcept;
+    friend Residual residual(Numbers, Numbers) noexcept;
+};
+
+/// Measured minus predicted, for each row of a Jacobian, at the values last read.
+inline Residual residual(Numbers rows) noexcept { return {Residual::Tag(), rows, std::nullopt}; }
+
+/// The same at other values, such as an earlier reading's `values`.
+inline Residual residual(Numbers rows, Numbers at) noexcept { return {Residual::Tag(), rows, at}; }
 
 }  // namespace adaptd

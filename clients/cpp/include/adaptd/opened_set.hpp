@@ -42,6 +42,15 @@ public:
         return is_alive() && hand_over(detail::Input::observation(regressor, target, weights), reader_.basis());
     }
 
+    /// For a model that is not linear: `observe(jacobian, adaptd::residual(r))`.
+    bool observe(Numbers jacobian, const Residual& residual, Numbers weights = {}) noexcept {
+        if (!residual.at && !has_read_) {
+            refuse_here(Reason::nothing_read);
+            return false;
+        }
+        return is_alive() && hand_over(linearised(jacobian, residual, weights), reader_.basis());
+    }
+
     /// As `push`, but waits and returns the new values, or throws `Refused` or `Unavailable`.
     const Values& step(Numbers gradient, double loss = no_loss, const std::optional<Basis>& at = {}) {
         if (!(at || mailbox_->has_reading()) || mailbox_->has_mail() || !link_) await_link();
@@ -52,6 +61,12 @@ public:
     const Values& fit(Numbers regressor, Numbers target, Numbers weights = {}) {
         await_link();
         return ask(detail::Input::observation(regressor, target, weights), reader_.basis());
+    }
+
+    const Values& fit(Numbers jacobian, const Residual& residual, Numbers weights = {}) {
+        if (!residual.at && !has_read_) throw Invalid(explanation(Reason::nothing_read), "nothing_read");
+        await_link();
+        return ask(linearised(jacobian, residual, weights), reader_.basis());
     }
 
     /// Waits for the next publication, or throws `Unavailable`: by default after the client's timeout.
@@ -107,7 +122,12 @@ private:
 
     const Values& read(std::int64_t now) noexcept {
         mailbox_->note_reading();
+        has_read_ = true;
         return reader_.read(now);
+    }
+
+    detail::Input linearised(Numbers jacobian, const Residual& residual, Numbers weights) const noexcept {
+        return detail::Input::linearised(jacobian, residual.rows, residual.at.value_or(reader_.shown().values), weights);
     }
 
     bool is_alive() noexcept { return !reader_.is_stale(receive()) && link_; }
@@ -215,6 +235,7 @@ private:
     std::uint64_t refused_ = 0;
     std::uint64_t counted_ = 0;  // of the present link's refusals
     Reason last_refusal_ = Reason::none;
+    bool has_read_ = false;
 };
 
 }  // namespace adaptd

@@ -14,11 +14,18 @@ struct Input {
     Numbers vectors;  // the gradient, or the regressor's rows
     Numbers targets, weights;
     double loss;
+    std::optional<Numbers> point = {};  // with it, `targets` are residuals at these values
 
     static Input gradient(Numbers numbers, double loss) noexcept { return {Kind::gradient, numbers, {}, {}, loss}; }
 
     static Input observation(Numbers regressor, Numbers targets, Numbers weights) noexcept {
         return {Kind::observation, regressor, targets, weights, std::numeric_limits<double>::quiet_NaN()};
+    }
+
+    static Input linearised(Numbers jacobian, Numbers residuals, Numbers at, Numbers weights) noexcept {
+        Input input = observation(jacobian, residuals, weights);
+        input.point = at;
+        return input;
     }
 
     std::size_t rows() const noexcept { return targets.size(); }
@@ -27,7 +34,8 @@ struct Input {
     bool fits(const Arrangement& set) const noexcept {
         if (kind == Kind::gradient) return vectors.size() == set.opened_size;
         return rows() && set.size == set.opened_size && vectors.size() == rows() * set.size &&
-               (weights.size() <= 1 || weights.size() == rows()) && rows() <= most_rows(set);
+               (weights.size() <= 1 || weights.size() == rows()) && rows() <= most_rows(set) &&
+               (!point || point->size() == set.size);
     }
 
     std::string misfit(const Arrangement& set) const {
@@ -36,6 +44,9 @@ struct Input {
             return "needs a gradient of " + to_string(set.opened_size) + " numbers, not " + to_string(vectors.size());
         }
         if (set.size != set.opened_size) return "has parameters that this program did not open; open it again";
+        if (point && point->size() != set.size) {
+            return "needs a residual at " + to_string(set.size) + " values, not " + to_string(point->size());
+        }
         return "needs 1 to " + to_string(most_rows(set)) + " targets, with " + to_string(set.size) +
                " regressor numbers and at most one weight each, not " + to_string(rows()) + " with " +
                to_string(vectors.size()) + " and " + to_string(weights.size()) + " in all";
@@ -61,6 +72,13 @@ struct Input {
     }
 
 private:
+    double target(std::size_t row) const noexcept {
+        if (!point) return targets[row];
+        double linear_part = 0;
+        for (std::size_t at = 0; at < point->size(); ++at) linear_part += vectors[row * point->size() + at] * (*point)[at];
+        return targets[row] + linear_part;
+    }
+
     std::size_t row_size(const Arrangement& set) const noexcept { return set.size + (weights.size() ? 2 : 1); }
 
     std::size_t most_rows(const Arrangement& set) const noexcept {
@@ -83,7 +101,7 @@ private:
         } else {
             for (std::size_t at = 0; at < vectors.size(); ++at) write(vectors[at]);
         }
-        for (std::size_t row = 0; row < rows(); ++row) write(targets[row]);
+        for (std::size_t row = 0; row < rows(); ++row) write(target(row));
         for (std::size_t row = 0; weights.size() && row < rows(); ++row) write(weights[weights.size() > 1 ? row : 0]);
     }
 };
