@@ -1,15 +1,13 @@
 """The commands that change a set."""
 
-import json
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import tomllib
 import typer
 
 from adaptd.cli.common import AsJson, Endpoint, Immediate, KeyFile, Params, SetName, app, connected
 from adaptd.cli.output import report
+from adaptd.cli.settings import parse_settings, parse_values
 from adaptd.client.managing import receipt
 from adaptd.protocol.errors import Invalid, listing, quoted
 from adaptd.protocol.layout import canonical
@@ -55,7 +53,7 @@ def assign(
     key: KeyFile = None,
 ) -> None:
     """Set parameters to given values."""
-    given = _pairs(values, "mass=1.5")
+    given = parse_values(values)
     with connected(endpoint, key) as client:
         report(client.manage(name).assign(given, immediate), f"assigned {subject(name, list(given))}", as_json)
 
@@ -86,20 +84,9 @@ def configure(
     key: KeyFile = None,
 ) -> None:
     """Change a running set's settings."""
-    given = _pairs([*(settings or ()), *([] if lr is None else [f"lr={lr}"])], "lr=1e-3")
-    changes: dict[str, Any] = {}
-    for path, value in given.items():
-        # A parameter's name may hold dots itself.
-        first, _, rest = path.partition(".")
-        *tables, last = filter(None, [first, *rest.rpartition(".")[::2]])
-        table = changes
-        for step in tables:
-            table = table.setdefault(canonical(step), {})
-        if not isinstance(table, dict) or last in table:
-            raise Invalid(f"{quoted(path)} overlaps another setting; give them as one table")
-        table[last] = value
+    changes = parse_settings([*(settings or ()), *([] if lr is None else [f"lr={lr}"])])
     with connected(endpoint, key) as client:
-        done = client.manage(name).configure(**changes)
+        done = receipt("configure", name, client.request("configure", set=name, changes=changes))
         report(done, "\n".join(done["changes"]) or "no change", as_json)
 
 
@@ -129,27 +116,3 @@ def delete(name: SetName, as_json: AsJson = False, endpoint: Endpoint = None, ke
     """Remove a set and what it has learned. Its snapshots stay."""
     with connected(endpoint, key) as client:
         report(client.delete(name), f"deleted {name}", as_json)
-
-
-def _pairs(texts: Sequence[str], example: str) -> dict[str, Any]:
-    """`name=value` arguments. A value is as in TOML, where a word needs no quotes and `none` means none."""
-    parsed: dict[str, Any] = {}
-    for text in texts:
-        name, equals, value = (part.strip() for part in text.partition("="))
-        if not (name and equals and value):
-            raise Invalid(f"{quoted(text)} must look like {example}")
-        if name in parsed:
-            raise Invalid(f"{quoted(name)} is given twice")
-        parsed[name] = _value(value)
-    return parsed
-
-
-def _value(text: str) -> Any:
-    if text.lower() in ("none", "null"):
-        return None
-    for parse in (lambda: tomllib.loads(f"value = {text}")["value"], lambda: json.loads(text), lambda: float(text)):
-        try:
-            return parse()
-        except ValueError:
-            continue
-    return text
