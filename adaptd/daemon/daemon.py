@@ -31,11 +31,11 @@ from adaptd.daemon.telemetry.monitor import Monitor
 from adaptd.daemon.telemetry.publisher import SOCKET_OPTIONS
 from adaptd.engine import realtime
 from adaptd.engine.engine import Command
-from adaptd.engine.precompile import precompile
+from adaptd.engine.precompile import load_kernels
 from adaptd.engine.records import Action
 from adaptd.protocol.endpoints import Endpoint, Port
 from adaptd.protocol.errors import AdaptdError, Invalid, listing
-from adaptd.protocol.folders import keys_folder
+from adaptd.protocol.folders import keys_folder, user_path
 from adaptd.protocol.keys import Role
 from adaptd.protocol.limits import DEFAULT_MEMORY_BUDGET, MAX_MESSAGE_BYTES
 
@@ -75,7 +75,7 @@ class Daemon:
         self.failure: BaseException | None = None
         self.failed = threading.Event()  # a thread that it cannot do without has died
         self._address = Endpoint.parse(endpoint) if endpoint else None
-        self._state = None if state is None else Path(state).expanduser().absolute()
+        self._state = None if state is None else user_path(state).absolute()
         self._keyring = _keyring(self._address, keys)
         self._group, self._cpu, self._priority = group, cpu, priority
         self._lock_memory, self._memory_budget = lock_memory, memory_budget
@@ -108,7 +108,7 @@ class Daemon:
         self.endpoint = str(listener.endpoint)
         database = Database(self._claim_state(stack))
         stack.callback(database.close)
-        precompile()
+        load_kernels()
 
         self._engines = Engines(listener, self._cpu, self._priority, self._fail, stack)
         # Kept here, since the engines use its sets' memory until they have stopped.

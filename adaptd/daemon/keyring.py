@@ -13,6 +13,7 @@ from typing import NamedTuple
 import zmq
 
 from adaptd.protocol.errors import Invalid, listing, quoted
+from adaptd.protocol.folders import user_path
 from adaptd.protocol.keys import Key, Role
 from adaptd.protocol.layout import canonical
 
@@ -24,7 +25,7 @@ class Grant(NamedTuple):
 
 class Keyring:
     def __init__(self, folder: str | os.PathLike) -> None:
-        self.folder = Path(folder).expanduser()
+        self.folder = user_path(folder)
         self._own, self._grants = self.folder / "daemon.key", self.folder / "grants.json"
 
     def own_key(self) -> Key:
@@ -44,7 +45,7 @@ class Keyring:
             return {}
         except OSError as error:
             raise Invalid(f"{self._grants}: {error.strerror}") from None
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise Invalid(f"{self._grants} is damaged ({error}); remove it and make the keys again") from None
 
     def grant(self, name: str, role: Role, out: Path | None = None) -> Path:
@@ -52,7 +53,7 @@ class Keyring:
         name = canonical(name)
         if not re.fullmatch(r"\w[\w.-]{0,63}", name) or name == "daemon":
             raise Invalid(f'{quoted(name)} cannot name a key; use letters, digits, "_", "." and "-", and not "daemon"')
-        path = out or self.folder
+        path = user_path(out) if out else self.folder
         path = path / f"{name}.key" if path == self.folder or path.is_dir() else path
         with ExitStack() as undo:
             with self._editing() as grants:

@@ -22,19 +22,21 @@ _MOST_WORKERS = 4
 
 
 def precompile() -> None:
-    missing = [name for name in KERNELS if not is_cached(name)]
+    folder = build_folder()
+    missing = [name for name in KERNELS if not is_cached(folder / name)]
     if not missing:
         return
-    log.warning("compiling the engine for this machine; later starts reuse it from %s", build_folder())
+    log.warning("compiling the engine for this machine; later starts reuse it from %s", folder)
     start = time.monotonic()
     count = min(len(os.sched_getaffinity(0)), _MOST_WORKERS, len(missing))
-    path = os.pathsep.join([str(Path(adaptd.__file__).parents[1]), *filter(None, sys.path)])
-    environment = {**os.environ, "ADAPTD_CACHE": str(build_folder().parent), "PYTHONPATH": path}
+    path = os.pathsep.join([str(Path(adaptd.__file__).parents[1]), *map(os.path.abspath, filter(None, sys.path))])
+    environment = {**os.environ, "ADAPTD_CACHE": str(folder.parent), "PYTHONPATH": path}
     with ExitStack() as stack:
         workers = []
         for index in range(count):
-            command = [sys.executable, "-P", "-m", __name__, *missing[index::count]]
-            workers.append(subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True))
+            command = [sys.executable, "-m", __name__, *missing[index::count]]
+            # "-m" imports from the working folder first, and the user's could hold anything.
+            workers.append(subprocess.Popen(command, env=environment, cwd=folder, stderr=subprocess.PIPE, text=True))
             stack.enter_context(workers[-1])
             stack.callback(workers[-1].kill)
         for worker in workers:
@@ -42,6 +44,13 @@ def precompile() -> None:
             if worker.returncode:
                 raise AdaptdError(f"compiling the engine failed: {errors.strip().rpartition(chr(10))[2]}")
     log.info("compiled in %.0f s", time.monotonic() - start)
+
+
+def load_kernels() -> None:
+    """Afterwards this process needs neither the cache nor the package's files, which may be deleted or upgraded."""
+    precompile()
+    for kernel in KERNELS.values():
+        _ = kernel.loaded
 
 
 if __name__ == "__main__":

@@ -18,63 +18,80 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 import numba
+import numpy as np
 from numba.core.caching import UserProvidedCacheLocator
 from numba.core.compiler_lock import global_compiler_lock
 
+from adaptd.native.sources import compiled_sources
 from adaptd.protocol.folders import cache_folder
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-_SOURCES = ("native/*.py", "optim/*.py", "engine/*.py", "protocol/frames.py", "protocol/channel.py")
 _config: Any = numba.config
 
 
+def _fingerprint() -> str:
+    machine = (llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), _config.CPU_NAME)
+    tools = (numba.__version__, llvmlite.__version__, np.__version__, sys.version)
+    sources = compiled_sources(Path(__file__).resolve().parents[1])
+    return hashlib.sha256(repr((machine, tools, sources)).encode()).hexdigest()[:20]
+
+
+# Taken as the code is imported: by the time a kernel is needed, an upgrade may have replaced the files.
+_FINGERPRINT = _fingerprint()
+
+
 class Locator(UserProvidedCacheLocator):
-    """Leaves the install's path out, so that every copy of the same code shares one build."""
+    """Leaves the installed files out of it, so that copies of the same code share a build, and may be replaced."""
+
+    @classmethod
+    def from_function(cls, py_func: Any, py_file: str) -> "Locator":
+        return cls(py_func, py_file)
 
     @classmethod
     def get_suitable_cache_subpath(cls, py_file: str) -> str:
         return "numba"
 
+    def get_source_stamp(self) -> Any:
+        return _FINGERPRINT
 
-@cache
+
 def build_folder() -> Path:
     """The private folder for this code on this machine; a temporary one where there can be no other."""
     try:
-        root = cache_folder()
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder = root / _fingerprint()
-        folder.mkdir(mode=0o700, exist_ok=True)
-        # Its files are unpickled and run, so nobody else may have written them.
-        status = folder.lstat()
-        if status.st_uid == os.geteuid() and not status.st_mode & 0o022:
-            with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
-                probe.write(b"room")
-            return folder
+        return _private_folder(cache_folder())
     except OSError:
-        pass
-    temporary = tempfile.mkdtemp(prefix="adaptd-cache-")
-    atexit.register(shutil.rmtree, temporary, ignore_errors=True)
-    folder = Path(temporary, _fingerprint())
-    folder.mkdir(mode=0o700)
+        return _private_folder(_temporary_root())
+
+
+def _private_folder(root: Path) -> Path:
+    """Made anew if it has been deleted."""
+    root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder = root / _FINGERPRINT
+    folder.mkdir(mode=0o700, exist_ok=True)
+    # Its files are unpickled and run, so nobody else may have written them.
+    status = folder.lstat()
+    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+        raise PermissionError(f"other users can write to {folder}")
+    with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
+        probe.write(b"room")
     return folder
 
 
-def _fingerprint() -> str:
-    machine = (llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), _config.CPU_NAME)
-    digest = hashlib.sha256(repr((machine, numba.__version__, sys.version)).encode())
-    for path in sorted(path for pattern in _SOURCES for path in _PACKAGE.glob(pattern)):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()[:20]
+@cache
+def _temporary_root() -> Path:
+    root = tempfile.mkdtemp(prefix="adaptd-cache-")
+    atexit.register(shutil.rmtree, root, ignore_errors=True)
+    return Path(root)
 
 
 def _checksum(folder: Path) -> bytes:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*/*")))).digest()
 
 
-def is_cached(name: str) -> bool:
-    folder = build_folder() / name
+def is_cached(folder: Path) -> bool:
+    """Whether a kernel's folder holds a whole build."""
     return (folder / "checksum").is_file() and (folder / "checksum").read_bytes() == _checksum(folder)
 
 
@@ -82,9 +99,9 @@ def is_cached(name: str) -> bool:
 def caching(name: str) -> Iterator[None]:
     """Points Numba's cache at this kernel's folder, with other processes kept out."""
     folder = build_folder() / name
-    with open(build_folder() / f"{name}.lock", "w") as lock, global_compiler_lock:
+    with open(folder.with_name(f"{name}.lock"), "w") as lock, global_compiler_lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not is_cached(name):
+        if not is_cached(folder):
             shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(exist_ok=True)
         users_own = _config.CACHE_DIR, _config.CACHE_LOCATOR_CLASSES
@@ -93,5 +110,5 @@ def caching(name: str) -> Iterator[None]:
             yield
         finally:
             _config.CACHE_DIR, _config.CACHE_LOCATOR_CLASSES = users_own
-        if not is_cached(name):
+        if not is_cached(folder):
             (folder / "checksum").write_bytes(_checksum(folder))

@@ -10,8 +10,8 @@ import pydantic
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 from typing_extensions import Self
 
-from adaptd.protocol.errors import Invalid, listing, quoted
-from adaptd.protocol.layout import canonical, numbers
+from adaptd.protocol.errors import Invalid, abridged, listing, quoted
+from adaptd.protocol.layout import canonical, written_numbers
 from adaptd.protocol.limits import MAX_NAME_LENGTH
 
 
@@ -28,7 +28,7 @@ class Checked(BaseModel):
         fields = cls.__pydantic_fields__
         for key in table:
             if key not in fields:
-                close = difflib.get_close_matches(str(key)[:100].lower(), fields, n=1)
+                close = difflib.get_close_matches(abridged(key)[:100].lower(), fields, n=1)
                 advice = f"did you mean {quoted(close[0])}?" if close else f"the keys are {listing(fields)}"
                 raise ValueError(f"unknown key {quoted(key)}; {advice}")
         return {key: value.item() if isinstance(value, np.generic) else value for key, value in table.items()}
@@ -80,18 +80,10 @@ def _not_nan(value: float) -> float:
     return value
 
 
-def _holds_bool(value: object) -> bool:
-    return isinstance(value, list | tuple) and any(
-        isinstance(item, bool) or (isinstance(item, list | tuple) and _holds_bool(item)) for item in value
-    )
-
-
 def _numbers(value: object) -> float | np.ndarray:
     if isinstance(value, str) and value.lower().endswith(".npy"):
         raise ValueError("only a config file can name a .npy file; load it and pass the array")
-    array = numbers(value, "it")
-    if _holds_bool(value):
-        raise ValueError("must hold numbers, not true or false")
+    array = written_numbers(value, "it")
     if not array.size:
         raise ValueError("must not be empty")
     if np.isnan(array).any():

@@ -1,6 +1,7 @@
 """The exceptions that adaptd raises on purpose."""
 
 import json
+import reprlib
 from collections.abc import Iterable
 from itertools import islice
 
@@ -25,9 +26,26 @@ class Unavailable(AdaptdError, TimeoutError):
     """The daemon did not answer in time."""
 
 
+class _Brief(reprlib.Repr):
+    """Quick and short, however long or deep the value is."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlevel = 3
+
+    def repr_int(self, number: int, level: int) -> str:
+        # Python refuses to print more than 4,300 digits.
+        return str(number) if number.bit_length() < 200 else f"a number of {number.bit_length():,} bits"
+
+
+def abridged(value: object) -> str:
+    """`str(value)`, for a value that a user gave."""
+    return (_Brief().repr(value) if type(value) in (int, list, tuple, dict) else str(value))[:200]
+
+
 def quoted(name: object) -> str:
     """A user's text for a message: in quotes, cut short, with control characters escaped."""
-    text = json.dumps(str(name)[:200], ensure_ascii=False)
+    text = json.dumps(abridged(name), ensure_ascii=False)
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

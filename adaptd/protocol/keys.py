@@ -4,12 +4,14 @@ import json
 import os
 import stat
 from enum import IntEnum
-from pathlib import Path
 from typing import NamedTuple
 
 import zmq
 
 from adaptd.protocol.errors import Invalid
+from adaptd.protocol.folders import user_path
+
+_MOST_BYTES = 2**16
 
 
 class Role(IntEnum):
@@ -32,11 +34,12 @@ class Key(NamedTuple):
 
     @classmethod
     def load(cls, path: str | os.PathLike) -> "Key":
-        file = Path(path).expanduser()
+        file = user_path(path)
         try:
             if file.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
                 raise Invalid(f"{file}: other users can read this secret key; run chmod 600 on it", "key")
-            content = file.read_bytes()
+            with file.open("rb") as opened:
+                content = opened.read(_MOST_BYTES)
         except OSError as error:
             raise Invalid(f"{file}: {error.strerror}", "key") from None
         try:
@@ -47,7 +50,7 @@ class Key(NamedTuple):
             ):
                 zmq.curve_public(key.daemon.encode())  # raises unless it is Z85
                 return key
-        except (ValueError, KeyError, TypeError, AttributeError, zmq.ZMQError):
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError, zmq.ZMQError):
             pass
         raise Invalid(f'{file}: not a key file; make one with "adaptd keys new"', "key")
 

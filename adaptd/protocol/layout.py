@@ -2,12 +2,19 @@
 
 import math
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from adaptd.protocol.errors import Invalid, Refused, listing, quoted
+from adaptd.protocol.errors import Invalid, Refused, abridged, listing, quoted
+
+_ROWS = (list, tuple)
+# NumPy would make a number of true, and text of every number beside some text.
+_NOT_NUMBERS = {bool: "true or false", np.bool_: "true or false", str: "text", bytes: "text", type(None): "none"}
+_DEEPEST = 32
+_ITEMS_AT_ONCE = 2**14  # NumPy holds the GIL while it reads a list
 
 
 class Field(NamedTuple):
@@ -48,6 +55,41 @@ def numbers(value: object, what: str) -> np.ndarray:
     return array
 
 
+def written_numbers(value: object, what: str) -> np.ndarray:
+    """As `numbers`, for a file or a request. It looks at every item of a list, for which a control loop has no time."""
+    try:
+        array = _from_rows(value) if isinstance(value, _ROWS) else value
+    except TypeError as error:
+        raise Invalid(f"{what} must hold numbers, not {error}") from None
+    except ValueError:
+        raise Invalid(f"{what} has rows of different lengths") from None
+    return numbers(array, what)
+
+
+def _from_rows(rows: Sequence[Any]) -> np.ndarray:
+    """Raises TypeError with the kind of thing that is no number."""
+    first, lengths = rows, []
+    while isinstance(first, _ROWS) and first:
+        lengths.append(len(first))
+        first = first[0]
+        if len(lengths) > _DEEPEST:
+            raise TypeError(f"lists nested more than {_DEEPEST} deep")
+    if math.prod(lengths) > _ITEMS_AT_ONCE:
+        if len(rows) == 1:
+            return _from_rows(rows[0])[None]
+        step = max(1, _ITEMS_AT_ONCE // math.prod(lengths[1:]))
+        return np.concatenate([_from_rows(rows[start : start + step]) for start in range(0, len(rows), step)])
+    level = rows
+    for _ in lengths[1:]:
+        level = list(chain.from_iterable(row for row in level if isinstance(row, _ROWS)))
+    for kind in set(map(type, level)) & _NOT_NUMBERS.keys():
+        raise TypeError(_NOT_NUMBERS[kind])
+    array = np.asarray(rows)
+    if array.dtype == object:
+        raise TypeError("tables, dates or integers of more than 64 bits")
+    return array
+
+
 class Layout:
     def __init__(self, params: Iterable[tuple[str, Iterable[int], str | None]]) -> None:
         """`params` holds each one's name, shape and unit, in declared order."""
@@ -60,7 +102,7 @@ class Layout:
 
     def known(self, name: str) -> str:
         """`name` as this layout spells it."""
-        spelled = name if name in self.fields else canonical(str(name))
+        spelled = name if name in self.fields else canonical(abridged(name))
         if spelled not in self.fields:
             message = f"no parameter {quoted(name)}; this set has {listing(self.fields)}"
             raise Invalid(message, "unknown_param")

@@ -2,12 +2,23 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from adaptd.protocol.checked import Checked, Name, NotNegative, PositiveCount
+from adaptd.protocol.errors import quoted
+from adaptd.protocol.layout import written_numbers
 
 Table = dict[str, Any]
 _Int64 = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+def _with_arrays(given: Any) -> Any:
+    if isinstance(given, dict):
+        return {name: written_numbers(value, f"parameter {quoted(name)}") for name, value in given.items()}
+    return written_numbers(given, "it")
+
+
+_AsArrays = AfterValidator(_with_arrays)  # for numbers that are flat, or by name
 
 
 class Nothing(Checked):
@@ -33,7 +44,7 @@ class Basis(Checked):
 
 
 class Step(Get):
-    gradient: Any
+    gradient: Annotated[Any, _AsArrays]
     loss: float | None = None
     at: Basis | None = None
 
@@ -59,7 +70,7 @@ class Reset(OfParams):
 
 
 class Assign(OfSet):
-    values: Any
+    values: Annotated[Any, _AsArrays]
     immediate: bool = False
 
 
@@ -72,7 +83,7 @@ class OfSnapshot(OfSet):
 
 
 class Snapshot(OfSnapshot):
-    values: Table | None = None  # to keep these rather than the present ones
+    values: Annotated[Table, _AsArrays] | None = None  # to keep these rather than the present ones
 
 
 class Restore(Reset):

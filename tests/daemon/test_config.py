@@ -54,7 +54,7 @@ def test_a_file_as_people_save_it_equals_a_clean_one(load, variant):
         ("min = -inf", "min = [0, 1]", "friction: init 0.5 is below min 1.0 (element 1)"),
         ("min = -inf", "min = [0, 0, 0]", "min has shape (3,), but the parameter has shape (2,)"),
         ("[0.5, 0.5]", "[0.5, [0.5]]", "friction.init: it has rows of different lengths"),
-        ("[0.5, 0.5]", "[0.5, true]", "friction.init: must hold numbers, not true or false"),
+        ("[0.5, 0.5]", "[0.5, true]", "friction.init: it must hold numbers, not true or false"),
         ("init = 0.0", "init = nan", "init: must not hold nan"),
         ("init = 0.0", 'init = "0,5"', 'init: it must be a number or an array of numbers, not "0,5"'),
         ("init = 0.0", 'init = "gone.npy"', "gone.npy: No such file or directory"),

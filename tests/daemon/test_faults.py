@@ -218,5 +218,5 @@ def test_a_read_only_install_serves(folder):
 def test_where_no_cache_can_be_written_the_build_goes_to_a_private_temporary_folder(folder, monkeypatch):
     with mounted(folder / "home", "-t", "tmpfs", "-o", "ro", "tmpfs"):
         monkeypatch.setenv("ADAPTD_CACHE", str(folder / "home" / "cache"))
-        chosen = build_folder.__wrapped__()
+        chosen = build_folder()
     assert folder not in chosen.parents and chosen.stat().st_mode & 0o777 == 0o700
