@@ -6,6 +6,7 @@ from typing import Any
 
 from adaptd.daemon.advice import advice
 from adaptd.daemon.changes import configured, described, differences, shown
+from adaptd.daemon.freezes import note_command
 from adaptd.daemon.hosted import HostedSet, Reading
 from adaptd.daemon.registry import Registry
 from adaptd.daemon.server import Caller, Later, Operation, Reply
@@ -58,6 +59,7 @@ class Commands:
     def _assign(self, request: requests.Assign, caller: Caller) -> Later:
         hosted = self._registry.get(request.set)
         reading = hosted.assign(request.values, request.immediate)
+        note_command(self._registry, hosted, "assign", request.values if isinstance(request.values, dict) else ())
         detail = whole_or([shown(request.values)], immediate=request.immediate)
         return self._recorded(hosted.name, caller, "assign", detail, with_frame(reading))
 
@@ -108,7 +110,9 @@ class Commands:
 
     def _do(self, request: Any, caller: Caller, op: str, detail: str, act: Callable[[HostedSet], Reading]) -> Later:
         hosted = self._registry.get(request.set)
-        return self._recorded(hosted.name, caller, op, detail, with_frame(act(hosted)))
+        reading = act(hosted)
+        note_command(self._registry, hosted, op, request.params)
+        return self._recorded(hosted.name, caller, op, detail, with_frame(reading))
 
     def _recorded(self, name: str, caller: Caller, op: str, detail: str, reply: Reply) -> Later:
         self._saver.record(name, caller.name, op, detail)

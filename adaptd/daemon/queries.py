@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from adaptd.daemon.freezes import freezes_of
 from adaptd.daemon.hosted import Capture, HostedSet, Reading, capture_sets
 from adaptd.daemon.registry import Registry
 from adaptd.daemon.server import Caller, Later, Operation, Reply
@@ -47,20 +48,23 @@ class Queries:
         }
 
     def _hello(self, _: requests.Nothing, caller: Caller) -> Reply:
-        return {"protocol": PROTOCOL, "generation": self._registry.generation, "role": str(caller.role)}
+        generation, stamp = self._registry.generation, time.monotonic_ns()
+        return {"protocol": PROTOCOL, "generation": generation, "role": str(caller.role), "stamp": stamp}
 
     def _sets(self, _: requests.Nothing, caller: Caller) -> Reply:
         return {"sets": [hosted.name for hosted in self._registry.all()]}
 
     def _open(self, request: requests.OfSet, caller: Caller) -> Reply:
         hosted = self._registry.get(request.set)
-        spec = hosted.spec
+        spec, freezes = hosted.spec, freezes_of(hosted)
         params = [
             {
                 "name": name,
                 "shape": list(param.dimensions),
                 "unit": param.unit,
-                "max_rate": param.flat("max_rate") if name in spec.rate_limited else None,
+                # Only a parameter with a max_rate can lag in a client, so only there are the others needed.
+                **{key: param.flat(key) if name in spec.rate_limited else None for key in ("max_rate", "min", "max")},
+                "frozen_at": freezes.stamps.get(name) if name in spec.rate_limited else None,
             }
             for name, param in spec.params.items()
         ]
@@ -68,6 +72,7 @@ class Queries:
             "set": hosted.name,
             "set_id": hosted.set_id,
             "revision": hosted.revision,
+            "freeze_revision": freezes.revision,
             "generation": self._registry.generation,
             "dtype": spec.dtype,
             "size": spec.layout.size,
