@@ -29,6 +29,9 @@ def status(
         print_json(found)
         return
     (_print_daemon if name is None else _print_set)(found)
+    for set_name, entry in (found["sets"] if name is None else {name: found}).items():
+        if unlike := entry["differs_from_config"]:
+            print(f"set {quoted(set_name)} differs from its config: {'; '.join(unlike)}")
     if found["store"]["error"]:
         print(f"NOT SAVING: {found['store']['error']}")
     _print_diagnosis(found["diagnosis"], name_sets=name is None)

@@ -48,6 +48,12 @@ def described(old: SetSpec, new: SetSpec) -> list[str]:
     return [f"{'.'.join(path)}: {shown(before)} -> {shown(after)}" for path, before, after in changes]
 
 
+def unlike_config(declared: SetSpec, running: SetSpec) -> list[str]:
+    """Where a running set differs from its file."""
+    changes = () if running is declared else differences(declared.table(), running.table())
+    return [f"{'.'.join(path)} is {shown(live)}, not {shown(filed)}" for path, filed, live in changes]
+
+
 def configured(spec: SetSpec, changes: Mapping[str, Any]) -> SetSpec:
     """Optimizer settings may be given flat, tables are merged, and None brings back a default."""
     if not changes:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from adaptd.daemon.changes import unlike_config
 from adaptd.daemon.freezes import freezes_of
 from adaptd.daemon.hosted import Capture, HostedSet, Reading, capture_sets
 from adaptd.daemon.registry import Registry
@@ -94,8 +95,11 @@ class Queries:
         return self._for(hosted, lambda: self._set_status(hosted, hosted.capture(), request.full))
 
     def _set_status(self, hosted: HostedSet, capture: Capture, full: bool) -> Reply:
-        diagnosis = self._monitor.findings(hosted, capture)
-        return {**set_status(capture, full), "diagnosis": diagnosis, "store": self._saver.status()}
+        return {**set_status(capture, full), **self._remarks(hosted, capture), "store": self._saver.status()}
+
+    def _remarks(self, hosted: HostedSet, capture: Capture) -> Reply:
+        unlike = unlike_config(hosted.declared, capture.learner.spec) if hosted.origin == "config" else []
+        return {"diagnosis": self._monitor.findings(hosted, capture), "differs_from_config": unlike}
 
     def _daemon_status(self) -> Reply:
         registry, sets = self._registry, self._registry.all()
@@ -105,7 +109,7 @@ class Queries:
             for capture in capture_sets([hosted for hosted in sets if hosted.engine is engine], arrays=False)
         }
         by_name = {
-            hosted.name: {**overview(capture), "diagnosis": self._monitor.findings(hosted, capture)}
+            hosted.name: {**overview(capture), **self._remarks(hosted, capture)}
             for hosted in sets
             if (capture := found.get(hosted.name))
         }
