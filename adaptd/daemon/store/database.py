@@ -14,7 +14,8 @@ from adaptd.protocol.errors import AdaptdError, Refused, quoted
 FORMAT = 1
 FILE_NAME = "state.db"
 _APPLICATION_ID = int.from_bytes(b"ADPT", "big")
-_NOT_DAMAGE = (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PERM)
+# SQLite's words for CANTOPEN, IOERR, BUSY and PERM. Python 3.10 does not pass the codes on.
+_NOT_DAMAGE = ("unable to open database file", "disk I/O error", "database is locked", "access permission denied")
 _SCHEMA = f"""
 PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA application_id = {_APPLICATION_ID};
@@ -85,7 +86,7 @@ class Database:
         return True
 
     def unreadable(self, error: Exception) -> AdaptdError:
-        if isinstance(error, OSError) or getattr(error, "sqlite_errorcode", 0) & 0xFF in _NOT_DAMAGE:
+        if isinstance(error, OSError) or str(error).startswith(_NOT_DAMAGE):
             return AdaptdError(f"{self.path} cannot be opened: {error}; mend that, or choose another --state")
         return self.damaged(quoted(error)[1:-1])
 

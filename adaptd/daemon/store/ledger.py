@@ -1,6 +1,7 @@
 """Knows what the store holds of each set, and writes what differs."""
 
 import time
+import zlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +29,11 @@ class _OnDisk:
 def _on_disk(set_id: int, revision: int, progress: Any) -> _OnDisk:
     """These change with everything that the engine does to a set of its own accord."""
     return _OnDisk(set_id, revision, int(progress["inputs"]), int(progress["version"]), bool(progress["tripped"]))
+
+
+def rescue_name(why: str, snapshot: Snapshot) -> str:
+    """Named by content, so that rescuing again and again adds nothing and replaces nothing else."""
+    return f"{why}-{snapshot.steps}-{zlib.crc32(snapshot.values.data):08x}"
 
 
 class Ledger:
@@ -106,11 +112,16 @@ class Ledger:
         try:
             with hosted.lock:
                 revision, declared, capture = hosted.revision, hosted.declared, hosted.capture(hosted.spec.persist)
+                last_values = hosted.read().values if self._stops_persisting(hosted) else None
         except Refused:  # deleted just now, which brings a write of its own
             return known
         spec, state = capture.learner.spec, capture.state
         self._next_save[name] = time.monotonic() + min(state.block.size / _BYTES_A_SECOND, _LONGEST_INTERVAL)
         old, new = known or _OnDisk(), _on_disk(hosted.set_id, revision, state.progress)
+        steps = int(state.progress["steps"])
+        if last_values is not None:
+            snapshot = Snapshot(spec.layout, last_values, time.time(), steps)
+            self._snapshots.insert(name, rescue_name("before-edit", snapshot), snapshot)
         if not spec.persist:
             self._erase(name)
             return _OnDisk(hosted.set_id)
@@ -120,9 +131,14 @@ class Ledger:
             state.progress["batched"] = 0  # after a crash, a partial batch would be input from before the restart
         saved_sets.write_state(self._database, capture)
         if new.version != old.version:
-            steps = int(state.progress["steps"])
             self._snapshots.add_automatic(name, Snapshot(spec.layout, state.output, time.time(), steps))
         return new
+
+    def _stops_persisting(self, hosted: HostedSet) -> bool:
+        """By a live change. Where the config was edited, start-up has rescued the values."""
+        if hosted.spec.persist or not hosted.revision:
+            return False
+        return bool(self._database.execute("SELECT 1 FROM sets WHERE name = ?", hosted.name).fetchall())
 
     def _erase(self, name: str) -> None:
         saved_sets.erase(self._database, name)

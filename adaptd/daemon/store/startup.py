@@ -3,15 +3,16 @@
 import logging
 import sqlite3
 import time
-import zlib
 
 from adaptd.daemon.advice import advice
-from adaptd.daemon.changes import same
+from adaptd.daemon.changes import same, unlike_config
 from adaptd.daemon.config import Config
 from adaptd.daemon.registry import Registry
 from adaptd.daemon.store import saved_sets
-from adaptd.daemon.store.carry_over import carry_over, merged_spec
+from adaptd.daemon.store.carry_over import carry_over
 from adaptd.daemon.store.database import Database
+from adaptd.daemon.store.ledger import rescue_name
+from adaptd.daemon.store.live_changes import merged_spec
 from adaptd.daemon.store.saved_sets import SavedSet
 from adaptd.daemon.store.saver import Saver
 from adaptd.daemon.store.snapshots import Snapshot
@@ -51,6 +52,8 @@ def _resume(saved: SavedSet, declared: SetSpec, origin: str, registry: Registry,
         notes.append(f"the earlier values are kept as snapshot {quoted(_rescue(saved, 'before-edit', saver))}")
     for note in notes:
         saver.record(saved.name, "config", "edit", note)
+    if origin == "config" and (unlike := unlike_config(declared, spec)):
+        log.warning("set %s differs from its config, by live changes: %s", quoted(saved.name), "; ".join(unlike))
     progress = learner.state.progress.copy()
     hosted = registry.add(saved.name, learner, declared, origin)
     # A partial batch on disk must not outlast this start, since a crash would bring it back a second time.
@@ -73,8 +76,7 @@ def _leave_dormant(saved: SavedSet, saver: Saver) -> None:
 
 
 def _rescue(saved: SavedSet, why: str, saver: Saver) -> str:
-    """Named by content, so that starting again and again adds nothing and replaces nothing else."""
-    steps = int(saved.progress["steps"])
-    name = f"{why}-{steps}-{zlib.crc32(saved.output.data):08x}"
-    saver.ledger.rescue(saved.name, name, Snapshot(saved.spec.layout, saved.output.copy(), time.time(), steps))
+    snapshot = Snapshot(saved.spec.layout, saved.output.copy(), time.time(), int(saved.progress["steps"]))
+    name = rescue_name(why, snapshot)
+    saver.ledger.rescue(saved.name, name, snapshot)
     return name

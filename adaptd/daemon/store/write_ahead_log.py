@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+_MAGIC = (0x377F0682, 3_007_000)  # with the version of the format
 _SUM = ("sum", ">u4", 2)
 _HEADER = np.dtype([("magic", ">u4", 2), ("page_bytes", ">u4"), ("cycle", ">u4"), ("salt", "u8"), _SUM])
 
@@ -20,6 +21,9 @@ def is_damaged(log: Path) -> bool:
     if not log.exists() or log.stat().st_size <= _HEADER.itemsize:
         return False
     header = np.fromfile(log, _HEADER, 1)
+    # Zeros have a checksum of zero. The header is on disk before any frame, so no crash leaves it blank.
+    if (header["magic"] != _MAGIC).any():
+        return True
     if (_summed(np.zeros((1, 2)), header.view("<u4")[None, :-2]) != header["sum"]).any():
         return True
     page = ("page", "<u4", header["page_bytes"][0] // 4)

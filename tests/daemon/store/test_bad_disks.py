@@ -235,6 +235,7 @@ def test_damage_inside_the_write_ahead_log_is_refused_unless_a_crash_could_expla
 
     headers_and_a_page = [*range(32 + 24), content.index(np.float64(5).tobytes() * 3)]
     assert {load(flipped(at)) for at in headers_and_a_page} == {"refused"}
+    assert load(bytes(len(content))) == load(bytes(4096) + content[4096:]) == "refused"
     assert load(content) == 7 and load(flipped(len(content) - 1)) == 6
     assert {load(content[:end]) for end in range(0, len(content), 1000)} == {1.25, 4, 5, 6}
     log.write_bytes(flipped(headers_and_a_page[-1]))

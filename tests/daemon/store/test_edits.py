@@ -93,6 +93,48 @@ def test_a_live_change_that_no_longer_fits_does_not_take_the_others_along(folder
         assert (now["optimizer"]["lr"], now["params"]["a"]["max"], now["params"]["b"]["max_rate"]) == (0.1, 10, 2)
 
 
+def test_only_the_live_change_that_conflicts_with_an_edit_goes(folder, caplog):
+    learn(folder, batch=4, guard={"max_loss": 5.0}, params={"b": {"max": 4.0, "max_rate": 2.0}, "a": {"max": 3.0}})
+    edited = config({"a": A, "b": {**B, "init": 6.0}}, optimizer="nlms", guard={"ratio": 2.0})
+    unlike = ["params.a.max is 3.0, not 10.0", "params.b.max_rate is 2.0, not inf", "guard.max_loss is 5.0, not none"]
+    for _ in range(2):
+        caplog.clear()
+        with running(folder, edited) as client:
+            assert client.manage("s").status()["differs_from_config"] == unlike
+            assert client.status()["sets"]["s"]["differs_from_config"] == unlike
+            assert f"differs from its config, by live changes: {'; '.join(unlike)}" in caplog.text
+            dropped = [event["detail"] for event in client.manage("s").history() if "is dropped" in event["detail"]]
+            assert len(dropped) == 2 and "batch does not apply to nlms" in " ".join(dropped)
+
+
+def test_live_bounds_that_fit_only_together_outlast_a_conflict_beside_them(folder):
+    narrow = {"a": {**A, "init": [0.0, 0.0], "min": -1.0, "max": 1.0}}
+    moved = {"init": [5.0, -5.0], "min": [-1.0, -6.0], "max": [6.0, 1.0], "max_rate": 1e-9}
+    with running(folder, config(narrow)) as client:
+        client.manage("s").configure(params={"a": moved})
+    with running(folder, config(narrow, dtype="float32")) as client:
+        now = client.manage("s").spec()["params"]["a"]
+        assert {key: np.asarray(now[key]).tolist() for key in moved} == {**moved, "max_rate": np.inf}
+
+
+def test_a_live_bound_for_all_elements_outlasts_a_new_shape_but_not_a_new_unit(folder):
+    learn(folder, params={"a": {"max": 7.0}})
+    for edit, bound in (("reshaped", 7), ("unit", 10)):
+        with running(folder, EDITS[edit][0]) as client:
+            assert client.manage("s").spec()["params"]["a"]["max"] == bound
+
+
+def test_turning_persist_off_live_keeps_a_snapshot(folder):
+    learn(folder)
+    with running(folder, config()) as client:
+        client.manage("s").configure(persist=False)
+        client.manage("s").assign({"b": 5.0})
+    with running(folder, config()) as client:
+        (snapshot,) = client.manage("s").snapshots()
+        client.manage("s").restore(snapshot["name"])
+        assert snapshot["name"].startswith("before-edit-") and values(client) == LEARNED
+
+
 def test_a_new_init_applies_where_nothing_was_learned(folder):
     with running(folder, config()):
         pass
