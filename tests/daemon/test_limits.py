@@ -1,6 +1,7 @@
 import math
 import threading
 from concurrent.futures import Future
+from typing import Any
 
 import numpy as np
 import pytest
@@ -90,6 +91,10 @@ def test_an_oversized_message_costs_only_its_senders_connection(client, port, si
     assert opened.step([1, 1, 1])["x"][0] == -1
 
 
+class Anything(requests.OfSet):
+    values: Any
+
+
 @pytest.fixture
 def bare_server():
     """Starts a control loop with one operation, "do". Returns what makes its clients."""
@@ -98,7 +103,7 @@ def bare_server():
     def start(handler, chore=lambda: None):
         router = context.socket(zmq.ROUTER)
         router.bind("inproc://control")
-        operations = {"do": Operation(requests.Assign, Role.MONITOR, lambda request, _: handler(request.values))}
+        operations = {"do": Operation(Anything, Role.MONITOR, lambda request, _: handler(request.values))}
         loop = ControlServer(router, None, operations, [Chore(chore, 0.01)])
         running_servers.append((loop, thread := threading.Thread(target=loop.run)))
         thread.start()

@@ -10,7 +10,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from adaptd.client.transfer.entries import Entries, ValuesFile, document
+from adaptd.protocol import npy
 from adaptd.protocol.errors import Invalid, quoted
+from adaptd.protocol.limits import MAX_ELEMENTS, MAX_PARAMS
 
 MAX_BYTES = 2**29  # room for the largest set as JSON
 _DESCRIPTION = "__adaptd__"  # an archive's one array that is no parameter: the JSON form without its values
@@ -45,7 +47,7 @@ def write_npz(file: BinaryIO, set_name: str, entries: Entries) -> None:
 
 def read_json(path: Path) -> Entries:
     _check_size(path.stat().st_size)
-    content = _parsed(path.read_bytes())
+    content = _parsed(path.read_bytes(), 3 * MAX_ELEMENTS)  # values and both bounds
     if isinstance(content.get("format"), str):
         return ValuesFile.check(content).params
     if isinstance(content.get("params"), dict):
@@ -56,7 +58,7 @@ def read_json(path: Path) -> Entries:
 def read_npz(path: Path) -> Entries:
     try:
         with zipfile.ZipFile(path) as archive:
-            _check_size(sum(member.file_size for member in archive.infolist()))
+            elements = _checked_elements(archive)
             arrays = _table(
                 [
                     (name.removesuffix(".npy"), np.lib.format.read_array(archive.open(name), allow_pickle=False))
@@ -67,8 +69,30 @@ def read_npz(path: Path) -> Entries:
         raise
     except _DAMAGED as error:
         raise Invalid(f"not a whole archive of numbers from numpy.savez: {quoted(error)}") from None
-    described = _parsed(arrays.pop(_DESCRIPTION).tobytes()) if _DESCRIPTION in arrays else document(None, {})
-    return _joined(described, arrays)
+    if _DESCRIPTION not in arrays:
+        return _joined(document(None, {}), arrays)
+    return _joined(_parsed(arrays.pop(_DESCRIPTION).tobytes(), 2 * elements), arrays)
+
+
+def _checked_elements(archive: zipfile.ZipFile) -> int:
+    """From the headers alone: a small archive can unpack into more than the machine's memory."""
+    members, elements = archive.infolist(), 0
+    _check_size(sum(member.file_size for member in members))
+    if len(members) > MAX_PARAMS + 1:
+        raise Invalid(f"{len(members):,} arrays are past the limit of {MAX_PARAMS:,} parameters")
+    for member in members:
+        name = member.filename.removesuffix(".npy")
+        with archive.open(member) as file:
+            try:
+                size, dtype = npy.read_header(file)
+            except Invalid as error:
+                raise ValueError(f"{name}: {error}") from None
+        if size * dtype.itemsize > member.file_size:
+            raise ValueError(f"{name} is cut short")
+        elements += 0 if name == _DESCRIPTION else size
+    if elements > MAX_ELEMENTS:
+        raise Invalid(f"{elements:,} elements are past the limit of {MAX_ELEMENTS:,} for a set")
+    return elements
 
 
 def _joined(described: dict[str, Any], values: dict[str, Any]) -> Entries:
@@ -79,7 +103,10 @@ def _joined(described: dict[str, Any], values: dict[str, Any]) -> Entries:
     return ValuesFile.check({**described, "params": params}).params
 
 
-def _parsed(content: bytes) -> dict[str, Any]:
+def _parsed(content: bytes, most_numbers: int) -> dict[str, Any]:
+    # Two bytes can stand for an item that takes thirty in Python. Names and units may hold commas too.
+    if content.count(b",") > most_numbers + 256 * MAX_PARAMS:
+        raise Invalid("it holds more numbers than a set's values and bounds can have")
     try:
         parsed = json.loads(content, object_pairs_hook=_table)
     except Invalid:
@@ -87,8 +114,12 @@ def _parsed(content: bytes) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise Invalid(f"line {line} is not UTF-8 text; save the file as UTF-8") from None
-    except (ValueError, RecursionError) as error:
+    except json.JSONDecodeError as error:
         raise Invalid(f"not valid JSON: {error}") from None
+    except RecursionError:
+        raise Invalid("not valid JSON: its lists are nested too deeply") from None
+    except ValueError:
+        raise Invalid("not valid JSON: a number in it has thousands of digits") from None
     if not isinstance(parsed, dict):
         raise Invalid('it must hold values by name, such as {"mass": 1.5}')
     return parsed
