@@ -1,5 +1,6 @@
 """`serve` and `check`."""
 
+import gc
 import logging
 import os
 import resource
@@ -59,6 +60,7 @@ def serve(
         lock_memory=lock_memory,
         memory_budget=memory_budget << 20,
     ) as daemon:
+        gc.freeze()  # or each full collection would stop every thread for as long as it takes to visit all of Numba
         log.info("serving %s at %s", daemon.summary(), daemon.endpoint)
         with supervised(daemon):
             daemon.failed.wait()

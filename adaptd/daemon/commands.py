@@ -6,6 +6,7 @@ from typing import Any
 
 from adaptd.daemon.advice import advice
 from adaptd.daemon.changes import configured, described, differences, shown
+from adaptd.daemon.freezer import Freezer
 from adaptd.daemon.freezes import note_command
 from adaptd.daemon.hosted import HostedSet, Reading
 from adaptd.daemon.registry import Registry
@@ -31,12 +32,12 @@ def whole_or(names: list[str], **flags: bool) -> str:
 
 
 class Commands:
-    def __init__(self, registry: Registry, sharing: Sharing, saver: Saver) -> None:
-        self._registry, self._sharing, self._saver = registry, sharing, saver
+    def __init__(self, registry: Registry, sharing: Sharing, saver: Saver, freezer: Freezer) -> None:
+        self._registry, self._sharing, self._saver, self._freezer = registry, sharing, saver, freezer
 
     def operations(self) -> dict[str, Operation]:
         return {
-            "freeze": Operation(requests.OfParams, Role.NODE, self._freeze),
+            "freeze": Operation(requests.OfParams, Role.NODE, self._freezer.freeze),
             "resume": Operation(requests.Resume, Role.OPERATOR, self._resume),
             "assign": Operation(requests.Assign, Role.OPERATOR, self._assign),
             "reset": Operation(requests.Reset, Role.OPERATOR, self._reset),
@@ -44,9 +45,6 @@ class Commands:
             "create": Operation(requests.Create, Role.OPERATOR, self._create),
             "delete": Operation(requests.OfSet, Role.OPERATOR, self._delete),
         }
-
-    def _freeze(self, request: requests.OfParams, caller: Caller) -> Later:
-        return self._do(request, caller, "freeze", whole_or(request.params), lambda s: s.freeze(request.params))
 
     def _resume(self, request: requests.Resume, caller: Caller) -> Later:
         detail = whole_or(request.params, clear_guard=request.clear_guard)
@@ -116,4 +114,7 @@ class Commands:
 
     def _recorded(self, name: str, caller: Caller, op: str, detail: str, reply: Reply) -> Later:
         self._saver.record(name, caller.name, op, detail)
+        hosted = self._registry.find(name)
+        if hosted and (frozen := self._freezer.repeat_overtaking(hosted)) and "frame" in reply:
+            reply = {**reply, **with_frame(frozen)}
         return self._saver.once_saved(name, reply)

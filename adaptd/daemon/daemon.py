@@ -2,27 +2,31 @@
 
 import logging
 import os
+import sys
 import tempfile
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import zmq
 from typing_extensions import Self
 
 from adaptd.daemon import revocation, watch
+from adaptd.daemon.command_thread import Chore, CommandThread
 from adaptd.daemon.commands import Commands
 from adaptd.daemon.config import ConfigSource, load_config
 from adaptd.daemon.engines import Engines
+from adaptd.daemon.freezer import Freezer
 from adaptd.daemon.keyring import Keyring
 from adaptd.daemon.listener import Listener, locked_folder
 from adaptd.daemon.queries import Queries
 from adaptd.daemon.recall import Recall
 from adaptd.daemon.registry import Registry
-from adaptd.daemon.server import Chore, ControlServer
+from adaptd.daemon.server import ControlServer
 from adaptd.daemon.sharing import Sharing
 from adaptd.daemon.store.database import FILE_NAME, Database
 from adaptd.daemon.store.saver import Saver
@@ -42,6 +46,9 @@ from adaptd.protocol.limits import DEFAULT_MEMORY_BUDGET, MAX_MESSAGE_BYTES
 log = logging.getLogger("adaptd")
 
 PathLike = str | os.PathLike
+_SOCKET_CHECK_INTERVAL = 0.5
+# A freeze needs the GIL some twenty times, and by default a busy thread keeps it for 5 ms each time.
+_SWITCH_INTERVAL = 0.0005
 
 
 class Daemon:
@@ -131,6 +138,9 @@ class Daemon:
         facts = {"endpoint": self.endpoint, "realtime": {grant.what: asdict(grant) for grant in self.grants}}
         context = stack.enter_context(listener.context())
         options = {"maxmsgsize": MAX_MESSAGE_BYTES, "rcvhwm": 4, "sndhwm": 64}
+        if listener.endpoint.is_local:
+            # One write would otherwise last as long as a long reply's reader keeps up, with other clients waiting.
+            options["sndbuf"] = 2**14
         socket = stack.enter_context(listener.bind(context, zmq.ROUTER, Port.CONTROL, Role.MONITOR, **options))
         sharing = Sharing(listener, registry)
         stack.callback(sharing.close)
@@ -138,18 +148,33 @@ class Daemon:
         stream = stack.enter_context(listener.bind(context, zmq.XPUB, Port.TELEMETRY, Role.MONITOR, **SOCKET_OPTIONS))
         monitor = Monitor(stream, registry, saver, stack.enter_context(ThreadPoolExecutor(1, "adaptd-capture")))
         queries = Queries(registry, sharing, saver, monitor, worker, facts)
-        operations = {
-            **queries.operations(),
-            **Commands(registry, sharing, saver).operations(),
-            **Recall(registry, saver).operations(),
-        }
         chores = [
             Chore(sharing.serve, 0.5, sharing.fileno()),
             Chore(self._watch.look, watch.INTERVAL),
             Chore(lambda: revocation.enforce(listener, sharing), revocation.INTERVAL),
         ]
-        server = ControlServer(socket, self._keyring, operations, chores)
-        self._spawn("adaptd-telemetry", lambda: monitor.run(queries.about_daemon), monitor.stop, stack)
+        commands = CommandThread(chores)
+        packer = stack.enter_context(ThreadPoolExecutor(1, "adaptd-packer"))
+        freezer = Freezer(registry, saver, commands, stack.enter_context(ThreadPoolExecutor(1, "adaptd-freezer")))
+        operations = {
+            **queries.operations(),
+            **Commands(registry, sharing, saver, freezer).operations(),
+            **Recall(registry, saver).operations(),
+        }
+
+        def listen_again() -> None:
+            if listener.reclaim():
+                commands.submit(sharing.bind_again)
+                commands.submit(self._engines.bind_again)
+                listener.bind_again(socket)
+
+        chore = Chore(listen_again, _SOCKET_CHECK_INTERVAL)
+        server = ControlServer(socket, self._keyring, operations, commands, packer, chore)
+        stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_INTERVAL))
+        telemetry = partial(monitor.run, queries.about_daemon, partial(listener.bind_again, stream))
+        self._spawn("adaptd-telemetry", telemetry, monitor.stop, stack)
+        self._spawn("adaptd-commands", commands.run, commands.stop, stack)
         self._spawn("adaptd-control", server.run, server.stop, stack)
 
     def _spawn(self, name: str, run: Callable[[], None], stop: Callable[[], None], stack: ExitStack) -> None:

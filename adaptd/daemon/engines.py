@@ -29,6 +29,7 @@ class Engines:
     ) -> None:
         self._listener, self._cpu, self._priority = listener, cpu, priority
         self.grants: list[realtime.Grant] = []
+        self._bound: dict[bool, tuple[zmq.Socket, zmq.Socket]] = {}  # by whether they are the large engine's
         self.small = Engine("small", partial(self._sockets, False), on_failure)
         stack.callback(self.small.stop)
         self.large = Engine("large", partial(self._sockets, True), on_failure)
@@ -41,6 +42,12 @@ class Engines:
         """So that no step is answered after the last save."""
         for engine in self:
             engine.run([Command(Action.CLOSE_INPUTS)])
+
+    def bind_again(self) -> None:
+        """The sockets whose files have been deleted."""
+        for engine, sockets in ((self.small, self._bound[False]), (self.large, self._bound[True])):
+            for socket in filter(self._listener.is_unreachable, sockets):
+                engine.interrupt_for(partial(self._listener.bind_again, socket))
 
     @contextmanager
     def _sockets(self, large: bool) -> Iterator[tuple[zmq.Socket, zmq.Socket]]:
@@ -59,4 +66,5 @@ class Engines:
                     zmq.XPUB, port_out, Role.MONITOR, maxmsgsize=SUBSCRIPTION_BYTES, sndhwm=publications, xpub_verbose=1
                 ) as publisher,
             ):
+                self._bound[large] = router, publisher
                 yield router, publisher

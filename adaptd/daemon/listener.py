@@ -3,10 +3,11 @@
 import errno
 import fcntl
 import grp
+import logging
 import os
 import socket as sockets
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,20 +20,22 @@ from adaptd.protocol.errors import AdaptdError, Invalid, quoted
 from adaptd.protocol.keys import Role
 from adaptd.protocol.sockets import new_socket
 
+log = logging.getLogger("adaptd")
+
 SHARED_MEMORY_SOCKET = "shared"
 _OUR_FILES = {SHARED_MEMORY_SOCKET, *(port.name.lower() for port in Port)}
 
 
 @contextmanager
-def locked_folder(folder: Path, if_taken: str) -> Iterator[None]:
-    """The lock ends with the process, however that ends, and needs no room on the disk."""
+def locked_folder(folder: Path, if_taken: str) -> Iterator[int]:
+    """Gives its descriptor. The lock ends with the process, however that ends, and needs no room on the disk."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise AdaptdError(if_taken) from None
-        yield
+        yield descriptor
     finally:
         os.close(descriptor)
 
@@ -42,19 +45,51 @@ class Listener:
         """The claim lasts until `stack` closes. TCP port 0 picks free ports."""
         self.keyring, self._group = keyring, _group_id(group)
         self.admissions: set[Admission] = set()
-        taken = f"another daemon is serving at {endpoint}; stop it, or choose another --endpoint"
+        self._claims = stack.enter_context(ExitStack())
+        self._claimed: os.stat_result | None = None  # the folder that it has locked
+        self._files: dict[str, os.stat_result] = {}  # the sockets that it has bound there
+        self._ports: dict[zmq.Socket, Port] = {}
+        self._complaint = ""
+        self.endpoint = endpoint
         try:
             if endpoint.folder:
-                endpoint.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                # An ipc bind would silently unlink a live daemon's socket.
-                stack.enter_context(locked_folder(endpoint.folder, taken))
-                self._prepare_folder(endpoint.folder)
-                stack.callback(_remove_sockets, endpoint.folder)
+                self._claim(endpoint.folder)
             else:
-                endpoint = _with_free_ports(endpoint)
+                self.endpoint = _with_free_ports(endpoint)
         except OSError as error:
             raise AdaptdError(f"cannot listen at {endpoint}: {error.strerror}") from None
-        self.endpoint = endpoint
+
+    def reclaim(self) -> bool:
+        """Whether sockets have been deleted, and their owners can now call `bind_again`."""
+        folder = self.endpoint.folder
+        if folder is None or all(_is_there(folder / name, file) for name, file in self._files.copy().items()):
+            return False
+        try:
+            if not _is_there(folder, self._claimed):
+                self._claim(folder)
+        except (OSError, AdaptdError) as error:
+            if self._complaint != (complaint := str(error)):
+                log.error("the sockets in %s are gone, and no command can reach this daemon: %s", folder, complaint)
+            self._complaint = complaint
+            return False
+        self._complaint = ""
+        return True
+
+    def has_lost(self, name: str) -> bool:
+        """Whether a socket's file is gone from a folder that is still, or again, this daemon's."""
+        folder = self.endpoint.folder
+        return bool(folder and not _is_there(folder / name, self._files[name]) and _is_there(folder, self._claimed))
+
+    def is_unreachable(self, socket: zmq.Socket) -> bool:
+        return self.has_lost(self._ports[socket].name.lower())
+
+    def bind_again(self, socket: zmq.Socket) -> None:
+        """In the thread that owns `socket`. The old binding stays, since ending it would cut off a robot."""
+        if self.is_unreachable(socket):
+            with suppress(AdaptdError, OSError):  # deleted again just now; the next round finds that
+                self._bind(socket)
+                if self._ports[socket] == Port.CONTROL:
+                    log.warning("the sockets in %s were deleted; listening there again", self.endpoint.folder)
 
     def context(self) -> AbstractContextManager[zmq.Context]:
         return guarded_context(self.keyring, self.admissions)
@@ -63,18 +98,41 @@ class Listener:
         socket = new_socket(
             context, kind, self.endpoint, backlog=1024, **access_options(self.keyring, least), **options
         )
+        self._ports[socket] = port
         try:
-            socket.bind(self.endpoint.address(port))
-        except zmq.ZMQError as error:
+            self._bind(socket)
+        except BaseException:
             socket.close()
-            raise AdaptdError(
-                f"cannot listen at {self.endpoint.address(port)}: {os.strerror(error.errno or 0)}"
-            ) from None
-        if self.endpoint.folder:
-            self.restrict(self.endpoint.folder / port.name.lower())
+            raise
         return socket
 
-    def restrict(self, path: Path, owner_mode: int = 0o600, group_mode: int = 0o060) -> None:
+    def adopt(self, path: Path) -> None:
+        """For a socket that has just been bound in the folder."""
+        self._restrict(path, 0o600, 0o060)
+        self._files[path.name] = path.stat()
+
+    def _bind(self, socket: zmq.Socket) -> None:
+        port = self._ports[socket]
+        address = self.endpoint.address(port)
+        try:
+            socket.bind(address)
+        except zmq.ZMQError as error:
+            raise AdaptdError(f"cannot listen at {address}: {os.strerror(error.errno or 0)}") from None
+        if self.endpoint.folder:
+            self.adopt(self.endpoint.folder / port.name.lower())
+
+    def _claim(self, folder: Path) -> None:
+        taken = f"another daemon is serving at {self.endpoint}; stop it, or choose another --endpoint"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with ExitStack() as claim:
+            # An ipc bind would silently unlink a live daemon's socket.
+            descriptor = claim.enter_context(locked_folder(folder, taken))
+            self._prepare_folder(folder)
+            claim.callback(_remove_sockets, descriptor)
+            self._claimed = os.fstat(descriptor)
+            self._claims.push(claim.pop_all())
+
+    def _restrict(self, path: Path, owner_mode: int, group_mode: int) -> None:
         if self._group is not None:
             os.chown(path, -1, self._group)
         path.chmod(owner_mode | (0 if self._group is None else group_mode))
@@ -82,7 +140,7 @@ class Listener:
     def _prepare_folder(self, folder: Path) -> None:
         status = folder.stat()
         if status.st_uid == os.geteuid() and {path.name for path in folder.iterdir()} <= _OUR_FILES:
-            self.restrict(folder, 0o700, 0o050)
+            self._restrict(folder, 0o700, 0o050)
         elif status.st_mode & 0o002 or status.st_uid not in (0, os.geteuid()):
             raise Invalid(f"other users could replace sockets in {folder}; give the daemon a folder of its own")
         for path in (folder / name for name in _OUR_FILES):
@@ -90,15 +148,29 @@ class Listener:
                 raise Invalid(f"{path} is in the way of a socket; give the daemon a folder of its own")
 
 
-def _remove_sockets(folder: Path) -> None:
+def _is_there(path: Path, known: os.stat_result | None) -> bool:
+    try:
+        return known is not None and os.path.samestat(path.stat(), known)
+    except OSError:
+        return False
+
+
+def _remove_sockets(folder: int) -> None:
+    """From the folder that was locked. By now its path may lead to another daemon's."""
     for name in _OUR_FILES:
-        (folder / name).unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            os.unlink(name, dir_fd=folder)
 
 
 def _group_id(group: str | None) -> int | None:
+    if group is None:
+        return None
+    # A number need not be in this machine's list, as in a container.
+    if group.isdecimal() and len(group) <= 10 and int(group) < 2**32 - 1:
+        return int(group)
     try:
-        return None if group is None else int(group) if group.isdigit() else grp.getgrnam(group).gr_gid
-    except KeyError:
+        return grp.getgrnam(group).gr_gid
+    except (KeyError, ValueError):
         raise Invalid(f"no group {quoted(group)} on this machine") from None
 
 

@@ -74,26 +74,36 @@ class _Channel:
 
 
 class Sharing:
-    """Runs in the control thread, which calls `serve` when `fileno` is readable and at least now and then."""
+    """Runs in the command thread, which calls `serve` when `fileno` is readable and at least now and then."""
 
     def __init__(self, listener: Listener, registry: Registry) -> None:
-        self._registry = registry
+        self._listener, self._registry = listener, registry
         self._tickets: dict[bytes, tuple[HostedSet, str, float]] = {}
         self._strangers: dict[socket.socket, float] = {}  # connections that have yet to show a ticket
         self._channels: dict[socket.socket, _Channel] = {}
         self._departed: deque[tuple[float, _Channel]] = deque()
-        self._server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
-        if folder := listener.endpoint.folder:
-            self._name = SHARED_MEMORY_SOCKET
-            (folder / self._name).unlink(missing_ok=True)
-            self._server.bind(str(folder / self._name))
-            listener.restrict(folder / self._name)
-        else:
-            self._name = f"\0adaptd-{secrets.token_hex(8)}"
-            self._server.bind(self._name)
-        self._server.listen(_BACKLOG)
+        self._name = SHARED_MEMORY_SOCKET if listener.endpoint.folder else f"\0adaptd-{secrets.token_hex(8)}"
         self._selector = selectors.EpollSelector()
-        self._selector.register(self._server, selectors.EVENT_READ)
+        self._server = self._listen()
+
+    def _listen(self) -> socket.socket:
+        server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+        if folder := self._listener.endpoint.folder:
+            (folder / self._name).unlink(missing_ok=True)
+            server.bind(str(folder / self._name))
+            self._listener.adopt(folder / self._name)
+        else:
+            server.bind(self._name)
+        server.listen(_BACKLOG)
+        self._selector.register(server, selectors.EVENT_READ)
+        return server
+
+    def bind_again(self) -> None:
+        """If its socket's file has been deleted."""
+        if self._listener.has_lost(self._name):
+            old, self._server = self._server, self._listen()
+            self._selector.unregister(old)
+            old.close()
 
     def fileno(self) -> int:
         return self._selector.fileno()

@@ -43,6 +43,7 @@ class Engine:
         self.name = name
         self._lock = threading.Lock()
         self._running = True
+        self._interlude: tuple[Callable[[], None], threading.Event] | None = None
         self._epoll = select.epoll()
         self._descriptors = {
             "timer": libc.timerfd_create(time.CLOCK_MONOTONIC, os.O_CLOEXEC),
@@ -107,6 +108,14 @@ class Engine:
                 raise AdaptdError(f"the {self.name} engine has stopped")
             return []
 
+    def interrupt_for(self, work: Callable[[], None]) -> None:
+        """Has the engine's thread leave its loop for a moment, for `work` on its sockets, which must not raise."""
+        done = threading.Event()
+        self._interlude = work, done
+        self.run([Command(Action.STOP)])
+        while self._running and not done.wait(_LONGEST_COMMAND):
+            pass
+
     def _ring_and_wait(self) -> None:
         done = self._descriptors["done"]
         try:
@@ -142,6 +151,14 @@ class Engine:
                     self._record["may_poll_from"] = NEVER
                 started.set_result(None)
                 serve(address_of(self._memory), commands)
+                while self._interlude and self._record["stopping"]:
+                    (work, done), self._interlude = self._interlude, None
+                    work()
+                    done.set()
+                    self._record["stopping"] = self._record["closing"] = False
+                    # A call on a socket may take the edge that would have woken the loop.
+                    self._record["inputs_ready"] = self._record["outputs_ready"] = True
+                    serve(address_of(self._memory), commands)
                 if not self._record["stopping"]:
                     raise AdaptdError("its loop returned")
         except BaseException as error:

@@ -12,6 +12,7 @@ from adaptd.protocol.limits import MAX_LIST_LENGTH, MAX_MESSAGE_ITEMS
 
 ARRAY_EXTENSION = 1
 _ARRAY_HEADER = struct.Struct("<II")  # bytes a float, dimensions; then the shape as uint64, then the floats
+MALFORMED = (ValueError, TypeError, OverflowError, struct.error, msgpack.UnpackException)
 
 
 def pack(message: object) -> bytes:
@@ -23,17 +24,18 @@ def pack(message: object) -> bytes:
 
 def unpack(data: bytes) -> Any:
     # One byte can stand for an empty list, which takes sixty in Python. Only a long message can add up.
-    hook = _ItemBudget() if len(data) > MAX_LIST_LENGTH else None
+    hook = ItemBudget() if len(data) > MAX_LIST_LENGTH else None
     try:
-        return msgpack.unpackb(
-            data, ext_hook=_decode, list_hook=hook, object_hook=hook, max_array_len=MAX_LIST_LENGTH, max_map_len=2**16
-        )
-    except (ValueError, TypeError, OverflowError, struct.error, msgpack.UnpackException) as error:
-        cause = str(error)[:200] or type(error).__name__
-        raise Refused(f"the message is not valid msgpack: {cause}", "malformed") from None
+        return msgpack.unpackb(data, list_hook=hook, object_hook=hook, **UNPACKING)
+    except MALFORMED as error:
+        raise malformed(error) from None
 
 
-class _ItemBudget:
+def malformed(error: Exception) -> Refused:
+    return Refused(f"the message is not valid msgpack: {str(error)[:200] or type(error).__name__}", "malformed")
+
+
+class ItemBudget:
     def __init__(self) -> None:
         self._left = MAX_MESSAGE_ITEMS
 
@@ -44,12 +46,16 @@ class _ItemBudget:
         return container
 
 
+def array_parts(array: np.ndarray) -> tuple[bytes, memoryview]:
+    """The extension's content: the header with the shape, and the floats."""
+    floats = np.ascontiguousarray(array, "<f4" if array.dtype == np.float32 else "<f8")
+    header = _ARRAY_HEADER.pack(floats.itemsize, floats.ndim) + struct.pack(f"<{floats.ndim}Q", *floats.shape)
+    return header, floats.ravel().view(np.uint8).data
+
+
 def _encode(value: object) -> object:
     if isinstance(value, np.ndarray) and value.dtype.kind in "fiu" and value.ndim:
-        floats = np.ascontiguousarray(value, "<f4" if value.dtype == np.float32 else "<f8")
-        header = _ARRAY_HEADER.pack(floats.itemsize, floats.ndim)
-        shape = np.array(floats.shape, "<u8")
-        return msgpack.ExtType(ARRAY_EXTENSION, b"".join((header, shape.data, floats.data)))
+        return msgpack.ExtType(ARRAY_EXTENSION, b"".join(array_parts(value)))
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, Mapping):
@@ -59,9 +65,12 @@ def _encode(value: object) -> object:
     raise TypeError(f"{type(value).__name__} is not a number, text, list, array or mapping")
 
 
-def _decode(code: int, data: bytes) -> np.ndarray:
+def decode_array(code: int, data: bytes | memoryview) -> np.ndarray:
     itemsize, ndim = _ARRAY_HEADER.unpack_from(data)
     if code != ARRAY_EXTENSION or itemsize not in (4, 8) or ndim > 32:
         raise ValueError(f"extension type {code} is not an array of floats")
     shape = struct.unpack_from(f"<{ndim}Q", data, _ARRAY_HEADER.size)
     return np.frombuffer(data, f"<f{itemsize}", offset=_ARRAY_HEADER.size + 8 * ndim).reshape(shape)
+
+
+UNPACKING = {"ext_hook": decode_array, "max_array_len": MAX_LIST_LENGTH, "max_map_len": 2**16}

@@ -1,6 +1,6 @@
 import math
 import threading
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,9 @@ import pytest
 import zmq
 
 import adaptd
-from adaptd.daemon import server, sharing
-from adaptd.daemon.server import Chore, ControlServer, Later, Operation
+from adaptd.daemon import replies, sharing
+from adaptd.daemon.command_thread import Chore, CommandThread
+from adaptd.daemon.server import ControlServer, Later, Operation
 from adaptd.protocol import requests, wire
 from adaptd.protocol.endpoints import Port
 from adaptd.protocol.keys import Role
@@ -98,15 +99,16 @@ class Anything(requests.OfSet):
 @pytest.fixture
 def bare_server():
     """Starts a control loop with one operation, "do". Returns what makes its clients."""
-    context, running_servers, sockets = zmq.Context(), [], []
+    context, running_servers, sockets, packer = zmq.Context(), [], [], ThreadPoolExecutor(1)
 
     def start(handler, chore=lambda: None):
         router = context.socket(zmq.ROUTER)
         router.bind("inproc://control")
         operations = {"do": Operation(Anything, Role.MONITOR, lambda request, _: handler(request.values))}
-        loop = ControlServer(router, None, operations, [Chore(chore, 0.01)])
-        running_servers.append((loop, thread := threading.Thread(target=loop.run)))
-        thread.start()
+        commands = CommandThread([Chore(chore, 0.01)])
+        for loop in (ControlServer(router, None, operations, commands, packer, Chore(lambda: None, 1)), commands):
+            running_servers.append((loop, thread := threading.Thread(target=loop.run)))
+            thread.start()
         sockets.append(router)
         return peer
 
@@ -120,6 +122,7 @@ def bare_server():
     for loop, thread in running_servers:
         loop.stop()
         thread.join()
+    packer.shutdown()
     context.destroy(0)
 
 
@@ -136,16 +139,17 @@ def ask(peer, values=None):
     ("limit", "value", "size"), [("_MOST_PENDING", 3, 1), ("_MOST_WAITING_BYTES", 5 * 2**20, 2**21)]
 )
 def test_requests_past_the_queues_depth_are_refused_as_busy(bare_server, monkeypatch, limit, value, size):
-    monkeypatch.setattr(server, limit, value)
-    peer = bare_server(lambda values: Later(Future(), None, math.inf) if values else {})()
+    monkeypatch.setattr(replies, limit, value)
+    connect = bare_server(lambda values: {} if values is None else Later(Future(), None, math.inf))
+    peer = connect()
     for _ in range(3):
-        post(peer, bytes(size))
-    assert ask(peer, bytes(size))["reason"] == "busy"
-    assert ask(peer) == {"ok": True}
+        post(peer, np.zeros(size // 8))
+    assert ask(peer, np.zeros(size // 8))["reason"] == "busy"
+    assert ask(connect()) == {"ok": True}
 
 
 def test_large_replies_do_not_pile_up_for_a_client_that_never_reads(bare_server, monkeypatch):
-    monkeypatch.setattr(server, "_MOST_WAITING_BYTES", 5 * 2**20)
+    monkeypatch.setattr(replies, "_MOST_WAITING_BYTES", 5 * 2**20)
     served = []
     connect = bare_server(lambda size: served.append(size) or {"data": bytes(size)})
     deaf, other = connect(), connect()

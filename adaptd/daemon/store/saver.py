@@ -22,11 +22,13 @@ __all__ = ["DISK_PATIENCE", "Event", "Saver"]
 log = logging.getLogger("adaptd")
 
 DISK_PATIENCE = 3.0  # seconds that a reply waits for the disk, well within a client's timeout
+_SHORT_PATIENCE = 0.015
 _INTERVAL = 1.0
 _STUCK_AFTER = 10.0  # seconds in one write
 _MOST_JOBS = 4096
 _DETAIL_LENGTH = 1000
 _SLOW = {"saved": False, "warning": "it is not on disk yet: the store is slow"}
+_BEHIND = {"saved": False, "warning": "it is not on disk yet: its save waits behind slower work"}
 _NO_SET = ""  # stands for the history and the snapshots among the failures
 
 
@@ -40,6 +42,9 @@ class Saver:
         self._commanded: set[str] = set()  # names whose save must not wait its turn
         self._failures: dict[str, str] = {}  # why each of these sets is not on disk
         self._busy_since: float | None = None
+        self._is_waiting = False  # for a job
+        # It stays true, since erasing one, or its snapshots, is as slow as saving it.
+        self._has_met_large_set = any(hosted.spec.is_large for hosted in registry.all())
         self._jobs: queue.SimpleQueue[tuple[Future, Callable[[], Any]] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="adaptd-store", daemon=True)
 
@@ -81,6 +86,12 @@ class Saver:
         """The reply to a command that has taken effect."""
         return Later(self.save_soon(name, {}), _SLOW, DISK_PATIENCE, reply)
 
+    def once_saved_or_soon(self, name: str, reply: Reply, is_locked: bool) -> Later:
+        """As `once_saved`, but it waits neither behind a large set nor for a request that has locked this one."""
+        is_behind = is_locked or (self._has_met_large_set and not (self._is_waiting and self._jobs.empty()))
+        later = self.once_saved(name, reply)
+        return later._replace(otherwise=_BEHIND, patience=_SHORT_PATIENCE) if is_behind else later
+
     def save_history(self) -> None:
         """In the store's thread."""
         self._save([], final=False)
@@ -107,10 +118,13 @@ class Saver:
                 self._save_changed(final=False)
                 # However slow the disk, requests get a turn between two rounds.
                 next_round = max(start + _INTERVAL, time.monotonic() + _INTERVAL / 4)
+            self._is_waiting = True
             try:
                 job = self._jobs.get(timeout=max(0.0, next_round - time.monotonic()))
             except queue.Empty:
                 continue
+            finally:
+                self._is_waiting = False
             if job is None:
                 self._save_changed(final=True)
                 return
@@ -149,6 +163,7 @@ class Saver:
             hosted = self._registry.find(name)
             if hosted and hosted.spec.is_large:
                 large.append([name])
+                self._has_met_large_set = True
             elif name != _NO_SET:
                 small.append(name)
         first = [small] if small or _NO_SET in names or self.ledger.has_odds_and_ends else []

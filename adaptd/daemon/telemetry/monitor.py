@@ -41,12 +41,13 @@ class Monitor:
         watched = self._watched.get(hosted.set_id)
         return watched.diagnosis.findings(capture) if watched and watched.diagnosis else []
 
-    def run(self, describe_daemon: Callable[[], dict[str, Any]]) -> None:
+    def run(self, describe_daemon: Callable[[], dict[str, Any]], tend_socket: Callable[[], None]) -> None:
         due = time.monotonic()
         last, credit = due - ROUND, 0.0  # the seconds of CPU that it may still use
         while not self._stopping.wait(max(0.0, due - time.monotonic())):
             now, started = time.monotonic(), time.thread_time()
             due = due + ROUND if now < due + ROUND else now + ROUND
+            tend_socket()
             self._publisher.read_subscriptions()
             share = _SHARE if self._publisher.has_subscribers else _QUIET_SHARE
             credit = min(credit + (now - last) * share, ROUND * share)

@@ -1,0 +1,63 @@
+"""`freeze` overtakes every request that is waiting or under way, and none of those can undo it."""
+
+from collections import deque
+from concurrent.futures import Executor, Future, wait
+from contextlib import suppress
+from typing import Any
+
+from adaptd.daemon.command_thread import CommandThread
+from adaptd.daemon.freezes import note_command
+from adaptd.daemon.hosted import HostedSet, Reading
+from adaptd.daemon.registry import Registry
+from adaptd.daemon.server import Caller, Later
+from adaptd.daemon.store.saver import Saver
+from adaptd.protocol import requests
+from adaptd.protocol.errors import Refused
+
+
+def _is_locked(hosted: HostedSet) -> bool:
+    if is_free := hosted.lock.acquire(blocking=False):
+        hosted.lock.release()
+    return not is_free
+
+
+class Freezer:
+    def __init__(self, registry: Registry, saver: Saver, commands: CommandThread, large: Executor) -> None:
+        """`large` waits for the large engine, which may be in the middle of a long copy."""
+        self._registry, self._saver, self._commands, self._large = registry, saver, commands, large
+        # Each stays until its own turn comes, so a running command finds here just those that overtook it.
+        self._ahead_of_turn: deque[tuple[requests.OfParams, Caller]] = deque()
+
+    def freeze(self, request: requests.OfParams, caller: Caller) -> Later:
+        """In the control socket's thread."""
+        hosted, overtakes = self._registry.find(request.set), not self._commands.is_idle
+        if hosted is None:  # unless its `create` is under way, that is an error
+            return Later(self._commands.submit(lambda: self._answer(self._registry.get(request.set), request, caller)))
+        if overtakes:
+            self._ahead_of_turn.append((request, caller))
+            self._commands.submit(self._ahead_of_turn.popleft)
+        if not hosted.spec.is_large:
+            return self._answer(hosted, request, caller)
+        frozen: Future[Any] = self._large.submit(self._answer, hosted, request, caller)
+        self._commands.submit(lambda: wait([frozen]))  # a later `resume` must not get there first
+        return Later(frozen)
+
+    def repeat_overtaking(self, hosted: HostedSet) -> Reading | None:
+        """After a command that may have undone a freeze that arrived later. The end is as if each had had its turn."""
+        reading = None
+        overtaking = {tuple(r.params): (r, caller) for r, caller in self._ahead_of_turn.copy() if r.set == hosted.name}
+        for request, caller in overtaking.values():
+            with suppress(Refused):  # its caller has been told
+                reading = self._apply(hosted, request, caller)
+        return reading
+
+    def _answer(self, hosted: HostedSet, request: requests.OfParams, caller: Caller) -> Later:
+        reading = self._apply(hosted, request, caller)
+        is_locked = not self._commands.is_idle and _is_locked(hosted)
+        return self._saver.once_saved_or_soon(hosted.name, {"frame": reading.frame.data}, is_locked)
+
+    def _apply(self, hosted: HostedSet, request: requests.OfParams, caller: Caller) -> Reading:
+        reading = hosted.freeze(request.params)
+        note_command(self._registry, hosted, "freeze", request.params)
+        self._saver.record(hosted.name, caller.name, "freeze", ", ".join(request.params) or "all")
+        return reading
