@@ -1,5 +1,5 @@
 # From the checkout's root:  docker build -f docker/Dockerfile -t adaptd .
-# The base is any Debian-like image whose python3 is 3.11 or newer and has venv.
+# The base is any Debian-like image whose python3 is 3.10 or newer and has venv.
 ARG BASE=docker.io/library/python:3.12-slim-bookworm
 
 FROM ${BASE} AS build

@@ -7,12 +7,12 @@ import sys
 from importlib.util import find_spec
 
 import pytest
-import tomllib
 import typer
 
 import adaptd
 from adaptd.cli.common import app
 from adaptd.daemon.config import load_config
+from adaptd.protocol.toml import tomllib
 from tests.support import ROOT, missing
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

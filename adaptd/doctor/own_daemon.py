@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import adaptd
@@ -14,10 +15,13 @@ import adaptd
 @contextmanager
 def own_daemon(**options: Any) -> Iterator[str]:
     """Gives its endpoint. It ends when its input closes, so however this process ends."""
-    command = [sys.executable, "-P", "-m", __name__, json.dumps(options)]
+    command = [sys.executable, "-m", __name__, json.dumps(options)]
     pipe = subprocess.PIPE
+    installed = Path(adaptd.__file__).parents[1]  # "-m" imports from the working folder first
     # In its own session, so that Ctrl-C stops it only through us.
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, start_new_session=True) as process:
+    with subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, text=True, start_new_session=True, cwd=installed
+    ) as process:
         assert process.stdout
         if not (endpoint := process.stdout.readline().strip()):
             raise adaptd.AdaptdError("the daemon to measure did not start")

@@ -1,6 +1,6 @@
 import pytest
-import tomllib
 
+from adaptd.protocol.toml import tomllib
 from tests.support import ROOT, cli, cli_json
 
 CONFIG = ROOT / "configs/minimal.toml"
