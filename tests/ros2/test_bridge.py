@@ -206,6 +206,20 @@ def test_the_launch_file_is_installed_and_starts_what_is(ros):
     assert (install / "lib" / node.get("pkg") / node.get("exec")).exists()
     used = {node.get("name"), *(param.get("value") for param in node)}
     assert used == {f"$(var {argument.get('name')})" for argument in launch.iter("arg")}
+    # Without a type, launch reads a value as YAML, and 007 is 7.
+    assert {param.get("name") for param in node if param.get("type") == "str"} == {"set", "endpoint", "key"}
+
+
+def test_a_name_that_looks_like_a_number_is_kept_or_refused(ros, bridge, daemon, client):
+    client.create("007", arm())
+    assert bridge(daemon.endpoint, set="'007'").ready()
+    with ros.run_bridge("-p", "set:=007", stderr=subprocess.PIPE, text=True) as process:
+        assert 'ROS read parameter "set" as 7; quote it' in process.communicate(timeout=60)[1]
+
+
+def test_reports_go_on_while_simulated_time_stands_still(bridge, daemon, client):
+    client.create("arm", arm())
+    assert bridge(daemon.endpoint, use_sim_time="true").ready()
 
 
 def test_rclpy_loads_an_exported_parameter_file(ros, client, folder):

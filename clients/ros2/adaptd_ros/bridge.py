@@ -24,7 +24,10 @@ def _declared(node: Node, name: str, default: object, description: str) -> objec
 
 
 def _text(node: Node, name: str, description: str) -> str:
-    return str(_declared(node, name, "", description))
+    value = _declared(node, name, "", description)
+    if not isinstance(value, str):  # its spelling is lost by now: 007 has become 7
+        raise adaptd.Invalid(f'ROS read parameter "{name}" as {value!r}; quote it, as in: -p "{name}:=\'007\'"')
+    return value
 
 
 def _number(node: Node, name: str, default: float, least: float, description: str) -> float:

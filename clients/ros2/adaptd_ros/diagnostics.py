@@ -4,6 +4,7 @@ from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
+from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 
 import adaptd
@@ -33,9 +34,10 @@ class Diagnostics:
         self._refused = self._dropped = 0  # at the previous report
         self._logged = ""
         self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        steady = Clock(clock_type=ClockType.STEADY_TIME)  # under use_sim_time, the node's own may stand still
         # Two timers, so that reports go on while a question to the daemon hangs.
-        node.create_timer(period, self._ask, MutuallyExclusiveCallbackGroup())
-        node.create_timer(period, self._report)
+        node.create_timer(period, self._ask, MutuallyExclusiveCallbackGroup(), steady)
+        node.create_timer(period, self._report, clock=steady)
 
     async def _ask(self) -> None:
         try:

@@ -1,6 +1,7 @@
 """From ~/gradient to the daemon, which must learn what values each one was computed from."""
 
 import re
+import time
 from collections import Counter
 from types import SimpleNamespace
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rclpy.qos_overriding_options import QoSOverridingOptions
+from rclpy.subscription import Subscription
 from std_msgs.msg import Float64MultiArray
 
 import adaptd
@@ -29,10 +31,14 @@ class Gradients:
         node.create_subscription(
             Float64MultiArray,
             "~/gradient",
-            self._relay,
+            self._relay if hasattr(Subscription, "CallbackType") else self._relay_unstamped,
             QoSProfile(depth=100, reliability=ReliabilityPolicy.BEST_EFFORT),  # which matches every publisher
             qos_overriding_options=QoSOverridingOptions.with_default_policies(),
         )
+
+    def _relay_unstamped(self, message: Float64MultiArray) -> None:
+        """Humble's rclpy does not say when a message was sent."""
+        self._relay(message, dict.fromkeys(("source_timestamp", "received_timestamp"), time.time_ns()))
 
     def _relay(self, message: Float64MultiArray, info: dict[str, Any]) -> None:
         self.received += 1

@@ -6,13 +6,14 @@ import time
 from array import array
 from collections import deque
 from contextlib import suppress
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.qos_overriding_options import QoSOverridingOptions
 from std_msgs.msg import Float64MultiArray, MultiArrayDimension, MultiArrayLayout, String
+from typing_extensions import Self
 
 import adaptd
 from adaptd.client.values import Basis

@@ -6,9 +6,9 @@
   <arg name="publish_hz" default="0.0" description="Publish at most this often; 0 for the set's rate_hz"/>
 
   <node pkg="adaptd_ros" exec="bridge" name="$(var name)" output="screen">
-    <param name="set" value="$(var set)"/>
-    <param name="endpoint" value="$(var endpoint)"/>
-    <param name="key" value="$(var key)"/>
+    <param name="set" value="$(var set)" type="str"/>
+    <param name="endpoint" value="$(var endpoint)" type="str"/>
+    <param name="key" value="$(var key)" type="str"/>
     <param name="publish_hz" value="$(var publish_hz)"/>
   </node>
 </launch>
