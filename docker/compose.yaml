@@ -44,7 +44,8 @@ services:
     <<: *client
     command: [dashboard, --host, 0.0.0.0, --port, "8050"]
     environment:
-      ADAPTD_DASHBOARD_TOKEN: ${ADAPTD_DASHBOARD_TOKEN:?set it to a secret, such as the output of openssl rand -hex 16}
+      # Empty gives a random one, in its log. To demand one here would make "down" and "logs" demand it too.
+      ADAPTD_DASHBOARD_TOKEN: ${ADAPTD_DASHBOARD_TOKEN:-}
     ports: ["127.0.0.1:8050:8050"]
 
 volumes:

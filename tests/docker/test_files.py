@@ -12,6 +12,7 @@ import yaml
 
 from adaptd.cli import app
 from adaptd.daemon.config import load_config
+from adaptd.monitor.dashboard.gate import Gate
 from tests.support import ADAPTD, ROOT, missing, until
 
 UNIT = (ROOT / "docker/adaptd.service").read_text()
@@ -33,7 +34,13 @@ def test_compose_exposes_only_the_dashboard_and_only_on_loopback():
         "dashboard": [f"127.0.0.1:{port}:{port}"]
     }
     assert SERVICES["daemon"]["network_mode"] == SERVICES["robot"]["network_mode"] == "none"
-    assert SERVICES["dashboard"]["environment"]["ADAPTD_DASHBOARD_TOKEN"].startswith("${ADAPTD_DASHBOARD_TOKEN:?")
+
+
+def test_compose_needs_no_variable_and_its_dashboard_still_needs_a_token(monkeypatch):
+    assert all(":-" in use for use in re.findall(r"\$\{.*?\}", str(SERVICES)))
+    monkeypatch.setenv("ADAPTD_DASHBOARD_TOKEN", "")
+    given = options(*SERVICES["dashboard"]["command"])
+    assert not Gate([given["host"]], given["token"], []).admits("")
 
 
 def test_compose_runs_commands_that_exist():
