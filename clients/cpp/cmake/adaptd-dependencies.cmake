@@ -5,7 +5,8 @@ if(NOT TARGET adaptd::dependencies)
   find_path(ADAPTD_ZMQ_INCLUDE_DIR zmq.h)
   find_path(ADAPTD_MSGPACK_INCLUDE_DIR msgpack.hpp)
   if(NOT (ADAPTD_ZMQ_LIBRARY AND ADAPTD_ZMQ_INCLUDE_DIR AND ADAPTD_MSGPACK_INCLUDE_DIR))
-    message(FATAL_ERROR "adaptd needs libzmq and msgpack for C++: apt install libzmq3-dev libmsgpack-cxx-dev")
+    message(FATAL_ERROR "adaptd needs libzmq and msgpack for C++: apt install libzmq3-dev libmsgpack-cxx-dev"
+                        " (on Ubuntu 22.04, libmsgpack-dev)")
   endif()
 
   add_library(adaptd::dependencies INTERFACE IMPORTED)
