@@ -1,7 +1,9 @@
 """Scheduling and memory locking. Each request reports whether it was granted."""
 
 import ctypes
+import mmap
 import os
+import resource
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +11,7 @@ from dataclasses import dataclass
 from adaptd.native.foreign import SYSTEM_CALL, libc
 
 _LOCK_CURRENT, _LOCK_FUTURE, _LOCK_ON_FAULT = 1, 2, 4
+_MAP_LOCKED = 0x2000
 _SHORT_SLICE = 100_000  # nanoseconds, the kernel's least
 _SCHED_ATTR = struct.Struct("IIQiIQQQ")  # size, policy, flags, nice, priority, runtime, deadline, period
 _BACKGROUND_NICE = 5
@@ -56,8 +59,21 @@ def yield_to_others() -> None:
     os.nice(_BACKGROUND_NICE)
 
 
+def _check_unlimited() -> None:
+    """Once all future memory is locked, an allocation past the limit fails, however long after the start."""
+    _, limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+    resource.setrlimit(resource.RLIMIT_MEMLOCK, (limit, limit))
+    if limit != resource.RLIM_INFINITY:
+        # Only the kernel knows whether CAP_IPC_LOCK counts here. A mapping that cannot be touched takes no memory.
+        try:
+            mmap.mmap(-1, limit + mmap.PAGESIZE, mmap.MAP_PRIVATE | _MAP_LOCKED, prot=0).close()
+        except OSError as error:
+            raise OSError(error.errno, f"the memlock limit is {limit >> 20:,} MiB") from None
+
+
 def lock_memory() -> Grant:
     def request() -> None:
+        _check_unlimited()
         # On fault, or every thread's whole stack and heap reserve would become resident.
         if libc.mlockall(_LOCK_CURRENT | _LOCK_FUTURE | _LOCK_ON_FAULT):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
