@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that the quick ones start quickly."""
 
+import io
 import sys
 
 from adaptd.cli import dashboard, demo, doctor, inspect, keys, manage, saved, serve, top, transfer, tune
@@ -26,6 +27,8 @@ __all__ = [
 def main() -> None:
     import typer
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as standard error does, for a name that it cannot show
     try:
         sys.exit(app(prog_name="adaptd", standalone_mode=False))
     except AdaptdError as error:

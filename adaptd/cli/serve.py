@@ -33,7 +33,8 @@ def serve(
     cpu: Cpu = None,
     priority: Priority = None,
     lock_memory: LockMemory = False,
-    memory_budget: Annotated[int, typer.Option(min=1, help="MiB for all sets.")] = DEFAULT_MEMORY_BUDGET >> 20,
+    memory_budget: Annotated[int, typer.Option(min=1, max=2**30, help="MiB for all sets.")] = DEFAULT_MEMORY_BUDGET
+    >> 20,
 ) -> None:
     """Run the daemon until Ctrl-C or SIGTERM."""
     on_stop(_stop)

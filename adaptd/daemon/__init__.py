@@ -11,7 +11,9 @@ __all__ = ["Daemon"]
 def __getattr__(name: str) -> Any:
     """Checking a config or making a key should not wait for Numba."""
     if name == "Daemon":
-        from adaptd.daemon.daemon import Daemon
-
+        try:
+            from adaptd.daemon.daemon import Daemon
+        except AttributeError as error:  # Python would take it to mean that there is no such name, and drop it
+            raise ImportError(f"the daemon cannot be imported: {error}") from error
         return Daemon
     raise AttributeError(f"module 'adaptd.daemon' has no attribute {name!r}")

@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from adaptd.protocol.errors import AdaptdError, Invalid, quoted
+from adaptd.protocol.folders import user_path
 
 _MAX_SOCKET_PATH = 107
 
@@ -81,7 +82,7 @@ class Endpoint:
 
 
 def _socket_folder(text: str) -> Path:
-    folder = Path(text).expanduser().absolute()
+    folder = user_path(text).absolute()
     room = _MAX_SOCKET_PATH - 1 - max(len(port.name) for port in Port)
     if len(os.fsencode(folder)) > room:
         raise Invalid(f"{folder} is too long for a folder of ipc sockets; choose one of at most {room} bytes")

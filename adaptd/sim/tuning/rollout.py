@@ -19,6 +19,7 @@ import numpy as np
 
 from adaptd.protocol import wire
 from adaptd.protocol.errors import Invalid, quoted
+from adaptd.protocol.folders import user_path
 from adaptd.protocol.layout import Layout, numbers
 from adaptd.sim.tuning.pairs import as_cost
 from adaptd.sim.tuning.tuner import Trial
@@ -37,7 +38,7 @@ class Target(NamedTuple):
     def parse(cls, text: str) -> "Target":
         module, _, function = text.rpartition(":")
         if module.endswith(".py") and function.isidentifier():
-            path = Path(module).expanduser().absolute()
+            path = user_path(module).absolute()
             if not path.is_file():
                 raise Invalid(f"there is no file {quoted(module)}")
             return cls(str(path.parent), path.stem, function)
