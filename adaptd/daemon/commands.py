@@ -47,6 +47,7 @@ class Commands:
         }
 
     def _resume(self, request: requests.Resume, caller: Caller) -> Later:
+        self._freezer.note_resume(request.set)
         detail = whole_or(request.params, clear_guard=request.clear_guard)
         return self._do(request, caller, "resume", detail, lambda s: s.resume(request.params, request.clear_guard))
 

@@ -61,6 +61,8 @@ class Daemon:
     group: a Unix group that may use the ipc sockets too
     cpu, priority, lock_memory: real-time requests; `.grants` says which were granted
     memory_budget: bytes for all sets and shared memory together
+
+    Meanwhile, Python switches threads at least every 0.5 ms, so that a busy one cannot hold a freeze up.
     """
 
     def __init__(
@@ -161,6 +163,7 @@ class Daemon:
             **Commands(registry, sharing, saver, freezer).operations(),
             **Recall(registry, saver).operations(),
         }
+        operations |= {op: freezer.overtakable(operations[op]) for op in ("restore", "rollback")}
 
         def listen_again() -> None:
             if listener.reclaim():

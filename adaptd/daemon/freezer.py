@@ -1,6 +1,7 @@
 """`freeze` overtakes every request that is waiting or under way, and none of those can undo it."""
 
 from collections import deque
+from collections.abc import Iterable
 from concurrent.futures import Executor, Future, wait
 from contextlib import suppress
 from typing import Any
@@ -9,10 +10,12 @@ from adaptd.daemon.command_thread import CommandThread
 from adaptd.daemon.freezes import note_command
 from adaptd.daemon.hosted import HostedSet, Reading
 from adaptd.daemon.registry import Registry
-from adaptd.daemon.server import Caller, Later
+from adaptd.daemon.server import Caller, Later, Operation
 from adaptd.daemon.store.saver import Saver
 from adaptd.protocol import requests
 from adaptd.protocol.errors import Refused
+
+_Freeze = tuple[requests.OfParams, Caller]
 
 
 def _is_locked(hosted: HostedSet) -> bool:
@@ -26,7 +29,8 @@ class Freezer:
         """`large` waits for the large engine, which may be in the middle of a long copy."""
         self._registry, self._saver, self._commands, self._large = registry, saver, commands, large
         # Each stays until its own turn comes, so a running command finds here just those that overtook it.
-        self._ahead_of_turn: deque[tuple[requests.OfParams, Caller]] = deque()
+        self._ahead_of_turn: deque[_Freeze] = deque()
+        self._since: dict[object, list[_Freeze]] = {}  # for each request that waits in the store's thread
 
     def freeze(self, request: requests.OfParams, caller: Caller) -> Later:
         """In the control socket's thread."""
@@ -36,6 +40,8 @@ class Freezer:
         if overtakes:
             self._ahead_of_turn.append((request, caller))
             self._commands.submit(self._ahead_of_turn.popleft)
+        for freezes in self._since.copy().values():
+            freezes.append((request, caller))
         if not hosted.spec.is_large:
             return self._answer(hosted, request, caller)
         frozen: Future[Any] = self._large.submit(self._answer, hosted, request, caller)
@@ -44,8 +50,36 @@ class Freezer:
 
     def repeat_overtaking(self, hosted: HostedSet) -> Reading | None:
         """After a command that may have undone a freeze that arrived later. The end is as if each had had its turn."""
+        return self._repeat(hosted, self._ahead_of_turn.copy())
+
+    def overtakable(self, operation: Operation) -> Operation:
+        """The same for an operation that moves a set later, from the store's thread."""
+
+        def handler(request: requests.OfSet, caller: Caller) -> Later:
+            def repeat(done: Future) -> None:
+                freezes, hosted = self._since.pop(token), self._registry.find(request.set)
+                if hosted and not done.cancelled() and not done.exception():
+                    self._repeat(hosted, freezes)
+
+            later, token = operation.handler(request, caller), object()
+            assert isinstance(later, Later)
+            self._since[token] = []
+            self._since[token].extend(self._ahead_of_turn.copy())
+            later.future.add_done_callback(repeat)
+            return later
+
+        return operation._replace(handler=handler)
+
+    def note_resume(self, name: str) -> None:
+        """An earlier freeze of this set is over, and must not be repeated."""
+        later = self._ahead_of_turn.copy()
+        for freezes in self._since.copy().values():
+            for freeze in [freeze for freeze in freezes if freeze[0].set == name and freeze not in later]:
+                freezes.remove(freeze)
+
+    def _repeat(self, hosted: HostedSet, freezes: Iterable[_Freeze]) -> Reading | None:
         reading = None
-        overtaking = {tuple(r.params): (r, caller) for r, caller in self._ahead_of_turn.copy() if r.set == hosted.name}
+        overtaking = {tuple(r.params): (r, caller) for r, caller in freezes if r.set == hosted.name}
         for request, caller in overtaking.values():
             with suppress(Refused):  # its caller has been told
                 reading = self._apply(hosted, request, caller)

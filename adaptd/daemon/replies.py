@@ -23,6 +23,7 @@ Packed = bytes | memoryview
 _MOST_PENDING = 1024  # of one client
 _MOST_PENDING_IN_ALL = 4096
 _MOST_WAITING_BYTES = MAX_MESSAGE_BYTES  # of all requests under way, and of one client's unread replies
+_UNCOUNTED_BYTES = _MOST_WAITING_BYTES // _MOST_PENDING_IN_ALL  # the limit on their number covers shorter requests
 _BUSY = ("the daemon is too busy for this now; nothing changed", "busy")
 
 
@@ -95,12 +96,7 @@ class Replies:
         if not isinstance(reply, Later):
             self._transmit(envelope, reply)
             return
-        pending = _Pending(envelope, reply, time.monotonic() + reply.patience, request_bytes)
-        if reply.otherwise is not None and self._is_full(envelope[0], pending.size):
-            self._give_up(pending)
-        else:
-            self._pending.append(pending)
-            reply.future.add_done_callback(self.doorbell.ring)
+        self._await(_Pending(envelope, reply, time.monotonic() + reply.patience, request_bytes))
 
     def send_ready(self) -> None:
         now = time.monotonic()
@@ -114,11 +110,22 @@ class Replies:
                 self._give_up(pending)
                 continue
             reply = attempt(pending.later.future.result)
-            reply = {**(pending.later.so_far or {}), **reply} if isinstance(reply, dict) else reply
-            self.send(pending.envelope, reply, pending.request_bytes)
+            if isinstance(reply, Later):
+                self._await(pending._replace(later=reply, deadline=min(pending.deadline, now + reply.patience)))
+            elif isinstance(reply, dict):
+                self.send(pending.envelope, {**(pending.later.so_far or {}), **reply}, pending.request_bytes)
+            else:
+                self._transmit(pending.envelope, reply)
+
+    def _await(self, pending: _Pending) -> None:
+        if pending.later.otherwise is not None and self._is_full(pending.envelope[0], pending.size):
+            self._give_up(pending)
+        else:
+            self._pending.append(pending)
+            pending.later.future.add_done_callback(self.doorbell.ring)
 
     def _is_full(self, client: bytes, size: int) -> bool:
-        if size > LONG_BYTES and sum(pending.size for pending in self._pending) > _MOST_WAITING_BYTES:
+        if size > _UNCOUNTED_BYTES and sum(pending.size for pending in self._pending) > _MOST_WAITING_BYTES:
             return True
         if len(self._pending) < _MOST_PENDING:
             return False

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from functools import partial
 from typing import Any, NamedTuple
 
 import zmq
@@ -86,17 +85,13 @@ class ControlServer:
         grant, message = self._grant(key), frames[0].buffer
         if len(message) > LONG_BYTES and grant and grant.role == Role.MONITOR:
             raise Refused("a monitor key may only read, and no such request is this long", "forbidden")
-        if len(message) > LONG_BYTES:
-            return self._in_turn(client, len(message), lambda: self._answer(_long_request(message), grant, key))
-        body = wire.unpack(message)
-        answer, op = partial(self._answer, body, grant, key), _op_of(body)
-        if op in _URGENT or (op in _QUICK and self._commands.is_idle):
-            return _outcome(answer)
-        return self._in_turn(client, len(message), answer)
-
-    def _in_turn(self, client: bytes, size: int, answer: Callable[[], Reply | Later]) -> Later:
-        self._replies.check_room(client, size)
-        return Later(self._commands.submit(partial(_outcome, answer)))
+        if len(message) <= LONG_BYTES:
+            body = wire.unpack(message)
+            if (op := _op_of(body)) in _URGENT or (op in _QUICK and self._commands.is_idle):
+                return _outcome(lambda: self._answer(body, grant, key))
+        # It waits as bytes, since those are what is counted, and unpacked it may be many times larger.
+        self._replies.check_room(client, len(message))
+        return Later(self._commands.submit(lambda: _outcome(lambda: self._answer(_unpacked(message), grant, key))))
 
     def _answer(self, body: Any, grant: Grant | None, key: str) -> Reply | Later:
         op, caller = body.pop("op"), _caller(grant, key, body.pop("by", None))
@@ -121,8 +116,8 @@ def _op_of(body: Any) -> str:
     return body["op"]
 
 
-def _long_request(message: memoryview) -> Any:
-    body = long_messages.unpack(message)
+def _unpacked(message: memoryview) -> Any:
+    body = long_messages.unpack(message) if len(message) > LONG_BYTES else wire.unpack(message)
     if _op_of(body) in _URGENT:
         raise Invalid(f"a {body['op']} request is at most {LONG_BYTES >> 20} MiB long")
     return body

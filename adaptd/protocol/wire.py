@@ -22,7 +22,7 @@ def pack(message: object) -> bytes:
         raise Invalid(f"this cannot be sent: {error}") from None
 
 
-def unpack(data: bytes) -> Any:
+def unpack(data: bytes | memoryview) -> Any:
     # One byte can stand for an empty list, which takes sixty in Python. Only a long message can add up.
     hook = ItemBudget() if len(data) > MAX_LIST_LENGTH else None
     try:

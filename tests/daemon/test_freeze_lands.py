@@ -13,6 +13,7 @@ from adaptd.daemon import long_messages, queries, registry, watch
 from adaptd.daemon.hosted import HostedSet
 from adaptd.daemon.listener import Listener
 from adaptd.daemon.store import saved_sets, saver
+from adaptd.daemon.store.snapshots import Snapshots
 from adaptd.protocol import wire
 from adaptd.protocol.endpoints import Endpoint, Port
 from adaptd.protocol.limits import SMALL_SET_ELEMENTS
@@ -125,6 +126,21 @@ def test_the_end_is_as_if_a_freeze_had_waited_its_turn(client, size, ops, expect
             replies = [wire.unpack(peer.recv()) for _ in range(ops.count("freeze") + 1)]
         replies += [wire.unpack(peer.recv()) for _ in range(len(ops.split()) + 2 - len(replies))]
     assert all(reply["ok"] for reply in replies) and mode(client) == expected
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+def test_a_freeze_also_stops_a_restore_that_was_waiting_for_the_store(client, resumed):
+    client.create("s", spec(param={"max_rate": 1e-3})).snapshot("far", {"x": [50, 50, 50]})
+    with peer_of(client) as peer:
+        with held(Snapshots, "named") as entered:
+            peer.send(wire.pack({"op": "restore", "set": "s", "name": "far"}))
+            assert entered.wait(60)
+            for op in ("freeze", "resume")[: 1 + resumed]:
+                peer.send(wire.pack({"op": op, "set": "s"}))
+                until(lambda op=op: (mode(client) == "frozen") == (op == "freeze"))
+        assert all(wire.unpack(peer.recv())["ok"] for _ in range(2 + resumed))
+    actions = [event["action"] for event in client.manage("s").history()]
+    assert actions[-3:] == (["freeze", "resume", "restore"] if resumed else ["freeze", "restore", "freeze"])
 
 
 @pytest.mark.parametrize(("deleted", "shared_memory"), [("", False), ("", True), ("small_in", False)])
