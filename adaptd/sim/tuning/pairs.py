@@ -92,7 +92,8 @@ class Pairs:
         cycle, row = divmod(number, order)
         random = np.random.default_rng([self._seed, _DIRECTIONS, cycle])
         columns, flips = random.permutation(order)[:size], random.integers(2, size=size)
-        return (np.bitwise_count(columns & row) + flips) % 2 == 1
+        shared_bits = sum(columns >> bit & 1 for bit in range(row.bit_length()) if row >> bit & 1)
+        return (shared_bits + flips) % 2 == 1
 
 
 def checked_count(value: Any, name: str, least: int) -> int:
