@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from adaptd.engine import messages
+from adaptd.engine import messages, refusals
 from adaptd.engine.admission import addressee, admit, answer_bytes, tick, wants_reply, write_answer
 from adaptd.engine.records import set_at
 from adaptd.native import channel
 from adaptd.native.jit import compiled
-from adaptd.native.memory import Record, location, pointer
+from adaptd.native.memory import Address, Record, location, pointer
 from adaptd.protocol.channel import CLIENT_CPU, ENGINE_CPU
 
-_FRAMES_A_ROUND = 256
 _FRAMES_A_TURN = 32  # from one ring, before the next sender's turn
 _LISTEN = 50_000  # nanoseconds of spinning after a step, in case another follows
 _BACK_TO_BACK = 250_000  # nanoseconds between two steps over the socket
@@ -20,29 +19,42 @@ _POLL_PAUSE = 2_000_000
 @compiled
 def read_socket(engine: Record) -> None:
     """Takes frames until there are none, a deadline is due or commands should get a turn."""
-    for _ in range(_FRAMES_A_ROUND):
-        if messages.receive(engine.inputs, engine.sender) < 0:
-            engine.inputs_ready = False
+    waiting, count = refusals.new_table(), 0
+    for _ in range(refusals.FRAMES_A_ROUND):
+        sender_bytes = messages.receive(engine.inputs, engine.sender)
+        if sender_bytes < 0:
+            engine.inputs_ready = count > 0  # sending those can swallow the descriptor's edge
             break
         length = messages.receive(engine.inputs, engine.incoming)
         frame, whole = messages.data(engine.incoming), not messages.has_more(engine.incoming)
         target = addressee(engine, frame, length)
         reason = admit(engine, target, frame, length, whole)
-        if reason or wants_reply(frame, length):
-            answer = messages.reserve(engine.outgoing, answer_bytes(target, reason))
-            if answer:
-                write_answer(engine, target, reason, frame, length, answer)
-                if engine.short_queues:  # or it could take an empty one for full, and drop the answer
-                    messages.catch_up(engine.inputs, engine.option)
-                messages.send(engine.inputs, engine.sender, True)
-                messages.send(engine.inputs, engine.outgoing, False)
+        if reason:
+            write_answer(
+                engine, target, reason, frame, length, refusals.add(waiting, count, engine.sender, sender_bytes)
+            )
+            count += 1
+        if wants_reply(frame, length):
+            refusals.flush(engine, waiting, count)  # a step's answer comes after the word on all that went before
+            count = 0
             if not reason:
-                _expect_next_step(engine)
+                _answer_step(engine, target, frame, length)
         while messages.has_more(engine.incoming) and messages.receive(engine.inputs, engine.incoming) >= 0:
             pass
         if (engine.now if target else tick(engine)) >= engine.next_deadline:
             break
+    refusals.flush(engine, waiting, count)
     messages.empty(engine.incoming)
+
+
+@compiled
+def _answer_step(engine: Record, target: Address, frame: Address, length: int) -> None:
+    answer = messages.reserve(engine.outgoing, answer_bytes(target, 0))
+    if answer:
+        write_answer(engine, target, 0, frame, length, answer)
+        messages.address(engine, engine.sender)
+        messages.send(engine.inputs, engine.outgoing, False)
+    _expect_next_step(engine)
 
 
 @compiled

@@ -4,11 +4,13 @@ import errno
 
 import zmq
 
+from adaptd.engine.records import MESSAGE
 from adaptd.native import foreign
 from adaptd.native.jit import compiled
-from adaptd.native.memory import Address, Record, location
+from adaptd.native.memory import Address, Record, copy_bytes, location
 
 _DONT_WAIT, _SEND_MORE, _EVENTS = int(zmq.DONTWAIT), int(zmq.SNDMORE), int(zmq.EVENTS)
+_MESSAGE_BYTES = MESSAGE.itemsize
 
 
 @compiled
@@ -46,10 +48,21 @@ def reserve(message: Record, length: int) -> Address:
 
 
 @compiled
-def catch_up(socket: Address, option: Record) -> None:
-    """Has the socket learn what its peers have read. A busy one otherwise does so only once a millisecond."""
-    option.length = 4
-    foreign.zmq_getsockopt(socket, _EVENTS, location(option), location(option) + 8)
+def move(source: Record, target: Record) -> None:
+    """As zmq_msg_move, but `target` need not have been initialised."""
+    copy_bytes(location(target), location(source), _MESSAGE_BYTES)
+    foreign.zmq_msg_init(location(source))
+
+
+@compiled
+def address(engine: Record, peer: Record) -> None:
+    """Begins an answer on the input socket."""
+    if engine.short_queues:
+        # Has it learn what its peers have read, or it could take an empty queue for full and drop the answer.
+        # A busy socket otherwise does so only once a millisecond.
+        engine.option.length = 4
+        foreign.zmq_getsockopt(engine.inputs, _EVENTS, location(engine.option), location(engine.option) + 8)
+    send(engine.inputs, peer, True)
 
 
 @compiled
