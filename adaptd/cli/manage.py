@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from adaptd.cli.common import AsJson, Endpoint, Immediate, KeyFile, Params, SetName, app, connected
+import adaptd
+from adaptd.cli.common import AsJson, Endpoint, Immediate, KeyFile, Params, SetName, app, connected, key_file
 from adaptd.cli.output import report
 from adaptd.cli.settings import parse_settings, parse_values
 from adaptd.client.managing import receipt
@@ -13,6 +14,7 @@ from adaptd.protocol.errors import Invalid, listing, quoted
 from adaptd.protocol.layout import canonical
 
 PANEL = "Change"
+_REACH_SECONDS, _FREEZE_SECONDS = 1.5, 60.0
 
 
 def subject(name: str, params: list[str] | None) -> str:
@@ -24,7 +26,9 @@ def freeze(
     name: SetName, params: Params = None, as_json: AsJson = False, endpoint: Endpoint = None, key: KeyFile = None
 ) -> None:
     """Stop learning; publishing goes on."""
-    with connected(endpoint, key) as client:
+    # Without a greeting: a daemon that is too busy to answer one soon must still get the freeze.
+    with adaptd.connect(endpoint, key_file(key), timeout=_FREEZE_SECONDS) as client:
+        client.reach_timeout = _REACH_SECONDS
         report(client.manage(name).freeze(*params or ()), f"froze {subject(name, params)}", as_json)
 
 

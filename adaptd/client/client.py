@@ -1,6 +1,8 @@
 """A connection to one daemon."""
 
 import os
+import threading
+import traceback
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -8,21 +10,23 @@ from typing import Any
 from typing_extensions import Self
 
 from adaptd.client.control import Control
-from adaptd.client.dialer import Dialer
-from adaptd.client.keeper import Keeper
+from adaptd.client.dialer import Dialer, closed, forked
 from adaptd.client.managing import Managing, Receipt, receipt
 from adaptd.client.opened import OpenedSet
+from adaptd.client.reconnector import Reconnector
 
 
 class Client:
-    """Any thread may use it. See `connect`."""
+    """Any thread may use it, and so may a signal handler. See `connect`."""
 
     def __init__(self, dialer: Dialer, timeout: float, shared_memory: bool) -> None:
         self.dialer, self.timeout = dialer, timeout
+        self.reach_timeout: float | None = None  # if set, a request gives up that soon where nothing is listening
         self.endpoint = str(dialer.endpoint)
         self._control = Control(dialer)
-        self._keeper = Keeper(dialer, shared_memory)
-        self._close = weakref.finalize(self, _close, os.getpid(), self._keeper, self._control, dialer)
+        self._reconnector = Reconnector(dialer, shared_memory)
+        self._close = weakref.finalize(self, _close, self._reconnector, self._control, dialer)
+        _clients.add(self)
 
     def open(self, name: str, fallback: Any = None) -> OpenedSet:
         """Waits for the set's layout and first values.
@@ -30,8 +34,8 @@ class Client:
         With a `fallback` (values by name) it returns at once instead, gives those values marked stale, and
         picks up the daemon when it appears.
         """
-        opened = OpenedSet(name, self.request, self.timeout, fallback)
-        self._keeper.keep(opened, self.request if fallback is None else None)
+        opened = OpenedSet(name, self.request, self._reconnector.refresh, self.timeout, fallback)
+        self._reconnector.follow(opened.mailbox, self._control if fallback is None else None, self.timeout)
         if fallback is None:
             opened.start()
         return opened
@@ -57,7 +61,7 @@ class Client:
 
     def request(self, op: str, **body: Any) -> dict[str, Any]:
         """Any operation of docs/protocol.md."""
-        return self._control.request(op, self.timeout, **body)
+        return self._control.request(op, self.timeout, self.reach_timeout, **body)
 
     def close(self) -> None:
         self._close()
@@ -80,11 +84,38 @@ class _Managed(Managing):
         return values
 
 
-def _close(pid: int, keeper: Keeper, control: Control, dialer: Dialer) -> None:
-    if pid == os.getpid():  # a forked child has neither the keeper's thread nor ZeroMQ's
-        keeper.close()
+_clients: weakref.WeakSet[Client] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for client in _clients:
+        client._close.detach()
+        client._reconnector.leave_to_parent(forked())
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def _close(reconnector: Reconnector, control: Control, dialer: Dialer) -> None:
+    def release() -> None:
+        dialer.await_users()
+        reconnector.end_sets(closed())  # those that were being opened
+        reconnector.close()
         control.close()
         dialer.context.destroy()
+
+    dialer.is_closed = True
+    reconnector.end_sets(closed())
+    if _interrupts_a_call():
+        threading.Thread(target=release, name="adaptd-close", daemon=False).start()
+    else:
+        release()
+
+
+def _interrupts_a_call() -> bool:
+    """Whether a signal handler or the garbage collector has cut into a call, which cannot end before this one."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    return any(module.startswith(f"{__package__}.") and module != __name__ for module in modules)
 
 
 def connect(

@@ -5,15 +5,14 @@ import math
 import os
 import socket as sockets
 import sys
-import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from typing import Any
 
 import zmq
 
-from adaptd.client.dialer import Dialer
+from adaptd.client.dialer import Dialer, closed
 from adaptd.protocol import wire
 from adaptd.protocol.endpoints import Port
 from adaptd.protocol.errors import AdaptdError, Invalid, Refused, Unavailable
@@ -21,9 +20,10 @@ from adaptd.protocol.limits import MAX_MESSAGE_BYTES
 
 _TURNED_AWAY = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
 _ENDED = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_CLOSED | zmq.EVENT_DISCONNECTED
-_EVENTS = zmq.EVENT_HANDSHAKE_SUCCEEDED | _TURNED_AWAY | _ENDED
+_EVENTS = zmq.EVENT_CONNECTED | zmq.EVENT_HANDSHAKE_SUCCEEDED | _TURNED_AWAY | _ENDED
 _MISTAKES = ("invalid", "unknown_param", "out_of_bounds")
 _RETRY = 0.05
+_MOST_IDLE = 2  # connections that are kept for later requests
 _SLICE = 0.1  # seconds of waiting, between looks at whether the client was closed
 _HANG_UPS = 3  # a daemon that is just stopping also hangs up, but only once
 
@@ -43,76 +43,102 @@ def _event(monitor: zmq.Socket) -> int:
     return int.from_bytes(monitor.recv_multipart()[0][:2], sys.byteorder)
 
 
+class _Line:
+    """One connection, which tries once. One that retried while idle would fill its monitor's queue and stall ZeroMQ."""
+
+    def __init__(self, dialer: Dialer) -> None:
+        dialer.require_descriptors()
+        dialer.look_up_host()
+        self._dialer = dialer
+        with ExitStack() as undo:
+            self.socket = undo.enter_context(dialer.socket(zmq.DEALER, reconnect_ivl=-1))
+            self.monitor = self.socket.get_monitor_socket(_EVENTS, f"inproc://watch-{os.urandom(8).hex()}")
+            undo.enter_context(self.monitor)
+            undo.callback(self.socket.disable_monitor)
+            self.socket.connect(dialer.endpoint.address(Port.CONTROL))
+            self.close = undo.pop_all().close
+
+    def wait(self, deadline: float) -> int:
+        """Returns the connection's next event, or 0 if an answer or the deadline comes first."""
+        items = [(self.monitor, zmq.POLLIN), (self.socket, zmq.POLLIN)]
+        while (left := deadline - time.monotonic()) > 0:
+            if ready := dict(zmq.zmq_poll(items, math.ceil(min(left, _SLICE) * 1000))):
+                return 0 if self.socket in ready else _event(self.monitor)
+            if self._dialer.is_closed:
+                break
+        return 0
+
+
 class Control:
-    """One connection. Any thread may call `request`."""
+    """Each request has a connection to itself. So none waits for another, in a thread or under a signal handler."""
 
     def __init__(self, dialer: Dialer) -> None:
         self._dialer = dialer
-        self._lock = threading.Lock()
-        self._sockets: tuple[zmq.Socket, zmq.Socket] | None = None
-        self._closed = False
+        self._idle: list[_Line] = []
 
-    def request(self, op: str, timeout: float, **body: Any) -> dict[str, Any]:
+    def request(self, op: str, timeout: float, reach_timeout: float | None = None, /, **body: Any) -> dict[str, Any]:
+        """With `reach_timeout`, it gives up that soon if nothing is listening."""
         message = wire.pack({"op": op, "by": _caller(), **body})
         if len(message) > MAX_MESSAGE_BYTES:
             raise Invalid(f"the request is {len(message):,} bytes, past the limit of {MAX_MESSAGE_BYTES:,}")
-        with self._lock:
+        with self._dialer.in_use():
+            line = self._idle_line() or self._connect(timeout, timeout if reach_timeout is None else reach_timeout)
             try:
-                reply = wire.unpack(self._exchange(message, timeout))
+                reply = wire.unpack(self._exchange(line, message, timeout))
             except BaseException:
-                # A late answer must not pass for the next request's, nor a queued request act later.
-                self._hang_up()
+                line.close()  # a late answer must not pass for the next request's, nor a queued request act later
                 raise
+            self._idle.append(line) if len(self._idle) < _MOST_IDLE else line.close()
         if not reply.pop("ok"):
             raise (Invalid if reply["reason"] in _MISTAKES else Refused)(reply["error"], reply["reason"])
         return reply
 
     def close(self) -> None:
-        self._closed = True
-        with self._lock:
-            self._hang_up()
+        """Once no request is under way."""
+        while self._idle:
+            self._idle.pop().close()
 
-    def _exchange(self, message: bytes, timeout: float) -> bytes:
-        if self._closed:
-            raise AdaptdError("this client is closed")
-        if self._sockets is None or self._sockets[1].poll(0):
-            self._connect(time.monotonic() + timeout)
-        assert self._sockets
-        socket, deadline = self._sockets[0], time.monotonic() + timeout
+    def _idle_line(self) -> _Line | None:
+        with suppress(IndexError):
+            while (line := self._idle.pop()).monitor.poll(0):
+                line.close()
+            return line
+        return None
+
+    def _exchange(self, line: _Line, message: bytes, timeout: float) -> bytes:
         with suppress(zmq.Again):
-            socket.send(message, zmq.DONTWAIT, copy=False)
-            self._await(deadline, socket)
-            return socket.recv(zmq.DONTWAIT)
+            line.socket.send(message, zmq.DONTWAIT, copy=False)
+            line.wait(time.monotonic() + timeout)
+            return line.socket.recv(zmq.DONTWAIT)
         raise Unavailable(f"the daemon at {self._dialer.endpoint} did not answer; the request may still take effect")
 
-    def _connect(self, deadline: float) -> None:
-        """Each socket tries once. One that retried while idle would fill its monitor's queue and stall ZeroMQ."""
-        hang_ups = 0
-        while not self._closed:
-            self._hang_up()
-            socket = self._dialer.socket(zmq.DEALER, reconnect_ivl=-1)
-            self._sockets = socket, socket.get_monitor_socket(_EVENTS, f"inproc://watch-{os.urandom(8).hex()}")
-            socket.connect(self._dialer.endpoint.address(Port.CONTROL))
-            event = self._await(deadline)
-            if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
-                return
-            hang_ups += event == zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
-            if event & _TURNED_AWAY or hang_ups >= _HANG_UPS:
-                raise Refused(self._why_turned_away(event), "key")
-            if time.monotonic() + _RETRY >= deadline:
-                break
+    def _connect(self, timeout: float, reach_timeout: float) -> _Line:
+        start, hang_ups = time.monotonic(), 0
+        while True:
+            with ExitStack() as undo:
+                try:
+                    line = _Line(self._dialer)
+                except AdaptdError as error:
+                    failure = error
+                else:
+                    undo.callback(line.close)
+                    is_listening = (event := line.wait(start + timeout)) == zmq.EVENT_CONNECTED
+                    event = line.wait(start + timeout) if is_listening else event
+                    if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+                        undo.pop_all()
+                        return line
+                    hang_ups += event == zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+                    if event & _TURNED_AWAY or hang_ups >= _HANG_UPS:
+                        raise Refused(self._why_turned_away(event), "key")
+                    failure = Unavailable(self._why_silent() if is_listening and not event else self._why_absent())
+            if self._dialer.is_closed:
+                raise closed()
+            if time.monotonic() + _RETRY >= start + reach_timeout:
+                raise failure
             time.sleep(_RETRY)
-        raise Unavailable(self._why_absent())
 
-    def _await(self, deadline: float, *readable: zmq.Socket) -> int:
-        """Returns the connection's next event, or 0 if the deadline or a `readable` socket comes first."""
-        assert self._sockets
-        monitor = self._sockets[1]
-        items = [(socket, zmq.POLLIN) for socket in (monitor, *readable)]
-        while not self._closed and (left := deadline - time.monotonic()) > 0:
-            if ready := dict(zmq.zmq_poll(items, math.ceil(min(left, _SLICE) * 1000))):
-                return 0 if ready.keys() - {monitor} else _event(monitor)
-        return 0
+    def _why_silent(self) -> str:
+        return f"no daemon answers at {self._dialer.endpoint}, though something listens; is it paused? Nothing was sent"
 
     def _why_absent(self) -> str:
         endpoint = self._dialer.endpoint
@@ -127,10 +153,3 @@ class Control:
         if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
             return f'{daemon} has not granted this key; "adaptd keys list" on its machine shows those it has'
         return f"{daemon} rejected this key: it was made for another daemon, or this one runs without keys"
-
-    def _hang_up(self) -> None:
-        if self._sockets:
-            self._sockets[0].disable_monitor()
-            for socket in self._sockets:
-                socket.close()
-            self._sockets = None

@@ -3,20 +3,23 @@
 import math
 import threading
 from abc import ABC, abstractmethod
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 import zmq
 
 from adaptd.client.dialer import Dialer
+from adaptd.client.subscription import Drainer, Subscription
 from adaptd.protocol.endpoints import engine_ports
 from adaptd.protocol.errors import Unavailable
-from adaptd.protocol.frames import OUTPUT_HEADER, OUTPUT_RECORD, max_input_bytes, topic
+from adaptd.protocol.frames import OUTPUT_BYTES, OUTPUT_HEADER, OUTPUT_RECORD, max_input_bytes, topic
 
 Frame = bytes | memoryview
 
 SEQUENCE, REASON = (list(OUTPUT_RECORD.fields or ()).index(name) for name in ("sequence", "reason"))
 _PUSHES_BETWEEN_DRAINS = 64
+_LINGER_MS = 200  # for gradients that `push` accepted just before the client closed
 _DONT_WAIT, _READABLE = int(zmq.DONTWAIT), int(zmq.POLLIN)
 
 # pyzmq's public methods wrap these in Python, which costs a microsecond a round trip.
@@ -54,11 +57,15 @@ class Link(ABC):
         """How many inputs the daemon has refused, and the last reason."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self, wait: bool) -> bool:
+        """Later calls fail. Without `wait`, False means that a call is still under way, and to close it again."""
+
+    def leave_to_parent(self) -> None:  # noqa: B027
+        """For a forked child."""
 
 
 class SocketLink(Link):
-    def __init__(self, dialer: Dialer, description: dict[str, Any], timeout: float) -> None:
+    def __init__(self, dialer: Dialer, drainer: Drainer, description: dict[str, Any], timeout: float) -> None:
         super().__init__(description)
         self._large: bool = description["large"]
         self._refused = self._reason = self._pushes = 0
@@ -66,33 +73,33 @@ class SocketLink(Link):
         # Only `close` ever contends for it. Closing a socket that another thread is in aborts the process.
         self._in_use, self._open = threading.RLock(), True
         inputs, outputs = engine_ports(self._large)
-        self._values = dialer.dial(zmq.SUB, outputs, conflate=1, subscribe=topic(self.set_id))
-        # Without IMMEDIATE, gradients would queue while the daemon is away and arrive as a backlog.
-        self._inputs = dialer.socket(zmq.DEALER, immediate=1, sndhwm=4 if self._large else 1000)
-        if self.may_send:
-            self._inputs.connect(dialer.endpoint.address(inputs))
-        milliseconds = _milliseconds(timeout)
-        if not self._values.poll(milliseconds) or (self.may_send and not self._inputs.poll(milliseconds, zmq.POLLOUT)):
-            self.close()
-            addresses = " and ".join(dialer.endpoint.address(port) for port in (inputs, outputs))
-            raise Unavailable(f"the daemon answers, but not at {addresses}; is a firewall in the way?")
+        frame_bytes = OUTPUT_BYTES + description["size"] * self.dtype.itemsize
+        with ExitStack() as undo:
+            self._values = Subscription(dialer, drainer, outputs, topic(self.set_id), frame_bytes)
+            undo.callback(self._values.close)
+            # Without IMMEDIATE, gradients would queue while the daemon is away and arrive as a backlog.
+            # Answers are no more than what was sent, and a limit on them would have the daemon drop some.
+            self._inputs = dialer.socket(zmq.DEALER, immediate=1, sndhwm=4 if self._large else 1000, rcvhwm=0)
+            undo.callback(self._inputs.close)
+            if self.may_send:
+                self._inputs.connect(dialer.endpoint.address(inputs))
+            patience = _milliseconds(timeout)
+            if not self._values.wait(patience) or (self.may_send and not self._inputs.poll(patience, zmq.POLLOUT)):
+                dialer.require_descriptors()
+                addresses = " and ".join(dialer.endpoint.address(port) for port in (inputs, outputs))
+                raise Unavailable(f"the daemon answers, but not at {addresses}; is a firewall in the way?")
+            undo.pop_all()
 
     def newest(self) -> Frame | None:
-        with self._in_use:
-            try:
-                return self._take(self._values, _DONT_WAIT) if self._open else None
-            except zmq.Again:
-                return None
+        return self._values.newest()
 
     def wait(self, timeout: float) -> Frame | None:
-        with self._in_use:
-            ready = self._open and self._values.poll(_milliseconds(timeout))
-        return self.newest() if ready else None
+        return self._values.newest() if self._values.wait(_milliseconds(timeout)) else None
 
     def push(self, header: bytes, payload: np.ndarray) -> bool:
         self._pushes += 1
         if not self._pushes % _PUSHES_BETWEEN_DRAINS:
-            self.refusals()  # or they would overflow their queue and go uncounted
+            self.refusals()  # or they would pile up
         with self._in_use:
             if not self._open:
                 return False
@@ -124,22 +131,25 @@ class SocketLink(Link):
 
     def refusals(self) -> tuple[int, int]:
         with self._in_use:
-            while self._open and _option(self._inputs, zmq.EVENTS) & _READABLE:
+            while not self._inputs.closed and _option(self._inputs, zmq.EVENTS) & _READABLE:
                 if reason := OUTPUT_HEADER.unpack_from(self._take(self._inputs, 0))[REASON]:
                     self._refused, self._reason = self._refused + 1, reason
         return self._refused, self._reason
 
-    def close(self) -> None:
-        self._open = False
-        with self._in_use:
+    def close(self, wait: bool) -> bool:
+        self._open = False  # first, or a busy loop could keep the lock
+        if not self._in_use.acquire(wait):
+            return False
+        try:
+            self.refusals()
             self._values.close()
-            self._inputs.close(linger=LAST_WORDS_MS)
+            self._inputs.close(linger=_LINGER_MS)
+        finally:
+            self._in_use.release()
+        return True
 
     def _take(self, socket: zmq.Socket, flags: int) -> Any:
         return _receive(socket, flags, False).buffer.toreadonly() if self._large else _receive(socket, flags)
-
-
-LAST_WORDS_MS = 200  # for gradients that `push` accepted just before the client closed
 
 
 def _milliseconds(seconds: float) -> int:

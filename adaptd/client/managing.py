@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
+from adaptd.client.values import BY_NAME, Values
 from adaptd.protocol.errors import quoted
 
 log = logging.getLogger("adaptd")
@@ -57,20 +58,20 @@ class Managing(ABC):
 
     def assign(self, values: Any, immediate: bool = False) -> Receipt:
         """Sets some parameters from a mapping, or all from a flat array. `immediate` skips `max_rate`."""
-        named = values if isinstance(values, Mapping) else self._by_name(values)
+        named = dict(values) if isinstance(values, BY_NAME) else self._by_name(values)
         return self._command("assign", True, values=named, immediate=immediate)
 
     def reset(self, *params: str, immediate: bool = False) -> Receipt:
         """Goes back to `init`, with fresh moments."""
         return self._command("reset", True, params=params, immediate=immediate)
 
-    def configure(self, **changes: Any) -> Receipt:
+    def configure(self, /, **changes: Any) -> Receipt:
         """Changes settings: `lr=1e-3`, `clip_norm=None`, `params={"mass": {"max_rate": 2.0}}`."""
         return self._command("configure", changes=changes)
 
-    def snapshot(self, name: str, values: Mapping[str, Any] | None = None) -> Receipt:
+    def snapshot(self, name: str, values: Mapping[str, Any] | Values | None = None) -> Receipt:
         """Keeps the present values, or the given ones, under `name`."""
-        return self._command("snapshot", name=name, values=values)
+        return self._command("snapshot", name=name, values=dict(values) if isinstance(values, Values) else values)
 
     def restore(self, name: str, *params: str, immediate: bool = False) -> Receipt:
         return self._command("restore", True, name=name, params=params, immediate=immediate)

@@ -1,19 +1,19 @@
 """A set as a control loop uses it."""
 
 import math
-from collections import deque
 from collections.abc import Callable
-from threading import Event, get_ident
-from time import monotonic, monotonic_ns
-from typing import Any, NamedTuple, NoReturn
+from threading import get_ident
+from time import monotonic, monotonic_ns, sleep
+from typing import Any, NoReturn
 
 import numpy as np
 
-from adaptd.client.arrangement import Arrangement, fallback_layout
-from adaptd.client.link import REASON, Link
+from adaptd.client.layout_map import fallback_vector
+from adaptd.client.link import REASON
+from adaptd.client.mailbox import Linked, Mailbox
 from adaptd.client.managing import Managing
 from adaptd.client.reader import Reader
-from adaptd.client.values import Basis, Values
+from adaptd.client.values import OUTDATED_STAMP, Basis, Values
 from adaptd.protocol.errors import Invalid, Refused, Unavailable, quoted
 from adaptd.protocol.frames import (
     INPUT_BYTES,
@@ -33,39 +33,40 @@ from adaptd.protocol.observations import linearised_target, observation_payload
 _GRADIENT, _OBSERVATION = int(Kind.GRADIENT), int(Kind.OBSERVATION)
 _pack, _unpack = INPUT_HEADER.pack, OUTPUT_HEADER.unpack_from
 _NAP = 0.05  # seconds that a blocking call waits before it looks for a new link
+_UNLINKED_NAP = 0.002
 _RECEIVE_EVERY = 50_000  # nanoseconds; nothing is published faster, so a sender need not look more often
-
-
-class Relink(NamedTuple):
-    """From the keeper's thread. Without a `link`, only the set's settings have changed."""
-
-    arrangement: Arrangement
-    link: Link | None
-    set_id: int
-    clock_offset: int
 
 
 class OpenedSet(Managing):
     """`latest`, `wait`, `push`, `step`, `observe` and the refusal counters are for one thread at a time."""
 
-    def __init__(self, name: str, request: Callable[..., dict[str, Any]], timeout: float, fallback: Any) -> None:
+    def __init__(
+        self,
+        name: str,
+        request: Callable[..., dict[str, Any]],
+        refresh: Callable[[], None],
+        timeout: float,
+        fallback: Any,
+    ) -> None:
+        """`refresh` returns once the mailbox has the daemon's present description of the set."""
         self.name, self.timeout = name, timeout
-        self._send_request = request
-        self._reader = Reader() if fallback is None else Reader(*fallback_layout(fallback))
+        self._send_request, self._refresh = request, refresh
+        vector = None if fallback is None else fallback_vector(fallback)
+        self._reader = Reader(monotonic_ns(), vector)
+        self.mailbox = Mailbox(name, self._reader, vector[0] if vector else None)
+        self._inbox = self.mailbox.inbox
         self._link: Any = None
-        self._arrangement: Any = None
+        self._map: Any = None
         self._last_read: Values | None = None
         self._basis: Basis | None = None  # of the values last read, unless they are known to be out of date
         self._sequence = self._received_at = self._loop_thread = 0
         self._earlier_refusals = self._counted = 0  # on earlier links, and on this one
         self._last_refusal: Refused | None = None
 
-        # Between the keeper's thread and the loop's.
-        self.opened_layout: Layout | None = self._reader.layout
-        self.inbox: deque[Relink | Refused | None] = deque()  # None only draws attention
-        self._replied: deque[bytes] = deque(maxlen=1)  # the values that the last command left
-        self.has_mail = Event()
-        self.retired: deque[Link] = deque()
+    @property
+    def opened_layout(self) -> Layout | None:
+        """The order of the flat values. None, or the fallback's, until the daemon is reached."""
+        return self.mailbox.opened_layout
 
     def latest(self) -> Values:
         """The newest values that have arrived. Never blocks, and never raises because the daemon is gone."""
@@ -82,8 +83,10 @@ class OpenedSet(Managing):
             left = deadline - monotonic()
             if left <= 0 or (self._last_refusal and self._last_refusal.reason == "closed"):
                 raise Unavailable(f"set {quoted(self.name)} was not published in time")
-            if self._link is None or self.inbox:
-                self._await_mail(min(left, _NAP))
+            if self._inbox:
+                self._receive()
+            elif self._link is None:
+                sleep(min(left, _UNLINKED_NAP))
             elif frame := self._link.wait(min(left, _NAP)):
                 reader.take(_unpack(frame), frame, monotonic_ns())
         return self.latest()
@@ -95,7 +98,7 @@ class OpenedSet(Managing):
         """
         basis = self._basis if at is None else at.basis
         now = monotonic_ns()
-        in_doubt = basis is None or self.inbox or now > self._reader.stale_at or self._link is None
+        in_doubt = basis is None or self._inbox or now > self._reader.stale_at or self._link is None
         if in_doubt and not self._is_alive(now):
             return False
         header, payload = self._gradient_frame(gradient, 0, loss, basis or self._reader.basis)
@@ -104,7 +107,7 @@ class OpenedSet(Managing):
     def step(self, gradient: Any, loss: float | None = None, at: Values | None = None) -> Values:
         """As `push`, but waits and returns the new values, or raises `Refused` or `Unavailable`."""
         basis = self._basis if at is None else at.basis
-        if basis is None or self.inbox or self._link is None:
+        if basis is None or self._inbox or self._link is None:
             self._await_link()
         header, payload = self._gradient_frame(gradient, WANTS_REPLY, loss, basis or self._reader.basis)
         return self._ask(header, payload)
@@ -133,6 +136,8 @@ class OpenedSet(Managing):
     @property
     def refused(self) -> int:
         """How many of this handle's inputs the daemon has refused, as far as word has come back."""
+        if self._inbox:
+            self._read_mail()
         self._count_refusals()
         return self._earlier_refusals + self._counted
 
@@ -144,12 +149,12 @@ class OpenedSet(Managing):
         return self._last_refusal
 
     def _gradient_frame(self, gradient: Any, flags: int, loss: Any, basis: Basis) -> tuple[bytes, np.ndarray]:
-        arrangement = self._arrangement
-        ready = type(gradient) is np.ndarray and gradient.dtype is arrangement.dtype
-        if ready and gradient.size == arrangement.size and arrangement.places is None:
+        layout_map = self._map
+        ready = type(gradient) is np.ndarray and gradient.dtype is layout_map.dtype
+        if ready and gradient.size == layout_map.size and layout_map.places is None:
             payload = gradient.ravel()
         else:
-            payload = arrangement.gradient(gradient)
+            payload = layout_map.gradient(gradient)
         if type(loss) is not float:
             loss = math.nan if loss is None else _one_number(loss)
         return self._header(_GRADIENT, flags, 0, basis, loss), payload
@@ -165,9 +170,9 @@ class OpenedSet(Managing):
         return linearised_target(jacobian, residual, at.values if isinstance(at, Values) else at)
 
     def _rows_frame(self, regressor: Any, target: Any, weights: Any, flags: int) -> tuple[bytes, np.ndarray]:
-        arrangement = self._arrangement
-        regressor = regressor if arrangement.places is None else arrangement.regressor(regressor)
-        payload, rows = observation_payload(regressor, target, weights, arrangement.size, arrangement.dtype)
+        layout_map = self._map
+        regressor = regressor if layout_map.places is None else layout_map.regressor(regressor)
+        payload, rows = observation_payload(regressor, target, weights, layout_map.size, layout_map.dtype)
         if INPUT_BYTES + payload.nbytes > self._link.max_bytes:
             most = (self._link.max_bytes - INPUT_BYTES) * rows // payload.nbytes
             raise Invalid(f"{rows:,} rows are past the limit of {most:,} in one call for this set", "wrong_size")
@@ -180,8 +185,7 @@ class OpenedSet(Managing):
             raise Refused(f"a monitor key may read set {quoted(self.name)}, but not feed it", "forbidden")
         self._sequence = sequence = (self._sequence + 1) & 0xFFFFFFFF
         set_id, version, stamp = basis
-        # Stamps from before a restart mean nothing to this daemon; 0 predates everything.
-        stamp = stamp if set_id == link.set_id else 0
+        stamp = stamp if set_id == link.set_id else OUTDATED_STAMP  # one from before a restart means nothing now
         return _pack(MAGIC, PROTOCOL, kind, flags, link.set_id, sequence, rows, version, stamp, loss)
 
     def _ask(self, header: bytes, payload: np.ndarray) -> Values:
@@ -205,7 +209,7 @@ class OpenedSet(Managing):
 
     def _receive(self) -> int:
         """Takes in what has arrived, and returns the time."""
-        if self.inbox:
+        if self._inbox:
             self._read_mail()
         frame = self._link and self._link.newest()
         self._received_at = now = monotonic_ns()
@@ -214,15 +218,9 @@ class OpenedSet(Managing):
         return now
 
     def _is_alive(self, now: int) -> bool:
-        if self.inbox or now - self._received_at > _RECEIVE_EVERY:
+        if self._inbox or now - self._received_at > _RECEIVE_EVERY:
             now = self._receive()
         return now <= self._reader.stale_at and self._link is not None
-
-    def _await_mail(self, timeout: float) -> None:
-        if not self.inbox:
-            self.has_mail.wait(timeout)
-        self.has_mail.clear()
-        self._receive()
 
     def _await_link(self) -> None:
         self._receive()
@@ -232,26 +230,28 @@ class OpenedSet(Managing):
                 raise self._last_refusal.with_traceback(None)
             if monotonic() > deadline:
                 raise Unavailable(f"set {quoted(self.name)} cannot be reached: {self._last_refusal or 'no daemon'}")
-            self._await_mail(_NAP)
+            sleep(_UNLINKED_NAP)
+            self._receive()
 
     def _read_mail(self) -> None:
-        while self.inbox:
-            mail = self.inbox.popleft()
-            if mail is None:
-                continue
-            if isinstance(mail, Refused) or mail.link:
-                self._count_refusals()
-                self._earlier_refusals, self._counted = self._earlier_refusals + self._counted, 0
-                self.retired.extend([self._link] if self._link else [])
-                self._link = None if isinstance(mail, Refused) else mail.link
-            if isinstance(mail, Refused):
-                self._last_refusal = mail
-            else:
-                self._arrangement = mail.arrangement
-                self._reader.relink(mail.arrangement, mail.set_id, mail.clock_offset)
-        if self._replied:
-            frame = self._replied.pop()
-            self._reader.take(_unpack(frame), frame, monotonic_ns())
+        mail, reply = self.mailbox.collect()
+        if isinstance(mail, Linked):
+            self._use(mail.link)
+            self._map = mail.layout_map
+            self._reader.follow(mail.layout_map, mail.trip)
+        elif mail is not None:
+            if mail.why and mail.why.reason == "forked":
+                raise mail.why.with_traceback(None)
+            self._use(None)
+            self._reader.lose_link()
+            self._last_refusal = mail.why or self._last_refusal
+        if reply and self._link:
+            self._reader.take(_unpack(reply), reply, monotonic_ns())
+
+    def _use(self, link: Any) -> None:
+        if link is not self._link:
+            self._count_refusals()
+            self._link, self._earlier_refusals, self._counted = link, self._earlier_refusals + self._counted, 0
 
     def _count_refusals(self) -> None:
         count, reason = self._link.refusals() if self._link else (self._counted, 0)
@@ -262,11 +262,6 @@ class OpenedSet(Managing):
         """For the client, once it has linked the set: takes in the first values."""
         self._reader.read(self._receive())
 
-    def release(self) -> None:
-        """For the client, as it closes: `latest` goes on returning the last values."""
-        self.inbox.append(Refused("this client is closed", "closed"))
-        self.has_mail.set()
-
     def _request(self, op: str, **body: Any) -> dict[str, Any]:
         return self._send_request(op, set=self.name, **body)
 
@@ -275,9 +270,9 @@ class OpenedSet(Managing):
         return layout.split(flat) if layout and layout.fields and flat.size == layout.size else flat
 
     def _heard(self, frame: bytes, moved: bool) -> None:
-        self._replied.append(frame)
-        if not self.inbox:
-            self.inbox.append(None)
+        self.mailbox.post_reply(frame)
+        if self._reader.ramp:
+            self._refresh()  # so that the very next read obeys a freeze or a new bound
         # A loop that moved the values itself knows of it. One in another thread does not.
         if moved and self._loop_thread == get_ident():
             self._basis = None

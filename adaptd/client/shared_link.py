@@ -46,8 +46,14 @@ class SharedLink(Link):
             self._lifeline.close()
             raise Unavailable(f"the daemon gave no shared memory, which needs the same host: {error}") from None
         shape = geometry(description["size"], self.dtype.itemsize)
-        self._memory = mmap.mmap(memory, shape.total_bytes, mmap.MAP_SHARED | mmap.MAP_POPULATE)
-        os.close(memory)
+        try:
+            self._memory = mmap.mmap(memory, shape.total_bytes, mmap.MAP_SHARED | mmap.MAP_POPULATE)
+        except BaseException:
+            self._lifeline.close()
+            os.close(self._doorbell)
+            raise
+        finally:
+            os.close(memory)
         base = address_of(np.frombuffer(self._memory, np.uint8))
         self._end = channel.new_end(base, shape)
         self._end["doorbell"] = self._doorbell
@@ -107,9 +113,13 @@ class SharedLink(Link):
     def refusals(self) -> tuple[int, int]:
         return divmod(self._refusals(self._address), 256)
 
-    def close(self) -> None:
+    def close(self, wait: bool) -> bool:
         """The mapping goes with this object, so that a late call finds memory rather than a fault."""
         if self._lifeline.fileno() >= 0:
             self._lifeline.close()
             self._end["doorbell"] = -1
             os.close(self._doorbell)
+        return True
+
+    def leave_to_parent(self) -> None:
+        self.close(wait=False)  # or this copy of the lifeline would keep a dead parent's channel alive

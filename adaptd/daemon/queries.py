@@ -57,7 +57,10 @@ class Queries:
 
     def _open(self, request: requests.OfSet, caller: Caller) -> Reply:
         hosted = self._registry.get(request.set)
-        spec, freezes = hosted.spec, freezes_of(hosted)
+        # Before what they count, so that a change in between makes the client ask again.
+        freezes = freezes_of(hosted)
+        generation, revision, freeze_revision = self._registry.generation, hosted.revision, freezes.revision
+        spec = hosted.spec
         params = [
             {
                 "name": name,
@@ -72,9 +75,9 @@ class Queries:
         return {
             "set": hosted.name,
             "set_id": hosted.set_id,
-            "revision": hosted.revision,
-            "freeze_revision": freezes.revision,
-            "generation": self._registry.generation,
+            "revision": revision,
+            "freeze_revision": freeze_revision,
+            "generation": generation,
             "dtype": spec.dtype,
             "size": spec.layout.size,
             "large": spec.is_large,

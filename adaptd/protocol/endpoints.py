@@ -2,15 +2,16 @@
 
 import ipaddress
 import os
+import re
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from adaptd.protocol.errors import AdaptdError, Invalid, quoted
 from adaptd.protocol.folders import user_path
 
 _MAX_SOCKET_PATH = 107
+_TCP = re.compile(r"tcp://(\*|[a-z0-9][\w.-]*|\[[0-9a-f.]*:[0-9a-f:.]*(?:%[\w.-]+)?\]):(\*|\d{1,5})/*", re.ASCII | re.I)
 
 
 class Port(IntEnum):
@@ -50,14 +51,10 @@ class Endpoint:
     @classmethod
     def _parse_tcp(cls, text: str) -> "Endpoint":
         highest = 65536 - len(Port)
-        mistake = Invalid(f"endpoint {quoted(text)} must look like tcp://host:port, with a port up to {highest}")
-        try:
-            parts = urlsplit(text.replace(":*", ":0"))
-            host, port = parts.hostname, parts.port
-        except ValueError:
-            raise mistake from None
-        if not host or port is None or port > highest or parts.path.strip("/") or ";" in text:
-            raise mistake
+        match = _TCP.fullmatch(text.strip())
+        if not match or (port := int(match[2].replace("*", "0"))) > highest:
+            raise Invalid(f"endpoint {quoted(text)} must look like tcp://host:port, with a port up to {highest}")
+        host = match[1].strip("[]") if "%" in match[1] else match[1].strip("[]").lower()
         return cls(host={"localhost": "127.0.0.1", "*": "0.0.0.0"}.get(host, host), port=port)
 
     @property

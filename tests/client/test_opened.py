@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -35,7 +36,8 @@ def test_values_by_name_and_flat(client):
     assert isinstance(p["mass"], float)
     assert p["gains"].shape == (2, 3)
     assert (list(p), p.mode, p.version, p.since_step) == (["mass", "gains"], "learning", 0, math.inf)
-    assert "mas" not in p
+    assert "mas" not in p and "mass" in p and (p.get("mas"), p.get("mass")) == (None, 1)
+    assert not isinstance(p, Mapping) and p == dict(p) == p and p == dict(p.items()) and len(p) == 2
     with pytest.raises(KeyError, match='no parameter "mas"; this set has "mass" and "gains"'):
         p["mas"]
 
@@ -68,6 +70,16 @@ def test_values_never_change_after_they_are_returned(client, size, dtype):
 )
 def test_a_gradient_in_any_form(client, gradient):
     assert client.create("arm", ARM).step(gradient, loss=np.float32(2)).values.tolist() == [1, 0, 0, 0, 0, 0, 0]
+
+
+def test_values_serve_wherever_numbers_by_name_do(client):
+    arm = client.create("arm", ARM)
+    p = arm.latest()
+    assert arm.step(p).values.tolist() == [0] * 7
+    arm.snapshot("first", p)
+    assert client.open("arm", fallback=p).opened_layout.fields.keys() == p.keys()
+    arm.assign(p)
+    assert arm.latest() == p
 
 
 def test_mistakes_in_a_gradient_are_named(client):

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import adaptd
-from adaptd.client.arrangement import Arrangement
+from adaptd.client.clock import RoundTrip
+from adaptd.client.layout_map import LayoutMap
 from adaptd.client.reader import Reader
 from adaptd.protocol.frames import OUTPUT_HEADER
 from tests.support import spec, until
@@ -114,9 +115,10 @@ class Fed:
 
     def __init__(self, dtype="float64", start=0.0):
         params = [{"name": "x", "shape": [], "unit": None, "max_rate": 1.0}]
-        self.reader, self.dtype, self.version = Reader(), dtype, 0
-        self.reader.relink(Arrangement({"params": params, "dtype": dtype, "clock": "wall"}), 1, -self.AHEAD)
-        self.now = time.monotonic_ns()
+        self.now, self.dtype, self.version = 10**12, dtype, 0
+        self.reader = Reader(self.now)
+        layout_map = LayoutMap({"set_id": 1, "params": params, "dtype": dtype, "clock": "wall"})
+        self.reader.follow(layout_map, RoundTrip(self.now, self.now + self.AHEAD, self.now))
         self.tick(start)
 
     def tick(self, value=None, ms=1, queued_ms=0, jumped=False):
@@ -167,3 +169,16 @@ def test_a_slow_reader_and_an_immediate_command_need_no_ramp():
     for _ in range(500):
         fed.tick()
     assert fed.tick(7.0, jumped=True)["x"] == 7
+
+
+def test_parameters_that_were_not_opened_keep_their_names_across_a_restart(node, endpoint):
+    a, friction = {"init": 0.0, "min": -1, "max": 1}, {"init": 0.5, "min": 0, "max": 1, "max_rate": 0.01}
+    stiffness = {"init": 500.0, "min": 0, "max": 1000, "max_rate": 0.01}
+    opened = node.open("s", fallback={"a": 0.0})
+    with adaptd.Daemon({"sets": {"s": spec(params={"a": a, "friction": friction, "stiffness": stiffness})}}, endpoint):
+        fresh(opened)
+    until(lambda: opened.latest().stale)
+    params = {"new": a, "a": a, "stiffness": {**stiffness, "init": 900.0}, "friction": friction}
+    with adaptd.Daemon({"sets": {"s": spec(params=params)}}, endpoint):
+        p = fresh(opened)
+        assert (p["friction"], p["stiffness"]) == (0.5, pytest.approx(500, abs=1))

@@ -3,7 +3,6 @@ import os
 import socket
 import subprocess
 import sys
-import threading
 
 import numpy as np
 import pytest
@@ -18,27 +17,27 @@ def shared_memory():
     return True
 
 
-def test_a_reader_never_sees_torn_values(serve):
-    size = 16_000
-    served = serve({"s": spec(size, param={"min": -1e12}, rate_hz=10_000, max_age=math.inf)})
-    with served.connect(shared_memory=True, timeout=30) as client:
-        writer, reader, done = client.open("s"), client.open("s"), threading.Event()
+def test_a_reader_never_sees_torn_values(client):
+    writer, reader = client.create("s", spec(1000, rate_hz=0.1, max_age=math.inf)), client.open("s")
+    memory, overtakes = reader._link._memory, [2]
 
-        def write():
-            while not done.is_set():
-                writer.step(np.ones(size))
+    def publish():
+        writer.step(np.ones(1000))
+        writer.resume()  # every command publishes
 
-        thread = threading.Thread(target=write)
-        thread.start()
-        try:
-            seen = set()
-            while len(seen) < 300:
-                p = reader.wait()
-                assert p.values.min() == p.values.max() == -p.version
-                seen.add(p.version)
-        finally:
-            done.set()
-            thread.join()
+    class Overtaken:
+        """The reader's memory, where the engine writes to both buffers in the middle of a copy."""
+
+        def __getitem__(self, part):
+            first_half = memory[part.start : part.start + 4000]
+            for _ in range(overtakes.pop() if overtakes else 0):
+                publish()
+            return first_half + memory[part.start + 4000 : part.stop]
+
+    publish()
+    reader._link._memory = Overtaken()
+    p = reader.latest()
+    assert (p.version, set(p.values.tolist())) == (3, {-3})
 
 
 def test_frames_of_every_length_wrap_round_the_ring(client):

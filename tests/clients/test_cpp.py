@@ -50,7 +50,7 @@ def live_through_everything(cpp, endpoint, shared_memory):
 
 
 def test_the_loop_never_allocates_locks_or_enters_the_kernel(tmp_path_factory, folder, shared_memory):
-    with Driver(built(tmp_path_factory, "driver"), folder / "log") as cpp:
+    with Driver([built(tmp_path_factory, "driver")], folder / "log") as cpp:
         counts = live_through_everything(cpp, f"ipc://{folder}/run", shared_memory)
         assert [counts[name] for name in ("allocations", "locks", "system_calls", "torn")] == [0, 0, 0, 0]
         cpp.start_loop(misbehaves=True)  # the counters do count
@@ -61,7 +61,7 @@ def test_thread_sanitizer_finds_no_race(tmp_path_factory, folder, shared_memory,
     # libzmq is not instrumented, so the sanitizer cannot see how its own threads synchronise.
     monkeypatch.setenv("TSAN_OPTIONS", f"suppressions={folder}/ignored")
     (folder / "ignored").write_text("called_from_lib:libzmq.so\n")
-    with Driver(built(tmp_path_factory, "driver_tsan"), folder / "log") as cpp:
+    with Driver([built(tmp_path_factory, "driver_tsan")], folder / "log") as cpp:
         assert live_through_everything(cpp, f"ipc://{folder}/run", shared_memory)["torn"] == 0
     assert "ThreadSanitizer" not in cpp.log
 

@@ -5,7 +5,7 @@ from tests.clients.cpp.driving import Driver, built
 
 @pytest.fixture
 def cpp(tmp_path_factory, folder):
-    with Driver(built(tmp_path_factory, "driver"), folder / "driver.log") as driver:
+    with Driver([built(tmp_path_factory, "driver")], folder / "driver.log") as driver:
         yield driver
 
 

@@ -1,5 +1,7 @@
 // Makes the client's calls for the tests. Calls and answers are msgpack tables, each after its length.
 
+#include <sys/wait.h>
+
 #include <adaptd/adaptd.hpp>
 #include <cstdio>
 
@@ -61,6 +63,27 @@ private:
 std::optional<Client> client;
 std::optional<OpenedSet> set;
 std::optional<Loop> loop;
+std::list<OpenedSet> many;
+
+bool is_refused_in_a_child(const std::vector<double>& gradient) {
+    if (const pid_t child = fork()) {
+        int status = 1;
+        return waitpid(child, &status, 0) == child && status == 0;
+    }
+    const auto throws = [](const auto& call) {
+        try {
+            call();
+        } catch (const Refused& error) {
+            return error.reason() == "forked";
+        }
+        return false;
+    };
+    const bool is_refused = !set->push(gradient) && set->last_refusal() == Reason::forked &&
+                            throws([&] { set->step(gradient); }) && throws([] { client->sets(); });
+    set.reset();
+    client.reset();
+    _exit(!is_refused);
+}
 
 Names names(const Data& call) {
     std::vector<std::string> all;
@@ -75,7 +98,9 @@ Data feed(const std::string& op, const Data& call) {
     const std::vector<float> floats(doubles.begin(), doubles.end());
     const Numbers numbers = call.find("as_floats") ? Numbers(floats) : Numbers(doubles);
     if (op == "observe" || op == "fit") {
-        const auto given = [&](const char* key) { return call.find(key) ? call[key].numbers() : std::vector<double>(); };
+        const auto given = [&](const char* key) {
+            return call.find(key) ? call[key].numbers() : std::vector<double>();
+        };
         const auto send = [&](const auto& target) -> Data {
             const auto weights = given("weights");
             return op == "fit" ? shown(set->fit(numbers, target, weights)) : set->observe(numbers, target, weights);
@@ -117,6 +142,7 @@ Data answer(const Data& call) {
     if (op == "encode") return offline::encode(call);
     if (op == "decode") return offline::decode(call);
     if (op == "replay") return offline::replay(call);
+    if (op == "overtaken_copy") return offline::overtaken_copy(call);
     if (op == "sizes") return offline::sizes(call);
     if (op == "wording") return offline::wording(call);
     if (op == "addresses") return offline::addresses(call);
@@ -129,6 +155,9 @@ Data answer(const Data& call) {
     if (op == "wait") return shown(call.find("timeout") ? set->wait(call["timeout"].number()) : set->wait());
     if (op == "refusals") return List{set->refused(), name(set->last_refusal())};
     if (op == "problem") return set->problem();
+    if (op == "is_refused_in_a_child") return is_refused_in_a_child(call["gradient"].numbers());
+    if (op == "count_live")
+        return std::count_if(many.begin(), many.end(), [](OpenedSet& s) { return !s.latest().stale; });
     if (op == "counts") return loop->counts();
     if (op == "param") {
         const Param& param = set->param(call["name"].text());
@@ -144,6 +173,8 @@ Data answer(const Data& call) {
     } else if (op == "open") {
         const Data* fallback = call.find("fallback");
         set = fallback ? client->open(call["name"].text(), fallback->table()) : client->open(call["name"].text());
+    } else if (op == "open_another") {
+        many.push_back(client->open(call["name"].text()));
     } else if (op == "create") {
         set = client->create(call["name"].text(), call["spec"].table());
     } else if (op == "drop_client") {
@@ -169,6 +200,8 @@ Table attempt(const Data& call) {
         return {{"type", "Refused"}, {"arguments", List{error.what(), error.reason()}}};
     } catch (const Unavailable& error) {
         return {{"type", "Unavailable"}, {"arguments", List{Data(error.what())}}};
+    } catch (const Error& error) {
+        return {{"type", "AdaptdError"}, {"arguments", List{Data(error.what())}}};
     }
 }
 
@@ -185,6 +218,7 @@ int main() {
         std::fflush(stdout);
     }
     loop.reset();
+    many.clear();
     set.reset();
     client.reset();
 }

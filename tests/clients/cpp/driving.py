@@ -51,10 +51,10 @@ def built(tmp_path_factory, target):
 class Driver:
     """`driver.step(numbers=[1, 2])` makes that call in C++, and raises what it threw."""
 
-    def __init__(self, program, log):
+    def __init__(self, command, log):
         self._log = log
         with log.open("w") as errors_out:
-            self.process = subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors_out)
+            self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors_out)
 
     @property
     def log(self):

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <adaptd/adaptd.hpp>
+#include <csignal>
 
 namespace offline {
 
@@ -35,7 +36,7 @@ inline Data encode(const Data& call) {
     } out;
     const Description set(call["description"]);
     Layout layout = set.layout;
-    const Arrangement arrangement(set, layout);
+    const LayoutMap layout_map(set, layout);
     const auto vectors = call["vectors"].numbers(), targets = call["targets"].numbers();
     const auto weights = call["weights"].numbers();
     const Input input =
@@ -44,8 +45,8 @@ inline Data encode(const Data& call) {
     const auto sequence = static_cast<std::uint32_t>(call["sequence"].integer());
     const InputHeader header = input.header(set.set_id, sequence, call["wants_reply"].flag() ? wants_reply : 0, basis);
     out.append(&header, sizeof header);
-    input.write_payload(arrangement, out);
-    return Table{{"hex", out.hex}, {"bytes", input.bytes(arrangement)}};
+    input.write_payload(layout_map, out);
+    return Table{{"hex", out.hex}, {"bytes", input.bytes(layout_map)}};
 }
 
 inline Data decode(const Data& call) {
@@ -66,18 +67,25 @@ inline Data decode(const Data& call) {
                  {"period", header.period}};
 }
 
-/// Gives a reader a list of events that starts with a relink, and returns each reading.
+/// Gives a reader a list of events that starts with a description, and returns each reading.
 inline Data replay(const Data& call) {
     const List& events = call["events"].list();
-    Layout layout = Description(events[0]["description"]).layout;
-    Reader reader(std::make_shared<Layout>(layout), call["fallback"].numbers(), events[0]["now"].integer());
-    Arrangement arrangement;
+    Layout layout;
+    std::vector<double> fallback;
+    for (const auto& [name, value] : call["fallback"].table()) {
+        layout.add(name, {value.list().size()}, "");
+        for (const double number : value.numbers()) fallback.push_back(number);
+    }
+    if (fallback.empty()) layout = Description(events[0]["description"]).layout;
+    Reader reader(std::make_shared<Layout>(layout), fallback, events[0]["now"].integer());
+    std::optional<LayoutMap> layout_map;
     List readings;
     for (const Data& event : events) {
         const std::int64_t now = event["now"].integer();
         if (const Data* description = event.find("description")) {
-            arrangement = Arrangement(Description(*description), layout);
-            reader.relink(arrangement, event["offset"].integer(), now);
+            layout_map = LayoutMap(Description(*description), layout);
+            const List& trip = event["trip"].list();
+            reader.follow(*layout_map, {trip[0].integer(), trip[1].integer(), trip[2].integer()});
         } else if (const Data* frame = event.find("frame")) {
             reader.take(frame->text().data(), now);
         } else {
@@ -85,6 +93,31 @@ inline Data replay(const Data& call) {
         }
     }
     return readings;
+}
+
+/// What a slot's reader gets when both buffers are written in the middle of its copy. Frame n is full of n.
+/// The copy runs into a protected page, and the fault's handler does the writing.
+inline Data overtaken_copy(const Data&) {
+    static const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+    static const Geometry geometry(page / 4 - sizeof(OutputHeader) / 8, 8);
+    static const Mapping buffers(2 * geometry.buffer_bytes), copy(2 * page);
+    static SlotWords words;
+    static const Slot slot(words, buffers.get(), geometry);
+    static std::vector<Word> frame(slot.frame_words());
+    static const auto write = [](Word number) {
+        std::fill(frame.begin(), frame.end(), number);
+        slot.write(reinterpret_cast<const char*>(frame.data()), geometry.frame_bytes);
+    };
+    write(1);
+    ::mprotect(copy.get() + page, page, PROT_NONE);
+    std::signal(SIGSEGV, [](int) {
+        write(2), write(3);
+        ::mprotect(copy.get() + page, page, PROT_READ | PROT_WRITE);
+    });
+    Word seen = 0, *const copied = reinterpret_cast<Word*>(copy.get());
+    slot.read(seen, copied);
+    std::signal(SIGSEGV, SIG_DFL);
+    return List{seen, copied[0], copied[slot.frame_words() - 1]};
 }
 
 inline Data sizes(const Data& call) {

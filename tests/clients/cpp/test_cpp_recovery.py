@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import signal
 import time
 
 import pytest
@@ -97,18 +96,6 @@ def test_keeps_the_opened_order_across_restarts(cpp, endpoint, shared_memory):
             with pytest.raises(Refused, match="no longer fits this program"):
                 cpp.step(numbers=[1, 2, 4])
             assert (cpp.latest()["values"], cpp.refusals()[1]) == ([-1, 6, 5], "layout_changed")
-
-
-def test_a_late_answer_does_not_pass_for_the_next(cpp, serve, shared_memory):
-    served = serve({"s": spec(max_age=math.inf)})
-    cpp.connect(served.endpoint, shared_memory, timeout=2)
-    cpp.open(name="s")
-    served.process.send_signal(signal.SIGSTOP)
-    until(lambda: cpp.latest()["stale"])
-    with pytest.raises(Unavailable, match="did not answer a step"):
-        cpp.step(numbers=[1, 0, 0])
-    served.process.send_signal(signal.SIGCONT)
-    assert cpp.step(numbers=[0, 1, 0])["values"] == [-1, -1, 0]
 
 
 def test_keys(cpp, folder, daemon, shared_memory):

@@ -16,14 +16,15 @@ class Client {
 public:
     /// See `connect`.
     explicit Client(const std::string& endpoint = "", const Options& options = {})
-        : session_(std::make_shared<detail::Session>(endpoint, options)) {}
+        : session_(detail::shared_in_process<detail::Session>(endpoint, options)) {}
 
     std::string endpoint() const { return session_->dialer->endpoint.text(); }
 
     /// Waits for the set's layout and first values.
     OpenedSet open(const std::string& name) const {
-        const auto mailbox = std::make_shared<detail::Mailbox>(name);
-        return {session_, mailbox, session_->keeper.link_and_keep(mailbox, session_->control, session_->timeout), {}};
+        const auto mailbox = detail::shared_in_process<detail::Mailbox>(name);
+        detail::Layout layout = session_->reconnector.link_and_follow(mailbox, session_->control, session_->timeout);
+        return {session_, mailbox, std::move(layout), {}};
     }
 
     /// Returns at once, gives the fallback's values marked stale, and picks up the daemon when it appears.
@@ -42,9 +43,9 @@ public:
         if (flat.empty() || !std::all_of(flat.begin(), flat.end(), [](double x) { return std::isfinite(x); })) {
             throw Invalid("a fallback must hold finite numbers");
         }
-        const auto mailbox = std::make_shared<detail::Mailbox>(name);
+        const auto mailbox = detail::shared_in_process<detail::Mailbox>(name);
         OpenedSet opened(session_, mailbox, layout, flat);
-        session_->keeper.keep(mailbox, layout);
+        session_->reconnector.follow(mailbox, layout);
         return opened;
     }
 

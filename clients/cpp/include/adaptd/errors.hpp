@@ -58,6 +58,8 @@ enum class Reason : std::uint16_t {
     layout_changed,
     key,
     nothing_read,
+    protocol,
+    forked,
     other,
 };
 
@@ -86,7 +88,9 @@ inline constexpr Wording wordings[] = {
     {"layout_changed", "the set no longer fits this program; open it again"},
     {"key", "the daemon does not accept this key"},
     {"nothing_read", "a residual needs the values that it is from; call latest() first, or pass them"},
-    {"other", "the daemon's log says why"},
+    {"protocol", "the daemon speaks another protocol; use a client of its version"},
+    {"forked", "this client belongs to the process that this one was forked from; connect again here"},
+    {"other", "problem(), or the daemon's log, says why"},
 };
 static_assert(std::size(wordings) == static_cast<std::size_t>(Reason::other) + 1);
 

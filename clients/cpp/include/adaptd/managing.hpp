@@ -86,6 +86,8 @@ private:
         Data reply = session_->command(op, std::move(body));
         const Data* frame = reply.find("frame");
         if (frame && mailbox_) mailbox_->hear(frame->text());
+        // So that the very next read obeys a freeze or a new bound.
+        if (frame && mailbox_ && mailbox_->has_ramp()) session_->reconnector.refresh();
         Table receipt;
         for (const Entry& entry : reply.table()) {
             if (entry.key != "frame") receipt.push_back(entry);

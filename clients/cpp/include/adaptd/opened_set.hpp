@@ -31,7 +31,7 @@ public:
     /// False means that it was not handed over. Refusals show in `refused()`.
     bool push(Numbers gradient, double loss = no_loss, const std::optional<Basis>& at = {}) noexcept {
         const bool has_basis = at || mailbox_->has_reading();
-        const bool is_sure = has_basis && !mailbox_->has_mail() && link_ && !reader_.is_stale(detail::monotonic());
+        const bool is_sure = has_basis && !has_news() && link_ && !reader_.is_stale(detail::monotonic());
         if (!is_sure && !is_alive()) return false;
         return hand_over(detail::Input::gradient(gradient, loss), basis_for(at));
     }
@@ -53,7 +53,7 @@ public:
 
     /// As `push`, but waits and returns the new values, or throws `Refused` or `Unavailable`.
     const Values& step(Numbers gradient, double loss = no_loss, const std::optional<Basis>& at = {}) {
-        if (!(at || mailbox_->has_reading()) || mailbox_->has_mail() || !link_) await_link();
+        if (!(at || mailbox_->has_reading()) || has_news() || !link_) await_link();
         return ask(detail::Input::gradient(gradient, loss), basis_for(at));
     }
 
@@ -71,6 +71,7 @@ public:
 
     /// Waits for the next publication, or throws `Unavailable`: by default after the client's timeout.
     const Values& wait(std::optional<double> seconds = {}) {
+        origin_.require_same_process();
         const std::int64_t start = receive();
         const std::int64_t deadline = start + (seconds ? detail::nanoseconds(*seconds) : timeout_ + reader_.period());
         const Basis seen = reader_.basis();
@@ -97,7 +98,7 @@ public:
     }
 
     /// Why this handle cannot follow the daemon's set, in full; empty while it can.
-    std::string problem() const { return mailbox_->problem(); }
+    std::string problem() const { return origin_.is_forked() ? explanation(Reason::forked) : mailbox_->problem(); }
 
 private:
     friend class Client;
@@ -123,11 +124,14 @@ private:
     const Values& read(std::int64_t now) noexcept {
         mailbox_->note_reading();
         has_read_ = true;
-        return reader_.read(now);
+        const Values& values = reader_.read(now);
+        mailbox_->note_ramp(reader_.ramp());
+        return values;
     }
 
     detail::Input linearised(Numbers jacobian, const Residual& residual, Numbers weights) const noexcept {
-        return detail::Input::linearised(jacobian, residual.rows, residual.at.value_or(reader_.shown().values), weights);
+        const Numbers at = residual.at.value_or(reader_.shown().values);
+        return detail::Input::linearised(jacobian, residual.rows, at, weights);
     }
 
     bool is_alive() noexcept { return !reader_.is_stale(receive()) && link_; }
@@ -136,16 +140,25 @@ private:
         return at ? *at : mailbox_->has_reading() ? reader_.shown().basis : reader_.basis();
     }
 
+    bool has_news() const noexcept { return mailbox_->has_mail() || origin_.is_forked(); }
+
     void read_mail() noexcept {
-        if (!mailbox_->has_mail()) return;
+        if (!has_news()) return;
+        if (origin_.is_forked()) return lose_link(Reason::forked);
         count_refusals();  // while the old link still exists
         const detail::Mail& mail = mailbox_->collect();
+        if (!mail.link) return lose_link(mail.refusal);
         if (mail.serial != link_serial_) counted_ = 0;
         link_ = mail.link.get();
         link_serial_ = mail.serial;
-        arrangement_ = &mail.arrangement;
-        reader_.relink(mail.arrangement, mail.clock_offset, detail::monotonic());
-        if (!link_) last_refusal_ = mail.refusal;
+        layout_map_ = mail.layout_map.get();
+        reader_.follow(*layout_map_, mail.trip);
+    }
+
+    void lose_link(Reason why) noexcept {
+        link_ = nullptr;
+        reader_.lose_link();
+        if (why != Reason::none) last_refusal_ = why;
     }
 
     void count_refusals() noexcept {
@@ -168,7 +181,7 @@ private:
             refuse_here(Reason::forbidden);
             return false;
         }
-        const bool fits = input.fits(*arrangement_);
+        const bool fits = input.fits(*layout_map_);
         const bool is_sent = put(input, fits, basis, 0);
         if (!fits && !is_sent) refuse_here(Reason::wrong_size);
         return fits && is_sent;
@@ -177,10 +190,10 @@ private:
     /// What does not fit goes as a bare header, so that the daemon counts and logs it like any other refusal.
     bool put(const detail::Input& input, bool fits, const Basis& basis, std::uint8_t flags) noexcept {
         const detail::Input& sent = fits ? input : detail::Input::gradient({}, no_loss);
-        const detail::InputHeader header = sent.header(arrangement_->set_id, ++sequence_, flags, basis);
-        return link_->put(sent.bytes(*arrangement_), [&](detail::RingWriter& ring) {
+        const detail::InputHeader header = sent.header(layout_map_->set_id, ++sequence_, flags, basis);
+        return link_->put(sent.bytes(*layout_map_), [&](detail::RingWriter& ring) {
             ring.append(&header, sizeof header);
-            if (fits) sent.write_payload(*arrangement_, ring);
+            if (fits) sent.write_payload(*layout_map_, ring);
         });
     }
 
@@ -189,11 +202,11 @@ private:
             refuse_here(Reason::forbidden);
             throw Refused("a monitor key may read set " + detail::in_quotes(name_) + ", but not feed it", "forbidden");
         }
-        const bool fits = input.fits(*arrangement_);
+        const bool fits = input.fits(*layout_map_);
         const auto send = [&] { return put(input, fits, basis, detail::wants_reply); };
         const detail::Word* answer = link_->ask(send, sequence_, timeout_);
         if (!answer) throw Unavailable("the daemon did not answer a step on set " + detail::in_quotes(name_));
-        if (!fits) throw Invalid("set " + detail::in_quotes(name_) + " " + input.misfit(*arrangement_), "wrong_size");
+        if (!fits) throw Invalid("set " + detail::in_quotes(name_) + " " + input.misfit(*layout_map_), "wrong_size");
         if (const auto code = detail::output_header(answer).reason) fail(detail::reason_from_code(code));
         const std::int64_t now = detail::monotonic();
         reader_.take(answer, now);
@@ -212,6 +225,7 @@ private:
     }
 
     void await_link() {
+        origin_.require_same_process();
         const std::int64_t deadline = receive() + timeout_;
         while (!link_) {
             const std::string why = problem();
@@ -226,10 +240,11 @@ private:
     }
 
     std::shared_ptr<const detail::Layout> layout_;
+    detail::Origin origin_;
     detail::Reader reader_;
     std::int64_t timeout_;
-    detail::Link* link_ = nullptr;  // this and the arrangement belong to the mail last collected
-    const detail::Arrangement* arrangement_ = nullptr;
+    detail::Link* link_ = nullptr;  // this and the map belong to the mail last collected
+    const detail::LayoutMap* layout_map_ = nullptr;
     std::uint64_t link_serial_ = 0;
     std::uint32_t sequence_ = 0;
     std::uint64_t refused_ = 0;

@@ -39,6 +39,17 @@ struct Basis {
 
 namespace detail {
 
+inline constexpr std::int64_t unpublished_version = -1;  // never the daemon's, so it judges the gradient by its stamp
+inline constexpr std::int64_t outdated_stamp = 0;        // predates every command, so the daemon refuses the gradient
+
+/// Values that are catching up count as being older by the nanoseconds that they still need.
+/// Past `most_lag`, their gradients would wind the estimate up.
+inline Basis lagging_basis(const Basis& newest, double lag, double most_lag) noexcept {
+    if (lag > most_lag) return {newest.set_id, unpublished_version, outdated_stamp};
+    const auto stamp = static_cast<std::int64_t>(static_cast<double>(newest.stamp) - lag);
+    return {newest.set_id, unpublished_version, std::max(stamp, outdated_stamp)};
+}
+
 struct Layout {
     std::vector<Param> params;
     std::size_t size = 0;

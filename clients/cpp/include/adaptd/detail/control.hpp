@@ -25,7 +25,7 @@ inline const std::string& caller() {
     return who;
 }
 
-/// One connection. Any thread may call `request`.
+/// Each request has a connection to itself, so none waits for another thread's.
 class Control {
 public:
     explicit Control(std::shared_ptr<const Dialer> dialer) : dialer_(std::move(dialer)) {}
@@ -34,12 +34,12 @@ public:
         body.emplace_back("op", op);
         body.emplace_back("by", caller());
         const std::string message = pack(std::move(body));
-        const std::lock_guard<std::mutex> lock(mutex_);
+        dialer_->origin.require_same_process();
         // A failure takes the line with it: a late answer must not pass for the next request's.
-        std::unique_ptr<Line> line = std::move(line_);
-        if (!line || line->events.await(ZMQ_POLLIN, 0)) line = dial(monotonic() + timeout);
+        std::unique_ptr<Line> line = idle_line();
+        if (!line) line = dial(monotonic() + timeout);
         Data reply = exchange(*line, message, timeout);
-        line_ = std::move(line);
+        if (const std::lock_guard<std::mutex> lock(mutex_); idle_.size() < most_idle) idle_.push_back(std::move(line));
         if (reply["ok"].flag()) return reply;
         const std::string &reason = reply["reason"].text(), &error = reply["error"].text();
         if (reason == "invalid" || reason == "unknown_param" || reason == "out_of_bounds") throw Invalid(error, reason);
@@ -48,18 +48,20 @@ public:
 
     /// Makes the present request fail soon, and later ones at once.
     void cancel() noexcept { is_cancelled_ = true; }
+    bool is_cancelled() const noexcept { return is_cancelled_; }
 
 private:
     static constexpr int turned_away = ZMQ_EVENT_HANDSHAKE_FAILED_AUTH | ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL;
     static constexpr int hung_up = ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL;
     static constexpr int ended = ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_CLOSED;
-    static constexpr int most_hang_ups = 3;  // a daemon that is just stopping also hangs up, but only once
+    static constexpr int most_hang_ups = 3;      // a daemon that is just stopping also hangs up, but only once
+    static constexpr std::size_t most_idle = 2;  // connections that are kept for later requests
 
     /// Tries once. One that retried while idle would fill its queue of events and stall ZeroMQ's thread.
     struct Line {
         explicit Line(const Dialer& dialer) : socket(dialer.socket(ZMQ_DEALER)), events(dialer.bare_socket(ZMQ_PAIR)) {
             const std::string name = "inproc://watch-" + std::to_string(dialer.unique_number());
-            const int watched = ZMQ_EVENT_HANDSHAKE_SUCCEEDED | turned_away | hung_up | ended;
+            const int watched = ZMQ_EVENT_CONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED | turned_away | hung_up | ended;
             socket.set(ZMQ_RECONNECT_IVL, -1);
             checked(zmq_socket_monitor(socket.get(), name.c_str(), watched));
             events.connect(name);
@@ -79,17 +81,35 @@ private:
         Socket socket, events;
     };
 
+    std::unique_ptr<Line> idle_line() {
+        const std::lock_guard<std::mutex> lock(mutex_);
+        while (!idle_.empty()) {
+            std::unique_ptr<Line> line = std::move(idle_.back());
+            idle_.pop_back();
+            if (!line->events.await(ZMQ_POLLIN, 0)) return line;
+        }
+        return nullptr;
+    }
+
     std::unique_ptr<Line> dial(std::int64_t deadline) const {
-        for (int hang_ups = 0; !is_cancelled_;) {
+        for (int hang_ups = 0;; std::this_thread::sleep_for(std::chrono::nanoseconds(longest_nap))) {
+            const auto is_last_try = [&] { return is_cancelled_ || monotonic() + longest_nap >= deadline; };
+            try {
+                dialer_->require_descriptors();
+                dialer_->look_up_host();
+            } catch (const Error&) {
+                if (is_last_try()) throw;
+                continue;
+            }
             auto line = std::make_unique<Line>(*dialer_);
-            const int event = await(*line, deadline);
+            int event = await(*line, deadline);
+            const bool is_listening = event == ZMQ_EVENT_CONNECTED;
+            if (is_listening) event = await(*line, deadline);
             if (event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED) return line;
             hang_ups += event == hung_up;
             if (event & turned_away || hang_ups >= most_hang_ups) throw Refused(why_turned_away(event), "key");
-            if (monotonic() + longest_nap >= deadline) break;
-            std::this_thread::sleep_for(std::chrono::nanoseconds(longest_nap));
+            if (is_last_try()) throw Unavailable(is_listening && !event ? why_silent() : why_absent());
         }
-        throw Unavailable(why_absent());
     }
 
     Data exchange(Line& line, const std::string& message, std::int64_t timeout) const {
@@ -110,6 +130,11 @@ private:
     }
 
     std::string the_daemon() const { return "the daemon at " + dialer_->endpoint.text(); }
+
+    std::string why_silent() const {
+        return "no daemon answers at " + dialer_->endpoint.text() +
+               ", though something listens; is it paused? Nothing was sent";
+    }
 
     std::string why_absent() const {
         const std::string& folder = dialer_->endpoint.folder;
@@ -132,7 +157,7 @@ private:
     const std::shared_ptr<const Dialer> dialer_;
     std::atomic<bool> is_cancelled_{false};
     std::mutex mutex_;
-    std::unique_ptr<Line> line_;
+    std::vector<std::unique_ptr<Line>> idle_;
 };
 
 }  // namespace adaptd::detail

@@ -1,6 +1,9 @@
 // Makes the sockets that reach one daemon.
 #pragma once
 
+#include <netdb.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <zmq.h>
 
 #include <atomic>
@@ -8,8 +11,10 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "adaptd/detail/endpoint.hpp"
+#include "adaptd/detail/fork.hpp"
 #include "adaptd/detail/key.hpp"
 
 namespace adaptd::detail {
@@ -49,6 +54,7 @@ public:
     }
 
     void* get() const noexcept { return socket_.get(); }
+    void close() noexcept { socket_.reset(); }
     void set(int option, int value) { checked(zmq_setsockopt(get(), option, &value, sizeof value)); }
     void set(int option, std::string_view value) { checked(zmq_setsockopt(get(), option, value.data(), value.size())); }
 
@@ -81,20 +87,25 @@ class Dialer {
 public:
     Dialer(const std::string& address, const std::string& key_file)
         : endpoint(address), key(load_key(key_file)), context_(zmq_ctx_new(), end_context) {
-        checked(context_ ? 0 : -1);
+        checked(context_ ? zmq_ctx_set(context_.get(), ZMQ_MAX_SOCKETS, most_sockets) : -1);
     }
 
     const Endpoint endpoint;
     const std::optional<Key> key;
+    const Origin origin;
 
-    Socket bare_socket(int kind) const { return {context_.get(), kind}; }
+    Socket bare_socket(int kind) const {
+        has_threads_ = true;
+        return {context_.get(), kind};
+    }
+
     std::uint64_t unique_number() const noexcept { return ++numbers_given_; }
 
     /// Not yet connected.
     Socket socket(int kind) const {
         constexpr int dead_after_ms = 3000;
         Socket made = bare_socket(kind);
-        made.set(ZMQ_IPV6, endpoint.is_ipv6());
+        made.set(ZMQ_IPV6, is_ipv6_.load());
         made.set(ZMQ_RECONNECT_IVL, 50);
         // TCP's own checks find a cut link. ZMTP heartbeats can abort the process when a queue is full.
         for (const int option : {ZMQ_TCP_KEEPALIVE, ZMQ_TCP_KEEPALIVE_IDLE, ZMQ_TCP_KEEPALIVE_INTVL})
@@ -110,7 +121,35 @@ public:
         return made;
     }
 
+    /// ZeroMQ looks for one kind of address only, and says nothing when it finds none.
+    void look_up_host() const {
+        if (!endpoint.folder.empty() || endpoint.is_ipv6()) return;
+        addrinfo* found = nullptr;
+        if (const int code = ::getaddrinfo(endpoint.host().c_str(), nullptr, nullptr, &found)) {
+            throw Unavailable("cannot find host " + in_quotes(endpoint.host()) + ": " + ::gai_strerror(code));
+        }
+        bool has_ipv4 = false;
+        for (const addrinfo* each = found; each; each = each->ai_next) has_ipv4 |= each->ai_family == AF_INET;
+        ::freeaddrinfo(found);
+        is_ipv6_ = !has_ipv4;
+    }
+
+    /// Without them ZeroMQ retries in silence, or aborts the process.
+    void require_descriptors() const {
+        std::vector<Descriptor> probes;
+        while (probes.size() < (has_threads_ ? descriptors : 2 * descriptors)) {
+            if (probes.emplace_back(::eventfd(0, EFD_CLOEXEC)).get() >= 0) continue;
+            rlimit limit{};
+            ::getrlimit(RLIMIT_NOFILE, &limit);
+            throw Error("too many open files: this process may have " + std::to_string(limit.rlim_cur) +
+                        "; each opened set takes up to " + std::to_string(descriptors) + ", so raise \"ulimit -n\"");
+        }
+    }
+
 private:
+    static constexpr int most_sockets = 8192;      // two for each opened set, twice over during a restart, and spares
+    static constexpr std::size_t descriptors = 5;  // of a set's link; ZeroMQ's own threads take no more, once
+
     /// The variable is for daemons elsewhere; a folder's permissions guard the one on this machine.
     std::optional<Key> load_key(const std::string& given) const {
         const std::string file = given.empty() && endpoint.folder.empty() ? environment("ADAPTD_KEY") : given;
@@ -123,6 +162,7 @@ private:
 
     const std::unique_ptr<void, void (*)(void*)> context_;
     mutable std::atomic<std::uint64_t> numbers_given_{0};
+    mutable std::atomic<bool> is_ipv6_{endpoint.is_ipv6()}, has_threads_{false};
 };
 
 }  // namespace adaptd::detail

@@ -3,6 +3,7 @@
 
 #include <sys/stat.h>
 
+#include <cctype>
 #include <charconv>
 #include <string>
 
@@ -33,6 +34,7 @@ public:
 
     std::string folder;  // empty over TCP
 
+    const std::string& host() const noexcept { return host_; }
     bool is_ipv6() const noexcept { return !host_.empty() && host_.front() == '['; }
 
     std::string address(Port port) const {
@@ -79,9 +81,16 @@ private:
         if (host_ == "localhost") host_ = "127.0.0.1";
         const char* end = text.data() + text.size();
         const bool is_number = std::from_chars(text.data() + colon + 1, end, port_).ptr == end;
-        const bool is_host = is_ipv6() ? host_.back() == ']' : host_.find(':') == std::string::npos;
+        const std::string inner = is_ipv6() ? host_.substr(1, host_.size() - 2) : host_;
+        const std::string marks = is_ipv6() ? "._-:%" : "._-";
+        const auto is_alphanumeric = [](unsigned char c) { return c < 128 && std::isalnum(c); };
+        const auto is_allowed = [&](char c) {
+            return is_alphanumeric(static_cast<unsigned char>(c)) || marks.find(c) != std::string::npos;
+        };
+        const bool is_host = is_ipv6() ? host_.back() == ']' && inner.find(':') != std::string::npos
+                                       : is_alphanumeric(static_cast<unsigned char>(host_.front()));
         return is_number && port_ > 0 && port_ <= highest_port && is_host &&
-               host_.find_first_of(";/*@ ") == std::string::npos;
+               std::all_of(inner.begin(), inner.end(), is_allowed);
     }
 
     std::string host_;

@@ -4,7 +4,7 @@
 #include <limits>
 #include <string>
 
-#include "adaptd/detail/arrangement.hpp"
+#include "adaptd/detail/layout_map.hpp"
 #include "adaptd/numbers.hpp"
 
 namespace adaptd::detail {
@@ -31,14 +31,14 @@ struct Input {
     std::size_t rows() const noexcept { return targets.size(); }
 
     /// A parameter that the set has gained gets a gradient of zero, but a regressor cannot leave one out.
-    bool fits(const Arrangement& set) const noexcept {
+    bool fits(const LayoutMap& set) const noexcept {
         if (kind == Kind::gradient) return vectors.size() == set.opened_size;
         return rows() && set.size == set.opened_size && vectors.size() == rows() * set.size &&
                (weights.size() <= 1 || weights.size() == rows()) && rows() <= most_rows(set) &&
                (!point || point->size() == set.size);
     }
 
-    std::string misfit(const Arrangement& set) const {
+    std::string misfit(const LayoutMap& set) const {
         using std::to_string;
         if (kind == Kind::gradient) {
             return "needs a gradient of " + to_string(set.opened_size) + " numbers, not " + to_string(vectors.size());
@@ -55,19 +55,19 @@ struct Input {
     InputHeader header(std::int64_t set_id, std::uint32_t sequence, std::uint8_t flags,
                        const Basis& basis) const noexcept {
         if (weights.size()) flags |= weighted;
-        // Stamps from before a restart mean nothing to this daemon; 0 predates everything.
-        const std::int64_t stamp = basis.set_id == set_id ? basis.stamp : 0;
+        // A stamp from before a restart means nothing to this daemon.
+        const std::int64_t stamp = basis.set_id == set_id ? basis.stamp : outdated_stamp;
         return {prefix(kind, flags, set_id), sequence, static_cast<std::uint32_t>(rows()), basis.version, stamp, loss};
     }
 
-    std::size_t bytes(const Arrangement& set) const noexcept {
+    std::size_t bytes(const LayoutMap& set) const noexcept {
         const std::size_t count = kind == Kind::observation ? rows() * row_size(set) : vectors.size() ? set.size : 0;
         return sizeof(InputHeader) + count * set.itemsize;
     }
 
     /// For an input that fits. `out` has `append(data, bytes)`.
     template <class Out>
-    void write_payload(const Arrangement& set, Out& out) const noexcept {
+    void write_payload(const LayoutMap& set, Out& out) const noexcept {
         set.itemsize == sizeof(float) ? write_as<float>(set, out) : write_as<double>(set, out);
     }
 
@@ -75,18 +75,19 @@ private:
     double target(std::size_t row) const noexcept {
         if (!point) return targets[row];
         double linear_part = 0;
-        for (std::size_t at = 0; at < point->size(); ++at) linear_part += vectors[row * point->size() + at] * (*point)[at];
+        const std::size_t size = point->size();
+        for (std::size_t at = 0; at < size; ++at) linear_part += vectors[row * size + at] * (*point)[at];
         return targets[row] + linear_part;
     }
 
-    std::size_t row_size(const Arrangement& set) const noexcept { return set.size + (weights.size() ? 2 : 1); }
+    std::size_t row_size(const LayoutMap& set) const noexcept { return set.size + (weights.size() ? 2 : 1); }
 
-    std::size_t most_rows(const Arrangement& set) const noexcept {
+    std::size_t most_rows(const LayoutMap& set) const noexcept {
         return (max_input_bytes(set.size, set.itemsize) - sizeof(InputHeader)) / set.itemsize / row_size(set);
     }
 
     template <class Real, class Out>
-    void write_as(const Arrangement& set, Out& out) const noexcept {
+    void write_as(const LayoutMap& set, Out& out) const noexcept {
         // What overflows a float becomes infinite, and is refused as that.
         const auto write = [&](double number) {
             const auto converted = static_cast<Real>(number);
@@ -94,7 +95,7 @@ private:
         };
         if (!set.sources.empty()) {
             for (std::size_t row = 0; row < vectors.size(); row += set.opened_size) {
-                for (const std::uint32_t at : set.sources) write(at == Arrangement::nowhere ? 0.0 : vectors[row + at]);
+                for (const std::uint32_t at : set.sources) write(at == LayoutMap::nowhere ? 0.0 : vectors[row + at]);
             }
         } else if (const Real* ready = vectors.as<Real>()) {
             out.append(ready, vectors.size() * sizeof(Real));

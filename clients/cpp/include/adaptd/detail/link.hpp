@@ -9,12 +9,12 @@
 #include <utility>
 #include <vector>
 
-#include "adaptd/detail/arrangement.hpp"
 #include "adaptd/detail/channel.hpp"
+#include "adaptd/detail/layout_map.hpp"
 
 namespace adaptd::detail {
 
-/// For the loop's thread, except `hear`. A frame that it returns lasts until it returns the next.
+/// For the loop's thread, except where it says otherwise. A frame that it returns lasts until it returns the next.
 class Link {
 public:
     virtual ~Link() = default;
@@ -67,6 +67,9 @@ public:
 
     /// From any thread: a command's reply has brought the values that it left.
     virtual void hear(std::string_view frame) = 0;
+
+    /// From the thread that replaces it: gives back what it can while the loop may still be using it.
+    virtual void disconnect() {}
 
 protected:
     /// `memory` is a shared file, or -1. `spin` is how long `ask` watches for its answer before it sleeps.

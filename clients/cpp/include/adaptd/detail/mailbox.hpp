@@ -9,6 +9,7 @@
 #include <string>
 #include <thread>
 
+#include "adaptd/detail/clock.hpp"
 #include "adaptd/detail/link.hpp"
 
 namespace adaptd::detail {
@@ -17,13 +18,13 @@ namespace adaptd::detail {
 struct Mail {
     std::shared_ptr<Link> link;  // null if the set cannot be followed
     std::uint64_t serial = 0;    // of the link
-    Arrangement arrangement;
-    std::int64_t clock_offset = 0;
-    Reason refusal = Reason::none;
+    std::shared_ptr<const LayoutMap> layout_map;
+    RoundTrip trip;
+    Reason refusal = Reason::none;  // why there is no link, unless a new one is being made
     Mail* next_retired = nullptr;
 };
 
-/// A piece of mail has one owner at a time: the inbox, the loop, then the retired list, which the keeper frees.
+/// A piece of mail has one owner at a time: the inbox, the loop, then the retired list, for others to free.
 class Mailbox {
 public:
     explicit Mailbox(std::string name) : set_name(std::move(name)) {}
@@ -54,7 +55,14 @@ public:
     void note_reading() noexcept { reader_.store(std::this_thread::get_id(), std::memory_order_relaxed); }
     void forget_reading() noexcept { reader_.store({}, std::memory_order_relaxed); }
 
-    // For the keeper.
+    void note_ramp(const Ramp& ramp) noexcept {
+        has_ramp_.store(ramp.is_active, std::memory_order_relaxed);
+        lagged_at_.store(ramp.lagged_at, std::memory_order_relaxed);
+    }
+
+    // For the reconnector.
+
+    bool has_lagged_since(std::int64_t time) const noexcept { return lagged_at_.load() > time; }
 
     void post(std::unique_ptr<Mail> mail, std::string problem) {
         std::shared_ptr<Link> link = mail->link;
@@ -68,16 +76,13 @@ public:
         arrived_.notify_all();
     }
 
-    void note_problem(std::string problem) {
-        const std::lock_guard<std::mutex> lock(mutex_);
-        problem_ = std::move(problem);
-    }
-
     void free_retired() {
         for (Mail* mail = retired_.exchange(nullptr); mail;) delete std::exchange(mail, mail->next_retired);
     }
 
     // For any thread that may block.
+
+    bool has_ramp() const noexcept { return has_ramp_.load(); }
 
     void await_mail(std::int64_t duration) {
         std::unique_lock<std::mutex> lock(mutex_);
@@ -109,6 +114,8 @@ private:
     std::atomic<Mail*> inbox_{nullptr}, retired_{nullptr};
     Mail* collected_ = nullptr;
     std::atomic<std::thread::id> reader_{std::thread::id()};
+    std::atomic<bool> has_ramp_{false};
+    std::atomic<std::int64_t> lagged_at_{0};
 
     std::mutex mutex_;
     std::condition_variable arrived_;

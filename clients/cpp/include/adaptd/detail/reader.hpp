@@ -2,12 +2,12 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
 #include <memory>
 #include <vector>
 
-#include "adaptd/detail/arrangement.hpp"
+#include "adaptd/detail/clock.hpp"
+#include "adaptd/detail/layout_map.hpp"
+#include "adaptd/detail/ramp.hpp"
 #include "adaptd/detail/system.hpp"
 #include "adaptd/values.hpp"
 
@@ -18,153 +18,161 @@ namespace adaptd::detail {
 class Reader {
 public:
     Reader(std::shared_ptr<const Layout> layout, const std::vector<double>& fallback, std::int64_t now)
-        : newest_(layout->size), read_at_(now), current_at_(now), has_shown_(!fallback.empty()) {
+        : opened_at_(now), newest_(layout->size), read_at_(now), has_shown_(!fallback.empty()), ramp_(layout->size) {
         shown_.values = has_shown_ ? fallback : newest_;
         shown_.layout_ = std::move(layout);
     }
 
-    const Basis& basis() const noexcept { return basis_; }  // of the newest frame
+    const Basis& basis() const noexcept { return frame_.basis; }  // of the newest frame
     const Values& shown() const noexcept { return shown_; }
-    std::int64_t period() const noexcept { return period_; }
-    bool is_stale(std::int64_t now) const noexcept { return now > stale_at_; }
+    const Ramp& ramp() const noexcept { return ramp_; }
+    std::int64_t period() const noexcept { return frame_.period; }
+    bool is_stale(std::int64_t now) const noexcept { return now > frame_.stale_at; }
 
-    /// `set` must last until the next call. `offset` is at least this clock minus the daemon's.
-    void relink(const Arrangement& set, std::int64_t offset, std::int64_t now) noexcept {
-        set_ = &set;
-        if (!set.set_id || set.set_id == set_id_) return;
-        set_id_ = set.set_id;
-        stamp_ = long_ago;
-        has_gap_ = has_shown_;
-        offset_ = offset;
-        offset_at_ = now;
+    /// `map` still described the daemon's set when `trip` began. It must last until the next call, or `lose_link`.
+    void follow(const LayoutMap& map, const RoundTrip& trip) noexcept {
+        if (map.set_id != set_id_) {
+            clock_ = DaemonClock(trip);
+            frame_.stale_at = long_ago;
+        }
+        clock_.check(trip);
+        map_ = &map;
+        set_id_ = map.set_id;
+        has_unopened_ = map.size != map.opened_size;
+        map_checked_at_ = trip.asked_at;
     }
+
+    void lose_link() noexcept { frame_.stale_at = long_ago; }
 
     /// `frame` is a whole values frame of the linked set.
     void take(const void* frame, std::int64_t now) noexcept {
         const OutputHeader header = output_header(frame);
-        if (header.stamp <= stamp_ || header.prefix.set_id != set_id_) return;
-        // The fastest delivery so far gives the clocks' offset, so time spent in a queue counts as age.
-        offset_ = std::min(offset_ + (now - offset_at_) / drift, now - header.stamp);
-        offset_at_ = now;
-        if (header.version != basis_.version || stamp_ == long_ago) {
+        const Basis last = frame_.basis;
+        const bool is_first = header.prefix.set_id != last.set_id;
+        if (header.prefix.set_id != set_id_ || (header.stamp <= last.stamp && !is_first)) return;
+        const std::int64_t offset = clock_.offset(header.stamp, now);
+        const Mode mode = std::min(static_cast<Mode>(header.mode), Mode::frozen);
+        if (is_first) {
+            if (has_shown_) ramp_.start(header.stamp);
+            const bool is_news = header.jumped_at && header.jumped_at + offset > std::max(frame_.sent_at, opened_at_);
+            jumped_ = is_news ? header.jumped : 0;
+        } else if (!map_->envelope.empty()) {
+            if (header.jumped_at > last.stamp) jumped_ |= header.jumped;
+            const bool is_gap = header.stamp - last.stamp > now - read_at_ + gap_periods * header.period;
+            if (is_gap && has_shown_ && !ramp_.is_active) ramp_.start(last.stamp);
+            if (mode == Mode::frozen && frame_.mode != Mode::frozen) ramp_.froze_at = now;
+        }
+        if (is_first || header.version != last.version) {
             const char* payload = static_cast<const char*>(frame) + sizeof header;
-            set_->itemsize == sizeof(float) ? unpack<float>(payload) : unpack<double>(payload);
+            const bool is_new_goal = ramp_.is_active && !is_first;
+            map_->itemsize == sizeof(float) ? unpack<float>(payload, is_new_goal)
+                                            : unpack<double>(payload, is_new_goal);
             has_new_values_ = true;
         }
-        if (!set_->max_rate.empty() && has_shown_) {
-            if (header.jumped_at && header.jumped_at > stamp_ && header.jumped_at + offset_ > current_at_) {
-                jumped_ |= header.jumped;
-            }
-            if (header.stamp - stamp_ > now - read_at_ + gap_periods * header.period) {
-                is_ramping_ = has_gap_ = true;
-            }
-        }
-        stamp_ = header.stamp;
-        period_ = header.period;
-        mode_ = std::min(static_cast<Mode>(header.mode), Mode::frozen);
-        sent_at_ = current_at_ = stamp_ + offset_;
-        stepped_at_ = header.stepped_at ? header.stepped_at + offset_ : long_ago;
-        stale_at_ = sent_at_ + std::max(stale_periods * period_, stale_at_least);
-        basis_ = {set_id_, header.version, stamp_};
+        const std::int64_t sent_at = header.stamp + offset;
+        frame_ = {{set_id_, header.version, header.stamp},
+                  mode,
+                  header.period,
+                  sent_at,
+                  header.stepped_at ? header.stepped_at + offset : long_ago,
+                  sent_at + std::max(stale_periods * header.period, stale_at_least)};
     }
 
     const Values& read(std::int64_t now) noexcept {
-        if (has_gap_) {
-            close_gap(now);
-        } else {
+        if (!ramp_.is_active) {
             if (has_new_values_) show_newest();
-            shown_.basis = basis_;
+            shown_.basis = frame_.basis;
             jumped_ = 0;
+        } else if (!is_stale(now)) {
+            catch_up(now);
         }
         read_at_ = now;
-        shown_.age = seconds_since(sent_at_, now);
-        shown_.since_step = seconds_since(stepped_at_, now);
+        shown_.age = seconds_since(frame_.sent_at, now);
+        shown_.since_step = seconds_since(frame_.stepped_at, now);
         shown_.stale = is_stale(now);
-        shown_.mode = mode_;
+        shown_.mode = frame_.mode;
         return shown_;
     }
 
 private:
     static constexpr std::int64_t stale_periods = 10, stale_at_least = 100 * millisecond;
     static constexpr std::int64_t gap_periods = 3;  // more between two frames, beyond the caller's pause, is a gap
-    static constexpr std::int64_t drift = 1024;     // two clocks drift apart by less than one part in this many
     static constexpr std::int64_t long_ago = -(std::int64_t{1} << 62);
 
+    struct FrameState {
+        Basis basis;
+        Mode mode = Mode::fallback;
+        std::int64_t period = 0, sent_at = long_ago, stepped_at = long_ago, stale_at = long_ago;
+    };
+
     static double seconds_since(std::int64_t then, std::int64_t now) noexcept {
-        return then == long_ago ? std::numeric_limits<double>::infinity() : static_cast<double>(now - then) * 1e-9;
+        return then == long_ago ? infinity : static_cast<double>(now - then) * 1e-9;
     }
 
     template <class Real>
-    void unpack(const char* payload) noexcept {
+    void unpack(const char* payload, bool is_new_goal) noexcept {
         const auto element = [payload](std::size_t place) {
             Real value;
             std::memcpy(&value, payload + place * sizeof value, sizeof value);
             return static_cast<double>(value);
         };
-        if (set_->places.empty()) {
+        const std::vector<std::uint32_t>& places = map_->places;
+        if (places.empty() && !is_new_goal) {
             for (std::size_t at = 0; at < newest_.size(); ++at) newest_[at] = element(at);
-        } else {
-            for (std::size_t at = 0; at < newest_.size(); ++at) newest_[at] = element(set_->places[at]);
+            return;
+        }
+        for (std::size_t at = 0; at < newest_.size(); ++at) {
+            const double value = element(places.empty() ? at : places[at]);
+            if (is_new_goal && value != newest_[at]) ramp_.note_new_goal(at, frame_.basis.stamp);
+            newest_[at] = value;
         }
     }
 
     void show_newest() noexcept {
         // The daemon's version also counts changes to parameters that this program did not open.
-        if (has_shown_ && set_->size != newest_.size() && newest_ == shown_.values) {
-            version_shift_ = shown_.version - basis_.version;
+        if (has_shown_ && has_unopened_ && newest_ == shown_.values) {
+            version_shift_ = shown_.version - frame_.basis.version;
         }
         std::copy(newest_.begin(), newest_.end(), shown_.values.begin());
-        shown_.version = basis_.version + version_shift_;
+        shown_.version = frame_.basis.version + version_shift_;
         has_shown_ = true;
         has_new_values_ = false;
     }
 
-    /// Moves what is shown towards the newest values, within `max_rate` since the previous read.
-    void close_gap(std::int64_t now) noexcept {
-        if (stamp_ == long_ago || (is_ramping_ && (is_stale(now) || !set_->set_id))) return;
-        const bool is_limited = is_ramping_ && !set_->max_rate.empty();
-        const double elapsed = std::max(seconds_since(read_at_, now), 1e-9);
-        bool has_moved = false, has_arrived = true;
-        double lag = 0;
-        for (std::size_t at = 0; at < newest_.size(); ++at) {
-            const double from = shown_.values[at], goal = newest_[at];
-            const bool ramps = is_limited && !(jumped_ >> set_->jump_bits[at] & 1);
-            const double reach = ramps ? set_->max_rate[at] * elapsed : 0;
-            const double to = ramps ? std::clamp(goal, from - reach, from + reach) : goal;
-            shown_.values[at] = to;
-            has_moved = has_moved || to != from;
-            has_arrived = has_arrived && to == goal;
-            if (to != goal) lag = std::max(lag, std::abs(goal - to) / set_->max_rate[at]);
-        }
-        shown_.version += has_moved;
+    void catch_up(std::int64_t now) noexcept {
+        // A frame does not say whether a command or the guard froze the set, and the guard's values must arrive.
+        const bool is_paused = ramp_.froze_at > map_checked_at_;
+        const Ramp::Progress progress =
+            ramp_.advance(shown_.values, newest_, map_->envelope, seconds_since(read_at_, now), jumped_, is_paused);
         jumped_ = 0;
-        if (!has_arrived) {
-            // They count as being as old as the time that they need to catch up. Far behind, their gradients
-            // would wind the estimate up, and stamp 0 has those refused.
-            const bool is_near = lag * 1e9 <= static_cast<double>(stale_at_ - sent_at_);
-            const double stamp = is_near ? std::max(static_cast<double>(stamp_) - lag * 1e9, 0.0) : 0.0;
-            shown_.basis = {set_id_, -1, static_cast<std::int64_t>(stamp)};
-            return;
+        shown_.version += progress.has_moved;
+        shown_.basis = frame_.basis;
+        if (progress.has_arrived) {
+            ramp_.is_active = has_new_values_ = false;
+            version_shift_ = shown_.version - frame_.basis.version;
+        } else if (progress.lag > 0) {
+            ramp_.lagged_at = now;
+            const auto most_lag = static_cast<double>(frame_.stale_at - frame_.sent_at);
+            shown_.basis = lagging_basis(frame_.basis, progress.lag * 1e9, most_lag);
         }
-        has_gap_ = is_ramping_ = has_new_values_ = false;
-        shown_.basis = basis_;
-        version_shift_ = shown_.version - basis_.version;
     }
 
-    const Arrangement* set_ = nullptr;
+    std::int64_t opened_at_;
+    // Of the link.
+    const LayoutMap* map_ = nullptr;
+    std::int64_t set_id_ = 0, map_checked_at_ = 0;
+    bool has_unopened_ = false;
+    DaemonClock clock_;
+    // Of the newest frame.
+    FrameState frame_;
     std::vector<double> newest_;
-    Values shown_;  // lags the newest values while a gap closes
-    Basis basis_;
-    Mode mode_ = Mode::fallback;
-    std::int64_t set_id_ = 0, period_ = 0, version_shift_ = 0, offset_ = 0, offset_at_ = 0;
-    std::int64_t stamp_ = long_ago, sent_at_ = long_ago, stepped_at_ = long_ago, stale_at_ = long_ago;
-    std::int64_t jumped_ = 0;  // the bits of parameters that an immediate command has moved since the last read
-    std::int64_t read_at_;
-    std::int64_t current_at_;  // an immediate command after this is news to the controller
-    bool has_shown_;
     bool has_new_values_ = false;
-    bool has_gap_ = false;     // what is shown must be compared with the newest values, not just replaced
-    bool is_ramping_ = false;  // and may approach them only at max_rate
+    std::int64_t jumped_ = 0;  // the bits of parameters that an immediate command has moved since the last read
+    // Of the last read.
+    Values shown_;
+    std::int64_t read_at_, version_shift_ = 0;
+    bool has_shown_;
+    Ramp ramp_;  // active while what is shown differs from the newest frame
 };
 
 }  // namespace adaptd::detail

@@ -1,7 +1,7 @@
 // What a client and its opened sets share.
 #pragma once
 
-#include "adaptd/detail/keeper.hpp"
+#include "adaptd/detail/reconnector.hpp"
 
 namespace adaptd::detail {
 
@@ -11,7 +11,7 @@ struct Session {
           warn(options.warn),
           dialer(std::make_shared<const Dialer>(endpoint, options.key)),
           control(dialer),
-          keeper(dialer, options) {
+          reconnector(dialer, options) {
         if (!timeout) throw Invalid("the timeout must be above 0 seconds");
     }
 
@@ -31,7 +31,7 @@ struct Session {
     const std::function<void(const std::string&)> warn;
     const std::shared_ptr<const Dialer> dialer;
     Control control;
-    Keeper keeper;
+    Reconnector reconnector;
 };
 
 }  // namespace adaptd::detail

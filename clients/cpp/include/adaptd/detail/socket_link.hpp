@@ -21,15 +21,18 @@ public:
           pushed_(words_, memory_.get() + geometry_.ring_offset, geometry_.ring_bytes) {
         const std::string in = dialer_->endpoint.address(set.is_large ? Port::large_in : Port::small_in);
         const std::string out = dialer_->endpoint.address(set.is_large ? Port::large_out : Port::small_out);
-        values_.set(ZMQ_CONFLATE, 1);
+        // ZMQ_CONFLATE would spare the draining, but in libzmq 4.3.5 it leaks whenever a read meets a write.
+        values_.set(ZMQ_RCVHWM, set.is_large ? 4 : 1000);
         values_.set(ZMQ_SUBSCRIBE, {reinterpret_cast<const char*>(&topic_), sizeof topic_});
         values_.connect(out);
         // Without IMMEDIATE, gradients would queue while the daemon is away and arrive as a backlog.
         inputs_.set(ZMQ_IMMEDIATE, 1);
         inputs_.set(ZMQ_SNDHWM, set.is_large ? 4 : 1000);
-        inputs_.set(ZMQ_LINGER, static_cast<int>(last_words / millisecond));
+        inputs_.set(ZMQ_RCVHWM, 0);  // answers are no more than what was sent, and a limit would have some dropped
+        inputs_.set(ZMQ_LINGER, static_cast<int>(linger / millisecond));
         if (may_send) inputs_.connect(in);
         if (!values_.await(ZMQ_POLLIN, timeout) || (may_send && !inputs_.await(ZMQ_POLLOUT, timeout))) {
+            dialer_->require_descriptors();
             throw Unavailable("the daemon answers, but not at " + in + " and " + out + "; is a firewall in the way?");
         }
         carry_values();
@@ -37,9 +40,18 @@ public:
     }
 
     ~SocketLink() override {
-        is_closing_ = true;
-        ring_doorbell();
-        carrier_.join();
+        if (!stop_carrier()) return;
+        const std::int64_t deadline = monotonic() + linger;
+        while (carry_inputs() || (!held_.empty() && inputs_.await(ZMQ_POLLOUT, deadline - monotonic()))) {
+        }
+    }
+
+    void disconnect() override {
+        if (!stop_carrier()) return;
+        carry_answers();
+        is_blocked_ = true;
+        values_.close();
+        inputs_.close();
     }
 
     void hear(std::string_view frame) override {
@@ -52,7 +64,7 @@ public:
     }
 
 private:
-    static constexpr std::int64_t last_words = 200 * millisecond;  // for what was pushed just before closing
+    static constexpr std::int64_t linger = 200 * millisecond;  // for what was pushed just before closing
     // `push` makes no system call, so nothing wakes the carrier for it. It looks this often, in milliseconds.
     static constexpr long while_busy = 1, while_idle = 10;
     static constexpr int frames_a_turn = 256;
@@ -63,7 +75,15 @@ private:
         return doorbell;
     }
 
-    bool is_gone() const noexcept override { return false; }
+    bool is_gone() const noexcept override { return is_closing_; }
+
+    /// Returns whether it was still running.
+    bool stop_carrier() {
+        if (is_closing_.exchange(true)) return false;
+        ring_doorbell();
+        carrier_.join();
+        return true;
+    }
 
     bool is_values(std::string_view frame) const noexcept {
         return frame.size() == geometry_.frame_bytes && std::memcmp(frame.data(), &topic_, sizeof topic_) == 0;
@@ -85,9 +105,6 @@ private:
             if (items[0].revents) carry_values();
             if (eventfd_t rings; items[2].revents) ::eventfd_read(doorbell_.get(), &rings);
         }
-        const std::int64_t deadline = monotonic() + last_words;
-        while (carry_inputs() || (!held_.empty() && inputs_.await(ZMQ_POLLOUT, deadline - monotonic()))) {
-        }
     }
 
     /// Returns how many frames it sent. One that the socket does not take is held, and `push` fails meanwhile.
@@ -105,7 +122,10 @@ private:
     }
 
     void carry_values() {
-        if (Message message; values_.receive(message)) hear(message.bytes());
+        Message messages[2];  // a receive that fails empties its message
+        int taken = 0;
+        while (taken < frames_a_turn && values_.receive(messages[taken % 2])) ++taken;
+        if (taken) hear(messages[(taken - 1) % 2].bytes());
     }
 
     void carry_answers() {

@@ -13,6 +13,7 @@
 
 #include "adaptd/data.hpp"
 #include "adaptd/detail/frames.hpp"
+#include "adaptd/detail/ramp.hpp"
 #include "adaptd/values.hpp"
 
 namespace adaptd::detail {
@@ -35,30 +36,47 @@ struct Description {
             layout.add(param["name"].text(), shape, param["unit"].is_nothing() ? "" : param["unit"].text());
             const std::size_t size = layout.params.back().size;
             const bool is_limited = reply["clock"].text() == "wall" && !param["max_rate"].is_nothing();
-            max_rates.push_back(is_limited ? param["max_rate"].numbers() : std::vector<double>());
-            const std::size_t rates = max_rates.back().size();
-            if (!size || size > max_elements || layout.size > max_elements || (rates > 1 && rates != size)) {
-                throw Refused("the daemon's description of set " + in_quotes(name) + " makes no sense", "malformed");
-            }
+            const auto numbers = [&](const char* key) {
+                const Data* given = is_limited ? param.find(key) : nullptr;
+                std::vector<double> all = given && !given->is_nothing() ? given->numbers() : std::vector<double>();
+                if (all.size() > 1 && all.size() != size) throw senseless();
+                return all;
+            };
+            if (!size || size > max_elements || layout.size > max_elements) throw senseless();
+            limits.push_back({numbers("max_rate"), numbers("min"), numbers("max"), numbers("frozen_at")});
         }
+        if (const Data* given = reply.find("freeze_revision")) freeze_revision = given->integer();
     }
 
+    /// Each has no number, one, or one an element.
+    struct ParamLimits {
+        std::vector<double> max_rate, low, high, frozen_at;
+    };
+
     std::string name;
-    std::int64_t set_id, revision, generation, stamp;
+    std::int64_t set_id, revision, generation, stamp, freeze_revision = 0;
     std::size_t itemsize;
     bool is_large, may_send;
     Layout layout;
-    std::vector<std::vector<double>> max_rates;  // for each parameter: none, one, or one an element
+    std::vector<ParamLimits> limits;
+
+private:
+    Refused senseless() const {
+        return Refused("the daemon's description of set " + in_quotes(name) + " makes no sense", "malformed");
+    }
 };
 
-struct Arrangement {
+struct LayoutMap {
     static constexpr std::uint32_t nowhere = std::numeric_limits<std::uint32_t>::max();
 
-    Arrangement() = default;
-
     /// Throws unless the daemon's set has all that `opened` has. Shapes and units that `opened` lacks are filled in.
-    Arrangement(const Description& set, Layout& opened)
-        : set_id(set.set_id), size(set.layout.size), opened_size(opened.size), itemsize(set.itemsize) {
+    LayoutMap(const Description& set, Layout& opened)
+        : set_id(set.set_id),
+          revision(set.revision),
+          freeze_revision(set.freeze_revision),
+          size(set.layout.size),
+          opened_size(opened.size),
+          itemsize(set.itemsize) {
         std::unordered_map<std::string_view, std::size_t> indices;
         for (const Param& param : set.layout.params) indices.emplace(param.name, indices.size());
         Layout matched;
@@ -72,7 +90,7 @@ struct Arrangement {
             matched.add(wanted.name, offered.shape, wanted.unit.empty() ? offered.unit : wanted.unit);
             is_same = is_same && offered.offset == wanted.offset;
             std::iota(&places[wanted.offset], &places[wanted.offset] + wanted.size, offered.offset);
-            limit(wanted, set.max_rates[found->second], found->second);
+            limit(wanted, set.limits[found->second], found->second);
         }
         opened = std::move(matched);
         if (is_same) places = std::vector<std::uint32_t>();
@@ -80,13 +98,16 @@ struct Arrangement {
         for (std::uint32_t index = 0; index < places.size(); ++index) sources[places[index]] = index;
     }
 
-    std::int64_t set_id = 0;
-    std::size_t size = 0, opened_size = 0, itemsize = 0;
+    bool describes(const Description& set) const noexcept {
+        return set.set_id == set_id && set.revision == revision && set.freeze_revision == freeze_revision;
+    }
+
+    std::int64_t set_id, revision, freeze_revision;
+    std::size_t size, opened_size, itemsize;
     // Both are empty in the usual case that the two orders agree.
     std::vector<std::uint32_t> places;   // where each opened element lies in the daemon's vector
     std::vector<std::uint32_t> sources;  // the other way round, or `nowhere` for one that the set has gained
-    std::vector<double> max_rate;        // of each opened element; empty if none is limited
-    std::vector<std::uint8_t> jump_bits;  // likewise: its parameter's bit in a frame's `jumped`
+    std::vector<Limits> envelope;        // of each opened element; empty if none has a max_rate
 
 private:
     static Refused misfit(const Description& set, const std::string& what) {
@@ -110,13 +131,19 @@ private:
         }
     }
 
-    void limit(const Param& param, const std::vector<double>& rates, std::size_t daemons_index) {
-        if (rates.empty()) return;
-        max_rate.resize(opened_size, std::numeric_limits<double>::infinity());
-        jump_bits.resize(opened_size);
-        std::fill_n(&jump_bits[param.offset], param.size, static_cast<std::uint8_t>(std::min(daemons_index, last_jump_bit)));
+    void limit(const Param& param, const Description::ParamLimits& given, std::size_t daemons_index) {
+        if (given.max_rate.empty()) return;
+        envelope.resize(opened_size);
         for (std::size_t index = 0; index < param.size; ++index) {
-            max_rate[param.offset + index] = rates[rates.size() > 1 ? index : 0];
+            const auto set = [index](double& limit, const std::vector<double>& numbers) {
+                if (!numbers.empty()) limit = numbers[numbers.size() > 1 ? index : 0];
+            };
+            Limits& limits = envelope[param.offset + index];
+            set(limits.max_rate, given.max_rate);
+            set(limits.low, given.low);
+            set(limits.high, given.high);
+            set(limits.frozen_at, given.frozen_at);
+            limits.jump_bit = static_cast<std::uint8_t>(std::min(daemons_index, last_jump_bit));
         }
     }
 };

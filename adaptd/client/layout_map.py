@@ -4,31 +4,37 @@ An opened set keeps the order that it was opened with, whatever a restarted daem
 never changes its meaning under a running controller.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from adaptd.client.ramp import Envelope
+from adaptd.client.values import BY_NAME
 from adaptd.protocol.errors import Invalid, Refused, quoted
-from adaptd.protocol.frames import LAST_JUMP_BIT
+from adaptd.protocol.frames import OUTPUT_BYTES
 from adaptd.protocol.layout import Layout, canonical, converted, mismatch, numbers
 
+# A layout, all of its values, and those of them that the set was opened with.
+Vector = tuple[Layout, np.ndarray, np.ndarray]
 
-def fallback_layout(fallback: object) -> tuple[Layout, np.ndarray]:
-    """The layout and the flat values of a fallback. One without names has no fields."""
-    named = fallback if isinstance(fallback, Mapping) else {}
+
+def fallback_vector(fallback: object) -> Vector:
+    """A fallback without names has a layout without fields."""
+    named = fallback if isinstance(fallback, BY_NAME) else {}
     arrays = {canonical(name): numbers(named[name], f"fallback {quoted(name)}") for name in named}
     layout = Layout((name, array.shape, None) for name, array in arrays.items())
     flat = layout.gather(arrays, np.dtype(float), ()) if arrays else numbers(fallback, "the fallback").ravel()
     if not flat.size or not np.isfinite(flat).all():
         raise Invalid("a fallback must hold finite numbers")
-    layout.size = flat.size
-    return layout, flat.astype(float)
+    layout.size, flat = flat.size, flat.astype(float)
+    flat.flags.writeable = False
+    return layout, flat, flat
 
 
-class Arrangement:
+class LayoutMap:
     def __init__(self, description: dict[str, Any], opened: Layout | None = None) -> None:
         params = {param["name"]: param for param in description["params"]}
+        self.set_id, self._revision = description["set_id"], _revision(description)
         self.dtype = np.dtype(description["dtype"])
         daemons = Layout((name, param["shape"], param["unit"]) for name, param in params.items())
         if opened:
@@ -45,20 +51,25 @@ class Arrangement:
         if list(self.opened.fields) != list(params):
             self.places = np.concatenate([np.arange(*daemons.fields[name][:2]) for name in names])
 
-        self.max_rate: np.ndarray | None = None
-        if description["clock"] == "wall" and any(param["max_rate"] is not None for param in params.values()):
-            rates = {name: np.inf if p["max_rate"] is None else p["max_rate"] for name, p in params.items()}
-            fields = self.layout.fields.items()
-            self.max_rate = np.concatenate([np.broadcast_to(rates[n], f.stop - f.start) for n, f in fields])
-            bits = {name: min(index, LAST_JUMP_BIT) for index, name in enumerate(params)}
-            self.jump_bits = np.repeat(
-                np.array([bits[n] for n in names], np.int8), [f.stop - f.start for _, f in fields]
-            )
+        self.envelope = Envelope.of(description, self.layout)
+
+    def describes(self, description: dict[str, Any]) -> bool:
+        return _revision(description) == self._revision
+
+    def vector(self, frame: Any) -> Vector:
+        """The values in a frame."""
+        values = np.frombuffer(frame, self.dtype, -1, OUTPUT_BYTES)
+        if self.places is None:
+            return self.layout, values, values
+        values = values[self.places]
+        values.flags.writeable = False
+        return self.layout, values, values[: self.opened_size]
 
     def gradient(self, gradient: Any) -> np.ndarray:
         """Flat, in the daemon's type and order. One of the wrong size stays so, for the daemon to refuse."""
-        if isinstance(gradient, Mapping):
-            return self._in_daemons_order(self.layout.gather(gradient, self.dtype, self.opened.fields))
+        if isinstance(gradient, BY_NAME):
+            named: Any = gradient
+            return self._in_daemons_order(self.layout.gather(named, self.dtype, self.opened.fields))
         flat = converted(numbers(gradient, "the gradient"), self.dtype).ravel()
         if flat.size == self.opened_size:
             return self._in_daemons_order(flat)
@@ -78,6 +89,10 @@ class Arrangement:
         ordered = np.zeros((*array.shape[:-1], self.size), self.dtype)
         ordered[..., self.places[: array.shape[-1]]] = array
         return ordered
+
+
+def _revision(description: dict[str, Any]) -> tuple:
+    return tuple(description.get(key) for key in ("set_id", "revision", "freeze_revision"))
 
 
 def _check_fits(name: str, opened: Layout, daemons: Layout) -> None:

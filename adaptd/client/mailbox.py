@@ -1,0 +1,49 @@
+"""How other threads reach an opened set's loop. None of it locks, so a signal handler may use it too."""
+
+from typing import Any, NamedTuple
+
+from adaptd.client.clock import RoundTrip
+from adaptd.client.layout_map import LayoutMap
+from adaptd.client.link import Link
+from adaptd.client.reader import Reader
+from adaptd.protocol.errors import Refused
+from adaptd.protocol.layout import Layout
+
+
+class Linked(NamedTuple):
+    """All that the loop needs to follow the daemon's set."""
+
+    link: Link
+    layout_map: LayoutMap
+    trip: RoundTrip
+
+
+class Unlinked(NamedTuple):
+    why: Refused | None = None  # None while a new link is being made
+
+
+class Mailbox:
+    """Only the newest mail of each kind is kept, so nothing piles up for a loop that never reads."""
+
+    def __init__(self, name: str, reader: Reader, opened_layout: Layout | None) -> None:
+        self.name, self.opened_layout, self._reader = name, opened_layout, reader
+        self.inbox: dict[str, Any] = {}  # empty when there is nothing to collect
+
+    def post(self, mail: Linked | Unlinked) -> None:
+        self.inbox["link"] = mail
+
+    def post_reply(self, frame: bytes) -> None:
+        """The values that a command left."""
+        self.inbox["reply"] = frame
+
+    def end(self, why: Refused) -> None:
+        """Every later `collect` gives this."""
+        self.inbox["end"] = Unlinked(why)
+
+    def collect(self) -> tuple[Linked | Unlinked | None, bytes | None]:
+        mail, reply = self.inbox.pop("link", None), self.inbox.pop("reply", None)
+        return self.inbox.get("end", mail), reply
+
+    def has_lagged_since(self, time: int) -> bool:
+        ramp = self._reader.ramp
+        return ramp is not None and ramp.lagged_at > time

@@ -1,0 +1,198 @@
+"""Keeps opened sets linked across restarts, from a thread of its own, so that no control loop has to wait."""
+
+import logging
+import queue
+import threading
+import weakref
+from contextlib import suppress
+from dataclasses import dataclass
+from time import monotonic_ns
+from typing import Any
+
+from adaptd.client.clock import RoundTrip
+from adaptd.client.control import Control
+from adaptd.client.dialer import Dialer
+from adaptd.client.layout_map import LayoutMap
+from adaptd.client.link import Link, SocketLink
+from adaptd.client.mailbox import Linked, Mailbox, Unlinked
+from adaptd.client.subscription import Drainer
+from adaptd.protocol.errors import Refused, Unavailable
+from adaptd.protocol.frames import PROTOCOL
+
+log = logging.getLogger("adaptd")
+
+_INTERVAL = 0.2  # seconds between two questions to the daemon
+_RAMP_INTERVAL = 0.01  # the same while a set is catching up, which a freeze or a new bound must stop
+_PATIENCE = 2.0
+
+
+@dataclass(eq=False)
+class _Followed:
+    mailbox: "weakref.ref[Mailbox]"
+    link: Link | None = None
+    layout_map: Any = None
+    generation: int | None = None  # the daemon's, when the set was last described
+    complaint: str = ""
+
+
+class Reconnector:
+    def __init__(self, dialer: Dialer, shared_memory: bool) -> None:
+        self._dialer, self._shared_memory = dialer, shared_memory
+        self._control, self._drainer = Control(dialer), Drainer()
+        self._sets: list[_Followed] = []
+        self._retired: list[Link] = []  # to be closed once no call is using them
+        self._relinked_at, self._trouble = 0, ""
+        # Each item starts a round, and is told when that has ended. A signal handler may use these queues.
+        self._wakeups: queue.SimpleQueue[queue.SimpleQueue[None]] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="adaptd-reconnect", daemon=True)
+        self._unstarted = threading.Lock()
+
+    def follow(self, mailbox: Mailbox, control: Control | None, timeout: float) -> None:
+        """With `control`, links the set before it returns, or raises."""
+        followed = _Followed(weakref.ref(mailbox))
+        with self._dialer.in_use():
+            if control:
+                self._greet(timeout)  # so the thread has its connection before sets take the descriptors
+                self._link(followed, mailbox, control, timeout)
+            self._sets.append(followed)
+            if self._unstarted.acquire(blocking=False):
+                self._thread.start()
+            elif not control:
+                self.refresh(0)
+
+    def refresh(self, timeout: float = _PATIENCE) -> None:
+        """Has the daemon asked now, and waits until the opened sets have mail of its answer."""
+        self._wakeups.put(ended := queue.SimpleQueue[None]())
+        with suppress(queue.Empty):
+            ended.get(timeout=timeout)
+
+    def end_sets(self, why: Refused) -> None:
+        for followed in self._sets.copy():
+            if mailbox := followed.mailbox():
+                mailbox.end(why)
+
+    def leave_to_parent(self, why: Refused) -> None:
+        """For a forked child, which has neither this thread nor ZeroMQ's."""
+        self.end_sets(why)
+        for link in self._links():
+            link.leave_to_parent()
+
+    def close(self) -> None:
+        """Once the dialer is closed and no longer in use."""
+        self.refresh(0)
+        if self._thread.ident is not None:
+            self._thread.join()
+        self._drainer.close()
+        self._control.close()
+        for link in self._links():
+            link.close(wait=True)
+
+    def _links(self) -> list[Link]:
+        return [*self._retired, *(followed.link for followed in self._sets if followed.link)]
+
+    def _run(self) -> None:
+        waiting: list[queue.SimpleQueue[None]] = []
+        while not self._dialer.is_closed:
+            try:
+                self._look_after_sets()
+                self._trouble = ""
+            except Unavailable:
+                pass  # the daemon is away, which `stale` shows
+            except Exception as error:
+                if str(error) != self._trouble and not self._dialer.is_closed:
+                    log.warning("%s; trying again", error)
+                self._trouble = str(error)
+            while waiting:
+                waiting.pop().put(None)
+            with suppress(queue.Empty):
+                waiting.append(self._wakeups.get(timeout=self._pause()))
+                while True:
+                    waiting.append(self._wakeups.get_nowait())
+
+    def _pause(self) -> float:
+        lately = monotonic_ns() - int(_INTERVAL * 1e9)
+        lagging = (box.has_lagged_since(lately) for followed in self._sets.copy() if (box := followed.mailbox()))
+        return _RAMP_INTERVAL if self._relinked_at > lately or any(lagging) else _INTERVAL
+
+    def _look_after_sets(self) -> None:
+        for dropped in [followed for followed in self._sets.copy() if followed.mailbox() is None]:
+            self._unlink(dropped, None)
+            self._sets.remove(dropped)
+        self._retired = [link for link in self._retired if not link.close(wait=False)]
+        if not (sets := self._sets.copy()):
+            return
+        try:
+            generation, trip = self._greet(_PATIENCE)
+        except Refused as error:
+            for followed in sets:
+                self._complain(followed, error)
+            return
+        for followed in sorted(sets, key=lambda followed: bool(followed.complaint)):  # none waits behind a failure
+            if mailbox := followed.mailbox():
+                if followed.generation != generation:
+                    self._relink(followed, mailbox, generation)
+                elif followed.link and trip:
+                    mailbox.post(Linked(followed.link, followed.layout_map, trip))
+
+    def _greet(self, timeout: float) -> tuple[int, RoundTrip | None]:
+        """The daemon's generation changes whenever a client may have to open a set again."""
+        asked_at, hello = monotonic_ns(), self._control.request("hello", timeout)
+        if hello["protocol"] != PROTOCOL:
+            spoken = f"speaks protocol {hello['protocol']}, not {PROTOCOL}"
+            raise Refused(f"the daemon at {self._dialer.endpoint} {spoken}; use a client of its version", "protocol")
+        trip = RoundTrip(asked_at, int(hello["stamp"]), monotonic_ns()) if "stamp" in hello else None
+        return hello["generation"], trip
+
+    def _relink(self, followed: _Followed, mailbox: Mailbox, generation: int) -> None:
+        old_link = followed.link
+        try:
+            self._link(followed, mailbox, self._control, _PATIENCE)
+        except Refused as error:
+            self._complain(followed, error)
+            if error.reason in ("unknown_set", "layout_changed"):
+                followed.generation = generation
+        except Exception as error:
+            if not followed.link:
+                self._complain(followed, Refused(str(error), "other"))
+            if followed.link or isinstance(error, Unavailable):
+                raise
+        if followed.link and followed.link is not old_link and followed.layout_map.envelope:
+            self._relinked_at = monotonic_ns()
+
+    def _link(self, followed: _Followed, mailbox: Mailbox, control: Control, timeout: float) -> None:
+        asked_at, description = monotonic_ns(), control.request("open", timeout, set=mailbox.name)
+        trip = RoundTrip(asked_at, description["stamp"], monotonic_ns())
+        if followed.link and followed.link.set_id != description["set_id"]:
+            self._unlink(followed, None)  # first, since the new link may need its descriptors
+        if not (followed.link and followed.layout_map.describes(description)):
+            followed.layout_map = LayoutMap(description, mailbox.opened_layout)
+        followed.link = followed.link or self._connect(description, control, timeout)
+        followed.generation, followed.complaint = description["generation"], ""
+        mailbox.opened_layout = followed.layout_map.opened
+        mailbox.post(Linked(followed.link, followed.layout_map, trip))
+
+    def _connect(self, description: dict[str, Any], control: Control, timeout: float) -> Link:
+        self._dialer.require_descriptors()
+        if not (self._shared_memory and description["may_send"]):
+            return SocketLink(self._dialer, self._drainer, description, timeout)
+        from adaptd.client.shared_link import SharedLink  # imports Numba
+
+        SharedLink.load()  # first, since a ticket does not last as long as a compilation
+        offer = control.request("share", timeout, set=description["set"], set_id=description["set_id"])
+        if folder := self._dialer.endpoint.folder:  # a container may see the folder under another path
+            offer["socket"] = str(folder / offer["socket"])
+        return SharedLink(description, offer, timeout)
+
+    def _unlink(self, followed: _Followed, why: Refused | None) -> None:
+        if mailbox := followed.mailbox():
+            mailbox.post(Unlinked(why))
+        link, followed.link = followed.link, None
+        if link and not link.close(wait=False):
+            self._retired.append(link)
+
+    def _complain(self, followed: _Followed, error: Refused) -> None:
+        followed.generation = None
+        if str(error) != followed.complaint and not self._dialer.is_closed:
+            followed.complaint = str(error)
+            log.warning("%s; the last values stay in use", error)
+            self._unlink(followed, Refused(str(error), error.reason))  # a copy, whose traceback keeps nothing alive

@@ -1,0 +1,115 @@
+"""The newest of a set's publications over ZeroMQ.
+
+ZMQ_CONFLATE would keep only the newest, but in libzmq 4.3.5 it leaks a message whenever a read meets a write. So each
+read drains an ordinary queue, and a thread drains those that nobody is reading. libzmq is called directly, since
+pyzmq gives up the GIL for every message: beside a busy thread, that is too slow to keep up.
+"""
+
+import ctypes
+import threading
+from functools import partial
+from typing import Any
+
+import zmq
+import zmq.backend.cython._zmq as pyzmq_extension
+
+from adaptd.client.dialer import Dialer
+from adaptd.protocol.endpoints import Port
+
+_DRAIN_INTERVAL = 0.025  # seconds
+_QUEUE_BYTES = 2**26  # for when no Python thread gets to run
+_BATCH_BYTES = 2**13  # libzmq reads into blocks of this size, and even a short frame keeps one alive
+_LONGEST_COPIED = 2**14
+_DONT_WAIT = int(zmq.DONTWAIT)
+
+_libzmq = ctypes.PyDLL(pyzmq_extension.__file__)
+_libzmq.zmq_msg_data.restype = ctypes.c_void_p
+
+
+class _Message(ctypes.Structure):
+    _fields_ = (("opaque", ctypes.c_int64 * 8),)  # zmq_msg_t
+
+    def __init__(self) -> None:
+        _libzmq.zmq_msg_init(ctypes.byref(self))
+
+    def __del__(self, close: Any = _libzmq.zmq_msg_close, byref: Any = ctypes.byref) -> None:
+        close(byref(self))  # the defaults outlast this module at exit
+
+
+class Subscription:
+    """Any thread may call it."""
+
+    def __init__(self, dialer: Dialer, drainer: "Drainer", port: Port, topic: bytes, frame_bytes: int) -> None:
+        queued = max(4, _QUEUE_BYTES // max(frame_bytes, _BATCH_BYTES))
+        self._socket = dialer.dial(zmq.SUB, port, rcvhwm=queued, subscribe=topic)
+        self._handle, self._frame_bytes = ctypes.c_void_p(self._socket.underlying), frame_bytes
+        self._buffer = ctypes.create_string_buffer(min(frame_bytes, _LONGEST_COPIED))
+        self._copy_next = partial(
+            _libzmq.zmq_recv, self._handle, self._buffer, ctypes.c_size_t(len(self._buffer)), _DONT_WAIT
+        )
+        self._unread: Any = None  # the buffer, or a view of a long message
+        self._lock, self._is_open, self._was_read = threading.RLock(), True, False
+        self._drainer = drainer
+        drainer.add(self)
+
+    def newest(self) -> bytes | memoryview | None:
+        """The newest frame, unless it has been returned before."""
+        with self._lock:
+            self._drain()
+            unread, self._unread, self._was_read = self._unread, None, True
+            return unread.raw if unread is self._buffer else unread
+
+    def wait(self, milliseconds: int) -> bool:
+        """Whether there is a frame for `newest`."""
+        with self._lock:
+            return self._unread is not None or (self._is_open and bool(self._socket.poll(milliseconds)))
+
+    def drain_if_idle(self) -> None:
+        if not self._was_read and self._lock.acquire(blocking=False):
+            try:
+                self._drain()
+            finally:
+                self._lock.release()
+        self._was_read = False
+
+    def close(self) -> None:
+        self._drainer.discard(self)
+        with self._lock:
+            self._is_open, self._unread = False, None
+            self._socket.close()
+
+    def _drain(self) -> None:
+        if not self._is_open:
+            return
+        if self._frame_bytes <= _LONGEST_COPIED:
+            while self._copy_next() >= 0:
+                self._unread = self._buffer
+            return
+        while (length := _libzmq.zmq_msg_recv(ctypes.byref(message := _Message()), self._handle, _DONT_WAIT)) >= 0:
+            frame: Any = (ctypes.c_ubyte * length).from_address(_libzmq.zmq_msg_data(ctypes.byref(message)))
+            frame.owner = message
+            self._unread = memoryview(frame).toreadonly()
+
+
+class Drainer:
+    """A full queue keeps its old frames and drops the new ones, so this empties those of readers that pause."""
+
+    def __init__(self) -> None:
+        self._subscriptions: set[Subscription] = set()
+        self._closing, self._unstarted = threading.Event(), threading.Lock()
+
+    def add(self, subscription: Subscription) -> None:
+        self._subscriptions.add(subscription)
+        if self._unstarted.acquire(blocking=False):
+            threading.Thread(target=self._run, name="adaptd-drain", daemon=True).start()
+
+    def discard(self, subscription: Subscription) -> None:
+        self._subscriptions.discard(subscription)
+
+    def close(self) -> None:
+        self._closing.set()
+
+    def _run(self) -> None:
+        while not self._closing.wait(_DRAIN_INTERVAL):
+            for subscription in self._subscriptions.copy():
+                subscription.drain_if_idle()

@@ -1,0 +1,233 @@
+// Keeps opened sets linked across restarts, from a thread of its own, so that no control loop has to wait.
+#pragma once
+
+#include <list>
+#include <optional>
+
+#include "adaptd/detail/control.hpp"
+#include "adaptd/detail/mailbox.hpp"
+#include "adaptd/detail/shared_link.hpp"
+#include "adaptd/detail/socket_link.hpp"
+#include "adaptd/options.hpp"
+
+namespace adaptd::detail {
+
+class Reconnector {
+public:
+    Reconnector(const std::shared_ptr<const Dialer>& dialer, const Options& options)
+        : dialer_(dialer), options_(options), control_(dialer), thread_([this] { run(); }) {}
+
+    ~Reconnector() {
+        {
+            const std::lock_guard<std::mutex> lock(mutex_);
+            is_closing_ = true;
+        }
+        control_.cancel();
+        changed_.notify_all();
+        thread_.join();
+    }
+
+    /// Links the set in the caller's thread, or throws. Returns its layout.
+    Layout link_and_follow(const std::shared_ptr<Mailbox>& mailbox, Control& control, std::int64_t timeout) {
+        Followed followed{mailbox, {}};
+        greet(timeout);  // so the thread has its connection before sets take the descriptors
+        link(followed, *mailbox, control, timeout);
+        add(followed);
+        return followed.opened;
+    }
+
+    void follow(const std::shared_ptr<Mailbox>& mailbox, const Layout& opened) { add({mailbox, opened}); }
+
+    /// Has the daemon asked now, and waits until the opened sets have mail of its answer.
+    void refresh() {
+        std::unique_lock<std::mutex> lock(mutex_);
+        const std::uint64_t mine = ++asked_;
+        changed_.notify_all();
+        changed_.wait_for(lock, std::chrono::nanoseconds(patience), [&] { return served_ >= mine; });
+    }
+
+private:
+    static constexpr std::int64_t interval = 200 * millisecond;  // between two questions to the daemon
+    // The same while a set is catching up, which a freeze or a new bound must stop.
+    static constexpr std::int64_t ramp_interval = 10 * millisecond;
+    static constexpr std::int64_t patience = 2 * second;
+
+    struct Followed {
+        std::weak_ptr<Mailbox> mailbox;
+        Layout opened;
+        std::shared_ptr<const LayoutMap> layout_map = {};
+        std::optional<std::int64_t> generation = {};  // the daemon's, when the set was last described
+        std::uint64_t links_made = 0;
+        bool has_failed = false;
+    };
+
+    struct Greeting {
+        std::int64_t generation;  // changes whenever a client may have to open a set again
+        std::optional<RoundTrip> trip;
+    };
+
+    void add(const Followed& followed) {
+        dialer_->origin.require_same_process();
+        const std::lock_guard<std::mutex> lock(mutex_);
+        newcomers_.push_back(followed);
+        if (!followed.layout_map) ++asked_;
+        changed_.notify_all();
+    }
+
+    void run() {
+        ::pthread_setname_np(::pthread_self(), "adaptd-connect");
+        std::list<Followed> sets;
+        std::string trouble;
+        for (std::uint64_t serving = 0;;) {
+            const std::chrono::nanoseconds pause(is_any_lagging(sets) ? ramp_interval : interval);
+            {
+                std::unique_lock<std::mutex> lock(mutex_);
+                served_ = serving;
+                changed_.notify_all();
+                changed_.wait_for(lock, pause, [this] { return is_closing_ || asked_ > served_; });
+                if (is_closing_) return;
+                serving = asked_;
+                sets.splice(sets.end(), newcomers_);
+            }
+            try {
+                look_after(sets);
+                trouble.clear();
+            } catch (const Unavailable&) {
+                // The daemon is away, which `stale` shows.
+            } catch (const std::exception& error) {
+                if (std::exchange(trouble, error.what()) != error.what()) warn(trouble + "; trying again");
+            }
+        }
+    }
+
+    bool is_any_lagging(const std::list<Followed>& sets) const {
+        const std::int64_t lately = monotonic() - interval;
+        return relinked_at_ > lately || std::any_of(sets.begin(), sets.end(), [&](const Followed& followed) {
+                   const auto mailbox = followed.mailbox.lock();
+                   return mailbox && mailbox->has_lagged_since(lately);
+               });
+    }
+
+    void look_after(std::list<Followed>& sets) {
+        sets.remove_if([](const Followed& followed) {
+            const auto mailbox = followed.mailbox.lock();
+            if (mailbox) mailbox->free_retired();
+            return !mailbox;
+        });
+        if (sets.empty()) return;
+        Greeting hello;
+        try {
+            hello = greet(patience);
+        } catch (const Refused& refusal) {
+            for (Followed& followed : sets) complain(followed, refusal);
+            return;
+        }
+        // None waits behind a failure.
+        sets.sort([](const Followed& a, const Followed& b) { return a.has_failed < b.has_failed; });
+        for (Followed& followed : sets) {
+            const auto mailbox = followed.mailbox.lock();
+            if (!mailbox) continue;
+            if (followed.generation != hello.generation) {
+                relink(followed, *mailbox, hello.generation);
+            } else if (const auto link = mailbox->link(); link && hello.trip) {
+                post(followed, *mailbox, link, *hello.trip);
+            }
+        }
+    }
+
+    Greeting greet(std::int64_t timeout) {
+        const std::int64_t asked_at = monotonic();
+        const Data hello = control_.request("hello", {}, timeout);
+        if (const std::int64_t spoken = hello["protocol"].integer(); spoken != frame_protocol) {
+            throw Refused("the daemon at " + dialer_->endpoint.text() + " speaks protocol " + std::to_string(spoken) +
+                              ", not " + std::to_string(frame_protocol) + "; use a client of its version",
+                          "protocol");
+        }
+        Greeting greeting{hello["generation"].integer(), {}};
+        if (const Data* stamp = hello.find("stamp")) greeting.trip = {asked_at, stamp->integer(), monotonic()};
+        return greeting;
+    }
+
+    void relink(Followed& followed, Mailbox& mailbox, std::int64_t generation) {
+        const std::uint64_t links_made = followed.links_made;
+        try {
+            link(followed, mailbox, control_, patience);
+            if (followed.links_made != links_made && !followed.layout_map->envelope.empty()) relinked_at_ = monotonic();
+        } catch (const Refused& refusal) {
+            complain(followed, refusal);
+            if (refusal.reason() == "unknown_set" || refusal.reason() == "layout_changed") {
+                followed.generation = generation;
+            }
+        } catch (const std::exception& error) {
+            if (!mailbox.link()) complain(followed, Refused(error.what(), "other"));
+            if (mailbox.link() || dynamic_cast<const Unavailable*>(&error)) throw;
+        }
+    }
+
+    void link(Followed& followed, Mailbox& mailbox, Control& control, std::int64_t timeout) const {
+        const std::int64_t asked_at = monotonic();
+        const Description set(control.request("open", {{"set", mailbox.set_name}}, timeout));
+        const RoundTrip trip{asked_at, set.stamp, monotonic()};
+        // First, since the new link may need its descriptors.
+        if (mailbox.link() && followed.layout_map->set_id != set.set_id) unlink(mailbox, Reason::none, "");
+        std::shared_ptr<Link> link = mailbox.link();
+        if (!link || !followed.layout_map->describes(set)) {
+            if (followed.opened.params.empty()) followed.opened = set.layout;
+            followed.layout_map = std::make_shared<const LayoutMap>(set, followed.opened);
+        }
+        if (!link) {
+            link = connect(set, control, timeout);
+            ++followed.links_made;
+        }
+        followed.generation = set.generation;
+        followed.has_failed = false;
+        post(followed, mailbox, link, trip);
+    }
+
+    std::shared_ptr<Link> connect(const Description& set, Control& control, std::int64_t timeout) const {
+        dialer_->require_descriptors();
+        if (!options_.shared_memory || !set.may_send) return std::make_shared<SocketLink>(dialer_, set, timeout);
+        const Data offer = control.request("share", {{"set", set.name}, {"set_id", set.set_id}}, timeout);
+        const std::string& folder = dialer_->endpoint.folder;  // a container may see it under another path
+        const std::string path = (folder.empty() ? "" : folder + "/") + offer["socket"].text();
+        return std::make_shared<SharedLink>(set, redeem(path, offer["ticket"].text(), timeout));
+    }
+
+    static void post(const Followed& followed, Mailbox& mailbox, std::shared_ptr<Link> link, const RoundTrip& trip) {
+        mailbox.post(std::make_unique<Mail>(Mail{std::move(link), followed.links_made, followed.layout_map, trip}), "");
+    }
+
+    static void unlink(Mailbox& mailbox, Reason why, const std::string& problem) {
+        const std::shared_ptr<Link> old = mailbox.link();
+        auto mail = std::make_unique<Mail>();
+        mail->refusal = why;
+        mailbox.post(std::move(mail), problem);
+        if (old) old->disconnect();
+    }
+
+    void complain(Followed& followed, const Refused& refusal) {
+        followed.generation.reset();
+        followed.has_failed = true;
+        const auto mailbox = followed.mailbox.lock();
+        if (!mailbox || mailbox->problem() == refusal.what()) return;
+        unlink(*mailbox, reason_from_word(refusal.reason()), refusal.what());
+        warn(refusal.what() + std::string("; the last values stay in use"));
+    }
+
+    void warn(const std::string& text) const {
+        if (options_.warn && !control_.is_cancelled()) options_.warn(text);
+    }
+
+    const std::shared_ptr<const Dialer> dialer_;
+    const Options options_;
+    Control control_;
+    std::int64_t relinked_at_ = 0;
+    std::mutex mutex_;
+    std::condition_variable changed_;
+    std::list<Followed> newcomers_;
+    std::uint64_t asked_ = 0, served_ = 0;  // count the rounds that other threads have asked for
+    bool is_closing_ = false;
+    std::thread thread_;
+};
+
+}  // namespace adaptd::detail

@@ -1,0 +1,85 @@
+"""Makes the Python client's calls for the tests, as cpp/driver.cpp makes the C++ client's."""
+
+import os
+import sys
+
+import adaptd
+from adaptd.protocol import wire
+
+
+def shown(p):
+    return {"values": p.values.tolist(), **{key: getattr(p, key) for key in ("version", "age", "stale", "mode")}}
+
+
+class Calls:
+    def __init__(self):
+        self.many = []
+
+    def connect(self, endpoint, shared_memory, key, timeout):
+        self.client = adaptd.connect(endpoint, key or None, timeout=timeout, shared_memory=shared_memory)
+
+    def open(self, name, fallback=None):
+        self.set = self.client.open(name, fallback)
+
+    def open_another(self, name):
+        self.many.append(self.client.open(name))
+
+    def count_live(self):
+        return sum(not opened.latest().stale for opened in self.many)
+
+    def sets(self):
+        return self.client.sets()
+
+    def latest(self):
+        return shown(self.set.latest())
+
+    def step(self, numbers):
+        return shown(self.set.step(numbers))
+
+    def flood(self, numbers, count):
+        while count:
+            count -= self.set.push(numbers) or (self.set.latest() and 0)
+
+    def refusals(self):
+        return [self.set.refused, self.set.last_refusal.reason if self.set.last_refusal else "none"]
+
+    def problem(self):
+        return str(self.set.last_refusal or "")
+
+    def freeze(self, params=()):
+        self.set.freeze(*params)
+
+    def configure(self, changes):
+        self.set.configure(**changes)
+
+    def is_refused_in_a_child(self, gradient):
+        if child := os.fork():
+            return os.waitpid(child, 0)[1] == 0
+        reasons = []
+        try:
+            for call in (lambda: self.set.push(gradient), lambda: self.set.step(gradient), self.client.sets):
+                try:
+                    call()
+                except adaptd.Refused as error:
+                    reasons.append(error.reason)
+            self.client.close()
+        finally:
+            os._exit(reasons != ["forked"] * 3)
+
+
+def main():
+    calls = Calls()
+    while length := int.from_bytes(sys.stdin.buffer.read(8), "little"):
+        call = wire.unpack(sys.stdin.buffer.read(length))
+        try:
+            answer = {"result": getattr(calls, call.pop("op"))(**call)}
+        except adaptd.AdaptdError as error:
+            reason = [error.reason] if isinstance(error, adaptd.Refused) else []
+            answer = {"type": type(error).__name__, "arguments": [str(error), *reason]}
+        message = wire.pack(answer)
+        sys.stdout.buffer.write(len(message).to_bytes(8, "little") + message)
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    main()
