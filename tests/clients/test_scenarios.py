@@ -236,15 +236,16 @@ def test_a_flood_of_refusals_is_counted_whole(node, serve, size, count):
 
 def test_a_late_answer_does_not_pass_for_the_next(node, serve, shared_memory):
     served = serve({"s": spec(max_age=math.inf)})
-    node.connect(served.endpoint, shared_memory, timeout=2)
-    node.open(name="s")
-    served.process.send_signal(signal.SIGSTOP)
-    until(lambda: node.latest()["stale"])
-    with pytest.raises(adaptd.Unavailable, match="did not answer a step"):
-        node.step(numbers=[1, 0, 0])
-    served.process.send_signal(signal.SIGCONT)
-    until(lambda: node.latest()["values"] == [-1, 0, 0])  # so the late answer is waiting
-    assert node.step(numbers=[0, 1, 0])["values"] == [-1, -1, 0]
+    node.connect(served.endpoint, shared_memory, timeout=0.3)
+    node.open(name="s", fallback={"x": [0.0] * 3})
+    live(node)
+    for count in (1, 2):  # the second time, the answer to the first step is waiting
+        served.process.send_signal(signal.SIGSTOP)
+        os.waitpid(served.process.pid, os.WUNTRACED)
+        with pytest.raises(adaptd.Unavailable, match="did not answer a step"):
+            node.step(numbers=[1, 0, 0])
+        served.process.send_signal(signal.SIGCONT)
+        until(lambda count=count: live(node) == [-count, 0, 0])
 
 
 def test_a_paused_daemon_is_told_from_an_absent_one(node, serve):
