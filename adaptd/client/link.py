@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import zmq
 
+from adaptd.client.clock import RoundTrip
 from adaptd.client.dialer import Dialer
 from adaptd.client.subscription import Drainer, Subscription
 from adaptd.protocol.endpoints import engine_ports
@@ -60,6 +61,9 @@ class Link(ABC):
     def close(self, wait: bool) -> bool:
         """Later calls fail. Without `wait`, False means that a call is still under way, and to close it again."""
 
+    def note_round_trip(self, trip: RoundTrip) -> None:  # noqa: B027
+        """From any thread."""
+
     def leave_to_parent(self) -> None:  # noqa: B027
         """For a forked child."""
 
@@ -89,6 +93,9 @@ class SocketLink(Link):
                 addresses = " and ".join(dialer.endpoint.address(port) for port in (inputs, outputs))
                 raise Unavailable(f"the daemon answers, but not at {addresses}; is a firewall in the way?")
             undo.pop_all()
+
+    def note_round_trip(self, trip: RoundTrip) -> None:
+        self._values.trip = trip
 
     def newest(self) -> Frame | None:
         return self._values.newest()

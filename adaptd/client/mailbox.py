@@ -30,6 +30,8 @@ class Mailbox:
         self.inbox: dict[str, Any] = {}  # empty when there is nothing to collect
 
     def post(self, mail: Linked | Unlinked) -> None:
+        if isinstance(mail, Linked):
+            mail.link.note_round_trip(mail.trip)
         self.inbox["link"] = mail
 
     def post_reply(self, frame: bytes) -> None:

@@ -6,13 +6,16 @@ pyzmq gives up the GIL for every message: beside a busy thread, that is too slow
 """
 
 import ctypes
+import struct
 import threading
 from functools import partial
+from time import monotonic_ns
 from typing import Any
 
 import zmq
 import zmq.backend.cython._zmq as pyzmq_extension
 
+from adaptd.client.clock import RoundTrip
 from adaptd.client.dialer import Dialer
 from adaptd.protocol.endpoints import Port
 
@@ -20,6 +23,9 @@ _DRAIN_INTERVAL = 0.025  # seconds
 _QUEUE_BYTES = 2**26  # for when no Python thread gets to run
 _BATCH_BYTES = 2**13  # libzmq reads into blocks of this size, and even a short frame keeps one alive
 _LONGEST_COPIED = 2**14
+_SHORT_PERIOD = 2_000_000  # nanoseconds; a command's extra publication, this soon after, can wait a read
+_TRIP_LASTS = 500_000_000  # nanoseconds for which a round trip tells the daemon's time
+_stamp_and_period = struct.Struct("<32xq16xq").unpack_from
 _DONT_WAIT = int(zmq.DONTWAIT)
 
 _libzmq = ctypes.PyDLL(pyzmq_extension.__file__)
@@ -49,6 +55,7 @@ class Subscription:
         )
         self._unread: Any = None  # the buffer, or a view of a long message
         self._lock, self._is_open, self._was_read = threading.RLock(), True, False
+        self.trip = RoundTrip(-_TRIP_LASTS, 0, 0)  # the newest to the daemon
         self._drainer = drainer
         drainer.add(self)
 
@@ -78,12 +85,21 @@ class Subscription:
             self._is_open, self._unread = False, None
             self._socket.close()
 
+    def _is_current(self) -> bool:
+        """Whether the buffer has the last publication that was due. Finding the queue empty takes system calls."""
+        (stamp, period), (asked_at, trip_stamp, _), now = _stamp_and_period(self._buffer), self.trip, monotonic_ns()
+        daemons_time = trip_stamp + now - asked_at  # at most
+        return period <= _SHORT_PERIOD and now - asked_at < _TRIP_LASTS and stamp // period == daemons_time // period
+
     def _drain(self) -> None:
         if not self._is_open:
             return
         if self._frame_bytes <= _LONGEST_COPIED:
-            while self._copy_next() >= 0:
+            if self._copy_next() >= 0:
                 self._unread = self._buffer
+                if not self._is_current():
+                    while self._copy_next() >= 0:
+                        pass
             return
         while (length := _libzmq.zmq_msg_recv(ctypes.byref(message := _Message()), self._handle, _DONT_WAIT)) >= 0:
             frame: Any = (ctypes.c_ubyte * length).from_address(_libzmq.zmq_msg_data(ctypes.byref(message)))

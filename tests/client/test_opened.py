@@ -294,3 +294,12 @@ assert not {{"numba", "pydantic"}} & sys.modules.keys()
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_read_takes_all_that_has_arrived(client):
+    opened, other = client.create("s", spec(rate_hz=1000)), client.open("s")
+    for _ in range(20):
+        first = opened.latest().basis[2]
+        until(lambda first=first: other.latest().basis[2] > first + 10e6)
+        opened.status()
+        assert opened.latest().basis[2] > first + 5e6
