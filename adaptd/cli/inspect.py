@@ -7,7 +7,7 @@ import typer
 
 from adaptd.cli.common import AsJson, Endpoint, KeyFile, Params, SetName, app, connected
 from adaptd.cli.output import print_json, print_table, short
-from adaptd.protocol.errors import quoted
+from adaptd.protocol.errors import listing, quoted
 from adaptd.protocol.layout import Layout
 
 PANEL = "Look"
@@ -81,18 +81,26 @@ def _print_daemon(found: dict[str, Any]) -> None:
     )
 
 
+def _frozen(param: dict[str, Any]) -> str:
+    return "frozen" if param["frozen"] else f"{len(param['frozen_elements'])} frozen" * bool(param["frozen_elements"])
+
+
 def _print_set(found: dict[str, Any]) -> None:
     last = "" if found["since_step"] is None else f", the last {found['since_step']:.1f} s ago"
     scheduled = "" if found["scheduled_lr"] == found["lr"] else f" (scheduled {found['scheduled_lr']:.3g})"
     print(f"{found['name']}: {_mode(found)}")
     rule = f"{found['optimizer']}, lr {found['lr']:g}{scheduled}"
     print(f"{rule}; {found['steps']:,} steps{last}; loss {short(found['loss'])}")
-    print(f"published at {found['rate_hz']:g} Hz, {found['missed']:,} missed; refused: {_refusals(found['refused'])}\n")
-    columns = ["value", *(["std"] if found["optimizer"] == "rls" else []), "min", "max", "effective_lr"]
+    print(f"published at {found['rate_hz']:g} Hz, {found['missed']:,} missed; refused: {_refusals(found['refused'])}")
+    print(f"screened: {_refusals(found['screened'])}{'; at rest now' * found['resting']}")
+    if found.get("unidentified"):
+        print(f"not yet told apart by the data: {listing(found['unidentified'])}")
+    print()
+    columns = ["value", *(["std"] if "unidentified" in found else []), "min", "max", "effective_lr"]
     print_table(
         ("parameter", *columns, "unit", ""),
         (
-            (name, *(short(param[key]) for key in columns), param["unit"] or "", "frozen" if param["frozen"] else "")
+            (name, *(short(param[key]) for key in columns), param["unit"] or "", _frozen(param))
             for name, param in found["params"].items()
         ),
     )

@@ -20,8 +20,12 @@ def receipt(op: str, name: str, reply: dict[str, Any]) -> Receipt:
     return reply
 
 
+def _if_given(uncertainty: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {"uncertainty": uncertainty} if uncertainty else {}
+
+
 class Managing(ABC):
-    """Where a call takes parameter names, none means the whole set."""
+    """Where a call takes parameter names, none means the whole set. `freeze` and `resume` also take "name[1]"."""
 
     name: str
 
@@ -56,10 +60,13 @@ class Managing(ABC):
     def resume(self, *params: str, clear_guard: bool = False) -> Receipt:
         return self._command("resume", params=params, clear_guard=clear_guard)
 
-    def assign(self, values: Any, immediate: bool = False) -> Receipt:
-        """Sets some parameters from a mapping, or all from a flat array. `immediate` skips `max_rate`."""
+    def assign(self, values: Any, immediate: bool = False, uncertainty: Mapping[str, Any] | None = None) -> Receipt:
+        """Sets some parameters from a mapping, or all from a flat array. `immediate` skips `max_rate`.
+
+        They are as sure as their `std` setting says, or as `uncertainty`: {"std": by name, "correlation": a matrix}.
+        """
         named = dict(values) if isinstance(values, BY_NAME) else self._by_name(values)
-        return self._command("assign", True, values=named, immediate=immediate)
+        return self._command("assign", True, values=named, immediate=immediate, **_if_given(uncertainty))
 
     def reset(self, *params: str, immediate: bool = False) -> Receipt:
         """Goes back to `init`, with fresh moments."""
@@ -69,9 +76,12 @@ class Managing(ABC):
         """Changes settings: `lr=1e-3`, `clip_norm=None`, `params={"mass": {"max_rate": 2.0}}`."""
         return self._command("configure", changes=changes)
 
-    def snapshot(self, name: str, values: Mapping[str, Any] | Values | None = None) -> Receipt:
-        """Keeps the present values, or the given ones, under `name`."""
-        return self._command("snapshot", name=name, values=dict(values) if isinstance(values, Values) else values)
+    def snapshot(
+        self, name: str, values: Mapping[str, Any] | Values | None = None, uncertainty: Mapping[str, Any] | None = None
+    ) -> Receipt:
+        """Keeps the present values, or the given ones, under `name`, with how sure they are."""
+        named = dict(values) if isinstance(values, Values) else values
+        return self._command("snapshot", name=name, values=named, **_if_given(uncertainty))
 
     def restore(self, name: str, *params: str, immediate: bool = False) -> Receipt:
         return self._command("restore", True, name=name, params=params, immediate=immediate)

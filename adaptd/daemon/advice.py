@@ -14,10 +14,12 @@ def advice(name: str, spec: SetSpec) -> list[str]:
     ranges = {}
     for param_name, param in spec.params.items():
         with np.errstate(over="ignore"):
-            spans = np.atleast_1d((param.flat("max") - param.flat("min")) / param.flat("scale"))
+            spans = np.atleast_1d(
+                (param.span if param.log else param.flat("max") - param.flat("min")) / param.flat("scale")
+            )
         if (spans := spans[np.isfinite(spans) & (spans > 0)]).size:
             ranges[param_name] = (float(spans.min()), float(spans.max()))
-    if not ranges or spec.optimizer.name == "rls":
+    if not ranges or not spec.optimizer.has_rate_to_tune:
         return []
     narrow, wide = min(ranges, key=lambda key: ranges[key][0]), max(ranges, key=lambda key: ranges[key][1])
     least, most = ranges[narrow][0], ranges[wide][1]

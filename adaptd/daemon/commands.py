@@ -17,6 +17,7 @@ from adaptd.protocol import requests
 from adaptd.protocol.errors import Refused, quoted
 from adaptd.protocol.keys import Role
 from adaptd.protocol.sets import SetSpec
+from adaptd.protocol.uncertainty import placed
 
 log = logging.getLogger("adaptd")
 
@@ -57,7 +58,7 @@ class Commands:
 
     def _assign(self, request: requests.Assign, caller: Caller) -> Later:
         hosted = self._registry.get(request.set)
-        reading = hosted.assign(request.values, request.immediate)
+        reading = hosted.assign(request.values, request.immediate, placed(request.uncertainty, hosted.spec.layout))
         note_command(self._registry, hosted, "assign", request.values if isinstance(request.values, dict) else ())
         detail = whole_or([shown(request.values)], immediate=request.immediate)
         return self._recorded(hosted.name, caller, "assign", detail, with_frame(reading))

@@ -10,14 +10,15 @@ import numpy as np
 from adaptd.engine.engine import Command, Engine
 from adaptd.engine.records import GONE, SET, Action
 from adaptd.native.memory import address_of
-from adaptd.optim.learner import Learner, Order
-from adaptd.optim.records import Outcome, Verb
+from adaptd.optim.learner import Learner
+from adaptd.optim.orders import Order, Outcome, Verb
 from adaptd.optim.state import State
 from adaptd.protocol.errors import Invalid, Refused, quoted
 from adaptd.protocol.frames import OUTPUT_BYTES, OUTPUT_RECORD, refusal
 from adaptd.protocol.layout import numbers
 from adaptd.protocol.params import largest_value, require
 from adaptd.protocol.sets import SetSpec
+from adaptd.protocol.uncertainty import Uncertainty
 
 
 class Capture(NamedTuple):
@@ -27,6 +28,11 @@ class Capture(NamedTuple):
     learner: Learner
     state: State
     traffic: Any  # its SET record
+
+    @property
+    def uncertainty(self) -> Uncertainty | None:
+        knowledge = self.learner.estimator.knowledge(self.learner, self.state)
+        return knowledge.uncertainty if knowledge else None
 
 
 class Reading(NamedTuple):
@@ -56,9 +62,8 @@ class HostedSet:
         return self._run(Action.READ)[1]
 
     def frozen_elements(self) -> np.ndarray:
-        """One flag for each element."""
-        sizes = [param.size for param in self.spec.params.values()]
-        return np.repeat(self.capture(arrays=False).state.params["frozen"], sizes)
+        """One flag for each element. It takes no lock, since `freeze` must not wait for one."""
+        return self.learner.state.arrays["frozen"].astype(bool)
 
     def submit(self, frame: bytes) -> Reading:
         reason, reading = self._run(Action.SUBMIT, address_of(np.frombuffer(frame, np.uint8)), len(frame))
@@ -67,19 +72,20 @@ class HostedSet:
         return reading
 
     def freeze(self, names: Collection[str]) -> Reading:
-        return self._obey(self.learner.order(Verb.FREEZE, names))
+        return self._obey(self.learner.hold_order(Verb.FREEZE, names))
 
     def resume(self, names: Collection[str], clear_guard: bool) -> Reading:
-        return self._obey(self.learner.order(Verb.RESUME, names, clear_guard=clear_guard))
+        return self._obey(self.learner.hold_order(Verb.RESUME, names, clear_guard=clear_guard))
 
     def reset(self, names: Collection[str], immediate: bool) -> Reading:
         with self.lock:
-            return self._obey(self.learner.order(Verb.RESET, names, self.learner.initial_values(), immediate=immediate))
+            return self._obey(self.learner.reset_order(names, immediate))
 
-    def assign(self, values: Any, immediate: bool) -> Reading:
+    def assign(self, values: Any, immediate: bool, uncertainty: Uncertainty | None = None) -> Reading:
+        """Values are as sure as their `std` says, unless `uncertainty` says otherwise."""
         with self.lock:
             names, flat = self.checked(values)
-            return self._obey(self.learner.order(Verb.ASSIGN, names, flat, immediate=immediate))
+            return self._obey(self.learner.assign_order(names, flat, immediate, uncertainty))
 
     def checked(self, values: Any) -> tuple[list[str], np.ndarray]:
         """The names that `values` gives, and a flat vector that holds them, provided that they fit."""
@@ -111,7 +117,7 @@ class HostedSet:
         """Hands the engine a learner with the new settings, which carries on from the present one."""
         successor = Learner(spec)
         with self.lock:
-            order = successor.adoption(self.learner)
+            order = successor.adopt_order(self.learner)
             outcome, reading = self._run(Action.INSTALL, successor.address, order.address)
             if outcome == Outcome.OUTSIDE_BOUNDS:
                 message = f"set {quoted(self.name)} has a value outside the new bounds; assign one inside them first"

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from adaptd.daemon.commands import whole_or, with_frame
+from adaptd.daemon.freezes import note_command
 from adaptd.daemon.hosted import HostedSet
 from adaptd.daemon.registry import Registry
 from adaptd.daemon.server import Caller, Later, Operation, Reply
@@ -17,6 +18,7 @@ from adaptd.protocol import requests
 from adaptd.protocol.errors import Invalid, Refused, quoted
 from adaptd.protocol.keys import Role
 from adaptd.protocol.layout import mismatch
+from adaptd.protocol.uncertainty import placed
 
 _Work = Callable[[Any, Caller], Reply | Later]
 
@@ -48,6 +50,10 @@ class Recall:
         if request.values is not None:
             names, given = hosted.checked(request.values)
             snapshot.layout.scatter({name: snapshot.layout.fields[name].of(given) for name in names}, snapshot.values)
+            others = [name for name in snapshot.layout.fields if name not in names]
+            # What is known of the present values says nothing of these.
+            kept = snapshot.uncertainty and snapshot.uncertainty.moved(snapshot.layout, snapshot.layout, others)
+            snapshot = snapshot._replace(uncertainty=placed(request.uncertainty, snapshot.layout) or kept)
         self._snapshots.keep(hosted.name, request.name, snapshot)
         return self._noted(hosted.name, caller, "snapshot", request.name)
 
@@ -58,7 +64,7 @@ class Recall:
     def _restore(self, request: requests.Restore, caller: Caller) -> Later:
         hosted = self._registry.get(request.set)
         snapshot = self._snapshots.named(hosted.name, request.name)
-        reply = _go_back(hosted, snapshot, request.params, request.immediate)
+        reply = _go_back(self._registry, hosted, snapshot, request.params, request.immediate)
         detail = f"{request.name}: {_chosen(reply, request.immediate)}"
         return self._recorded(hosted.name, caller, "restore", detail, reply)
 
@@ -70,7 +76,7 @@ class Recall:
             raise Refused(f"set {quoted(hosted.name)} has persist = false, so it has no automatic saves", "no_save")
         snapshot = self._snapshots.before(hosted.name, time.time() - request.ago)
         names = request.params or [name for name in names if name in snapshot.layout.fields] or names
-        reply, ago = _go_back(hosted, snapshot, names, request.immediate), time.time() - snapshot.time
+        reply, ago = _go_back(self._registry, hosted, snapshot, names, request.immediate), time.time() - snapshot.time
         detail = f"to {ago:.1f} s ago: {_chosen(reply, request.immediate)}"
         return self._recorded(hosted.name, caller, "rollback", detail, {**reply, "ago": ago})
 
@@ -82,7 +88,8 @@ class Recall:
     def _values(self, request: requests.OfSnapshot, caller: Caller) -> Reply:
         snapshot = self._snapshots.named(request.set, request.name)
         units = {name: field.unit for name, field in snapshot.layout.fields.items()}
-        return {"values": snapshot.layout.split(snapshot.values), "units": units}
+        uncertainty = snapshot.uncertainty and snapshot.uncertainty.table(snapshot.layout)
+        return {"values": snapshot.layout.split(snapshot.values), "units": units, "uncertainty": uncertainty}
 
     def _diff(self, request: requests.Diff, caller: Caller) -> Reply:
         first = self._snapshots.named(request.set, request.name)
@@ -114,11 +121,12 @@ def _chosen(reply: Reply, immediate: bool) -> str:
 
 
 def _present(hosted: HostedSet) -> Snapshot:
-    steps = int(hosted.capture(arrays=False).state.progress["steps"])
-    return Snapshot(hosted.spec.layout, hosted.read().values, time.time(), steps)
+    capture = hosted.capture(arrays=hosted.learner.estimator.has_knowledge)
+    steps = int(capture.state.progress["steps"])
+    return Snapshot(hosted.spec.layout, hosted.read().values, time.time(), steps, capture.uncertainty)
 
 
-def _go_back(hosted: HostedSet, snapshot: Snapshot, names: list[str], immediate: bool) -> Reply:
+def _go_back(registry: Registry, hosted: HostedSet, snapshot: Snapshot, names: list[str], immediate: bool) -> Reply:
     """Without `names`, restores each parameter that both have."""
     layout, kept = hosted.spec.layout, snapshot.layout.fields
     chosen = [layout.known(name) for name in names] or [name for name in layout.fields if name in kept]
@@ -126,11 +134,13 @@ def _go_back(hosted: HostedSet, snapshot: Snapshot, names: list[str], immediate:
         if problem := mismatch(name, kept.get(name), layout.fields[name]):
             raise Invalid(f"the saved values do not fit: {problem}; name the parameters to restore")
     values = {name: kept[name].of(snapshot.values) for name in chosen}
+    uncertainty = snapshot.uncertainty and snapshot.uncertainty.moved(snapshot.layout, layout, chosen)
     try:
-        reading = hosted.assign(values, immediate)
+        reading = hosted.assign(values, immediate, uncertainty)
     except Invalid as error:
         way_out = "widen its bounds, or name the parameters to restore"
         raise Invalid(f"the saved values do not fit: {error}; {way_out}", error.reason) from None
+    note_command(registry, hosted, "assign", values)
     return {**with_frame(reading), "params": list(values), "left": [n for n in layout.fields if n not in values]}
 
 

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from adaptd.daemon.hosted import Capture
-from adaptd.optim import readings
-from adaptd.optim.records import Trip
+from adaptd.optim.guard import Trip
+from adaptd.optim.records import Screened
+from adaptd.optim.state import Arrays
 from adaptd.protocol.frames import MODE_NAMES, Mode, Reason
+from adaptd.protocol.layout import Field
 
 LISTED_ELEMENTS = 256  # a larger parameter is summarised
 _REFUSALS = [(reason.name.lower(), int(reason)) for reason in Reason if reason]
@@ -23,40 +25,47 @@ def seconds_since(stamp: int) -> float | None:
     return (time.monotonic_ns() - int(stamp)) * 1e-9 if stamp else None
 
 
-def mode_of(progress: Any) -> str:
-    return MODE_NAMES[Mode.FROZEN if progress["frozen"] else Mode.SETTLING if progress["settling"] else Mode.LEARNING]
+def mode_of(state: Arrays) -> str:
+    settling = state.record("ramp")["settling"]
+    return MODE_NAMES[Mode.FROZEN if state.progress["frozen"] else Mode.SETTLING if settling else Mode.LEARNING]
 
 
-def guard_reason(progress: Any) -> str | None:
-    if not progress["tripped"]:
+def guard_reason(state: Arrays) -> str | None:
+    trip = state.record("trip")
+    if trip["cause"] == Trip.NONE:
         return None
-    limit = "max_loss" if progress["tripped"] == Trip.MAX_LOSS else "ratio times its recent good level,"
-    return f"the smoothed loss reached {progress['trip_loss']:.4g}, above {limit} {progress['trip_limit']:.4g}"
+    if trip["cause"] == Trip.NOT_FINITE:
+        return "for longer than for_s, its inputs were not finite, were too large or had no loss"
+    reached = f"the smoothed loss reached {trip['loss']:.4g}, above"
+    if trip["cause"] == Trip.MAX_LOSS:
+        return f"{reached} max_loss {trip['limit']:.4g}"
+    level = f" of {trip['good_level']:.4g}" if trip["good_level"] else ""
+    return f"{reached} {trip['limit']:.4g}, which is ratio times its recent good level{level}"
 
 
 def overview(capture: Capture) -> dict[str, Any]:
     """What needs only the counters."""
     spec, progress, traffic = capture.learner.spec, capture.state.progress, capture.traffic
-    guard = None
-    if spec.guard or progress["tripped"]:
-        watching = progress["watched_s"] > 0
+    state, guard = capture.state, None
+    if spec.guard or state.is_tripped:
+        levels = state.record("levels") if spec.guard and state.record("levels")["watched_s"] > 0 else None
         guard = {
-            "tripped": bool(progress["tripped"]),
-            "reason": guard_reason(progress),
-            "smoothed_loss": float(progress["smoothed_loss"]) if watching else None,
-            "good_level": float(progress["good_level"]) if watching else None,
+            "tripped": state.is_tripped,
+            "reason": guard_reason(state),
+            "smoothed_loss": None if levels is None else float(levels["smoothed_loss"]),
+            "good_level": None if levels is None else float(levels["good_level"]),
         }
     return {
         "name": capture.name,
-        "mode": mode_of(progress),
+        "mode": mode_of(state),
         "clock": spec.clock,
         "rate_hz": spec.rate_hz,
         "optimizer": spec.optimizer.name,
         "dtype": spec.dtype,
         "size": spec.layout.size,
         "steps": int(progress["steps"]),
-        "version": int(progress["version"]),
-        "since_step": seconds_since(progress["stepped_at"]),
+        "version": int(state.record("ramp")["version"]),
+        "since_step": seconds_since(state.record("stamps")["stepped_at"]),
         "lr": spec.optimizer.lr,
         "scheduled_lr": float(progress["lr"]),
         "loss": float(progress["loss"]) if progress["loss_count"] else None,
@@ -64,6 +73,9 @@ def overview(capture: Capture) -> dict[str, Any]:
         "step_norm": float(progress["step_norm"]),
         "accepted": int(traffic["answers"][Reason.ACCEPTED]),
         "refused": refusal_counts(traffic["answers"]),
+        "screened": {reason.name.lower(): count for reason in Screened if (count := int(progress["screened"][reason]))},
+        "resting": bool(progress["resting"]),
+        "changes": int(progress["changes"]),
         "published": int(traffic["published"]),
         "missed": int(traffic["missed"]),
         "guard": guard,
@@ -78,12 +90,16 @@ def summary(part: np.ndarray) -> dict[str, float]:
 
 def set_status(capture: Capture, full: bool) -> dict[str, Any]:
     learner, state = capture.learner, capture.state
-    arrays = {"value": state.output, "effective_lr": readings.effective_lr(learner, state)}
+    arrays = {"value": state.output, "effective_lr": learner.estimator.effective_lr(learner, state)}
     if learner.spec.rate_limited:
         arrays["estimate"] = state.arrays["estimate"]
-    if (deviation := readings.standard_deviation(learner, state)) is not None:
-        arrays["std"] = deviation
-    moments = readings.moments(learner, state)
+    layout = learner.spec.layout
+    known: dict[str, Any] = {}
+    if knowledge := learner.estimator.knowledge(learner, state):
+        arrays["std"] = knowledge.uncertainty.std
+        known["unidentified"] = layout.element_names(knowledge.unidentified)
+        known |= {"uncertainty": knowledge.uncertainty.table(layout)} if full else {}
+    moments, counts = learner.estimator.moments(state), learner.estimator.step_counts(state)["t"]
 
     def reported(part: Any) -> Any:
         if isinstance(part, float):
@@ -93,7 +109,7 @@ def set_status(capture: Capture, full: bool) -> dict[str, Any]:
         return part if full else summary(part.ravel())
 
     params = {}
-    for index, (name, field) in enumerate(learner.spec.layout.fields.items()):
+    for index, (name, field) in enumerate(layout.fields.items()):
         param = learner.spec.params[name]
         params[name] = {
             **{key: reported(field.of(array)) for key, array in arrays.items()},
@@ -102,8 +118,16 @@ def set_status(capture: Capture, full: bool) -> dict[str, Any]:
             "moments": {key: reported(field.of(array)) for key, array in moments.items()},
             "shape": list(field.shape),
             "unit": field.unit,
-            "frozen": bool(state.params["frozen"][index]),
-            "t": int(state.params["t"][index]),
+            "frozen": bool(state.tallies["frozen"][index]),
+            "frozen_elements": _frozen_elements(state, index, field),
+            "t": int(counts[index]),
         }
         params[name].setdefault("estimate", params[name]["value"])
-    return {**overview(capture), "params": params}
+    return {**overview(capture), **known, "params": params}
+
+
+def _frozen_elements(state: Arrays, index: int, field: Field) -> list[int]:
+    """Flat indices, where a parameter is frozen only in part."""
+    tally = state.tallies[index]
+    in_part = tally["frozen_count"] and not tally["frozen"]
+    return np.flatnonzero(state.arrays["frozen"][field.start : field.stop]).tolist() if in_part else []

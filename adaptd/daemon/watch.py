@@ -21,9 +21,9 @@ class Watch:
         self._registry, self._saver = registry, saver
         self._round = 0
         self._logged: dict[object, tuple[Counter[str], int]] = {}  # counts so far, and the round of the next line
-        self._tripped = {hosted.set_id for hosted in registry.all() if hosted.learner.state.progress["tripped"]}
+        self._tripped = {hosted.set_id for hosted in registry.all() if hosted.learner.state.is_tripped}
         for hosted in registry.all():
-            if reason := guard_reason(hosted.learner.state.progress):
+            if reason := guard_reason(hosted.learner.state):
                 log.warning("set %s is still frozen by its guard: %s", quoted(hosted.name), reason)
 
     def look(self) -> None:
@@ -35,10 +35,10 @@ class Watch:
         for hosted in sets:
             counts = refusal_counts(hosted.engine.answers(hosted.set_id))
             self._log_refusals(hosted.set_id, f"set {quoted(hosted.name)}" if counts else "", counts, logged)
-            if hosted.learner.state.progress["tripped"]:
+            if hosted.learner.state.is_tripped:
                 tripped.add(hosted.set_id)
                 for capture in capture_sets([hosted], arrays=False) if hosted.set_id not in self._tripped else ():
-                    self._report_trip(hosted.name, guard_reason(capture.state.progress))
+                    self._report_trip(hosted.name, guard_reason(capture.state))
         self._tripped = tripped
 
     def _report_trip(self, name: str, reason: str | None) -> None:

@@ -6,7 +6,8 @@ from adaptd.engine.records import SLOT_MASK, input_at, output_at, set_at
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, call, copy_bytes, location
 from adaptd.native.system import monotonic
-from adaptd.optim.records import learner_at, progress_at
+from adaptd.optim.output import ramp_at
+from adaptd.optim.records import learner_at, progress_at, stamps_at
 from adaptd.protocol.frames import (
     INPUT_BYTES,
     MAGIC,
@@ -25,6 +26,14 @@ def tick(engine: Record) -> int:
     """Reads the clock. No two readings are equal, so stamps order commands and frames exactly."""
     engine.now = max(monotonic(engine.times), engine.now + 1)
     return engine.now
+
+
+@compiled
+def bring_up_to_date(engine: Record, entry: Record) -> int:
+    now, learner = tick(engine), learner_at(entry.learner)
+    if learner.rate_limited:
+        call(learner.follow, (entry.learner, now))
+    return now
 
 
 @compiled
@@ -57,7 +66,9 @@ def admit(engine: Record, target: Address, frame: Address, length: int, whole: b
     if code == Reason.ACCEPTED.value:
         header = input_at(frame)
         rows, weighted = np.int64(header.rows), 1 if header.flags & WEIGHTED else 0
+        engine.busy_set = target
         code = call(learner.submit, (entry.learner, frame + INPUT_BYTES, rows, weighted, header.loss, now))
+        engine.busy_set = 0
     entry.answers[code] += 1
     entry.input_at = now
     return code
@@ -65,7 +76,7 @@ def admit(engine: Record, target: Address, frame: Address, length: int, whole: b
 
 @compiled
 def _objection(learner: Record, frame: Address, length: int, now: int) -> Reason:
-    header, progress = input_at(frame), progress_at(learner.progress)
+    header, ramp = input_at(frame), ramp_at(learner.ramp)
     rows, flags = np.int64(header.rows), np.int64(header.flags)
     if header.kind == Kind.GRADIENT.value and rows == 0 and not flags & ~WANTS_REPLY:
         count = learner.size
@@ -75,13 +86,15 @@ def _objection(learner: Record, frame: Address, length: int, now: int) -> Reason
         return Reason.MALFORMED
     if length != INPUT_BYTES + count * learner.itemsize:
         return Reason.WRONG_SIZE
-    if progress.frozen:
+    if progress_at(learner.progress).frozen:
         return Reason.FROZEN
-    if not progress.moved_at <= header.stamp <= now:
-        return Reason.SETTLING if progress.settling else Reason.OUTDATED
-    if header.version != progress.version and (now - header.stamp) * 1e-9 > learner.max_age:
-        return Reason.STALE
-    return Reason.ACCEPTED
+    outdated = not stamps_at(learner.stamps).moved_at <= header.stamp <= now
+    if not outdated and (now - header.stamp) * 1e-9 <= learner.max_age:
+        return Reason.ACCEPTED
+    call(learner.follow, (location(learner), now))
+    if outdated:
+        return Reason.SETTLING if ramp.settling else Reason.OUTDATED
+    return Reason.ACCEPTED if header.version == ramp.version else Reason.STALE
 
 
 @compiled
@@ -103,11 +116,11 @@ def _write_header(frame: Address, kind: Kind, set_id: int, sequence: int, reason
 def write_values(entry: Record, frame: Address, sequence: int, now: int) -> None:
     """The output as it stands, which the caller has brought up to `now`."""
     learner = learner_at(entry.learner)
-    progress = progress_at(learner.progress)
+    progress, ramp, stamps = progress_at(learner.progress), ramp_at(learner.ramp), stamps_at(learner.stamps)
     header = _write_header(frame, Kind.VALUES, entry.set_id, sequence, 0, now)
-    mode = Mode.FROZEN if progress.frozen else Mode.SETTLING if progress.settling else Mode.LEARNING
-    header.mode, header.version, header.period = mode.value, progress.version, entry.period
-    header.stepped_at, header.jumped_at, header.jumped = progress.stepped_at, progress.jumped_at, progress.jumped
+    mode = Mode.FROZEN if progress.frozen else Mode.SETTLING if ramp.settling else Mode.LEARNING
+    header.mode, header.version, header.period = mode.value, ramp.version, entry.period
+    header.stepped_at, header.jumped_at, header.jumped = stamps.stepped_at, stamps.jumped_at, stamps.jumped
     copy_bytes(frame + OUTPUT_BYTES, learner.output, learner.size * learner.itemsize)
 
 
@@ -130,4 +143,4 @@ def write_answer(engine: Record, target: Address, reason: int, frame: Address, l
     if reason:
         _write_header(answer, Kind.REFUSAL, set_id, sequence, reason, engine.now)
     else:
-        write_values(set_at(target), answer, sequence, engine.now)
+        write_values(set_at(target), answer, sequence, bring_up_to_date(engine, set_at(target)))

@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from adaptd.engine.admission import addressee, admit, find_set, tick, write_values
-from adaptd.engine.publishing import bring_up_to_date, deadlines, publish, schedule
+from adaptd.engine.admission import addressee, admit, bring_up_to_date, find_set, tick, write_values
+from adaptd.engine.publishing import deadlines, publish, schedule
 from adaptd.engine.records import GONE, SET, SLOT_MASK, Action, command_at, set_at
 from adaptd.native import foreign
 from adaptd.native.channel import end_at
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, call, copy_bytes, location, pointer
 from adaptd.native.system import NEVER, SECOND
-from adaptd.optim.records import learner_at, param_state_at, progress_at
+from adaptd.optim.clock import start_clock
+from adaptd.optim.records import learner_at, progress_at, tally_at
 
 _SET_BYTES = SET.itemsize
 _SLICE = 20_000  # nanoseconds of commands before gradients get a turn
@@ -48,7 +49,7 @@ def _run(engine: Record, command: Record) -> int:
         _remove(engine, entry)
         return 0
     if action == Action.CAPTURE.value or action == Action.DRAIN.value:
-        copy_bytes(command.subject, learner_at(entry.learner).progress, command.extra)
+        copy_bytes(command.subject, learner_at(entry.learner).block, command.extra)
         copy_bytes(command.reply, location(entry), _SET_BYTES)
         if action == Action.DRAIN.value:
             _drain(learner_at(entry.learner))
@@ -56,7 +57,7 @@ def _run(engine: Record, command: Record) -> int:
     if action == Action.INSTALL.value:
         result = _install(engine, entry, command)
     elif action == Action.ORDER.value:
-        result = call(learner_at(entry.learner).obey, (entry.learner, command.subject, tick(engine)))
+        result = _obey(engine, entry, entry.learner, command.subject)
     elif action == Action.SUBMIT.value:
         result = admit(engine, addressee(engine, command.subject, command.extra), command.subject, command.extra, True)
     elif action == Action.ATTACH.value:
@@ -69,22 +70,31 @@ def _run(engine: Record, command: Record) -> int:
 
 
 @compiled
+def _obey(engine: Record, entry: Record, learner: Address, order: Address) -> int:
+    engine.busy_set = location(entry)
+    outcome = call(learner_at(learner).obey, (learner, order, tick(engine)))
+    engine.busy_set = 0
+    return outcome
+
+
+@compiled
 def _drain(learner: Record) -> None:
     progress_at(learner.progress).loss_sum = 0.0
     for index in range(learner.param_count):
-        state = param_state_at(learner.param_states, index)
+        state = tally_at(learner.tallies, index)
         state.gradient_squares = state.gradient_peak = state.step_squares = 0.0
 
 
 @compiled
 def _install(engine: Record, entry: Record, command: Record) -> int:
-    learner, now = learner_at(command.subject), tick(engine)
+    learner = learner_at(command.subject)
+    learner.pause, learner.host = engine.pause, location(engine)
     if command.extra:
-        outcome = call(learner.obey, (command.subject, command.extra, now))
+        outcome = _obey(engine, entry, command.subject, command.extra)
         if outcome:
             return outcome
     else:
-        progress_at(learner.progress).clock = progress_at(learner.progress).moved_at = now
+        start_clock(learner, tick(engine))
     entry.set_id, entry.learner = command.set_id, command.subject
     entry.period = np.int64(learner.period * SECOND + 0.5)
     engine.slots_used = max(engine.slots_used, (command.set_id & SLOT_MASK) + 1)

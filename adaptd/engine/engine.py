@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import zmq
 
-from adaptd.engine.loop import COMMANDS, SERVE
+from adaptd.engine.loop import COMMANDS, PAUSE, SERVE
 from adaptd.engine.records import COMMAND, ENGINE, EVENT, MAX_EVENTS, SET, SLOT_MASK, Action
 from adaptd.native.foreign import libc
 from adaptd.native.memory import Address, address_of, zeroed
@@ -62,7 +62,7 @@ class Engine:
         addresses = {key: address_of(table) for key, table in self._tables.items()}
         for key, value in {**self._descriptors, **addresses, "epoll": self._epoll.fileno()}.items():
             self._record[key] = value
-        self._record["next_deadline"] = NEVER
+        self._record["next_deadline"], self._record["pause"] = NEVER, PAUSE.address
         self.watch(self._descriptors["timer"])
         self.watch(self._descriptors["doorbell"])
         started: Future[None] = Future()

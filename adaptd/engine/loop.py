@@ -53,6 +53,13 @@ def _commands(address: Address) -> int:
     return 0
 
 
+def _pause(address: Address) -> int:
+    engine = engine_at(address)
+    if tick(engine) >= engine.next_deadline:
+        publish_due(engine)
+    return 0
+
+
 def _serve(address: Address, commands: Address) -> None:
     engine = engine_at(address)
     for message in (engine.sender, engine.incoming, engine.outgoing):
@@ -75,4 +82,5 @@ def _serve(address: Address, commands: Address) -> None:
 
 
 COMMANDS = Kernel("engine_commands", types.int64(types.int64), _commands)
+PAUSE = Kernel("engine_pause", types.int64(types.int64), _pause)
 SERVE = PythonKernel("engine_serve", types.void(types.int64, types.int64), _serve, blocks=True)

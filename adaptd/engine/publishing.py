@@ -3,13 +3,12 @@
 import numpy as np
 
 from adaptd.engine import messages
-from adaptd.engine.admission import find_set, tick, values_bytes, write_values
+from adaptd.engine.admission import bring_up_to_date, find_set, values_bytes, write_values
 from adaptd.engine.records import LATENESS_BUCKETS, SLOT_MASK, output_at, set_at
 from adaptd.native.channel import begin_writing, end_at, finish_writing
 from adaptd.native.jit import compiled
-from adaptd.native.memory import Address, Floats, Record, call, pointer
+from adaptd.native.memory import Address, Floats, Record, location, pointer
 from adaptd.native.system import NEVER
-from adaptd.optim.records import learner_at
 from adaptd.protocol.frames import TOPIC_BYTES
 
 _SUBSCRIBE = 1
@@ -27,14 +26,6 @@ def schedule(engine: Record, entry: Record) -> None:
     deadline = (engine.now // entry.period + 1) * entry.period
     deadlines(engine)[entry.set_id & SLOT_MASK] = deadline
     engine.next_deadline = min(engine.next_deadline, deadline)
-
-
-@compiled
-def bring_up_to_date(engine: Record, entry: Record) -> int:
-    now, learner = tick(engine), learner_at(entry.learner)
-    if learner.rate_limited:
-        call(learner.follow, (entry.learner, now))
-    return now
 
 
 @compiled
@@ -61,8 +52,8 @@ def publish_due(engine: Record) -> None:
     """A missed deadline is counted and skipped, never made up in a burst."""
     due, upcoming, start = deadlines(engine), NEVER, engine.now
     for slot in range(engine.slots_used):
-        if due[slot] <= start:
-            entry = set_at(engine.sets, slot)
+        entry = set_at(engine.sets, slot)
+        if due[slot] <= start and location(entry) != engine.busy_set:
             publish(engine, entry)
             lateness = engine.now - due[slot]
             missed = lateness // entry.period

@@ -55,7 +55,9 @@ ENGINE = record(
     channel_count=INTEGER,
     commands=ADDRESS,
     command_count=INTEGER,
+    pause=ADDRESS,  # the kernel that a learner calls in the middle of long work
     # The engine's own.
+    busy_set=ADDRESS,  # the one whose learner is at work, and cannot be published
     commands_left=INTEGER,
     turn=INTEGER,  # the channel that was read last
     now=INTEGER,

@@ -148,3 +148,14 @@ def neighbour(_: Any, value: Any, outwards: Any) -> Any:
         return builder.bitcast(moved, args[0].type)
 
     return value(value, types.boolean), build
+
+
+@intrinsic
+def bits_of(_: Any, value: Any) -> Any:
+    """A float64 as an int64, such as for a kernel to return."""
+    return types.int64(types.float64), lambda context, builder, signature, args: builder.bitcast(args[0], _WORD)
+
+
+@intrinsic
+def from_bits(_: Any, bits: Any) -> Any:
+    return types.float64(types.int64), lambda context, builder, _, args: builder.bitcast(args[0], ir.DoubleType())

@@ -1,17 +1,89 @@
 """The guard: it watches the smoothed loss, remembers values that were good, and goes back to them."""
 
 import math
+from enum import IntEnum
+
+import numpy as np
 
 from adaptd.native.jit import compiled
-from adaptd.native.memory import Real, Record, copy_bytes
-from adaptd.optim.envelope import credited
-from adaptd.optim.moves import finish_move, move_param
-from adaptd.optim.records import Trip, param_state_at, progress_at
+from adaptd.native.memory import Address, Record, call, copy_bytes, location, record_view
+from adaptd.optim.envelope import bounds_of, credited, scale_of
+from adaptd.optim.moves import count_frozen, move, overwrite
+from adaptd.optim.records import (
+    ADDRESS,
+    FLOAT,
+    INTEGER,
+    element,
+    flags,
+    param_at,
+    progress_at,
+    record,
+    stamps_at,
+)
+from adaptd.optim.stage import Scratch, Stage
+from adaptd.optim.state import Part, Per
+from adaptd.protocol.sets import SetSpec
 
 _WARM_UP = 3.0  # smoothing times before the good level means anything
 _PROBATION = 2.0  # smoothing times that values must outlast, since the smoothed loss lags them
 _LEVEL_RISE = 30.0  # the good level rises this many times slower than the guard reacts
 _CALM = 1.5  # values count as good only while the loss is within this multiple of the calm level
+_STEADY = 0.85  # a good level that keeps this much of itself over one smoothing time is not being learned down
+_REST = 2.0  # a loss this many times below a steady level is a rest, unless the values earned the fall
+_EARNING_MOVE = 0.05  # of an element's range
+_SPIKE = 10.0  # a brief loss counts as this multiple of the limit at most
+
+
+class Trip(IntEnum):
+    NONE = 0
+    MAX_LOSS = 1
+    RATIO = 2
+    NOT_FINITE = 3
+
+
+GUARD = record(
+    max_loss=FLOAT,
+    ratio=FLOAT,  # 0 for none
+    smooth_s=FLOAT,
+    for_s=FLOAT,
+    see_loss=ADDRESS,  # a kernel
+    levels=ADDRESS,
+    good=ADDRESS,
+    on_probation=ADDRESS,  # the values that become the good ones if they last
+    unfrozen=ADDRESS,
+)
+LEVELS = record(
+    watched_s=FLOAT,
+    smoothed_loss=FLOAT,
+    good_level=FLOAT,
+    calm_level=FLOAT,  # as good_level, but raised by a disturbance; values count as good near it
+    bad_s=FLOAT,
+    spike_s=FLOAT,  # recent time with losses that were cut down
+    probation_s=FLOAT,  # -1 where the values on probation have failed it
+    # Telling a rest from progress.
+    working_level=FLOAT,  # the good level when it was last steady; 0 while it is being learned down
+    checked_level=FLOAT,
+    checked_s=FLOAT,
+    falling_checks=INTEGER,
+    rest_s=FLOAT,  # for which the loss still shows a rest
+)
+TRIP = record(cause=INTEGER, loss=FLOAT, limit=FLOAT, good_level=FLOAT)
+TRIP_PART = Part(TRIP, Per.SET, is_counter=True)  # every set has one, since a trip outlasts its guard
+guard_at, levels_at, trip_at = record_view(GUARD), record_view(LEVELS), record_view(TRIP)
+_LEVELS_BYTES = LEVELS.itemsize
+
+
+def stage(spec: SetSpec, see_loss: object) -> Stage | None:
+    if not (guard := spec.guard):
+        return None
+    max_loss = math.inf if guard.max_loss is None else guard.max_loss
+    values = Part(spec.numpy_dtype, Per.ELEMENT, is_values=True)
+    return Stage(
+        GUARD,
+        {**dict(guard), "max_loss": max_loss, "ratio": guard.ratio or 0, "see_loss": see_loss},
+        {"levels": Part(LEVELS, Per.LAYOUT, basis=guard, is_counter=True), "good": values, "on_probation": values},
+        {"unfrozen": Scratch(spec.layout.size, np.uint8)},
+    )
 
 
 @compiled
@@ -26,69 +98,144 @@ def _share(seconds: float, time_constant: float) -> float:
 
 
 @compiled
-def restart_watch(progress: Record) -> None:
-    progress.watched_s = progress.bad_s = progress.candidate_s = progress.since_input = 0.0
+def restart_levels(learner: Record, now: int) -> None:
+    for index in range(_LEVELS_BYTES):
+        flags(guard_at(learner.guard).levels)[index] = 0
+    stamps_at(learner.stamps).watched_at = now
 
 
 @compiled
-def watch(learner: Record, now: int, real: Real) -> bool:
-    """Takes in the loss of the input just accepted. True if that tripped the guard."""
-    progress = progress_at(learner.progress)
-    # One outlier after a pause must not count as a long bad stretch.
-    longest = max(learner.period, (learner.smooth_s + learner.for_s) / 4)
-    seconds = max(min(credited(learner, progress.since_input), longest), 1e-9)
-    progress.since_input = 0.0
-    progress.watched_s += seconds
-    # A plain mean at first, so that the first loss does not outweigh the next ones.
-    share = max(_share(seconds, learner.smooth_s), seconds / progress.watched_s)
-    progress.smoothed_loss += share * (progress.loss - progress.smoothed_loss)
-    loss = progress.smoothed_loss
-    warming_up = progress.watched_s - seconds <= _WARM_UP * learner.smooth_s
-    progress.good_level = loss if warming_up else min(loss, progress.good_level)
-    progress.calm_level = loss if warming_up else min(loss, progress.calm_level)
+def take_as_good(learner: Record, values: Address, chosen: Address, now: int) -> None:
+    guard = guard_at(learner.guard)
+    overwrite(learner, guard.good, values, chosen)
+    copy_bytes(guard.on_probation, guard.good, learner.size * learner.itemsize)
+    restart_levels(learner, now)
 
-    cause, limit = Trip.MAX_LOSS, learner.max_loss
-    if learner.ratio and _multiple(progress.good_level, learner.ratio) < limit:
-        cause, limit = Trip.RATIO, _multiple(progress.good_level, learner.ratio)
-    if loss <= limit:
-        _remember(learner, seconds)
+
+@compiled
+def see_loss(learner: Record, loss: float, now: int) -> bool:
+    """Takes in an input's loss, or NaN for an input that was refused as not finite. True if that tripped the guard."""
+    guard, stamps = guard_at(learner.guard), stamps_at(learner.stamps)
+    levels = levels_at(guard.levels)
+    elapsed = learner.period if learner.steps_clock else (now - stamps.watched_at) * 1e-9
+    stamps.watched_at = now
+    # One outlier after a pause must not count as a long bad stretch.
+    seconds = max(min(credited(learner, elapsed), max(learner.period, (guard.smooth_s + guard.for_s) / 4)), 1e-9)
+    if math.isnan(loss):
+        return _worsen(learner, Trip.NOT_FINITE, 0.0, seconds, True, now)
+    if progress_at(learner.progress).resting and loss <= guard.max_loss:
+        return False  # a loss at rest says nothing of the values
+
+    warming_up = levels.watched_s <= _WARM_UP * guard.smooth_s
+    levels.watched_s += seconds
+    # A plain mean at first, so that the first loss does not outweigh the next ones.
+    share = max(_share(seconds, guard.smooth_s), seconds / levels.watched_s)
+    limit = guard.max_loss if warming_up else _limit(guard, levels)
+    levels.smoothed_loss += share * (_without_spike(guard, levels, loss, limit, seconds) - levels.smoothed_loss)
+    smoothed, resting = levels.smoothed_loss, _is_resting(learner, seconds)
+    if not resting:
+        levels.good_level = smoothed if warming_up else min(smoothed, levels.good_level)
+        levels.calm_level = smoothed if warming_up else min(smoothed, levels.calm_level)
+
+    limit = _limit(guard, levels)
+    if smoothed <= limit:
+        levels.bad_s = 0.0
+        if not resting:
+            _remember(learner, seconds)
         return False
-    progress.bad_s += seconds
-    progress.candidate_s = -1.0  # it led here, so it is dropped
     # If it recovers, the machine has changed, and new values must count as good before the loss is all the way down.
-    progress.calm_level = max(progress.calm_level, limit - 0.75 * abs(limit - progress.good_level))
-    if progress.bad_s < learner.for_s:
-        return False
-    progress.tripped, progress.trip_loss, progress.trip_limit = cause.value, loss, limit
-    _fall_back(learner, now, real)
-    return True
+    levels.calm_level = max(levels.calm_level, limit - 0.75 * abs(limit - levels.good_level))
+    cause = Trip.MAX_LOSS if limit == guard.max_loss else Trip.RATIO
+    return _worsen(learner, cause, limit, seconds, loss > limit, now)
+
+
+@compiled
+def _limit(guard: Record, levels: Record) -> float:
+    return min(guard.max_loss, _multiple(levels.good_level, guard.ratio)) if guard.ratio else guard.max_loss
+
+
+@compiled
+def _without_spike(guard: Record, levels: Record, loss: float, limit: float, seconds: float) -> float:
+    """Cuts a huge loss down, or it would hold the smoothed one up for long. Lasting or frequent ones count in full."""
+    if not guard.for_s:
+        return loss
+    allowed = _SPIKE ** min(1.0 + 2.0 * levels.spike_s / guard.for_s, 100.0)
+    most = limit + (allowed - 1.0) * max(abs(limit), abs(limit - levels.good_level))
+    levels.spike_s = max(0.0, levels.spike_s + (seconds if loss > most else -0.01 * seconds))
+    return min(loss, most) if most > limit else loss
+
+
+@compiled
+def _is_resting(learner: Record, seconds: float) -> bool:
+    """A loss that drops from a steady level while the values stay is a robot that has stopped working."""
+    guard = guard_at(learner.guard)
+    levels = levels_at(guard.levels)
+    fall = min(_REST, guard.ratio) if guard.ratio else _REST
+    if levels.working_level > 0.0 and levels.smoothed_loss * fall < levels.working_level:
+        if levels.rest_s <= 0.0 and _has_moved_far(learner):
+            levels.working_level = 0.0
+            return False
+        levels.good_level = levels.working_level
+        levels.calm_level = max(levels.calm_level, levels.working_level)
+        levels.rest_s, levels.probation_s = _WARM_UP * guard.smooth_s + seconds, -1.0
+        return True
+    levels.rest_s = max(0.0, levels.rest_s - seconds)
+    if levels.rest_s > 0.0:
+        return True
+    if levels.watched_s - levels.checked_s >= guard.smooth_s:
+        steady = levels.checked_level > 0.0 and levels.good_level >= _STEADY * levels.checked_level
+        levels.falling_checks = 0 if steady else levels.falling_checks + 1
+        # One falling check may be the start of a rest, which has not yet halved the smoothed loss.
+        if steady or levels.falling_checks > 1:
+            levels.working_level = levels.good_level if steady else 0.0
+        levels.checked_level, levels.checked_s = levels.good_level, levels.watched_s
+    return False
+
+
+@compiled
+def _has_moved_far(learner: Record) -> bool:
+    for index in range(learner.param_count):
+        param = param_at(learner.params, index)
+        for i in range(param.start, param.stop):
+            low, high = bounds_of(learner, param, i)
+            good = element(learner, guard_at(learner.guard).good, i)
+            yardstick = high - low if high - low < 1e30 else max(abs(good), scale_of(learner, param, i))
+            if abs(element(learner, learner.estimate, i) - good) > _EARNING_MOVE * yardstick:
+                return True
+    return False
 
 
 @compiled
 def _remember(learner: Record, seconds: float) -> None:
-    progress, size = progress_at(learner.progress), learner.size * learner.itemsize
-    loss, reaction = progress.smoothed_loss, max(learner.smooth_s + learner.for_s, learner.period)
-    progress.bad_s = 0.0
+    guard, size = guard_at(learner.guard), learner.size * learner.itemsize
+    levels = levels_at(guard.levels)
+    loss, reaction = levels.smoothed_loss, max(guard.smooth_s + guard.for_s, learner.period)
     rise = _share(seconds, _LEVEL_RISE * reaction)
-    progress.good_level += rise * (loss - progress.good_level)
-    progress.calm_level += rise * (loss - progress.calm_level)
-    if progress.candidate_s >= 0.0:
-        progress.candidate_s += seconds
-        if progress.candidate_s < _PROBATION * learner.smooth_s or loss > _multiple(progress.calm_level, _CALM):
+    levels.good_level += rise * (loss - levels.good_level)
+    levels.calm_level += rise * (loss - levels.calm_level)
+    if levels.probation_s >= 0.0:
+        levels.probation_s += seconds
+        if levels.probation_s < _PROBATION * guard.smooth_s or loss > _multiple(levels.calm_level, _CALM):
             return
-        copy_bytes(learner.good, learner.candidate, size)
-    copy_bytes(learner.candidate, learner.output, size)
-    progress.candidate_s = 0.0
+        copy_bytes(guard.good, guard.on_probation, size)
+    copy_bytes(guard.on_probation, learner.output, size)
+    levels.probation_s = 0.0
 
 
 @compiled
-def _fall_back(learner: Record, now: int, real: Real) -> None:
-    changed = False
-    for index in range(learner.param_count):
-        state = param_state_at(learner.param_states, index)
-        if not state.frozen:
-            changed |= move_param(learner, index, learner.good, False, real)
-        state.frozen = True
-    progress_at(learner.progress).frozen = True
-    finish_move(learner, changed, False, now, real)
-    copy_bytes(learner.candidate, learner.good, learner.size * learner.itemsize)
+def _worsen(learner: Record, cause: Trip, limit: float, seconds: float, still_bad: bool, now: int) -> bool:
+    """Counts bad time. Only an input that is bad itself trips the guard: the smoothed loss may be mere memory."""
+    guard, trip = guard_at(learner.guard), trip_at(learner.trip)
+    levels = levels_at(guard.levels)
+    levels.bad_s += seconds
+    levels.probation_s = -1.0
+    if levels.bad_s < guard.for_s or not still_bad:
+        return False
+    trip.cause, trip.loss, trip.limit, trip.good_level = cause.value, levels.smoothed_loss, limit, levels.good_level
+    call(learner.commit, (location(learner), now))
+    for i in range(learner.size):
+        flags(guard.unfrozen)[i], flags(learner.frozen)[i] = not flags(learner.frozen)[i], 1
+    count_frozen(learner)
+    move(learner, guard.good, guard.unfrozen, False, 0, now)
+    copy_bytes(guard.on_probation, guard.good, learner.size * learner.itemsize)
+    return True

@@ -1,4 +1,4 @@
-"""The entry points of the compiled learner, one of each for each dtype."""
+"""The entry points of the compiled learner. Those with a hot loop are compiled for each dtype."""
 
 from typing import NamedTuple
 
@@ -7,38 +7,41 @@ from numba import types
 
 from adaptd.native.jit import Kernel, PythonKernel
 from adaptd.native.memory import Address, Real, call, location
-from adaptd.optim import envelope, least_squares, orders, step
-from adaptd.optim.records import learner_at, order_at
-from adaptd.optim.rules import RULES, Rule
-from adaptd.optim.sweep import sweep_kernel
+from adaptd.optim import envelope, guard, orders, output, pipeline
+from adaptd.optim.check import Observation
+from adaptd.optim.records import learner_at, step_at
 
-_word = types.int64
+_word, _float = types.int64, types.float64
 NOT_FLAT = -1
 
 
 class Kernels(NamedTuple):
     submit: Kernel
+    learn_rows: Kernel
+    place: Kernel
     follow: Kernel
-    obey: Kernel
-    solve: Kernel
+    plan: Kernel
     submit_array: PythonKernel
     step_array: PythonKernel
-    sweeps: dict[tuple[Rule, bool], Kernel]  # by rule and whether the set is plain
 
 
 def _kernels(real: Real) -> Kernels:
     def submit(learner: Address, payload: Address, rows: int, weighted: int, loss: float, now: int) -> int:
-        return step.submit(learner_at(learner), payload, rows, weighted, loss, now, real).value
+        return pipeline.submit(learner_at(learner), Observation(payload, rows, weighted), loss, now, real).value
+
+    def learn_rows(learner: Address, payload: Address, rows: int, weighted: int) -> int:
+        return pipeline.learn_rows(learner_at(learner), Observation(payload, rows, weighted), real)
+
+    def place(learner: Address, step: Address, index: int, goals: Address, share: float) -> int:
+        return envelope.place(learner_at(learner), step_at(step), index, goals, share, real)
 
     def follow(learner: Address, now: int) -> int:
-        envelope.follow(learner_at(learner), now, real)
+        output.follow(learner_at(learner), now, real)
         return 0
 
-    def obey(learner: Address, order: Address, now: int) -> int:
-        return orders.obey(learner_at(learner), order_at(order), now, real).value
-
-    def solve(learner: Address, payload: Address, rows: int, weighted: int) -> int:
-        return least_squares.solve(learner_at(learner), payload, rows, weighted, real)
+    def plan(learner: Address) -> int:
+        output.plan(learner_at(learner), real)
+        return 0
 
     def submit_array(learner: Address, payload: np.ndarray, rows: int, weighted: int, loss: float) -> int:
         return call(learner_at(learner).submit, (learner, location(payload), rows, weighted, loss, 0))
@@ -51,20 +54,36 @@ def _kernels(real: Real) -> Kernels:
 
     dtype = real.__name__
     array = types.Array(getattr(types, dtype), 1, "C")
-    first_names = {rule: name for name, rule in reversed(RULES.items())}
     return Kernels(
-        Kernel(f"submit_{dtype}", _word(_word, _word, _word, _word, types.float64, _word), submit),
+        Kernel(f"submit_{dtype}", _word(_word, _word, _word, _word, _float, _word), submit),
+        Kernel(f"learn_rows_{dtype}", _word(_word, _word, _word, _word), learn_rows),
+        Kernel(f"place_{dtype}", _word(_word, _word, _word, _word, _float), place),
         Kernel(f"follow_{dtype}", _word(_word, _word), follow),
-        Kernel(f"obey_{dtype}", _word(_word, _word, _word), obey),
-        Kernel(f"solve_{dtype}", _word(_word, _word, _word, _word), solve),
-        PythonKernel(f"submit_array_{dtype}", _word(_word, array, _word, _word, types.float64), submit_array),
-        PythonKernel(f"step_array_{dtype}", _word(_word, array.copy(layout="A"), types.float64), step_array),
-        {
-            (rule, plain): sweep_kernel(f"{name}_{'plain' if plain else 'full'}_{dtype}", rule, real, plain)
-            for rule, name in first_names.items()
-            for plain in (True, False)
-        },
+        Kernel(f"plan_{dtype}", _word(_word), plan),
+        PythonKernel(f"submit_array_{dtype}", _word(_word, array, _word, _word, _float), submit_array),
+        PythonKernel(f"step_array_{dtype}", _word(_word, array.copy(layout="A"), _float), step_array),
     )
 
 
+def _obey(learner: Address, order: Address, now: int) -> int:
+    return orders.obey(learner_at(learner), orders.order_at(order), now).value
+
+
+def _obey_from_python(learner: Address, order: Address, now: int) -> int:
+    return call(learner_at(learner).obey, (learner, order, now))
+
+
+def _commit(learner: Address, now: int) -> int:
+    output.commit(learner_at(learner), now)
+    return 0
+
+
+def _see_loss(learner: Address, loss: float, now: int) -> int:
+    return 1 if guard.see_loss(learner_at(learner), loss, now) else 0
+
+
 KERNELS_BY_DTYPE = {"float32": _kernels(np.float32), "float64": _kernels(np.float64)}
+OBEY = Kernel("obey", _word(_word, _word, _word), _obey)
+OBEY_FROM_PYTHON = PythonKernel("obey_from_python", _word(_word, _word, _word), _obey_from_python, blocks=True)
+COMMIT = Kernel("commit", _word(_word, _word), _commit)
+SEE_LOSS = Kernel("see_loss", _word(_word, _float, _word), _see_loss)

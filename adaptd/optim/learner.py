@@ -1,82 +1,104 @@
-"""Builds a learner from a spec. Python owns all of its memory, and compiled code only borrows it."""
+"""Builds a learner from its stages. Python owns all of its memory, and compiled code only borrows it."""
 
-import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 
+from adaptd.native.jit import Kernel
 from adaptd.native.memory import address_of, zeroed
-from adaptd.optim import schedules
-from adaptd.optim.kernels import KERNELS_BY_DTYPE
-from adaptd.optim.least_squares import workspace_floats
-from adaptd.optim.records import LEARNER, ORDER, PARAM, Family, Verb
-from adaptd.optim.rules import RULES
-from adaptd.optim.state import State, StateLayout
-from adaptd.optim.triangular import PRIOR
-from adaptd.protocol.params import ParamSpec, largest_value, resolution
+from adaptd.optim import batch, envelope, guard, kernels, output, pipeline, schedules, screen
+from adaptd.optim.carry import Side, carry_saved, shares, transfers
+from adaptd.optim.estimators.choice import estimator_for
+from adaptd.optim.estimators.interface import Where
+from adaptd.optim.orders import COPY, Order, Outcome, Verb
+from adaptd.optim.records import LEARNER, PARAM, PRIOR, PROGRESS, STAMPS, TALLY
+from adaptd.optim.stage import Scratch, Stage
+from adaptd.optim.state import Arrays, Part, Per, State, StateLayout
 from adaptd.protocol.sets import SetSpec
-
-_NORM_LIMITS = {"float32": 1e15, "float64": 1e150}  # a scaled gradient's square must stay finite
-_FAMILIES = {"nlms": Family.NLMS, "rls": Family.RLS}
-_SETTING_ARRAYS = ("low", "high", "scale", "max_rate", "init")
+from adaptd.protocol.uncertainty import Uncertainty
 
 
-def is_plain(spec: SetSpec) -> bool:
-    settings = (getattr(param, key) for param in spec.params.values() for key in ("min", "max", "scale"))
-    return not spec.rate_limited and not spec.leak and all(isinstance(value, float) for value in settings)
+def stages(spec: SetSpec) -> dict[str, Stage]:
+    """By the field of LEARNER that points to each one's record, and under "learner" what all of them share."""
+    by_dtype, estimator = kernels.KERNELS_BY_DTYPE[spec.dtype], estimator_for(spec.optimizer)
+    settings = {
+        "size": spec.layout.size,
+        "itemsize": spec.numpy_dtype.itemsize,
+        "param_count": len(spec.params),
+        "steps_clock": spec.clock == "steps",
+        "rate_limited": bool(spec.rate_limited),
+        "period": 1 / spec.rate_hz,
+        "max_age": spec.age_limit,
+        **{name: getattr(by_dtype, name) for name in ("submit", "follow", "plan", "place")},
+        "commit": kernels.COMMIT,
+        "obey": kernels.OBEY,
+    }
+    parts = {
+        "progress": Part(PROGRESS, Per.SET, is_counter=True),
+        "stamps": Part(STAMPS, Per.SET, is_counter=True, lasts_restart=False),
+        "trip": guard.TRIP_PART,
+        "tallies": Part(TALLY, Per.PARAM, is_counter=True),
+        "estimate": Part(spec.numpy_dtype, Per.ELEMENT, is_values=True),
+        "frozen": Part(np.uint8, Per.ELEMENT),
+    }
+    scratch = {"params": Scratch(len(spec.params), PARAM)}
+    if estimator.absorbs_rows or not spec.is_large:
+        scratch["priors"] = Scratch(spec.layout.size, PRIOR)
+    found = {
+        "learner": Stage(LEARNER, settings, parts, scratch),
+        "pipeline": pipeline.stage(spec, by_dtype.learn_rows),
+        **screen.stages(spec, estimator),
+        "batch": batch.stage(spec),
+        "schedule": schedules.stage(spec),
+        "estimator": estimator.stage(spec),
+        "envelope": envelope.stage(spec),
+        "follower": output.stage(spec),
+        "guard": guard.stage(spec, kernels.SEE_LOSS),
+    }
+    return {name: stage for name, stage in found.items() if stage}
+
+
+def parts_of(spec: SetSpec) -> dict[str, Part]:
+    return {name: part for stage in stages(spec).values() for name, part in stage.parts.items()}
 
 
 def memory_needed(spec: SetSpec) -> int:
     """Bytes, about, for a learner and its spec."""
-    arrays = 1 + (0 if is_plain(spec) else len(_SETTING_ARRAYS))
+    arrays = [array for stage in stages(spec).values() for array in stage.scratch.values()]
     declared = sum(np.size(value) * 8 for param in spec.params.values() for _, value in param if value is not None)
-    return StateLayout(spec).total_bytes + arrays * spec.layout.size * spec.numpy_dtype.itemsize + declared
-
-
-def bounds(param: ParamSpec, dtype: np.dtype) -> tuple[Any, Any]:
-    """The bounds in `dtype`, rounded inwards, so that no value lies outside the declared ones."""
-    largest = largest_value(dtype)
-    if isinstance(param.min, float) and isinstance(param.max, float) and dtype.itemsize == 8:
-        return max(param.min, -largest), min(param.max, largest)
-    low, high = (np.clip(np.asarray(param.flat(key), float), -largest, largest) for key in ("min", "max"))
-    near_low, near_high = low.astype(dtype), high.astype(dtype)
-    inner_low = np.where(near_low < low, np.nextafter(near_low, dtype.type(np.inf)), near_low)
-    inner_high = np.where(near_high > high, np.nextafter(near_high, dtype.type(-np.inf)), near_high)
-    # A range with no float in it keeps its nearest one.
-    empty = inner_low > inner_high
-    return np.where(empty, near_low, inner_low), np.where(empty, near_low, inner_high)
-
-
-class Order:
-    """An ORDER record, with the arrays that it points to."""
-
-    def __init__(self, verb: Verb, arrays: dict[str, np.ndarray], **fields: int) -> None:
-        self._record, self._arrays = np.zeros(1, ORDER), arrays
-        for key, value in {"verb": verb, **fields, **{k: address_of(a) for k, a in arrays.items()}}.items():
-            self._record[key] = value
-        self.address = address_of(self._record)
+    scratch = sum(array.length * np.dtype(array.dtype).itemsize for array in arrays)
+    return StateLayout(spec, parts_of(spec)).total_bytes + scratch + declared
 
 
 class Learner:
     """A set's settings and state, at `init`. Once an engine has it, only that engine may change it."""
 
     def __init__(self, spec: SetSpec) -> None:
-        self.spec, self.rule, self.dtype = spec, RULES[spec.optimizer.name], spec.numpy_dtype
-        self.state_layout = StateLayout(spec)
+        self.spec, self.dtype, self.estimator = spec, spec.numpy_dtype, estimator_for(spec.optimizer)
+        self.state_layout = StateLayout(spec, parts_of(spec))
         self.state = State(self.state_layout)
-        self.params = zeroed(len(spec.params), PARAM)
-        self._table = zeroed(1, LEARNER)
-        self.record: Any = self._table[0]
-        self.address = address_of(self._table)
-        self.bounds = [bounds(param, self.dtype) for param in spec.params.values()]
-        self._arrays = {"formed": zeroed(spec.layout.size, self.dtype)}
-        if spec.optimizer.name == "rls":
-            self._arrays["workspace"] = zeroed(workspace_floats(spec.layout.size), np.float64)
-        self._set_params()
-        for key, value in {**self._rule_fields(), **self._envelope_fields(), **self._addresses()}.items():
-            self.record[key] = value
-        self._start()
+        self.bounds = [envelope.bounds(param, self.dtype) for param in spec.params.values()]
+        declared = stages(spec)
+        self._tables = {name: zeroed(1, stage.record) for name, stage in declared.items()}
+        self._scratch = {name: zeroed(*array) for stage in declared.values() for name, array in stage.scratch.items()}
+        self.record: Any = self._tables["learner"][0]
+        self.address, self.params = address_of(self._tables["learner"]), self._scratch["params"]
+        self._write_settings()
+        arrays = {**self._tables, **self._scratch, **self.state.arrays, "output": self.state.output}
+        arrays["block"] = self.state.block
+        for name, stage in declared.items():
+            table = self._tables[name]
+            for key in arrays.keys() & set(stage.record.names or ()):
+                table[key] = address_of(arrays[key])
+            for key, value in stage.settings.items():
+                table[key] = value.address if isinstance(value, Kernel) else value
+        self._start_at_init()
+        self.settle()
+
+    @property
+    def priors(self) -> np.ndarray:
+        return self._scratch["priors"]
 
     def initial_values(self) -> np.ndarray:
         values = np.empty(self.spec.layout.size, self.dtype)
@@ -91,7 +113,7 @@ class Learner:
             np.minimum(np.maximum(part, low, out=part), high, out=part)
         return values
 
-    def spread(self, by_param: np.ndarray, where: slice | np.ndarray = slice(None)) -> np.ndarray:
+    def spread(self, by_param: np.ndarray, where: Where = slice(None)) -> np.ndarray:
         """Gives each element its parameter's entry. Where all are equal, that takes no memory."""
         indices: Any = range(self.spec.layout.size)[where] if isinstance(where, slice) else where
         if np.all(by_param == by_param[0]):
@@ -99,95 +121,97 @@ class Learner:
         indices = np.arange(indices.start, indices.stop, indices.step) if isinstance(where, slice) else indices
         return by_param[np.searchsorted(self.params["stop"], indices, "right")]
 
-    def setting(self, key: str, where: slice | np.ndarray = slice(None)) -> np.ndarray:
-        """Each element's "low", "high" or "scale"."""
-        return self.spread(self.params[key], where) if self.record["plain"] else self._arrays[key][where].astype(float)
+    def scales(self, where: Where = slice(None)) -> np.ndarray:
+        varied = self._scratch.get("scale")
+        return self.spread(self.params["scale"], where) if varied is None else varied[where].astype(float)
 
-    def order(self, verb: Verb, names: Collection[str], values: np.ndarray | None = None, **flags: bool) -> Order:
-        """An order for the named parameters; for all of them where there are no `names`."""
-        known = {self.spec.layout.known(name) for name in names}
-        arrays = {"chosen": np.array([not known or name in known for name in self.spec.params], np.uint8)}
-        return Order(verb, arrays if values is None else {**arrays, "values": values}, **flags)
+    def slopes(self, values: np.ndarray, where: Where = slice(None)) -> Any:
+        """How much each element changes for a unit of what is learned: 1, or with `log` its value."""
+        return np.where(self.spread(self.params["log"], where), values[where], 1.0) if self.params["log"].any() else 1.0
 
-    def adoption(self, predecessor: "Learner") -> Order:
-        """The order that makes this learner carry on from one with the same layout and dtype."""
-        new, old = self.spec, predecessor.spec
-        # Moments are in units of scale.
-        rescaled = [np.any(param.flat("scale") != old.params[name].flat("scale")) for name, param in new.params.items()]
-        same_rule = new.optimizer.name == old.optimizer.name
-        same = {"same_schedule": same_rule and new.schedule == old.schedule, "same_guard": new.guard == old.guard}
-        chosen = {"chosen": np.array(rescaled, np.uint8)}
-        return Order(Verb.ADOPT, chosen, predecessor=predecessor.address, same_rule=same_rule, **same)
+    def hold_order(self, verb: Verb, names: Collection[str], clear_guard: bool = False) -> Order:
+        """FREEZE or RESUME, for the named parameters and elements; for all of them where there are no `names`."""
+        return Order(verb, chosen=self._flags(map(self.spec.layout.elements, names)), clear_guard=clear_guard)
 
-    def _set_params(self) -> None:
-        spec, plain = self.spec, is_plain(self.spec)
-        if not plain:
-            self._arrays |= {name: zeroed(spec.layout.size, self.dtype) for name in _SETTING_ARRAYS}
-            self._arrays["init"][:] = self.initial_values()
+    def assign_order(
+        self, names: Collection[str], values: np.ndarray, immediate: bool = False, known: Uncertainty | None = None
+    ) -> Order:
+        """`known` is of the whole set, with a std of NaN wherever nothing is said."""
+        chosen, knowledge = self._flags(self._shares(names)), None
+        if known and (indices := np.flatnonzero(chosen & ~np.isnan(known.std))).size:
+            knowledge = self.estimator.packed(self, values, indices, known.of(indices))
+        return Order(Verb.ASSIGN, chosen=chosen, values=values, immediate=immediate, knowledge=knowledge)
+
+    def reset_order(self, names: Collection[str], immediate: bool = False) -> Order:
+        names = {self.spec.layout.known(name) for name in names} or self.spec.params
+        cleared = []
+        for key, part in self.state_layout.parts.items():
+            if part.resets and len(names) == len(self.spec.params):
+                cleared.append(self.state.arrays[key])
+            elif part.resets and part.per in (Per.PARAM, Per.ELEMENT):
+                cleared += [self.state.arrays[key][at] for name, at in shares(self.spec, part).items() if name in names]
+        copies = np.array([(address_of(array), 0, array.nbytes) for array in cleared], COPY)
+        chosen = self._flags(self._shares(names))
+        return Order(Verb.RESET, chosen=chosen, values=self.initial_values(), immediate=immediate, copies=copies)
+
+    def adopt_order(self, predecessor: "Learner") -> Order:
+        """Makes this learner carry on from a running one with the same layout and dtype."""
+        self._start_at_init()
+        copies = []
+        for target, source, here, there in transfers(predecessor.side, self.side, self.spec.params):
+            new, old = self.state.arrays[target][here], predecessor.state.arrays[source][there]
+            copies.append((address_of(new), address_of(old), new.nbytes))
+        marks = np.zeros(self.spec.layout.size, np.uint8)
+        return Order(Verb.ADOPT, chosen=marks, predecessor=predecessor.address, copies=np.array(copies, COPY))
+
+    def load(self, spec: SetSpec, saved: Arrays, names: Collection[str]) -> None:
+        """Takes all that still fits of a state that was saved under `spec`, for the parameters in `names`.
+
+        `settle` must follow.
+        """
+        self._start_at_init()
+        carry_saved(saved, Side(spec, parts_of(spec)), self.state, self.side, names)
+
+    def settle(self) -> None:
+        """Lets each stage make a state whole that Python has filled. No engine may have the learner yet."""
+        self.obey(Order(Verb.ADOPT, chosen=np.zeros(self.spec.layout.size, np.uint8)))
+
+    def obey(self, order: Order, now: int = 0) -> Outcome:
+        """For a learner that no engine has."""
+        return Outcome(kernels.OBEY_FROM_PYTHON.function(self.address, order.address, now))
+
+    @property
+    def side(self) -> Side:
+        return Side(self.spec, self.state_layout.parts)
+
+    def _shares(self, names: Collection[str]) -> Iterator[slice]:
+        return (slice(*self.spec.layout.fields[self.spec.layout.known(name)][:2]) for name in names)
+
+    def _flags(self, places: Iterator[slice]) -> np.ndarray:
+        """All elements where there are no `places`."""
+        chosen = np.zeros(self.spec.layout.size, np.uint8)
+        for place in list(places) or [slice(None)]:
+            chosen[place] = 1
+        return chosen
+
+    def _start_at_init(self) -> None:
+        self.state.block[:], init = 0, self.initial_values()
+        for name, part in self.state_layout.parts.items():
+            if part.is_values:
+                self.state.arrays[name][:] = init
+
+    def _write_settings(self) -> None:
+        spec, arrays, plain, init = self.spec, self._scratch, envelope.is_plain(self.spec), self.initial_values()
         for index, (field, param) in enumerate(zip(spec.layout.fields.values(), spec.params.values(), strict=True)):
-            low, high = self.bounds[index]
+            (low, high), here = self.bounds[index], slice(field.start, field.stop)
             dead_zone = spec.dead_zone if param.dead_zone is None else param.dead_zone
             uniform = (low, high, self.dtype.type(param.scale)) if plain else (0, 0, 0)
-            self.params[index] = (field.start, field.stop, *uniform, dead_zone, 0, False)
+            self.params[index] = (field.start, field.stop, *uniform, dead_zone, param.log)
+            shared = {"low": low, "high": high, "init": init[here]}
             if not plain:
                 with np.errstate(over="ignore"):
-                    limits = {"low": low, "high": high, "scale": param.flat("scale")}
-                    for name, value in {**limits, "max_rate": param.flat("max_rate")}.items():
-                        self._arrays[name][field.start : field.stop] = value
-
-    def _rule_fields(self) -> dict[str, Any]:
-        optimizer, schedule = dict(self.spec.optimizer), dict(self.spec.schedule)
-        aliases = {"momentum": "beta1", "rho": "beta2"}
-        return {
-            **{aliases.get(key, key): value for key, value in optimizer.items() if key != "name"},
-            "family": _FAMILIES.get(optimizer["name"], Family.GRADIENT),
-            "has_momentum": self.rule.has_momentum,
-            "batch": self.spec.batch,
-            "schedule": schedules.CODES[schedule["name"]],
-            "warmup": schedule["warmup"],
-            "schedule_span": schedule.get("steps") or schedule.get("half_life") or 1,
-            "floor": schedule.get("floor", 0),
-        }
-
-    def _envelope_fields(self) -> dict[str, Any]:
-        spec, guard = self.spec, self.spec.guard
-        quanta = [np.max(resolution(p, self.dtype) / p.flat("max_rate")) for p in spec.rate_limited.values()]
-        fields = {
-            "size": spec.layout.size,
-            "itemsize": self.dtype.itemsize,
-            "param_count": len(spec.params),
-            "plain": is_plain(spec),
-            "rate_limited": bool(spec.rate_limited),
-            "steps_clock": spec.clock == "steps",
-            "period": 1 / spec.rate_hz,
-            "quantum": min(max([1e-9, *quanta]), 1 / spec.rate_hz),
-            "max_age": spec.age_limit,
-            "clip_norm": spec.clip_norm or math.inf,
-            "leak": spec.leak,
-            "norm_limit": _NORM_LIMITS[spec.dtype],
-        }
-        if guard:
-            max_loss = math.inf if guard.max_loss is None else guard.max_loss
-            fields |= {**dict(guard), "guarded": True, "max_loss": max_loss, "ratio": guard.ratio or 0}
-        return fields
-
-    def _addresses(self) -> dict[str, int]:
-        kernels = KERNELS_BY_DTYPE[self.spec.dtype]
-        tables = {"params": self.params, "progress": self.state.block, "param_states": self.state.params}
-        arrays = {**tables, **self._arrays, **self.state.arrays, "output": self.state.output}
-        return {
-            **{name: address_of(array) for name, array in arrays.items()},
-            **{name: getattr(kernels, name).address for name in ("submit", "follow", "obey")},
-            "sweep": kernels.sweeps[self.rule, is_plain(self.spec)].address,
-            "solve": kernels.solve.address if "factor" in arrays else 0,
-        }
-
-    def _start(self) -> None:
-        state, size, init = self.state, self.spec.layout.size, self.initial_values()
-        for name in state.arrays.keys() & {"estimate", "output", "good", "candidate"}:
-            state.arrays[name][:] = init
-        if "factor" in state.arrays:
-            np.fill_diagonal(state.arrays["factor"].reshape(size, size + 1), PRIOR)
-        state.params["beta1_power"] = state.params["beta2_power"] = 1.0
-        state.progress["lr"] = schedules.scheduled_lr(self.record, 0)
-        state.progress["normaliser"] = 1.0
+                    for name, value in {**shared, **{key: param.flat(key) for key in ("scale", "max_rate")}}.items():
+                        arrays[name][here] = value
+            if "priors" in arrays:
+                for name, value in {**shared, "std": param.prior_std, "span": param.span, "log": param.log}.items():
+                    arrays["priors"][name][here] = value

@@ -1,74 +1,65 @@
-"""Putting the estimate somewhere that no step took it, for commands and for the guard."""
-
-import math
+"""Putting the estimate somewhere that no step took it, for orders and for the guard."""
 
 from adaptd.native.jit import compiled
-from adaptd.native.memory import Address, Real, Record, pointer
-from adaptd.optim.records import Family, param_at, progress_at
-from adaptd.optim.triangular import reopen, row_of
+from adaptd.native.memory import Address, Record, call, location
+from adaptd.optim import screen
+from adaptd.optim.batch import drop_batch
+from adaptd.optim.envelope import envelope_at
+from adaptd.optim.estimators.interface import Event, tell
+from adaptd.optim.output import ramp_at
+from adaptd.optim.records import element, flags, param_at, progress_at, set_element, stamps_at, tally_at
 
 
 @compiled
-def zero(array: Address, param: Record, real: Real) -> None:
-    if array:
-        values = pointer(array, real)
-        for i in range(param.start, param.stop):
-            values[i] = 0.0
-
-
-@compiled
-def overwrite(array: Address, source: Address, param: Record, real: Real) -> bool:
-    """Copies one parameter's elements, and returns whether that changed any."""
-    values, new = pointer(array, real), pointer(source, real)
+def overwrite(learner: Record, array: Address, source: Address, chosen: Address) -> bool:
+    """Copies the `chosen` elements, and returns whether that changed any."""
     changed = False
-    for i in range(param.start, param.stop):
-        changed |= values[i] != new[i]
-        values[i] = new[i]
+    for i in range(learner.size):
+        if flags(chosen)[i]:
+            value = element(learner, source, i)
+            changed |= element(learner, array, i) != value
+            set_element(learner, array, i, value)
     return changed
 
 
 @compiled
-def clear_momentum(learner: Record, param: Record, real: Real) -> None:
-    if learner.has_momentum:
-        zero(learner.first, param, real)
-
-
-@compiled
-def reopen_param(learner: Record, param: Record) -> None:
-    if learner.family == Family.RLS.value:
-        for i in range(param.start, param.stop):
-            reopen(learner.factor, learner.size, i)
-
-
-@compiled
-def move_param(learner: Record, index: int, source: Address, immediate: bool, real: Real) -> bool:
-    """Returns whether the output changed at once. `finish_move` must follow."""
-    param = param_at(learner.params, index)
-    clear_momentum(learner, param, real)
-    reopen_param(learner, param)
-    changed = overwrite(learner.estimate, source, param, real)
-    if not learner.rate_limited:
-        return changed
-    return (immediate or learner.steps_clock) and overwrite(learner.output, source, param, real)
-
-
-@compiled
-def finish_move(learner: Record, changed: bool, immediate: bool, now: int, real: Real) -> None:
+def count_frozen(learner: Record) -> None:
+    """Follows any change of the elements' flags."""
     progress = progress_at(learner.progress)
-    progress.moved_at = now
-    progress.batched = 0
-    progress.since_follow = progress.since_step = 0.0
-    if learner.family == Family.RLS.value:
-        # What RLS still meant to move is its momentum.
-        for i in range(learner.size):
-            row_of(learner.factor, learner.size, i)[learner.size] = 0.0
+    progress.frozen = True
+    for index in range(learner.param_count):
+        param, tally, count = param_at(learner.params, index), tally_at(learner.tallies, index), 0
+        for i in range(param.start, param.stop):
+            count += flags(learner.frozen)[i] != 0
+        tally.frozen_count, tally.frozen = count, count == param.stop - param.start
+        progress.frozen &= tally.frozen
+
+
+@compiled
+def restart_ramp(learner: Record, now: int) -> None:
+    """Follows any change of the estimate or the output that is not a step."""
     if learner.rate_limited:
-        estimate, output = pointer(learner.estimate, real), pointer(learner.output, real)
-        max_rate, behind = pointer(learner.max_rate, real), False
+        ramp = ramp_at(learner.ramp)
+        call(learner.plan, (location(learner),))
+        if learner.steps_clock:
+            ramp.ticks = 1  # no period passes
+        call(learner.follow, (location(learner), now))
+
+
+@compiled
+def move(learner: Record, values: Address, chosen: Address, immediate: bool, knowledge: Address, now: int) -> None:
+    """The output has been committed at `now`. `knowledge` is for the estimator, and may be 0."""
+    ramp, changed = ramp_at(learner.ramp), overwrite(learner, learner.estimate, values, chosen)
+    if learner.rate_limited:
+        at_once = immediate or learner.steps_clock
+        changed = at_once and overwrite(learner, learner.output, values, chosen)
+        ramp.settling |= not at_once
         for i in range(learner.size):
-            if max_rate[i] == math.inf and output[i] != estimate[i]:
-                output[i], changed = estimate[i], True
-            behind |= output[i] != estimate[i]
-        progress.trailing = behind
-        progress.settling = behind and (progress.settling or not immediate) and not learner.steps_clock
-    progress.version += changed
+            set_element(learner, envelope_at(learner.envelope).idle, i, 0.0)
+    ramp.version += changed
+    stamps_at(learner.stamps).moved_at = now
+    progress_at(learner.progress).since_step = 0.0
+    drop_batch(learner)
+    screen.expect_other_errors(learner, knowledge != 0)
+    tell(learner, Event.MOVED, chosen, knowledge)
+    restart_ramp(learner, now)

@@ -1,100 +1,145 @@
 """What an operator can do to a learner between two steps."""
 
+from enum import IntEnum
+
 import numpy as np
 
 from adaptd.native.jit import compiled
-from adaptd.native.memory import Address, Real, Record, call, copy_bytes, location, pointer
+from adaptd.native.memory import Address, Record, address_of, call, copy_bytes, location, record_view
 from adaptd.native.system import SECOND
-from adaptd.optim.envelope import clamped, setting
-from adaptd.optim.guard import restart_watch
-from adaptd.optim.moves import clear_momentum, finish_move, move_param, overwrite, reopen_param, zero
+from adaptd.optim.batch import drop_batch, drop_from_batch
+from adaptd.optim.clock import read_clock
+from adaptd.optim.envelope import bounds_of, clamped
+from adaptd.optim.estimators.interface import Event, tell
+from adaptd.optim.guard import Trip, guard_at, restart_levels, take_as_good, trip_at
+from adaptd.optim.moves import count_frozen, move, overwrite, restart_ramp
+from adaptd.optim.output import ramp_at
 from adaptd.optim.records import (
-    PARAM_STATE,
-    PROGRESS,
-    Outcome,
-    Trip,
-    Verb,
+    ADDRESS,
+    FLAG,
+    INTEGER,
+    element,
+    flags,
     learner_at,
     param_at,
-    param_state_at,
     progress_at,
+    record,
+    set_element,
+    stamps_at,
 )
-from adaptd.optim.schedules import scheduled_lr
+from adaptd.optim.schedules import scheduled_lr, steps_taken
 from adaptd.protocol.frames import LAST_JUMP_BIT
 
-_PROGRESS_BYTES, _PARAM_STATE_BYTES = PROGRESS.itemsize, PARAM_STATE.itemsize
+
+class Verb(IntEnum):
+    FREEZE = 0
+    RESUME = 1
+    ASSIGN = 2
+    RESET = 3
+    ADOPT = 4  # makes a state whole that is new, or was filled from another
+
+
+class Outcome(IntEnum):
+    DONE = 0
+    GUARD_TRIPPED = 1
+    OUTSIDE_BOUNDS = 2
+
+
+COPY = record(target=ADDRESS, source=ADDRESS, length=INTEGER)  # a source of 0 gives zeros
+ORDER = record(
+    verb=INTEGER,
+    chosen=ADDRESS,  # one flag for each element
+    values=ADDRESS,  # ASSIGN and RESET
+    knowledge=ADDRESS,  # ASSIGN: how sure the values are, in the estimator's own form; or 0
+    immediate=FLAG,
+    clear_guard=FLAG,  # RESUME
+    predecessor=ADDRESS,  # ADOPT: the running learner to carry on from; or 0
+    copies=ADDRESS,  # RESET and ADOPT: what to clear or to carry over
+    copy_count=INTEGER,
+)
+copy_at, order_at = record_view(COPY), record_view(ORDER)
+
+
+class Order:
+    """An ORDER record, with the arrays that it points to."""
+
+    def __init__(self, verb: Verb, **fields: np.ndarray | int | None) -> None:
+        self._record, self._fields = np.zeros(1, ORDER), fields
+        copies = fields.get("copies")
+        for key, value in {"verb": verb, "copy_count": 0 if copies is None else np.size(copies), **fields}.items():
+            self._record[key] = address_of(value) if isinstance(value, np.ndarray) else value or 0
+        self.address = address_of(self._record)
 
 
 @compiled
-def obey(learner: Record, order: Record, now: int, real: Real) -> Outcome:
+def obey(learner: Record, order: Record, now: int) -> Outcome:
     if order.verb == Verb.ADOPT.value:
-        return _adopt(learner, order, now, real)
-    # The time before an order must not count towards a ramp that the order starts.
-    call(learner.follow, (location(learner), now))
-    if order.verb == Verb.FREEZE.value or order.verb == Verb.RESUME.value:
-        return _hold(learner, order, real)
-    _move(learner, order, now, real)
-    return Outcome.DONE
-
-
-@compiled
-def _hold(learner: Record, order: Record, real: Real) -> Outcome:
-    progress, chosen = progress_at(learner.progress), pointer(order.chosen, np.uint8)
-    freeze = order.verb == Verb.FREEZE.value
-    if not freeze and progress.tripped:
+        return _adopt(learner, order, now)
+    trip = trip_at(learner.trip)
+    if order.verb == Verb.RESUME.value and trip.cause:
         if not order.clear_guard:
             return Outcome.GUARD_TRIPPED
-        progress.tripped = Trip.NONE.value
-        restart_watch(progress)
-    progress.frozen = True
-    for index in range(learner.param_count):
-        param, state = param_at(learner.params, index), param_state_at(learner.param_states, index)
-        if chosen[index] and state.frozen != freeze:
-            state.frozen = freeze
-            if not freeze:
-                clear_momentum(learner, param, real)
-                zero(learner.batch_mean, param, real)
-                progress.since_step = 0.0  # or the next step would leak for the time spent frozen
-            elif not progress.settling:
-                # The robot's values stop now, rather than when they have caught up.
-                overwrite(learner.estimate, learner.output, param, real)
-        progress.frozen &= state.frozen
-    if progress.frozen:
-        progress.batched = 0
+        trip.cause = Trip.NONE.value
+        if learner.guard:
+            restart_levels(learner, now)
+    read_clock(learner, now)
+    call(learner.commit, (location(learner), now))
+    if order.verb == Verb.FREEZE.value:
+        _freeze(learner, order.chosen, now)
+    elif order.verb == Verb.RESUME.value:
+        _resume(learner, order.chosen, now)
+    else:
+        _assign(learner, order, now)
     return Outcome.DONE
 
 
 @compiled
-def _move(learner: Record, order: Record, now: int, real: Real) -> None:
-    progress, chosen = progress_at(learner.progress), pointer(order.chosen, np.uint8)
-    changed, whole_set = False, True
-    for index in range(learner.param_count):
-        if not chosen[index]:
-            whole_set = False
-            continue
-        changed |= move_param(learner, index, order.values, order.immediate, real)
-        if order.verb == Verb.RESET.value:
-            _restart_moments(learner, index, real)
-        if learner.guarded:
-            overwrite(learner.good, order.values, param_at(learner.params, index), real)
-    if learner.guarded:
-        copy_bytes(learner.candidate, learner.good, learner.size * learner.itemsize)
-        restart_watch(progress)
-    if whole_set and order.verb == Verb.RESET.value:
-        _restart_schedule(learner)
-        progress.residual = progress.residual_rows = 0.0
+def _freeze(learner: Record, chosen: Address, now: int) -> None:
+    """The robot's values stop where they are, on their way to assigned ones too."""
+    overwrite(learner, learner.estimate, learner.output, chosen)
+    for i in range(learner.size):
+        flags(learner.frozen)[i] |= flags(chosen)[i]
+    count_frozen(learner)
+    if progress_at(learner.progress).frozen:
+        drop_batch(learner)
+    tell(learner, Event.FROZEN, chosen, 0)
+    restart_ramp(learner, now)
+
+
+@compiled
+def _resume(learner: Record, chosen: Address, now: int) -> None:
+    resumed = False
+    for i in range(learner.size):
+        flags(chosen)[i] &= flags(learner.frozen)[i]
+        if flags(chosen)[i]:
+            flags(learner.frozen)[i], resumed = 0, True
+            drop_from_batch(learner, i)
+    if resumed:
+        progress_at(learner.progress).since_step = 0.0  # or the next step would leak for the time spent frozen
+        count_frozen(learner)
+        tell(learner, Event.RESUMED, chosen, 0)
+    restart_ramp(learner, now)
+
+
+@compiled
+def _assign(learner: Record, order: Record, now: int) -> None:
+    stamps = stamps_at(learner.stamps)
+    _run_copies(order)
+    _show_lr(learner)
+    if learner.guard:
+        take_as_good(learner, order.values, order.chosen, now)
     if order.immediate:
         # A client may miss the frame between two commands that follow each other.
-        recent = progress.jumped if now - progress.jumped_at < SECOND else 0
-        progress.jumped_at, progress.jumped = now, recent | _jump_bits(learner, order)
-    finish_move(learner, changed, order.immediate, now, real)
+        recent = stamps.jumped if now - stamps.jumped_at < SECOND else 0
+        stamps.jumped_at, stamps.jumped = now, recent | _jump_bits(learner, order)
+    move(learner, order.values, order.chosen, order.immediate, order.knowledge, now)
 
 
 @compiled
 def _jump_bits(learner: Record, order: Record) -> int:
     chosen = spared = 0
     for index in range(learner.param_count):
-        if pointer(order.chosen, np.uint8)[index]:
+        if flags(order.chosen)[param_at(learner.params, index).start]:
             chosen |= 1 << min(index, LAST_JUMP_BIT)
         else:
             spared |= 1 << min(index, LAST_JUMP_BIT)
@@ -102,76 +147,70 @@ def _jump_bits(learner: Record, order: Record) -> int:
 
 
 @compiled
-def _restart_moments(learner: Record, index: int, real: Real) -> None:
-    param, state = param_at(learner.params, index), param_state_at(learner.param_states, index)
-    for moment in (learner.first, learner.second, learner.third):
-        zero(moment, param, real)
-    state.t = 0
-    state.beta1_power = state.beta2_power = 1.0
+def _run_copies(order: Record) -> None:
+    for index in range(order.copy_count):
+        copy = copy_at(order.copies, index)
+        if copy.source:
+            copy_bytes(copy.target, copy.source, copy.length)
+        else:
+            for i in range(copy.length):
+                flags(copy.target)[i] = 0
 
 
 @compiled
-def _restart_schedule(learner: Record) -> None:
-    progress = progress_at(learner.progress)
-    progress.schedule_step = 0
-    progress.lr = scheduled_lr(learner, 0)
+def _show_lr(learner: Record) -> None:
+    progress_at(learner.progress).lr = scheduled_lr(learner, max(steps_taken(learner)[0] - 1, 0))
 
 
 @compiled
-def _adopt(learner: Record, order: Record, now: int, real: Real) -> Outcome:
-    """Carries on from a learner with the same layout and other settings, which stays as it was."""
-    old, size = learner_at(order.predecessor), learner.size * learner.itemsize
-    call(old.follow, (order.predecessor, now))
-    copy_bytes(learner.estimate, old.estimate, size)
-    if learner.rate_limited:
-        copy_bytes(learner.output, old.output, size)
-    _bring_inside(learner, learner.estimate, real)
-    copy_bytes(learner.formed, old.output, size)
-    if _bring_inside(learner, learner.formed, real):
-        return Outcome.OUTSIDE_BOUNDS
-
-    copy_bytes(learner.progress, old.progress, _PROGRESS_BYTES + learner.param_count * _PARAM_STATE_BYTES)
-    progress = progress_at(learner.progress)
-    if old.rate_limited and not learner.rate_limited:
-        progress.version += progress.trailing
-        progress.trailing = progress.settling = False
-    if order.same_rule:
-        for new, kept in ((learner.first, old.first), (learner.second, old.second), (learner.third, old.third)):
-            copy_bytes(new, kept, size if new else 0)
-        copy_bytes(learner.factor, old.factor, 8 * learner.size * (learner.size + 1) if learner.factor else 0)
-    else:
-        progress.residual = progress.residual_rows = 0.0
-        progress.normaliser = 1.0
-    for index in range(learner.param_count):
-        if pointer(order.chosen, np.uint8)[index] or not order.same_rule:
-            _restart_moments(learner, index, real)
-            reopen_param(learner, param_at(learner.params, index))
-    if order.same_rule and learner.batch == old.batch > 1:
-        copy_bytes(learner.batch_mean, old.batch_mean, size)
-    else:
-        progress.batched = 0
-    if learner.guarded:
-        copy_bytes(learner.good, old.good if old.guarded else learner.estimate, size)
-        copy_bytes(learner.candidate, old.candidate if old.guarded else learner.estimate, size)
-        _bring_inside(learner, learner.good, real)
-        _bring_inside(learner, learner.candidate, real)
-    if not order.same_guard:
-        restart_watch(progress)
-    if not order.same_schedule:
-        progress.schedule_step = 0
-    progress.lr = scheduled_lr(learner, max(progress.schedule_step - 1, 0))
+def _adopt(learner: Record, order: Record, now: int) -> Outcome:
+    """A predecessor stays as it was. `order.chosen` starts as zeros, and marks what the bounds have moved."""
+    ramp = ramp_at(learner.ramp)
+    if order.predecessor:
+        old = learner_at(order.predecessor)
+        call(old.follow, (order.predecessor, now))
+        if _mark_outside(learner, old.output, order.chosen):
+            return Outcome.OUTSIDE_BOUNDS
+    _run_copies(order)
+    for array in (learner.estimate, learner.output):
+        _bring_inside(learner, array, order.chosen)
+    tell(learner, Event.ADOPTED, order.chosen, 0)
+    if learner.guard:
+        guard = guard_at(learner.guard)
+        for array in (guard.good, guard.on_probation):
+            _bring_inside(learner, array, order.chosen)
+        stamps_at(learner.stamps).watched_at = now
+    count_frozen(learner)
+    _show_lr(learner)
+    if ramp.settling and learner.steps_clock:
+        copy_bytes(learner.output, learner.estimate, learner.size * learner.itemsize)
+    if not learner.rate_limited:
+        ramp.version += ramp.trailing
+        ramp.trailing = ramp.settling = False
+    stamps_at(learner.stamps).ramp_started = now
+    restart_ramp(learner, now)
     return Outcome.DONE
 
 
 @compiled
-def _bring_inside(learner: Record, array: Address, real: Real) -> bool:
-    """Returns whether any element was outside its bounds."""
-    values, outside = pointer(array, real), False
+def _mark_outside(learner: Record, array: Address, marks: Address) -> bool:
+    """Marks each parameter that has an element outside its bounds, and returns whether there is one."""
+    found = False
     for index in range(learner.param_count):
+        param, outside = param_at(learner.params, index), False
+        for i in range(param.start, param.stop):
+            low, high = bounds_of(learner, param, i)
+            outside |= not low <= element(learner, array, i) <= high
+        for i in range(param.start, param.stop if outside else 0):
+            flags(marks)[i] = 1
+        found |= outside
+    return found
+
+
+@compiled
+def _bring_inside(learner: Record, array: Address, marks: Address) -> None:
+    for index in range(learner.param_count if _mark_outside(learner, array, marks) else 0):
         param = param_at(learner.params, index)
         for i in range(param.start, param.stop):
-            low = setting(learner, learner.low, param.low, i, real)
-            inside = clamped(np.float64(values[i]), low, setting(learner, learner.high, param.high, i, real))
-            outside |= inside != values[i]
-            values[i] = inside
-    return outside
+            low, high = bounds_of(learner, param, i)
+            set_element(learner, array, i, clamped(element(learner, array, i), low, high))

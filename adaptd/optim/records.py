@@ -1,14 +1,11 @@
-"""The memory of one learner, as Python and compiled code both see it.
-
-LEARNER and PARAM hold settings, addresses and scratch. What has been learned lies in one block, so that one
-copy captures it: a PROGRESS record, a PARAM_STATE for each named parameter, then the arrays.
-"""
+"""The records that every stage of a learner sees. A stage's own records are in its own file."""
 
 from enum import IntEnum
 
 import numpy as np
 
-from adaptd.native.memory import record_view
+from adaptd.native.jit import inlined
+from adaptd.native.memory import Address, Floats, Record, call, pointer, record_view
 
 
 def record(**fields: object) -> np.dtype:
@@ -17,151 +14,109 @@ def record(**fields: object) -> np.dtype:
 
 INTEGER, FLOAT, FLAG, ADDRESS = "i8", "f8", "?", "i8"
 
-
-class Family(IntEnum):
-    GRADIENT = 0
-    NLMS = 1
-    RLS = 2
-
-
-class Trip(IntEnum):
-    NONE = 0
-    MAX_LOSS = 1
-    RATIO = 2
-
-
 LEARNER = record(
     size=INTEGER,
     itemsize=INTEGER,
     param_count=INTEGER,
-    # The rule.
-    family=INTEGER,
-    has_momentum=FLAG,
-    lr=FLOAT,
-    beta1=FLOAT,  # or momentum
-    beta2=FLOAT,  # or rho
-    eps=FLOAT,
-    eps_inside_root=FLAG,
-    weight_decay=FLOAT,
-    forgetting=FLOAT,
-    batch=INTEGER,
-    schedule=INTEGER,
-    warmup=INTEGER,
-    schedule_span=FLOAT,
-    floor=FLOAT,
-    # The envelope.
-    plain=FLAG,  # no setting varies within a parameter, and there is no max_rate or leak
-    rate_limited=FLAG,
     steps_clock=FLAG,
+    rate_limited=FLAG,
     period=FLOAT,
-    quantum=FLOAT,  # seconds in which the slowest element can move to the next float
     max_age=FLOAT,
-    clip_norm=FLOAT,
-    leak=FLOAT,
-    norm_limit=FLOAT,
-    guarded=FLAG,
-    max_loss=FLOAT,
-    ratio=FLOAT,
-    smooth_s=FLOAT,
-    for_s=FLOAT,
-    # Kernels for this dtype and rule.
+    # Kernels for this dtype.
     submit=ADDRESS,
     follow=ADDRESS,
+    commit=ADDRESS,
+    plan=ADDRESS,
+    place=ADDRESS,
     obey=ADDRESS,
-    sweep=ADDRESS,
-    solve=ADDRESS,
+    # A kernel of the host's, and its argument. Long work calls it, so that other sets are published on time.
+    pause=ADDRESS,
+    host=ADDRESS,
+    # Each stage's record; 0 where the set has no such stage.
+    pipeline=ADDRESS,
+    row_screen=ADDRESS,
+    column_screen=ADDRESS,
+    gradient_screen=ADDRESS,
+    estimator=ADDRESS,
+    batch=ADDRESS,
+    schedule=ADDRESS,
+    envelope=ADDRESS,
+    follower=ADDRESS,
+    guard=ADDRESS,
     # Tables.
+    block=ADDRESS,  # the whole state
     params=ADDRESS,
     progress=ADDRESS,
-    param_states=ADDRESS,
-    # Arrays of `size` floats; 0 where the set has no use for one.
+    stamps=ADDRESS,
+    tallies=ADDRESS,
+    ramp=ADDRESS,
+    trip=ADDRESS,
+    priors=ADDRESS,  # only in a set that is not large
+    # One for each element.
     estimate=ADDRESS,
     output=ADDRESS,  # the estimate itself without max_rate
-    first=ADDRESS,  # the rule's moments
-    second=ADDRESS,
-    third=ADDRESS,
-    batch_mean=ADDRESS,
-    good=ADDRESS,
-    candidate=ADDRESS,
-    low=ADDRESS,  # these five only where not plain
-    high=ADDRESS,
-    scale=ADDRESS,
-    max_rate=ADDRESS,
-    init=ADDRESS,
-    formed=ADDRESS,  # scratch: the gradient of an observation
-    # RLS, in float64.
-    factor=ADDRESS,
-    workspace=ADDRESS,
-    # Scratch for the step under way.
-    any_active=FLAG,
-    norm=FLOAT,
-    power=FLOAT,
-    gain=FLOAT,
-    pull=FLOAT,
-    lead=FLOAT,
+    frozen=ADDRESS,
 )
 
 PARAM = record(
     start=INTEGER,
     stop=INTEGER,
-    low=FLOAT,  # these three only where plain
+    low=FLOAT,  # these three only where the envelope is plain
     high=FLOAT,
     scale=FLOAT,
     dead_zone=FLOAT,
-    square_norm=FLOAT,  # scratch: of its gradient
-    active=FLAG,  # scratch: it takes part in this step
+    log=FLAG,
 )
 
+# What is declared of one element. `std` and `span` are logarithms of ratios where it has `log`.
+PRIOR = record(std=FLOAT, span=FLOAT, low=FLOAT, high=FLOAT, init=FLOAT, log=FLAG)
+
+
+class Screened(IntEnum):
+    """Why the screen held an input back, in whole or in part."""
+
+    SPIKE = 0
+    REST = 1
+    UNEXCITED = 2
+    EMPTY = 3
+
+
 PROGRESS = record(
-    version=INTEGER,
     steps=INTEGER,
     inputs=INTEGER,  # accepted gradients and observations
-    schedule_step=INTEGER,
-    batched=INTEGER,
-    frozen=FLAG,  # every parameter is
-    settling=FLAG,
-    trailing=FLAG,  # the output may differ from the estimate
-    # Stamps on the daemon's clock.
-    clock=INTEGER,
-    stepped_at=INTEGER,
-    moved_at=INTEGER,
-    jumped_at=INTEGER,
-    jumped=INTEGER,  # as in a values frame
-    # Seconds on the set's clock.
-    since_step=FLOAT,
-    since_input=FLOAT,
-    since_follow=FLOAT,
+    frozen=FLAG,  # every element is
+    since_step=FLOAT,  # seconds on the set's clock
     # The last step.
     lr=FLOAT,
-    normaliser=FLOAT,  # what NLMS and RLS multiply the gradient by
     loss=FLOAT,
     gradient_norm=FLOAT,
     step_norm=FLOAT,
     # Totals, whose differences give a monitor means over any interval.
     loss_count=INTEGER,
     clipped_steps=INTEGER,
+    screened=(INTEGER, len(Screened)),
+    changes=INTEGER,  # lasting changes of the plant that the estimator has noticed
+    resting=FLAG,  # the screen took all of the last input as rest
     # Since a monitor last drained it: after one spike, a total of floats would never change again.
     loss_sum=FLOAT,
-    # The guard.
-    tripped=INTEGER,
-    trip_loss=FLOAT,
-    trip_limit=FLOAT,
-    watched_s=FLOAT,
-    smoothed_loss=FLOAT,
-    good_level=FLOAT,
-    calm_level=FLOAT,  # as good_level, but raised by a disturbance; values count as good near it
-    bad_s=FLOAT,
-    candidate_s=FLOAT,
-    # RLS: the unexplained squared error and the rows behind it, both with forgetting.
-    residual=FLOAT,
-    residual_rows=FLOAT,
 )
 
-PARAM_STATE = record(
-    frozen=FLAG,
-    t=INTEGER,
-    beta1_power=FLOAT,
-    beta2_power=FLOAT,
+# Nanoseconds on the daemon's clock, which mean nothing after a restart.
+STAMPS = record(
+    clock=INTEGER,  # the last input or order
+    input_at=INTEGER,
+    watched_at=INTEGER,  # the last input that the guard saw, a refused one too
+    ramp_started=INTEGER,
+    stepped_at=INTEGER,
+    moved_at=INTEGER,
+    jumped_at=INTEGER,
+    jumped=INTEGER,  # no time, but the bits of a values frame
+)
+
+# One for each named parameter.
+TALLY = record(
+    frozen=FLAG,  # every element is
+    frozen_count=INTEGER,
     # Totals, as in PROGRESS.
     steps=INTEGER,
     at_bound=INTEGER,  # elements that a bound stopped, summed over steps
@@ -174,35 +129,56 @@ PARAM_STATE = record(
     step_squares=FLOAT,
 )
 
-
-class Verb(IntEnum):
-    FREEZE = 0
-    RESUME = 1
-    ASSIGN = 2
-    RESET = 3
-    ADOPT = 4
-
-
-class Outcome(IntEnum):
-    DONE = 0
-    GUARD_TRIPPED = 1
-    OUTSIDE_BOUNDS = 2
-
-
-ORDER = record(
-    verb=INTEGER,
-    chosen=ADDRESS,  # one flag for each named parameter; for ADOPT, those with another scale
-    values=ADDRESS,  # ASSIGN and RESET
-    immediate=FLAG,
-    clear_guard=FLAG,  # RESUME
-    predecessor=ADDRESS,  # ADOPT: the learner to carry on from
-    same_rule=FLAG,
-    same_schedule=FLAG,
-    same_guard=FLAG,
+# What the pipeline hands an estimator, and the estimator the envelope.
+STEP = record(
+    gradient=ADDRESS,
+    active=ADDRESS,  # a flag for each named parameter: neither frozen nor in its dead zone
+    skipped=ADDRESS,  # a flag for each element: frozen, or held by the screen; 0 where none is
+    excitation=ADDRESS,  # for each element, from 0 to 1, how much it is moving; 0 where that is not measured
+    max_rate=ADDRESS,
+    lr=FLOAT,
+    clip=FLOAT,  # what clip_norm multiplies the gradient by
+    leak_fraction=FLOAT,
+    lead_seconds=FLOAT,
+    sample_seconds=FLOAT,  # how much of the robot's time the input stands for
+    rows=INTEGER,
+    power=FLOAT,  # the weighted sum of the squares of the scaled regressors
 )
 
 learner_at = record_view(LEARNER)
 param_at = record_view(PARAM)
+prior_at = record_view(PRIOR)
 progress_at = record_view(PROGRESS)
-param_state_at = record_view(PARAM_STATE)
-order_at = record_view(ORDER)
+stamps_at = record_view(STAMPS)
+tally_at = record_view(TALLY)
+step_at = record_view(STEP)
+
+
+@inlined
+def doubles(address: Address) -> Floats:
+    return pointer(address, np.float64)
+
+
+@inlined
+def flags(address: Address) -> Floats:
+    return pointer(address, np.uint8)
+
+
+@inlined
+def element(learner: Record, array: Address, i: int) -> float:
+    """Of an array of the set's dtype, so that code that is not hot is compiled once for both dtypes."""
+    return doubles(array)[i] if learner.itemsize == 8 else np.float64(pointer(array, np.float32)[i])
+
+
+@inlined
+def set_element(learner: Record, array: Address, i: int, value: float) -> None:
+    if learner.itemsize == 8:
+        doubles(array)[i] = value
+    else:
+        pointer(array, np.float32)[i] = value
+
+
+@inlined
+def pause(learner: Record) -> None:
+    if learner.pause:
+        call(learner.pause, (learner.host,))

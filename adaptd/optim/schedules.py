@@ -2,24 +2,53 @@
 
 import math
 
-from adaptd.native.jit import compiled
-from adaptd.native.memory import Record
-from adaptd.protocol.optimizers import SCHEDULES
+import numpy as np
 
-CODES = {name: code for code, name in enumerate(SCHEDULES)}
-_INVERSE_SQRT, _EXPONENTIAL, _COSINE = CODES["inverse_sqrt"], CODES["exponential"], CODES["cosine"]
+from adaptd.native.jit import compiled, inlined
+from adaptd.native.memory import Floats, Record, pointer, record_view
+from adaptd.optim.records import ADDRESS, FLOAT, INTEGER, record
+from adaptd.optim.stage import Stage
+from adaptd.optim.state import Part, Per
+from adaptd.protocol.optimizers import SCHEDULES
+from adaptd.protocol.sets import SetSpec
+
+_CODES = {name: code for code, name in enumerate(SCHEDULES)}
+_INVERSE_SQRT, _EXPONENTIAL, _COSINE = _CODES["inverse_sqrt"], _CODES["exponential"], _CODES["cosine"]
+
+SCHEDULE = record(code=INTEGER, lr=FLOAT, warmup=INTEGER, span=FLOAT, floor=FLOAT, schedule_step=ADDRESS)
+schedule_at = record_view(SCHEDULE)
+
+
+def stage(spec: SetSpec) -> Stage:
+    schedule = dict(spec.schedule)
+    settings = {
+        "code": _CODES[schedule["name"]],
+        "lr": spec.optimizer.lr,
+        "warmup": schedule["warmup"],
+        "span": schedule.get("steps") or schedule.get("half_life") or 1,
+        "floor": schedule.get("floor", 0),
+    }
+    position = Part(np.int64, Per.SET, basis=(spec.optimizer.name, spec.dtype, schedule), resets=True, is_counter=True)
+    return Stage(SCHEDULE, settings, {"schedule_step": position}, {})
+
+
+@inlined
+def steps_taken(learner: Record) -> Floats:
+    """Points to the count of steps in which something was learning."""
+    return pointer(schedule_at(learner.schedule).schedule_step, np.int64)
 
 
 @compiled
-def scheduled_lr(learner: Record, steps_taken: int) -> float:
-    if steps_taken < learner["warmup"]:
-        return learner["lr"] * (steps_taken + 1) / learner["warmup"]
-    along = (steps_taken - learner["warmup"]) / learner["schedule_span"]
+def scheduled_lr(learner: Record, steps: int) -> float:
+    schedule = schedule_at(learner.schedule)
+    if steps < schedule.warmup:
+        return schedule.lr * (steps + 1) / schedule.warmup
+    along = (steps - schedule.warmup) / schedule.span
     factor = 1.0
-    if learner["schedule"] == _INVERSE_SQRT:
+    if schedule.code == _INVERSE_SQRT:
         factor = 1.0 / math.sqrt(1.0 + along)
-    elif learner["schedule"] == _EXPONENTIAL:
+    elif schedule.code == _EXPONENTIAL:
         factor = 0.5**along
-    elif learner["schedule"] == _COSINE:
+    elif schedule.code == _COSINE:
         factor = 0.5 * (1.0 + math.cos(math.pi * min(along, 1.0)))
-    return learner["lr"] * max(factor, learner["floor"])
+    return schedule.lr * max(factor, schedule.floor)

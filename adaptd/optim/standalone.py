@@ -7,7 +7,6 @@ import numpy as np
 from numpy import ndarray
 
 from adaptd.native.memory import address_of
-from adaptd.optim import readings
 from adaptd.optim.kernels import KERNELS_BY_DTYPE, NOT_FLAT
 from adaptd.optim.learner import Learner
 from adaptd.protocol.errors import Invalid
@@ -17,7 +16,8 @@ from adaptd.protocol.observations import observation_payload
 from adaptd.protocol.optimizers import OPTIMIZER_KEYS
 from adaptd.protocol.sets import SetSpec
 
-_PARAM_KEYS = ("min", "max", "scale", "max_rate")
+_PARAM_KEYS = ("min", "max", "scale", "max_rate", "std", "log")
+_FLAT_PRIOR = 1e4  # times scale
 
 
 class Optimizer:
@@ -27,7 +27,8 @@ class Optimizer:
         optimizer.step(gradient)
 
     `settings` are those of an optimizer, a parameter and a set. Each gradient counts as `1 / rate_hz`
-    seconds, and `rate_hz` is 1 unless given.
+    seconds, and `rate_hz` is 1 unless given. It is the textbook rule: `screen` is off, and there is no prior to speak
+    of, unless `screen` or `std` is given.
     """
 
     def __init__(self, x: np.ndarray, name: str = "adam", **settings: Any) -> None:
@@ -36,8 +37,11 @@ class Optimizer:
             raise Invalid("x is updated in place, so it must be a writable, contiguous float32 or float64 array")
         optimizer = {key: settings.pop(key) for key in OPTIMIZER_KEYS & settings.keys()}
         limits = {key: settings.pop(key) for key in _PARAM_KEYS if key in settings}
+        if "std" not in limits and not settings.get("screen"):
+            limits["std"] = _FLAT_PRIOR * numbers(limits.get("scale", 1.0), "scale")
         table = {
             "rate_hz": 1,
+            "screen": False,
             **settings,
             "optimizer": {"name": name, **optimizer},
             "params": {"x": {"init": x.copy(), "min": -math.inf, "max": math.inf, **limits}},
@@ -83,4 +87,4 @@ class Optimizer:
     @property
     def effective_lr(self) -> np.ndarray:
         """What multiplied each element's gradient (or its running mean) in the last step."""
-        return readings.effective_lr(self._learner, self._learner.state).reshape(self._shape)
+        return self._learner.estimator.effective_lr(self._learner, self._learner.state).reshape(self._shape)

@@ -1,54 +1,92 @@
-"""What a learner has learned: one block of memory, and named views of it."""
+"""What a learner has learned: one block of memory, made of the parts that its stages declare."""
 
-from typing import Any
+from collections.abc import Callable
+from enum import Enum
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from adaptd.native.memory import zeroed
-from adaptd.optim.records import PARAM_STATE, PROGRESS
-from adaptd.optim.rules import RULES
+from adaptd.protocol.params import ParamSpec
 from adaptd.protocol.sets import SetSpec
 
 
-def _array_shapes(spec: SetSpec) -> dict[str, tuple[int, np.dtype]]:
-    wanted = {
-        "estimate": True,
-        "output": spec.rate_limited,
-        **RULES[spec.optimizer.name].moments._asdict(),
-        "batch_mean": spec.batch > 1,
-        "good": spec.guard,
-        "candidate": spec.guard,
-    }
-    size = spec.layout.size
-    shapes = {name: (size, spec.numpy_dtype) for name, used in wanted.items() if used}
-    if spec.optimizer.name == "rls":
-        shapes["factor"] = (size * (size + 1), np.dtype(np.float64))
-    return shapes
+class Per(Enum):
+    """What a part has one entry for. That says how it follows a set whose parameters have changed."""
+
+    SET = "set"
+    LAYOUT = "layout"  # as SET, but it means something only beside exactly these parameters
+    PARAM = "param"
+    ELEMENT = "element"
+    PAIR = "pair"  # of elements: a triangular system
+
+
+class Part(NamedTuple):
+    """One array of the state. It starts as zeros, and does so again whenever it cannot be carried over."""
+
+    dtype: Any
+    per: Per
+    length: int = 1  # for SET and LAYOUT
+    basis: object = None  # it carries over to other settings only while this stays equal
+    param_basis: Callable[[ParamSpec], tuple] | None = None  # likewise, for each parameter's share of it
+    resets: bool = False  # `reset` clears the named parameters' shares; the rest when it names them all
+    is_values: bool = False  # it holds values of the set, and starts from the output instead
+    is_counter: bool = False  # it is small, and in every copy that a monitor takes
+    lasts_restart: bool = True
+
+    def count(self, spec: SetSpec) -> int:
+        size = spec.layout.size
+        return {Per.PARAM: len(spec.params), Per.ELEMENT: size, Per.PAIR: size * (size + 1)}.get(self.per, self.length)
 
 
 class StateLayout:
-    """Where everything lies in the block of a set with this spec."""
+    """Where each part lies in the block. The counters come first."""
 
-    def __init__(self, spec: SetSpec) -> None:
-        self.counters_bytes = self.total_bytes = PROGRESS.itemsize + len(spec.params) * PARAM_STATE.itemsize
-        self.arrays: dict[str, tuple[slice, np.dtype]] = {}
-        for name, (count, dtype) in _array_shapes(spec).items():
-            start = (self.total_bytes // 64 + 1) * 64
-            self.total_bytes = start + count * dtype.itemsize
-            self.arrays[name] = (slice(start, self.total_bytes), dtype)
+    def __init__(self, spec: SetSpec, parts: dict[str, Part]) -> None:
+        self.parts, self.counters_bytes, self.total_bytes = parts, 0, 0
+        self.places: dict[str, slice] = {}
+        for name, part in sorted(parts.items(), key=lambda item: not item[1].is_counter):
+            start = self.total_bytes if part.is_counter else (self.total_bytes // 64 + 1) * 64
+            start += -start % 8
+            self.total_bytes = start + part.count(spec) * np.dtype(part.dtype).itemsize
+            self.places[name] = slice(start, self.total_bytes)
+            self.counters_bytes = self.total_bytes if part.is_counter else self.counters_bytes
 
 
-class State:
-    """A learner's own state, or a copy. A copy of only `counters_bytes` has no arrays."""
+class Arrays:
+    """A state's parts by name."""
 
-    def __init__(self, layout: StateLayout, block: np.ndarray | None = None) -> None:
-        self.block = zeroed(layout.total_bytes) if block is None else block
-        self.progress: Any = self.block[: PROGRESS.itemsize].view(PROGRESS)[0]
-        self.params: Any = self.block[PROGRESS.itemsize : layout.counters_bytes].view(PARAM_STATE)
-        self.arrays: dict[str, np.ndarray] = {}
-        if self.block.size == layout.total_bytes:
-            self.arrays = {name: self.block[where].view(dtype) for name, (where, dtype) in layout.arrays.items()}
+    def __init__(self, arrays: dict[str, np.ndarray]) -> None:
+        self.arrays = arrays
+
+    def record(self, name: str) -> Any:
+        return self.arrays[name][0]
+
+    @property
+    def progress(self) -> Any:
+        return self.record("progress")
+
+    @property
+    def tallies(self) -> Any:
+        return self.arrays["tallies"]
+
+    def count(self, name: str) -> int:
+        return int(self.arrays[name][0])
+
+    @property
+    def is_tripped(self) -> bool:
+        return bool(self.record("trip")["cause"])
 
     @property
     def output(self) -> np.ndarray:
         return self.arrays.get("output", self.arrays["estimate"])
+
+
+class State(Arrays):
+    """A learner's own state, or a copy. A copy of only `counters_bytes` has only the counters."""
+
+    def __init__(self, layout: StateLayout, block: np.ndarray | None = None) -> None:
+        self.block = zeroed(layout.total_bytes) if block is None else block
+        self.is_whole = self.block.size == layout.total_bytes
+        places = {name: place for name, place in layout.places.items() if place.stop <= self.block.size}
+        super().__init__({name: self.block[place].view(layout.parts[name].dtype) for name, place in places.items()})

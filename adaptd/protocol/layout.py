@@ -1,6 +1,7 @@
 """Where each named parameter lies in a set's flat vector."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
@@ -15,6 +16,8 @@ _ROWS = (list, tuple)
 _NOT_NUMBERS = {bool: "true or false", np.bool_: "true or false", str: "text", bytes: "text", type(None): "none"}
 _DEEPEST = 32
 _ITEMS_AT_ONCE = 2**14  # NumPy holds the GIL while it reads a list
+
+_INDEXED = re.compile(r"(.+?)((?:\[ *\d{1,9}(?: *, *\d{1,9})* *\])+)")
 
 
 class Field(NamedTuple):
@@ -107,6 +110,28 @@ class Layout:
             message = f"no parameter {quoted(name)}; this set has {listing(self.fields)}"
             raise Invalid(message, "unknown_param")
         return spelled
+
+    def elements(self, name: str) -> slice:
+        """Where a parameter lies, or a part of one: "friction[1]", "gains[0, 2]", or the row "gains[0]"."""
+        found = _INDEXED.fullmatch(canonical(str(name)))
+        if canonical(str(name)) in self.fields or not found or found[1] not in self.fields:
+            return slice(*self.fields[self.known(name)][:2])
+        start, stop, shape, _ = self.fields[found[1]]
+        indices = [int(index) for index in re.findall(r"\d+", found[2])]
+        if len(indices) > len(shape) or any(index >= length for index, length in zip(indices, shape, strict=False)):
+            raise Invalid(f"no element {quoted(name)}; {quoted(found[1])} has shape {shape}", "unknown_param")
+        for index, length in zip(indices, shape, strict=False):
+            width = (stop - start) // length
+            start, stop = start + index * width, start + (index + 1) * width
+        return slice(start, stop)
+
+    def element_names(self, flags: np.ndarray) -> list[str]:
+        """The flagged elements as `elements` takes them, or their parameter's name where all of its are flagged."""
+        names = []
+        for name, field in self.fields.items():
+            own = np.asarray(field.of(flags))
+            names += [name] if own.all() else [f"{name}{index}" for index in np.argwhere(own).tolist()]
+        return names
 
     def split(self, flat: np.ndarray) -> dict[str, Any]:
         return {name: field.of(flat) for name, field in self.fields.items()}

@@ -1,11 +1,12 @@
 """The settings of each update rule and each schedule."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, PlainValidator, SerializeAsAny, model_validator
 from typing_extensions import Self
 
 from adaptd.protocol.checked import Checked, Count, Finite, NotNegative, Positive, PositiveCount, pick
+from adaptd.protocol.limits import MAX_ELEMENTS, MAX_RLS_ELEMENTS, SMALL_RLS_ELEMENTS, SMALL_SET_ELEMENTS
 
 # These ranges, with the limit on a gradient's norm, keep every moment finite even in float32.
 Rate = Annotated[Finite, Field(ge=0, le=1e6)]
@@ -14,6 +15,11 @@ Epsilon = Annotated[Finite, Field(ge=1e-16, le=1e6)]
 
 
 class OptimizerSpec(Checked):
+    most_elements: ClassVar[int] = MAX_ELEMENTS
+    most_small_elements: ClassVar[int] = SMALL_SET_ELEMENTS
+    takes_gradients: ClassVar[bool] = True
+    has_rate_to_tune: ClassVar[bool] = True
+
     name: str
     lr: Rate = 0.01
 
@@ -55,13 +61,20 @@ class AdamW(Adam):
 
 
 class NLMS(OptimizerSpec):
+    takes_gradients: ClassVar[bool] = False
+
     lr: Annotated[Finite, Field(ge=0, lt=2)] = 0.1
     eps: Epsilon = 1e-8
 
 
 class RLS(OptimizerSpec):
+    most_elements: ClassVar[int] = MAX_RLS_ELEMENTS
+    most_small_elements: ClassVar[int] = SMALL_RLS_ELEMENTS
+    takes_gradients: ClassVar[bool] = False
+    has_rate_to_tune: ClassVar[bool] = False
+
     lr: Annotated[Finite, Field(ge=0, le=1)] = 1.0
-    forgetting: Annotated[Finite, Field(ge=0.01, le=1)]
+    forgetting: Annotated[Finite, Field(ge=0.01, le=1)] | None = None  # without it, the rule finds its own memory
 
 
 OPTIMIZERS: dict[str, type[OptimizerSpec]] = {

@@ -10,8 +10,9 @@ from typing_extensions import Self
 from adaptd.protocol.checked import Checked, NotNegative, Numbers, PositiveCount
 from adaptd.protocol.limits import MAX_DIMENSIONS, MAX_ELEMENTS
 
-PER_ELEMENT = ("init", "min", "max", "scale", "max_rate")
+PER_ELEMENT = ("init", "min", "max", "scale", "max_rate", "std")
 SCALE_RANGE = (1e-12, 1e12)
+STD_RANGE = (1e-30, 1e30)
 
 
 def _as_list(shape: object) -> object:
@@ -25,6 +26,8 @@ class ParamSpec(Checked):
     shape: Annotated[list[PositiveCount], BeforeValidator(_as_list)] | None = None
     scale: Numbers = 1.0
     max_rate: Numbers = math.inf
+    std: Numbers | None = None
+    log: bool = False
     dead_zone: NotNegative | None = None
     persist: bool = True
     unit: Annotated[str, Field(max_length=64)] | None = None
@@ -38,9 +41,22 @@ class ParamSpec(Checked):
         return math.prod(self.dimensions)
 
     def flat(self, key: str) -> Any:
-        """One of PER_ELEMENT: a float, or a flat array with one number an element."""
+        """One of PER_ELEMENT: a float, or a flat array with one number an element. Only `std` may be None."""
         value = getattr(self, key)
-        return value if isinstance(value, float) else value.ravel()
+        return value.ravel() if isinstance(value, np.ndarray) else value
+
+    @property
+    def span(self) -> Any:
+        """Each element's range, or four times `scale` where it has none. With `log`, of its logarithm."""
+        low, high = (np.log(self.flat(key)) if self.log else self.flat(key) for key in ("min", "max"))
+        with np.errstate(over="ignore"):
+            width = np.subtract(high, low)
+        return np.where((width > 0) & (width < STD_RANGE[1]), width, 4 * self.flat("scale"))
+
+    @property
+    def prior_std(self) -> Any:
+        """`std` as it applies."""
+        return np.maximum(self.span / 4, STD_RANGE[0]) if self.std is None else self.flat("std")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -51,7 +67,7 @@ class ParamSpec(Checked):
             shape = np.shape(getattr(self, key))
             if shape not in ((), self.dimensions, (self.size,)):
                 raise ValueError(f"{key} has shape {shape}, but the parameter has shape {self.dimensions}")
-        init, low, high, scale, max_rate = map(self.flat, PER_ELEMENT)
+        init, low, high, scale, max_rate, std = map(self.flat, PER_ELEMENT)
         require(np.isfinite(init), "init {} is not finite", init)
         require(low <= high, "min {} is above max {}", low, high)
         require(init >= low, "init {} is below min {}", init, low)
@@ -59,6 +75,10 @@ class ParamSpec(Checked):
         in_range = (scale >= SCALE_RANGE[0]) & (scale <= SCALE_RANGE[1])
         require(in_range, "scale {} must be between {} and {}", scale, *SCALE_RANGE)
         require(max_rate > 0, "max_rate {} must be above 0; freeze a parameter to hold it still", max_rate)
+        if std is not None:
+            require((std >= STD_RANGE[0]) & (std <= STD_RANGE[1]), "std {} must be between {} and {}", std, *STD_RANGE)
+        if self.log:
+            require(low >= STD_RANGE[0], "min {} must be above 0, and {} at least, with log = true", low, STD_RANGE[0])
         if self.unit is not None and not self.unit.isprintable():
             raise ValueError("unit must be printable text")
         return self

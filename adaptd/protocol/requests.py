@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field
 from adaptd.protocol.checked import Checked, Name, NotNegative, PositiveCount
 from adaptd.protocol.errors import quoted
 from adaptd.protocol.layout import written_numbers
+from adaptd.protocol.uncertainty import UncertaintyTable
 
 Table = dict[str, Any]
 _Int64 = Annotated[int, Field(ge=0, lt=2**63)]
@@ -71,6 +72,7 @@ class Reset(OfParams):
 
 class Assign(OfSet):
     values: Annotated[Any, _AsArrays]
+    uncertainty: UncertaintyTable | None = None
     immediate: bool = False
 
 
@@ -84,6 +86,7 @@ class OfSnapshot(OfSet):
 
 class Snapshot(OfSnapshot):
     values: Annotated[Table, _AsArrays] | None = None  # to keep these rather than the present ones
+    uncertainty: UncertaintyTable | None = None  # of `values`
 
 
 class Restore(Reset):

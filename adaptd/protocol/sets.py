@@ -22,13 +22,7 @@ from adaptd.protocol.checked import (
 )
 from adaptd.protocol.errors import quoted
 from adaptd.protocol.layout import Layout
-from adaptd.protocol.limits import (
-    MAX_ELEMENTS,
-    MAX_PARAMS,
-    MAX_RLS_ELEMENTS,
-    SMALL_RLS_ELEMENTS,
-    SMALL_SET_ELEMENTS,
-)
+from adaptd.protocol.limits import MAX_PARAMS
 from adaptd.protocol.optimizers import AnyOptimizer, AnySchedule, ScheduleSpec
 from adaptd.protocol.params import ParamSpec, largest_value, require, resolution
 
@@ -65,6 +59,7 @@ class SetSpec(Checked):
     max_age: PositiveOrInfinite | None = None
     clock: Annotated[Literal["wall", "steps"], BeforeValidator(folded)] = "wall"
     guard: GuardSpec | None = None
+    screen: bool = True
     persist: bool = True
 
     @cached_property
@@ -77,8 +72,7 @@ class SetSpec(Checked):
 
     @property
     def is_large(self) -> bool:
-        most = SMALL_RLS_ELEMENTS if self.optimizer.name == "rls" else SMALL_SET_ELEMENTS
-        return self.layout.size > most
+        return self.layout.size > self.optimizer.most_small_elements
 
     @property
     def age_limit(self) -> float:
@@ -97,11 +91,10 @@ class SetSpec(Checked):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        size, rule = self.layout.size, self.optimizer.name
-        most = MAX_RLS_ELEMENTS if rule == "rls" else MAX_ELEMENTS
+        size, rule, most = self.layout.size, self.optimizer.name, self.optimizer.most_elements
         if size > most:
             raise ValueError(f"{size:,} elements are past the limit of {most:,} for a set with {rule}")
-        if rule in ("nlms", "rls") and self.batch > 1:
+        if not self.optimizer.takes_gradients and self.batch > 1:
             raise ValueError(f"batch does not apply to {rule}; pass several rows to one observe() instead")
         for name, param in self.params.items():
             try:

@@ -4,7 +4,8 @@ import math
 import numpy as np
 
 from adaptd.optim.learner import Learner
-from adaptd.optim.records import Outcome, Verb
+from adaptd.optim.orders import Outcome, Verb
+from adaptd.optim.records import Screened
 from adaptd.protocol.frames import Reason
 from adaptd.protocol.observations import observation_payload
 from adaptd.protocol.sets import SetSpec
@@ -17,9 +18,17 @@ class Driven:
 
     def __init__(self, table):
         self.learner, self.now = Learner(SetSpec.check(table)), 10**9
-        self.progress["clock"] = self.now
+        for stamp in ("clock", "input_at", "watched_at", "ramp_started"):
+            self.record("stamps")[stamp] = self.now
+
+    def record(self, name):
+        return self.learner.state.record(name)
 
     progress = property(lambda self: self.learner.state.progress)
+    tripped = property(lambda self: self.record("trip")["cause"])
+    knowledge = property(lambda self: self.learner.estimator.knowledge(self.learner, self.learner.state))
+    std = property(lambda self: self.knowledge.uncertainty.std)
+    screened = property(lambda self: {r.name.lower(): n for r in Screened if (n := self.progress["screened"][r])})
     output = property(lambda self: self.learner.state.output.copy())
     estimate = property(lambda self: self.learner.state.arrays["estimate"].copy())
 
@@ -47,15 +56,16 @@ class Driven:
 
     def order(self, verb, *names, values=None, **flags):
         if verb == Verb.RESET:
-            values = self.learner.initial_values()
-        flat = None if values is None else self.learner.inside(np.array(values, self.learner.dtype))
-        order = self.learner.order(verb, names, flat, **flags)
-        return Outcome(self._call(self.learner, "obey", order.address))
+            order = self.learner.reset_order(names)
+        elif verb == Verb.ASSIGN:
+            order = self.learner.assign_order(names, self.learner.inside(np.array(values, self.learner.dtype)), **flags)
+        else:
+            order = self.learner.hold_order(verb, names, **flags)
+        return self.learner.obey(order, self.now)
 
     def adopt(self, spec):
         successor = Learner(spec)
-        order = successor.adoption(self.learner)
-        outcome = Outcome(self._call(successor, "obey", order.address))
+        outcome = successor.obey(successor.adopt_order(self.learner), self.now)
         self.learner = successor if outcome == Outcome.DONE else self.learner
         return outcome
 
@@ -65,3 +75,9 @@ def pair(optimizer=None, a=None, b=None, **settings):
     param = {"init": 0.0, "min": -100.0, "max": 100.0}
     params = {"a": {**param, **(a or {})}, "b": {**param, **(b or {})}}
     return Driven({"rate_hz": 100, "optimizer": optimizer or {"name": "sgd", "lr": 1}, "params": params, **settings})
+
+
+def not_finite(state):
+    """The names of the parts and fields that hold a NaN or an infinity."""
+    fields = [(name, key) for name, array in state.arrays.items() for key in array.dtype.names or [...]]
+    return [(name, key) for name, key in fields if not np.isfinite(state.arrays[name][key]).all()]

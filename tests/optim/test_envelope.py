@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from pytest import approx
 
+from adaptd import Invalid
 from adaptd.daemon.changes import configured
 from adaptd.optim import Optimizer
-from adaptd.optim.records import Outcome, Verb
+from adaptd.optim.orders import Outcome, Verb
 from adaptd.protocol.frames import Reason
-from tests.optim.support import Driven, pair
+from tests.optim.support import Driven, not_finite, pair
 from tests.support import spec
 
 MOMENTUM = {"name": "momentum", "lr": 1, "momentum": 0.5}
@@ -57,7 +58,7 @@ def test_a_dead_zone_holds_the_value_its_moments_and_its_count():
     value, moment = s.output[0], s.learner.state.arrays["first"][0]
     s.step([0.4, 0.4], after=0.01)
     assert (s.output[0], s.learner.state.arrays["first"][0]) == (value, moment)
-    assert s.learner.state.params["t"].tolist() == [1, 2]
+    assert s.learner.state.arrays["ages"]["t"].tolist() == [1, 2]
 
 
 def test_leak_pulls_towards_init_by_time_and_a_pause_counts_as_a_second():
@@ -110,7 +111,7 @@ def test_gradients_in_the_dead_zone_do_not_use_up_the_schedule():
     s = pair(dead_zone=0.5, schedule={"name": "cosine", "steps": 10})
     for _ in range(20):
         s.step([0.1, 0.1])
-    assert s.progress["stepped_at"] == 0
+    assert s.record("stamps")["stepped_at"] == 0
     s.step([-1, 0])
     assert s.output[0] == 1
 
@@ -123,7 +124,7 @@ def test_a_new_scale_restarts_only_that_parameters_moments():
     for s in (changed, steady):
         s.step([3, -1])
     assert changed.output[0] == steady.output[0]
-    assert changed.learner.state.params["t"].tolist() == [2, 1]
+    assert changed.learner.state.arrays["ages"]["t"].tolist() == [2, 1]
 
 
 def test_a_flood_of_float32_steps_neither_stalls_nor_hurries_the_output():
@@ -138,9 +139,9 @@ def test_the_version_changes_only_with_the_values():
     versions = []
     for g in ([0, 0], [-5, 0], [-5, 0], [0, 1e-3]):
         s.step(g)
-        versions.append(s.progress["version"])
+        versions.append(s.record("ramp")["version"])
     s.order(Verb.ASSIGN, values=s.output)
-    assert [*versions, s.progress["version"]] == [0, 1, 1, 2, 2]
+    assert [*versions, s.record("ramp")["version"]] == [0, 1, 1, 2, 2]
 
 
 @pytest.mark.parametrize(
@@ -185,13 +186,12 @@ def test_freezing_stops_an_output_that_was_catching_up():
     assert s.wait(5)[0] == approx(0.25)
 
 
-def test_an_assignment_ramps_and_gradients_are_refused_until_it_arrives():
+def test_an_assignment_takes_a_straight_line_and_gradients_are_refused_until_it_arrives():
     s = pair(MOMENTUM, a={"max_rate": 2.0})
     s.step([-1, -1], after=100)
     s.order(Verb.ASSIGN, values=[3, 7])
-    start = s.output[0]
-    assert s.output[1] == 7
-    assert s.wait(0.25)[0] == approx(start + 0.5)
+    assert s.output.tolist() == [0, 1]
+    assert s.wait(0.25) == approx([0.5, 2])
     assert s.step([0, 0]) == Reason.SETTLING
     assert s.step([0, 0], after=2) == Reason.ACCEPTED
     assert s.output.tolist() == [3, 7]
@@ -199,9 +199,76 @@ def test_an_assignment_ramps_and_gradients_are_refused_until_it_arrives():
 
 def test_a_frozen_set_still_ramps_to_assigned_values():
     s = pair(a={"max_rate": 2.0})
-    s.order(Verb.ASSIGN, values=[3, 0])
     s.order(Verb.FREEZE)
+    s.order(Verb.ASSIGN, values=[3, 0])
     assert s.wait(2)[0] == 3
+
+
+@pytest.mark.parametrize(("names", "expected"), [((), [1, 2]), (("a",), [1, 6]), (("b",), [3, 2])])
+def test_freezing_stops_an_assignment_on_its_way(names, expected):
+    s = pair(a={"max_rate": 2.0})
+    s.order(Verb.ASSIGN, values=[3, 6])
+    s.wait(0.5)
+    s.order(Verb.FREEZE, *names)
+    assert s.wait(5) == approx(expected)
+
+
+def test_a_parameter_that_is_frozen_while_another_settles_stops_catching_up():
+    s = pair(a={"max_rate": 1.0}, b={"max_rate": 1.0})
+    s.step([0, -50], after=1)
+    s.order(Verb.ASSIGN, "a", values=[1, 0])
+    s.wait(0.25)
+    s.order(Verb.FREEZE, "b")
+    assert s.wait(5) == approx([1, 0.25])
+
+
+def test_single_elements_can_be_frozen_and_resumed():
+    s = Driven(spec(4, MOMENTUM, {"shape": [2, 2]}, clip_norm=10.0))
+    s.order(Verb.FREEZE, "x[0, 1]", "x[1]")
+    s.step([-1, -1e6, -1, -1])
+    assert s.output.tolist() == [1, 0, 0, 0]
+    s.order(Verb.RESUME, "x[1][0]")
+    s.step([0, -1, -1, -1])
+    assert s.output.tolist() == [1.5, 0, 1, 0]
+    s.order(Verb.FREEZE, "x[0,0]", "x[1,0]")
+    assert s.step([1, 1, 1, 1]) == Reason.FROZEN
+    with pytest.raises(Invalid, match=r'no element "x\[2\]"; "x" has shape \(2, 2\)'):
+        s.order(Verb.FREEZE, "x[2]")
+
+
+@pytest.mark.parametrize("rule", ["momentum", "nesterov"])
+@pytest.mark.parametrize("share", [0, 0.1])
+def test_a_lower_lr_slows_the_velocity_too(rule, share):
+    slowed, steady = (pair({"name": rule, "lr": 1e-3}) for _ in range(2))
+    for s in (slowed, steady) * 100:
+        s.step([-1, -1])
+    start = slowed.output
+    slowed.adopt(configured(slowed.learner.spec, {"lr": 1e-3 * share}))
+    for s in (slowed, steady) * 20:
+        s.step([-1, -1])
+    assert slowed.output - start == approx(share * (steady.output - start))
+
+
+@pytest.mark.parametrize("clock", ["wall", "steps"])
+def test_a_slow_sender_moves_its_element_as_if_alone_beside_a_fast_one_that_sends_zeros_for_it(clock):
+    s = Driven(spec(2, param={"max_rate": 0.2}, rate_hz=1000, clock=clock))
+    for tick in range(1, 5001):
+        s.step([0, -0.1] if tick % 500 == 0 else [-1e-5, 0], after=1e-3)
+    assert s.estimate == approx([0.0499, 1.0], rel=0.01)
+
+
+def test_reading_the_output_changes_no_later_bit():
+    ends = []
+    for reads in (0, 7):
+        s, random = pair("adam", a={"max_rate": 0.01}, b={"max_rate": 0.3}, leak=0.2), np.random.default_rng(0)
+        for step, gradient in enumerate(random.normal(1, 1, (200, 2))):
+            arrival = s.now + int(random.integers(10**6, 10**8))
+            for s.now in np.linspace(s.now, arrival, reads, dtype=int).tolist():
+                s.wait(0)
+            s.now = arrival
+            s.order(Verb.ASSIGN, "a", values=[0.003, 0]) if step % 50 == 0 else s.step(gradient)
+        ends.append((s.wait(0.01).tolist(), s.learner.state.block.tobytes()))
+    assert ends[0] == ends[1]
 
 
 @pytest.mark.parametrize(("settings", "flags"), [({}, {"immediate": True}), ({"clock": "steps"}, {})])
@@ -249,7 +316,7 @@ def test_new_settings_carry_on_from_the_old():
     assert changed.adopt(configured(changed.learner.spec, {"params": {"a": {"max_rate": 1e3}}})) == Outcome.DONE
     for s in (changed, steady):
         s.step([3, -1], after=0.1)
-    assert changed.output.tolist() == steady.output.tolist()
+    assert changed.wait(0.01).tolist() == steady.output.tolist()
 
 
 def test_new_bounds_may_not_make_the_output_jump():
@@ -265,4 +332,4 @@ def test_infinite_bounds_still_keep_values_finite(dtype):
     s = Driven(spec(1, {"name": "nesterov", "lr": 1e6}, limits, dtype=dtype))
     for _ in range(50):
         assert s.step([900.0 if dtype == "float32" else 9e137]) == Reason.ACCEPTED
-    assert all(np.isfinite(array).all() for array in s.learner.state.arrays.values())
+    assert not_finite(s.learner.state) == []

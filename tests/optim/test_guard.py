@@ -2,7 +2,8 @@ import math
 
 import pytest
 
-from adaptd.optim.records import Outcome, Trip, Verb
+from adaptd.optim.guard import Trip
+from adaptd.optim.orders import Outcome, Verb
 from adaptd.protocol.frames import Reason
 from tests.optim.support import pair
 
@@ -13,7 +14,7 @@ def run(s, seconds, loss, gradient=(0, 0)):
     """At 100 Hz. Returns the seconds until the guard tripped, if it did."""
     for step in range(round(seconds * 100)):
         assert s.step(gradient, loss(step / 100) if callable(loss) else loss, after=0.01) == Reason.ACCEPTED
-        if s.progress["tripped"]:
+        if s.tripped:
             return step / 100
     return None
 
@@ -24,7 +25,7 @@ def test_it_goes_back_to_good_values_and_stays_frozen_until_cleared(limit, cause
     s = pair(guard={**limit, **QUICK}, clock=clock)
     assert run(s, 2, 1.0, [-0.01, 0]) is None
     assert 0.19 <= run(s, 2, 100.0, [-0.5, 0]) <= 0.25
-    assert s.progress["tripped"] == cause
+    assert s.tripped == cause
     assert 1.7 <= s.output[0] <= 2.0
     assert s.step([0, 0], 1.0) == Reason.FROZEN
     assert s.order(Verb.RESUME) == Outcome.GUARD_TRIPPED

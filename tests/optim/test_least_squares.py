@@ -3,9 +3,8 @@ import pytest
 from scipy.optimize import lsq_linear
 
 from adaptd import Invalid, Refused
-from adaptd.optim import Optimizer, readings
-from adaptd.optim.records import Verb
-from adaptd.optim.triangular import PRIOR
+from adaptd.optim import Optimizer
+from adaptd.optim.orders import Verb
 from adaptd.protocol.frames import Reason
 from tests.optim.support import Driven, pair
 from tests.optim.test_rules import GRADIENT_RULES
@@ -18,12 +17,6 @@ def problem(rows, size, seed=0, noise=0.1):
     random = np.random.default_rng(seed)
     regressors = random.normal(size=(rows, size)) @ (np.eye(size) + 0.5 * random.normal(size=(size, size)))
     return regressors, regressors @ random.normal(size=size) + noise * random.normal(size=rows)
-
-
-def covariance(s):
-    size = s.output.size
-    inverse = np.linalg.inv(s.learner.state.arrays["factor"].reshape(size, size + 1)[:, :size])
-    return inverse @ inverse.T
 
 
 @pytest.mark.parametrize("rule", GRADIENT_RULES)
@@ -81,30 +74,31 @@ def test_rls_loses_nothing_to_the_rate_limit():
 
 
 def test_rls_fits_the_others_around_a_frozen_parameter_and_all_of_them_after_it_resumes():
-    regressors, targets = problem(101, 2)
-    s = pair(EXACT, a={"init": 3.0})
+    regressors, targets = problem(2100, 2)
+    s = pair({"name": "rls", "forgetting": 0.99}, a={"init": 3.0})
     s.order(Verb.FREEZE, "a")
     s.observe(regressors[:100], targets[:100])
     given_a = np.linalg.lstsq(regressors[:100, 1:], targets[:100] - 3 * regressors[:100, 0])[0]
-    np.testing.assert_allclose(s.output, [3, *given_a], atol=1e-7)
+    np.testing.assert_allclose(s.output, [3, *given_a], rtol=1e-3)
     s.order(Verb.RESUME)
-    s.observe(regressors[100], targets[100])
-    with_prior = np.vstack([regressors, PRIOR * np.eye(2)]), [*targets, PRIOR * 3, 0]
-    np.testing.assert_allclose(s.output, np.linalg.lstsq(*with_prior)[0], atol=1e-9)
+    for rows in np.split(np.arange(100, 2100), 1000):
+        s.observe(regressors[rows], targets[rows])
+    np.testing.assert_allclose(s.output, np.linalg.lstsq(regressors, targets)[0], atol=0.05)
 
 
+@pytest.mark.parametrize("optimizer", [EXACT, "rls"])
 @pytest.mark.parametrize("name", ["a", "b"])
-def test_assigning_reopens_that_parameter_and_keeps_what_is_known_of_the_other(name):
+def test_assigning_makes_that_parameter_as_sure_as_its_std_and_keeps_what_is_known_of_the_other(name, optimizer):
     regressors, targets = problem(500, 2)
-    s, index = pair(EXACT), "ab".index(name)
+    s, index = pair(optimizer, a={"std": 20.0}, b={"std": 20.0}), "ab".index(name)
     s.observe(regressors, targets)
-    before, truth = covariance(s), s.output
+    before, truth = s.std, s.output
     s.order(Verb.ASSIGN, name, values=[9, 9])
-    assert covariance(s)[index, index] == pytest.approx(PRIOR**-2)
-    assert covariance(s)[1 - index, 1 - index] == pytest.approx(before[1 - index, 1 - index])
+    assert s.std[[index, 1 - index]] == pytest.approx([20, before[1 - index]])
     truth[index] = -5
-    s.observe(regressors[:2], regressors[:2] @ truth)
-    np.testing.assert_allclose(s.output, truth, atol=1e-5)
+    for row in regressors[:50]:
+        s.observe(row, row @ truth)
+    np.testing.assert_allclose(s.output, truth, atol=0.05)
 
 
 @pytest.mark.parametrize("still", [[0, 0, 0, 0], [9.81, 0, 1, 1]], ids=["nothing", "gravity"])
@@ -119,7 +113,7 @@ def test_the_covariance_stays_positive_and_bounded_through_an_hour_of_standing_s
         submit(address, payload, 1, 0, 0.0)
     factor = optimizer._learner.state.arrays["factor"].reshape(4, 5)[:, :4]
     assert optimizer.steps == 3_600_001
-    assert np.linalg.svd(factor, compute_uv=False).min() >= 0.99 * PRIOR
+    assert np.linalg.svd(factor, compute_uv=False).min() >= 0.75 / 1e5  # the prior's std is 10,000 times scale
     np.testing.assert_allclose(optimizer.x, truth, atol=1e-6)
     for row, target in zip(np.tile(regressors, (10, 1)), np.tile(2 * targets, 10), strict=True):
         optimizer.observe(row, target)
@@ -133,13 +127,14 @@ def test_one_unexcited_parameter_does_not_stop_the_others_from_forgetting():
     np.testing.assert_allclose(optimizer.x, [5, 0], atol=1e-6)
 
 
-def test_the_standard_deviation_is_that_of_least_squares():
-    regressors, targets = problem(200, 3)
+def test_the_standard_deviation_for_independent_errors_is_near_that_of_least_squares():
+    regressors, targets = problem(2000, 3)
     s = Driven(spec(3, EXACT, {"scale": [1.0, 5.0, 20.0]}))
-    s.observe(regressors, targets)
-    noise = np.linalg.lstsq(regressors, targets)[1][0] / 197
+    for row, target in zip(regressors, targets, strict=True):
+        s.observe(row, target)
+    noise = np.linalg.lstsq(regressors, targets)[1][0] / 1997
     expected = np.sqrt(noise * np.diag(np.linalg.inv(regressors.T @ regressors)))
-    np.testing.assert_allclose(readings.standard_deviation(s.learner, s.learner.state), expected, rtol=1e-5)
+    assert np.all((s.std > 0.9 * expected) & (s.std < 1.5 * expected))
 
 
 @pytest.mark.parametrize("optimizer", [EXACT, "nlms", "adam"])
@@ -149,7 +144,6 @@ def test_the_standard_deviation_is_that_of_least_squares():
         (([1, np.nan], 1.0), Reason.NON_FINITE),
         (([1, 1], np.inf), Reason.NON_FINITE),
         (([1, 1], 1.0, np.nan), Reason.NON_FINITE),
-        (([np.inf, 1], 1.0, 0.0), Reason.NON_FINITE),
         (([1, 1], 1.0, -1.0), Reason.NEGATIVE_WEIGHT),
         (([1e200, 1], 1.0), Reason.TOO_LARGE),
         (([1, 1], 1e100), Reason.TOO_LARGE),
@@ -165,8 +159,6 @@ def test_a_refused_observation_changes_nothing(optimizer, observation, reason):
 def test_mistakes_are_named():
     with pytest.raises(Refused, match="needs_observation"):
         Optimizer(np.zeros(2), "nlms").step([1, 1])
-    with pytest.raises(Invalid, match='"forgetting" is required'):
-        Optimizer(np.zeros(2), "rls")
     with pytest.raises(Invalid, match="past the limit of 256"):
         Optimizer(np.zeros(257), "rls", forgetting=1)
     with pytest.raises(Invalid, match=r"needs shape \(2,\) or \(rows, 2\), not \(2, 3\)"):

@@ -5,7 +5,7 @@ import pytest
 
 from adaptd import Invalid, Refused
 from adaptd.optim import Optimizer
-from adaptd.optim.rules import RULES
+from adaptd.optim.estimators.gradient.rules import RULES
 from adaptd.protocol.optimizers import OPTIMIZERS
 from tests.optim.record_torch import CASES, EVERY, RECORDING, START, STEPS, gradient
 
@@ -16,7 +16,7 @@ every_rule = pytest.mark.parametrize("rule", GRADIENT_RULES)
 
 
 def test_every_rule_has_settings_and_a_recording():
-    assert RULES.keys() == OPTIMIZERS.keys()
+    assert {*RULES, "rls"} == OPTIMIZERS.keys()
     assert set(GRADIENT_RULES) <= CASES.keys()
 
 
@@ -108,7 +108,7 @@ def test_a_moment_never_rests_in_the_denormal_range(rule):
     optimizer.step([1e-12, 1e-20])
     for _ in range(3000):
         optimizer.step(zero)
-    for array in optimizer._learner.state.arrays.values():
+    for array in optimizer._learner.estimator.moments(optimizer._learner.state).values():
         assert np.all((array == 0) | (np.abs(array) >= np.finfo("float32").tiny))
 
 

@@ -15,7 +15,7 @@ from adaptd.protocol.checked import Checked
 from adaptd.protocol.errors import AdaptdError, Invalid, quoted
 from adaptd.protocol.layout import mismatch
 from adaptd.protocol.optimizers import ScheduleSpec
-from adaptd.protocol.params import ParamSpec
+from adaptd.protocol.params import STD_RANGE, ParamSpec
 from adaptd.protocol.sets import SetSpec
 
 _INLINE_ELEMENTS = 256
@@ -59,6 +59,9 @@ def _starting_from(spec: SetSpec, entries: Entries, set_name: str) -> dict[str, 
             if problem := mismatch(name, entry.field, spec.layout.fields[name]):
                 raise Invalid(problem)
             table["params"][name]["init"] = entry.value
+            if entry.std is not None:
+                std = entry.std / entry.value if spec.params[name].log else entry.std
+                table["params"][name]["std"] = np.clip(std, *STD_RANGE)[()]
         SetSpec.check(table, f"sets.{set_name}")
     except Invalid as error:
         raise Invalid(f"these values make no valid config: {error}; name the parameters to export") from None

@@ -1,16 +1,18 @@
 """What a file of values says, whatever its format."""
 
 import math
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Final, Literal
 
 import numpy as np
 from pydantic import BeforeValidator
 
 from adaptd.protocol.checked import Checked, Name, Numbers, distinct_names
-from adaptd.protocol.layout import Field
+from adaptd.protocol.layout import Field, Layout
+from adaptd.protocol.uncertainty import UncertaintyTable
 
-FORMAT, VERSION = "adaptd-values", 1
+FORMAT: Final = "adaptd-values"
 
 
 def _null_as(infinity: float, bound: Any) -> Any:
@@ -27,6 +29,7 @@ class Entry(Checked):
     min: Annotated[Numbers, BeforeValidator(partial(_null_as, -math.inf))] = None
     max: Annotated[Numbers, BeforeValidator(partial(_null_as, math.inf))] = None
     unit: str | None = None
+    std: Numbers | None = None
 
     @property
     def field(self) -> Field:
@@ -36,6 +39,7 @@ class Entry(Checked):
         """All but the value, for JSON."""
         bounds = {key: bound for key, bound in (("min", self.min), ("max", self.max)) if bound is not None}
         listed = {key: np.where(np.isinf(bound), np.array(None), bound).tolist() for key, bound in bounds.items()}
+        listed |= {} if self.std is None else {"std": np.asarray(self.std).tolist()}
         return listed | ({"unit": self.unit} if self.unit else {})
 
 
@@ -44,10 +48,43 @@ Entries = dict[str, Entry]
 
 class ValuesFile(Checked):
     format: Literal["adaptd-values"]
-    version: Literal[1]
+    version: Literal[1, 2]
     set: str | None = None  # where the values came from; they may go into any set that they fit
     params: Annotated[dict[Name, Entry], BeforeValidator(distinct_names)]
+    correlation: Numbers | None = None  # of all the elements that have a std, in the order of `params`
 
+    @classmethod
+    def of(cls, set_name: str | None, entries: Entries, uncertainty: Mapping[str, Any] | None = None) -> "ValuesFile":
+        """`uncertainty` is as in a request, for some of `entries` and in their order.
 
-def document(set_name: str | None, params: dict[str, Any]) -> dict[str, Any]:
-    return {"format": FORMAT, "version": VERSION, "set": set_name, "params": params}
+        The version is 1 where that is enough, so that a robot with an earlier release can import the file.
+        """
+        std = uncertainty["std"] if uncertainty else {}
+        params = {name: entry.model_copy(update={"std": std.get(name)}) for name, entry in entries.items()}
+        correlation = uncertainty.get("correlation") if uncertainty else None
+        return cls.model_construct(
+            format=FORMAT, version=2 if std else 1, set=set_name, params=params, correlation=correlation
+        )
+
+    @property
+    def layout(self) -> Layout:
+        return Layout((name, entry.field.shape, entry.unit) for name, entry in self.params.items())
+
+    def uncertainty(self, names: Sequence[str]) -> dict[str, Any] | None:
+        """Of the parameters in `names`, as a request takes it."""
+        std = {name: entry.std for name, entry in self.params.items() if entry.std is not None}
+        if not std:
+            return None
+        whole = {
+            name: np.full(self.params[name].field.shape, s) if isinstance(s, float) else s for name, s in std.items()
+        }
+        layout = Layout((name, self.params[name].field.shape, None) for name in std)
+        uncertainty = UncertaintyTable.check({"std": whole, "correlation": self.correlation}).placed(layout)
+        return uncertainty.table(layout, [name for name in names if name in std])
+
+    def only(self, names: Sequence[str]) -> "ValuesFile":
+        return ValuesFile.of(self.set, {name: self.params[name] for name in names}, self.uncertainty(names))
+
+    def heading(self) -> dict[str, Any]:
+        """All but the parameters and their correlation, for JSON."""
+        return {"format": self.format, "version": self.version, "set": self.set}

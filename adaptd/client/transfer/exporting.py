@@ -7,15 +7,17 @@ from typing import Any
 
 from adaptd.client.client import Client
 from adaptd.client.transfer.config_file import write_config
-from adaptd.client.transfer.entries import Entries, Entry
+from adaptd.client.transfer.entries import Entry, ValuesFile
 from adaptd.client.transfer.ros_file import EVERY_NODE, write_ros
 from adaptd.client.transfer.value_files import write_json, write_npz
 from adaptd.client.transfer.whole_file import already_there, whole_file
 from adaptd.protocol.errors import Invalid, Refused
-from adaptd.protocol.layout import Layout, mismatch
+from adaptd.protocol.layout import mismatch
+from adaptd.protocol.limits import MAX_RLS_ELEMENTS
 from adaptd.protocol.sets import SetSpec
 
-_WRITERS = {".json": write_json, ".npz": write_npz, ".yaml": write_ros, ".yml": write_ros}
+_WRITERS = {".json": write_json, ".npz": write_npz}
+_ROS_SUFFIXES = (".yaml", ".yml")
 
 
 def export_values(
@@ -37,21 +39,24 @@ def export_values(
     """
     path = Path(file)
     suffix = path.suffix.lower()
-    writer = _WRITERS.get(suffix)
-    if writer is None and suffix != ".toml":
+    if suffix not in (*_WRITERS, *_ROS_SUFFIXES, ".toml"):
         raise Invalid(f"{path}: the name must end in .json, .npz, .yaml (ROS 2 parameters) or .toml (a config)")
-    if node is not None and writer is not write_ros:
+    if node is not None and suffix not in _ROS_SUFFIXES:
         raise Invalid("only a ROS 2 parameter file (.yaml) names a node")
     if os.path.lexists(path) and not force:
         raise already_there(path)
-    spec = _spec(client, name, required=snapshot is None or writer is None)
-    entries = _chosen(_entries(client, name, snapshot, spec), params)
-    beside = []
-    if writer:
-        with whole_file(path, force) as output:
-            writer(output, (node or EVERY_NODE) if writer is write_ros else name, entries)
-    elif spec:
+    spec = _spec(client, name, required=snapshot is None or suffix == ".toml")
+    values = _values(client, name, snapshot, spec)
+    values = values.only(list(dict.fromkeys(map(values.layout.known, params)))) if params else values
+    entries, beside = values.params, []
+    if suffix == ".toml" and spec:
         beside = write_config(path, force, name, spec, entries)
+    else:
+        with whole_file(path, force) as output:
+            if suffix in _WRITERS:
+                _WRITERS[suffix](output, values)
+            else:
+                write_ros(output, node or EVERY_NODE, entries)
     return {"params": list(entries), "files": [str(written) for written in (path, *beside)]}
 
 
@@ -64,23 +69,20 @@ def _spec(client: Client, name: str, required: bool) -> SetSpec | None:
         return None  # snapshots outlive their set
 
 
-def _entries(client: Client, name: str, snapshot: str | None, spec: SetSpec | None) -> Entries:
+def _values(client: Client, name: str, snapshot: str | None, spec: SetSpec | None) -> ValuesFile:
     declared = spec.params if spec else {}
     if snapshot is None:
         values = client.request("get", set=name, binary=True)["values"]
         units = {param: declared[param].unit for param in declared}
+        is_small = spec and spec.layout.size <= MAX_RLS_ELEMENTS  # no larger set has one, and its status is slow
+        uncertainty = client.manage(name).status(full=True).get("uncertainty") if is_small else None
     else:
         reply = client.request("snapshot_values", set=name, name=snapshot)
-        values, units = reply["values"], reply["units"]
+        values, units, uncertainty = reply["values"], reply["units"], reply.get("uncertainty")
     entries = {}
     for param, value in values.items():
         entry = Entry(value=value, unit=units.get(param))
         if spec and param in declared and not mismatch(param, entry.field, spec.layout.fields[param]):
             entry = entry.model_copy(update={"min": declared[param].min, "max": declared[param].max})
         entries[param] = entry
-    return entries
-
-
-def _chosen(entries: Entries, params: Sequence[str]) -> Entries:
-    layout = Layout((name, entry.field.shape, entry.unit) for name, entry in entries.items())
-    return {name: entries[name] for name in map(layout.known, params)} or entries
+    return ValuesFile.of(name, entries, uncertainty)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from adaptd.client.client import Client
-from adaptd.client.transfer.entries import Entries, Entry
+from adaptd.client.transfer.entries import Entries, Entry, ValuesFile
 from adaptd.client.transfer.value_files import read_json, read_npz
 from adaptd.protocol.errors import Invalid, listing, quoted
 from adaptd.protocol.layout import canonical, mismatch
@@ -37,17 +37,19 @@ def import_values(
     """
     path, managed = Path(file), client.manage(name)
     try:
-        entries = _chosen(_read(path), params)
+        values = _read(path)
+        entries = _chosen(values.params, params)
         spec = SetSpec.check(managed.spec())
         for param, entry in entries.items():
             _check_fits(param, entry, spec, other_bounds)
-        done = managed.assign({param: entry.value for param, entry in entries.items()}, immediate)
+        named = {param: entry.value for param, entry in entries.items()}
+        done = managed.assign(named, immediate, values.uncertainty(list(entries)))
     except Invalid as error:
         raise Invalid(f"{path}: {error}; nothing was imported", error.reason) from None
     return {**done, "params": list(entries), "left": [param for param in spec.params if param not in entries]}
 
 
-def _read(path: Path) -> Entries:
+def _read(path: Path) -> ValuesFile:
     if path.suffix.lower() not in _READERS:
         raise Invalid("only .json and .npz files can be imported")
     try:

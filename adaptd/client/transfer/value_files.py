@@ -9,17 +9,18 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from adaptd.client.transfer.entries import Entries, ValuesFile, document
+from adaptd.client.transfer.entries import FORMAT, ValuesFile
 from adaptd.protocol import npy
 from adaptd.protocol.errors import Invalid, quoted
 from adaptd.protocol.limits import MAX_ELEMENTS, MAX_PARAMS
 
 MAX_BYTES = 2**29  # room for the largest set as JSON
 _DESCRIPTION = "__adaptd__"  # an archive's one array that is no parameter: the JSON form without its values
+_BARE = {"format": FORMAT, "version": 1, "params": {}}  # for a file of nothing but values by name
 _DAMAGED = (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError, NotImplementedError, RuntimeError)
 
 
-def write_json(file: BinaryIO, set_name: str, entries: Entries) -> None:
+def write_json(file: BinaryIO, values: ValuesFile) -> None:
     """One line for each parameter, so that two exports compare well."""
 
     def text(value: object) -> str:
@@ -27,16 +28,22 @@ def write_json(file: BinaryIO, set_name: str, entries: Entries) -> None:
 
     lines = (
         f"  {text(name)}: {text({'value': np.asarray(entry.value).tolist(), **entry.description()})}"
-        for name, entry in entries.items()
+        for name, entry in values.params.items()
     )
-    opening = text(document(set_name, {})).removesuffix("}}")
-    file.write("\n".join([opening, ",\n".join(lines), "}}\n"]).encode())
+    opening, closing = text({**values.heading(), "params": {}}).removesuffix("}}"), "}}"
+    if values.correlation is not None:
+        rows = ",\n".join(f"  {text(row)}" for row in values.correlation.tolist())
+        closing = f'}}, "correlation": [\n{rows}\n]}}'
+    file.write("\n".join([opening, ",\n".join(lines), closing, ""]).encode())
 
 
-def write_npz(file: BinaryIO, set_name: str, entries: Entries) -> None:
+def write_npz(file: BinaryIO, values: ValuesFile) -> None:
+    entries = values.params
     if _DESCRIPTION in entries:
         raise Invalid(f"an .npz file cannot hold a parameter named {_DESCRIPTION}; export it as .json")
-    described = document(set_name, {name: entry.description() for name, entry in entries.items()})
+    described = {**values.heading(), "params": {name: entry.description() for name, entry in entries.items()}}
+    if values.correlation is not None:
+        described["correlation"] = values.correlation.tolist()
     arrays = {name: entry.value for name, entry in entries.items()} | {_DESCRIPTION: json.dumps(described).encode()}
     # numpy.savez would take a parameter named "file" for its own argument.
     with zipfile.ZipFile(file, "w") as archive:
@@ -45,17 +52,17 @@ def write_npz(file: BinaryIO, set_name: str, entries: Entries) -> None:
                 np.save(member, array, allow_pickle=False)
 
 
-def read_json(path: Path) -> Entries:
+def read_json(path: Path) -> ValuesFile:
     _check_size(path.stat().st_size)
     content = _parsed(path.read_bytes(), 3 * MAX_ELEMENTS)  # values and both bounds
     if isinstance(content.get("format"), str):
-        return ValuesFile.check(content).params
+        return ValuesFile.check(content)
     if isinstance(content.get("params"), dict):
         raise Invalid('it has "params" but no "format"; see docs/export.md for the forms that can be imported')
-    return _joined(document(None, {}), content)
+    return _joined(_BARE, content)
 
 
-def read_npz(path: Path) -> Entries:
+def read_npz(path: Path) -> ValuesFile:
     try:
         with zipfile.ZipFile(path) as archive:
             elements = _checked_elements(archive)
@@ -70,8 +77,8 @@ def read_npz(path: Path) -> Entries:
     except _DAMAGED as error:
         raise Invalid(f"not a whole archive of numbers from numpy.savez: {quoted(error)}") from None
     if _DESCRIPTION not in arrays:
-        return _joined(document(None, {}), arrays)
-    return _joined(_parsed(arrays.pop(_DESCRIPTION).tobytes(), 2 * elements), arrays)
+        return _joined(_BARE, arrays)
+    return _joined(_parsed(arrays.pop(_DESCRIPTION).tobytes(), 3 * elements), arrays)
 
 
 def _checked_elements(archive: zipfile.ZipFile) -> int:
@@ -95,12 +102,13 @@ def _checked_elements(archive: zipfile.ZipFile) -> int:
     return elements
 
 
-def _joined(described: dict[str, Any], values: dict[str, Any]) -> Entries:
+def _joined(described: dict[str, Any], values: dict[str, Any]) -> ValuesFile:
     try:
-        params = {name: {**described["params"].get(name, {}), "value": value} for name, value in values.items()}
+        order = [name for name in {**described["params"], **values} if name in values]  # the correlation's
+        params = {name: {**described["params"].get(name, {}), "value": values[name]} for name in order}
     except (AttributeError, KeyError, TypeError):
         raise Invalid(f"its {_DESCRIPTION} array is damaged; export it again") from None
-    return ValuesFile.check({**described, "params": params}).params
+    return ValuesFile.check({**described, "params": params})
 
 
 def _parsed(content: bytes, most_numbers: int) -> dict[str, Any]:

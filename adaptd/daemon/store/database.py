@@ -11,7 +11,7 @@ from typing import Any
 from adaptd.daemon.store.write_ahead_log import is_damaged, log_of
 from adaptd.protocol.errors import AdaptdError, Refused, quoted
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "state.db"
 _APPLICATION_ID = int.from_bytes(b"ADPT", "big")
 # SQLite's words for CANTOPEN, IOERR, BUSY and PERM. Python 3.10 does not pass the codes on.
@@ -149,7 +149,9 @@ class Database:
         self.close()
         if not path.exists():
             _create(path)
-        self._connection = _connect(f"{path.as_uri()}?mode=rw", f"{_SETTINGS} BEGIN IMMEDIATE; COMMIT;")
+        # Each row shows its own format, so an older store needs only the new number, to keep older releases out.
+        script = f"{_SETTINGS} BEGIN IMMEDIATE; PRAGMA user_version = {FORMAT}; COMMIT;"
+        self._connection = _connect(f"{path.as_uri()}?mode=rw", script)
         self._writing = path.stat()
 
 

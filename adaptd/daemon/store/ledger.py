@@ -3,7 +3,6 @@
 import time
 import zlib
 from dataclasses import dataclass
-from typing import Any
 
 from adaptd.daemon.hosted import HostedSet
 from adaptd.daemon.registry import Registry
@@ -11,6 +10,7 @@ from adaptd.daemon.store import saved_sets
 from adaptd.daemon.store.database import Database
 from adaptd.daemon.store.history import History
 from adaptd.daemon.store.snapshots import Snapshot, Snapshots
+from adaptd.optim.state import Arrays
 from adaptd.protocol.errors import Refused
 
 _BYTES_A_SECOND = 2**21  # a larger state is saved less often, which also spares a robot's flash
@@ -26,9 +26,11 @@ class _OnDisk:
     tripped: bool = False
 
 
-def _on_disk(set_id: int, revision: int, progress: Any) -> _OnDisk:
+def _on_disk(set_id: int, revision: int, state: Arrays) -> _OnDisk:
     """These change with everything that the engine does to a set of its own accord."""
-    return _OnDisk(set_id, revision, int(progress["inputs"]), int(progress["version"]), bool(progress["tripped"]))
+    return _OnDisk(
+        set_id, revision, int(state.progress["inputs"]), int(state.record("ramp")["version"]), state.is_tripped
+    )
 
 
 def rescue_name(why: str, snapshot: Snapshot) -> str:
@@ -60,16 +62,16 @@ class Ledger:
         self.dormant.add(name)
         self._on_disk[name] = _OnDisk()
 
-    def note_unchanged(self, hosted: HostedSet, progress: Any) -> None:
+    def note_unchanged(self, hosted: HostedSet, saved: Arrays) -> None:
         """No revision matches, so its first save also describes this release's layout of the state."""
-        self._on_disk[hosted.name] = _on_disk(hosted.set_id, -1, progress)
+        self._on_disk[hosted.name] = _on_disk(hosted.set_id, -1, saved)
 
     def has_changed(self, hosted: HostedSet, final: bool) -> bool:
-        known, progress = self._on_disk.get(hosted.name), hosted.learner.state.progress
+        known, state = self._on_disk.get(hosted.name), hosted.learner.state
         if known is None:
             return True
-        differs = known != _on_disk(hosted.set_id, known.revision, progress)
-        return hosted.spec.persist and (differs or (final and progress["batched"] > 0))
+        differs = known != _on_disk(hosted.set_id, known.revision, state)
+        return hosted.spec.persist and (differs or (final and state.count("batched") > 0))
 
     def has_rested(self, name: str) -> bool:
         """Whether its last save, or attempt at one, is long enough ago for a state of its size."""
@@ -111,16 +113,16 @@ class Ledger:
             return None
         try:
             with hosted.lock:
-                revision, declared, capture = hosted.revision, hosted.declared, hosted.capture(hosted.spec.persist)
-                last_values = hosted.read().values if self._stops_persisting(hosted) else None
+                whole = hosted.spec.persist or self._stops_persisting(hosted)
+                revision, declared, capture = hosted.revision, hosted.declared, hosted.capture(whole)
         except Refused:  # deleted just now, which brings a write of its own
             return known
         spec, state = capture.learner.spec, capture.state
         self._next_save[name] = time.monotonic() + min(state.block.size / _BYTES_A_SECOND, _LONGEST_INTERVAL)
-        old, new = known or _OnDisk(), _on_disk(hosted.set_id, revision, state.progress)
+        old, new = known or _OnDisk(), _on_disk(hosted.set_id, revision, state)
         steps = int(state.progress["steps"])
-        if last_values is not None:
-            snapshot = Snapshot(spec.layout, last_values, time.time(), steps)
+        if whole and not spec.persist:
+            snapshot = Snapshot(spec.layout, state.output, time.time(), steps, capture.uncertainty)
             self._snapshots.insert(name, rescue_name("before-edit", snapshot), snapshot)
         if not spec.persist:
             self._erase(name)
@@ -128,10 +130,12 @@ class Ledger:
         if revision != old.revision:
             saved_sets.write_description(self._database, capture, declared, hosted.origin)
         if not final:
-            state.progress["batched"] = 0  # after a crash, a partial batch would be input from before the restart
+            state.arrays["batched"][0] = 0  # after a crash, a partial batch would be input from before the restart
         saved_sets.write_state(self._database, capture)
         if new.version != old.version:
-            self._snapshots.add_automatic(name, Snapshot(spec.layout, state.output, time.time(), steps))
+            self._snapshots.add_automatic(
+                name, Snapshot(spec.layout, state.output, time.time(), steps, capture.uncertainty)
+            )
         return new
 
     def _stops_persisting(self, hosted: HostedSet) -> bool:

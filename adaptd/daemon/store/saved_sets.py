@@ -1,6 +1,6 @@
 """A set's settings and state in the store.
 
-The state is stored as the block that the engine copied. The description beside it names every field and array
+The state is stored as the block that the engine copied. The description beside it names every part and field
 of that block, so a later release reads it by name whatever its own layout is.
 """
 
@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from adaptd.daemon import long_messages
 from adaptd.daemon.hosted import Capture
+from adaptd.daemon.store import format_1
 from adaptd.daemon.store.database import Database
-from adaptd.optim.records import PARAM_STATE, PROGRESS
+from adaptd.optim.state import Arrays
 from adaptd.protocol import wire
 from adaptd.protocol.errors import Invalid
 from adaptd.protocol.sets import SetSpec
@@ -24,32 +26,28 @@ class SavedSet(NamedTuple):
     origin: str
     declared: SetSpec
     spec: SetSpec  # with live changes
-    progress: Any
-    params: Any
-    arrays: dict[str, np.ndarray]
-
-    @property
-    def output(self) -> np.ndarray:
-        return self.arrays.get("output", self.arrays["estimate"])
+    state: Arrays
 
 
-def _fields(record: Any) -> dict[str, Any]:
-    formats, offsets = zip(*((kind.str, offset) for kind, offset in record.fields.values()), strict=True)
-    return {"names": record.names, "formats": formats, "offsets": offsets, "itemsize": record.itemsize}
-
-
-_RECORDS = {"progress": _fields(PROGRESS), "params": _fields(PARAM_STATE)}
+def _described(dtype: np.dtype) -> Any:
+    """As `np.dtype` takes it back."""
+    if not dtype.names:
+        return f"{dtype.shape}{dtype.base.str}" if dtype.shape else dtype.str
+    formats, offsets = zip(*((_described(f[0]), f[1]) for f in (dtype.fields or {}).values()), strict=True)
+    return {"names": dtype.names, "formats": formats, "offsets": offsets, "itemsize": dtype.itemsize}
 
 
 def write_description(database: Database, capture: Capture, declared: SetSpec, origin: str) -> None:
-    spec, arrays = capture.learner.spec, capture.learner.state_layout.arrays
-    description = wire.pack(
+    spec, layout = capture.learner.spec, capture.learner.state_layout
+    parts = {
+        name: [at.start, at.stop, _described(np.dtype(layout.parts[name].dtype))] for name, at in layout.places.items()
+    }
+    description = long_messages.pack(
         {
             "origin": origin,
             "declared": declared.table(),
             "spec": None if spec is declared else spec.table(),
-            **_RECORDS,
-            "arrays": {name: [where.start, where.stop, dtype.str] for name, (where, dtype) in arrays.items()},
+            "parts": parts,
         }
     )
     database.execute("DELETE FROM states WHERE name = ?", capture.name)
@@ -85,15 +83,17 @@ def read(database: Database, name: str) -> SavedSet:
     parts = database.execute("SELECT data, crc FROM states WHERE name = ? ORDER BY part", name)
     block = b"".join(database.verified(*part) for part in parts)
     description = wire.unpack(database.verified(*row or (None, 0)))
-    if len(block) != max(stop for _, stop, _ in description["arrays"].values()):
+    if len(block) != max(stop for _, stop, _ in (description.get("parts") or description["arrays"]).values()):
         raise database.damaged(f"the state of set {name!r} is incomplete")
     try:
         declared = SetSpec.check(description["declared"])
         spec = SetSpec.check(description["spec"]) if description["spec"] else declared
     except Invalid as error:
         raise database.damaged(f"set {name!r}: {error}") from None
-    progress = np.frombuffer(block, np.dtype(description["progress"]), 1)
-    params = np.frombuffer(block, np.dtype(description["params"]), len(spec.params), progress.nbytes)
-    view = memoryview(block)
-    arrays = {key: np.frombuffer(view[start:stop], kind) for key, (start, stop, kind) in description["arrays"].items()}
-    return SavedSet(name, description["origin"], declared, spec, progress[0], params, arrays)
+    if "parts" not in description:
+        arrays = format_1.parts(description, block, spec)
+    else:
+        arrays = {
+            key: np.frombuffer(memoryview(block)[a:b], kind) for key, (a, b, kind) in description["parts"].items()
+        }
+    return SavedSet(name, description["origin"], declared, spec, Arrays(arrays))

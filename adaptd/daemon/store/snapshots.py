@@ -10,6 +10,7 @@ from adaptd.daemon.store.database import Database
 from adaptd.protocol import wire
 from adaptd.protocol.errors import Refused, listing, quoted
 from adaptd.protocol.layout import Layout
+from adaptd.protocol.uncertainty import Uncertainty
 
 MAX_SNAPSHOTS = 10_000  # named ones, in the whole store
 MAX_SNAPSHOT_BYTES = 2**31
@@ -22,6 +23,13 @@ class Snapshot(NamedTuple):
     values: np.ndarray
     time: float
     steps: int
+    uncertainty: Uncertainty | None = None
+
+    @property
+    def size(self) -> int:
+        """Bytes in the store, about."""
+        extra = [array for array in self.uncertainty or () if array is not None]
+        return sum(array.nbytes for array in (self.values, *extra)) + 64 * len(self.layout.fields)
 
 
 class Snapshots:
@@ -36,7 +44,7 @@ class Snapshots:
             "WHERE name NOTNULL AND NOT (set_name = ? AND name = ?)",
             *(set_name, name),
         ).fetchone()
-        if count >= MAX_SNAPSHOTS or size + snapshot.values.nbytes > MAX_SNAPSHOT_BYTES:
+        if count >= MAX_SNAPSHOTS or size + snapshot.size > MAX_SNAPSHOT_BYTES:
             limit = f"{MAX_SNAPSHOTS:,} snapshots or {MAX_SNAPSHOT_BYTES >> 30} GiB of them"
             raise Refused(f'the store is at its limit of {limit}; "adaptd snapshot --delete" makes room', "limit")
         with self._database.transaction():
@@ -48,7 +56,9 @@ class Snapshots:
 
     def insert(self, set_name: str, name: str | None, snapshot: Snapshot) -> int:
         params = [(key, field.shape, field.unit) for key, field in snapshot.layout.fields.items()]
-        description, data = wire.pack({"params": params, "dtype": snapshot.values.dtype.str}), snapshot.values.data
+        uncertainty = snapshot.uncertainty._asdict() if snapshot.uncertainty else {}
+        description = wire.pack({"params": params, "dtype": snapshot.values.dtype.str, **uncertainty})
+        data = snapshot.values.data
         row = (set_name, name, snapshot.time, snapshot.steps, zlib.crc32(description), description, zlib.crc32(data))
         query = "REPLACE INTO snapshots VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)"
         return self._database.execute(query, *row, data).lastrowid or 0
@@ -62,8 +72,7 @@ class Snapshots:
         ids, times = self._automatic[set_name]
         ids.append(self.insert(set_name, None, snapshot))
         times.append(snapshot.time)
-        size = snapshot.values.nbytes + 64 * len(snapshot.layout.fields)
-        while len(ids) > min(max(_AUTOMATIC_COUNT[0], _AUTOMATIC_BYTES // size), _AUTOMATIC_COUNT[1]):
+        while len(ids) > min(max(_AUTOMATIC_COUNT[0], _AUTOMATIC_BYTES // snapshot.size), _AUTOMATIC_COUNT[1]):
             at = np.array(times)
             least_missed = 1 + int(np.argmin(np.abs(at[2:] - at[:-2]) / (np.abs(at[-1] - at[1:-1]) + 1e-3)))
             del times[least_missed]
@@ -110,7 +119,8 @@ class Snapshots:
         packed, packed_crc, data, crc, at, steps = rows[0]
         description = wire.unpack(self._database.verified(packed, packed_crc))
         values = np.frombuffer(self._database.verified(data, crc), description["dtype"])
-        return Snapshot(Layout(description["params"]), values, at, steps)
+        uncertainty = Uncertainty(description["std"], description["correlation"]) if "std" in description else None
+        return Snapshot(Layout(description["params"]), values, at, steps, uncertainty)
 
     def _unknown(self, set_name: str, name: str) -> Refused:
         names = listing(entry["name"] for entry in self.listing(set_name))

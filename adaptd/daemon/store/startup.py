@@ -16,8 +16,12 @@ from adaptd.daemon.store.live_changes import merged_spec
 from adaptd.daemon.store.saved_sets import SavedSet
 from adaptd.daemon.store.saver import Saver
 from adaptd.daemon.store.snapshots import Snapshot
+from adaptd.optim.estimators.choice import estimator_for
+from adaptd.optim.learner import Learner
+from adaptd.optim.state import State
 from adaptd.protocol.errors import quoted
 from adaptd.protocol.sets import SetSpec
+from adaptd.protocol.uncertainty import Uncertainty
 
 log = logging.getLogger("adaptd")
 
@@ -54,11 +58,11 @@ def _resume(saved: SavedSet, declared: SetSpec, origin: str, registry: Registry,
         saver.record(saved.name, "config", "edit", note)
     if origin == "config" and (unlike := unlike_config(declared, spec)):
         log.warning("set %s differs from its config, by live changes: %s", quoted(saved.name), "; ".join(unlike))
-    progress = learner.state.progress.copy()
+    counters = State(learner.state_layout, learner.state.block[: learner.state_layout.counters_bytes].copy())
     hosted = registry.add(saved.name, learner, declared, origin)
     # A partial batch on disk must not outlast this start, since a crash would bring it back a second time.
-    if not (notes or saved.progress["batched"]) and origin == saved.origin and _same_spec(declared, saved.declared):
-        saver.ledger.note_unchanged(hosted, progress)
+    if not (notes or saved.state.count("batched")) and origin == saved.origin and _same_spec(declared, saved.declared):
+        saver.ledger.note_unchanged(hosted, counters)
 
 
 def _same_spec(first: SetSpec, second: SetSpec) -> bool:
@@ -76,7 +80,16 @@ def _leave_dormant(saved: SavedSet, saver: Saver) -> None:
 
 
 def _rescue(saved: SavedSet, why: str, saver: Saver) -> str:
-    snapshot = Snapshot(saved.spec.layout, saved.output.copy(), time.time(), int(saved.progress["steps"]))
+    steps = int(saved.state.progress["steps"])
+    snapshot = Snapshot(saved.spec.layout, saved.state.output.copy(), time.time(), steps, _uncertainty(saved))
     name = rescue_name(why, snapshot)
     saver.ledger.rescue(saved.name, name, snapshot)
     return name
+
+
+def _uncertainty(saved: SavedSet) -> Uncertainty | None:
+    if not estimator_for(saved.spec.optimizer).has_knowledge:
+        return None
+    learner = Learner(saved.spec)
+    knowledge = learner.estimator.knowledge(learner, saved.state)
+    return knowledge.uncertainty if knowledge else None

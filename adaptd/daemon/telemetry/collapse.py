@@ -20,7 +20,10 @@ def schedule_ended(capture: Capture) -> Iterator[Finding]:
     spec, progress = capture.learner.spec, capture.state.progress
     if spec.optimizer.lr == 0:
         yield Finding("rate_collapsed", "lr is 0, so gradients change nothing; raise lr", "lr")
-    elif progress["schedule_step"] > spec.schedule.warmup and progress["lr"] < _SCHEDULED_AWAY * spec.optimizer.lr:
+    elif (
+        capture.state.count("schedule_step") > spec.schedule.warmup
+        and progress["lr"] < _SCHEDULED_AWAY * spec.optimizer.lr
+    ):
         message = (
             f"the schedule has taken lr from {spec.optimizer.lr:g} to {progress['lr']:.2g}, so the set no longer "
             "adapts; give the schedule a higher floor"
@@ -103,5 +106,5 @@ def decayed(history: History, stretch: Stretch, gains: np.ndarray, explained: np
 
 
 def _eps(history: History) -> float:
-    record = history.learner.record
+    record = dict(history.spec.optimizer)
     return float(np.sqrt(record["eps"]) if record["eps_inside_root"] else record["eps"])

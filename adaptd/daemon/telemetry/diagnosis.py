@@ -13,7 +13,6 @@ from adaptd.daemon.telemetry.findings import Finding
 from adaptd.daemon.telemetry.history import History, Window
 from adaptd.daemon.telemetry.tally import Tally, arrays_of
 from adaptd.daemon.telemetry.traffic import Traffic
-from adaptd.optim import readings
 from adaptd.optim.learner import Learner
 
 _WINDOW_SECONDS, _WINDOW_STEPS = 0.45, 4  # looks are half a second apart, give or take
@@ -31,7 +30,8 @@ class Epoch(NamedTuple):
 
     @classmethod
     def of(cls, capture: Capture) -> "Epoch":
-        return cls(capture.learner, int(capture.state.progress["moved_at"]), capture.state.params["frozen"].tobytes())
+        state = capture.state
+        return cls(capture.learner, int(state.record("stamps")["moved_at"]), state.tallies["frozen_count"].tobytes())
 
 
 class Diagnosis:
@@ -41,7 +41,7 @@ class Diagnosis:
         self._history = History(capture.learner)
         if not from_init:
             self._history.restart(self._values(capture))
-        self._spikes = collapse.Spikes(len(capture.state.params))
+        self._spikes = collapse.Spikes(len(capture.state.tallies))
         self._unjudged: Tally | None = None
         self._window: Tally | None = None
         self._window_at, self._first_loss = now, 0.0
@@ -95,7 +95,7 @@ class Diagnosis:
             yield from limits.rate_limited(history, stretch)
             yield from motion.oscillating(history, stretch)
         if history.spec.optimizer.name in collapse.NORMALISING and (lr := capture.state.progress["lr"]):
-            rates = readings.effective_lr(capture.learner, arrays_of(capture), history.selection.where)
+            rates = capture.learner.estimator.effective_lr(capture.learner, arrays_of(capture), history.selection.where)
             gains = rates / (lr * history.scale)  # times a gradient, the step as a share of `lr * scale`
             self._spikes.note(history, window, capture)
             yield from self._spikes.findings(history, gains)
@@ -111,7 +111,7 @@ class Diagnosis:
 
 
 def _tripped(capture: Capture) -> Iterator[Finding]:
-    if reason := guard_reason(capture.state.progress):
+    if reason := guard_reason(capture.state):
         message = (
             f"the guard has tripped: {reason}, so the set went back to its last good values and is frozen; "
             "find the cause (often lr, or the gradient's sign), "

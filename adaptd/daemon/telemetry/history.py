@@ -87,7 +87,8 @@ class History:
 
     def walk(self, stretch: Stretch) -> np.ndarray:
         """For each element, the square of how far these steps would take it if the gradient were white noise."""
-        beta = float(self.learner.record["beta1"])
+        settings = dict(self.spec.optimizer)
+        beta = settings.get("beta1", settings.get("momentum", 0.0))
         persistence = (1 + beta) / (1 - beta)
         if self.spec.optimizer.name == "nesterov":
             persistence = 1 / (1 - beta) ** 2 / ((1 + beta) ** 2 + beta**4 / (1 - beta**2))

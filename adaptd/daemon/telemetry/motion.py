@@ -15,7 +15,7 @@ _WANDER, _SWING, _JITTER, _ALTERNATION = 0.05, 0.1, 0.3, 0.02
 def noise(history: History) -> Iterator[Finding]:
     """A random walk. A value that has converged stays nearer than that, and one that learns goes further."""
     stretch = history.last(8.0, 200, 16)
-    if stretch is None or history.spec.optimizer.name == "rls":
+    if stretch is None or not history.spec.optimizer.has_rate_to_tune:
         return
     selection = history.selection
     spread = np.ptp(stretch.values, axis=0)

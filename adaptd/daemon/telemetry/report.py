@@ -13,7 +13,6 @@ from adaptd.daemon.status import overview, refusal_counts
 from adaptd.daemon.telemetry.packing import packed_with
 from adaptd.daemon.telemetry.selection import Selection
 from adaptd.daemon.telemetry.tally import Column, Tally, arrays_of
-from adaptd.optim import readings
 from adaptd.optim.learner import Learner
 
 LISTED_ELEMENTS = 64  # a larger parameter is summarised
@@ -56,7 +55,7 @@ class Reporter:
             "newly_refused": refusal_counts(tally.answers),
             "newly_missed": tally.missed,
             # The loss that tripped the guard must not pass for that of the values that the set went back to.
-            "loss": tally.loss if tally.loss_count or capture.state.progress["tripped"] else entry["loss"],
+            "loss": tally.loss if tally.loss_count or capture.state.is_tripped else entry["loss"],
             "clipped": tally.clipped_steps / max(tally.steps, 1),
             "lateness": _lateness(tally, capture.traffic),
             "diagnosis": diagnosis,
@@ -75,23 +74,21 @@ class Reporter:
         learner, where = self.learner, self._selection.where
         state = arrays_of(capture)
         rows = {"value": state.output[where], "estimate": state.arrays["estimate"][where]}
-        rows["effective_lr"] = readings.effective_lr(learner, state, where)
-        if (deviation := readings.standard_deviation(learner, state)) is not None:
-            rows["std"] = deviation[where]
-        moments = {name: moment[where] for name, moment in readings.moments(learner, state).items()}
+        rows["effective_lr"] = learner.estimator.effective_lr(learner, state, where)
+        if knowledge := learner.estimator.knowledge(learner, state):
+            rows["std"] = knowledge.uncertainty.std[where]
+        moments = {name: moment[where] for name, moment in learner.estimator.moments(state).items()}
         elements = self._by_param(np.array([*rows.values(), *moments.values()], float))
 
-        counters, steps = capture.state.params, np.maximum(tally.params[Column.STEPS], 1)
+        counters, steps = capture.state.tallies, np.maximum(tally.params[Column.STEPS], 1)
         columns = {
             "frozen": counters["frozen"],
-            "t": counters["t"],
+            **learner.estimator.step_counts(capture.state),
             "at_bound": tally.params[Column.AT_BOUND] / (steps * self._selection.sizes),
             "at_rate": tally.params[Column.AT_RATE] / (steps * self._selection.sizes),
             "gradient_norm": np.sqrt(tally.params[Column.GRADIENT_SQUARES] / max(tally.steps, 1)),
             "step_norm": np.sqrt(tally.params[Column.STEP_SQUARES] / max(tally.steps, 1)),
         }
-        if "v" in moments:
-            columns |= {f"bias_correction{n}": 1 - counters[f"beta{n}_power"] for n in (1, 2)}
         numbers = zip(*(column.tolist() for column in columns.values()), strict=True)
         for name, fixed, shown, own in zip(self._selection.names, self._fixed, elements, numbers, strict=True):
             entry = {

@@ -10,7 +10,7 @@ from adaptd.optim.state import State
 
 
 class Column(IntEnum):
-    """The fields of PARAM_STATE that a tally keeps."""
+    """The fields of TALLY that a tally keeps."""
 
     STEPS = 0
     AT_BOUND = 1
@@ -54,7 +54,7 @@ class Tally(NamedTuple):
             int(traffic["lateness_sum"]),
             traffic["lateness"].copy(),
             traffic["answers"].copy(),
-            np.array([capture.state.params[field] for field in _FIELDS], float),
+            np.array([capture.state.tallies[field] for field in _FIELDS], float),
         )
 
     def since(self, earlier: "Tally") -> "Tally":
@@ -79,4 +79,4 @@ class Tally(NamedTuple):
 
 def arrays_of(capture: Capture) -> State:
     """The copy, or for a set too large to copy often, its live state."""
-    return capture.state if capture.state.arrays else capture.learner.state
+    return capture.state if capture.state.is_whole else capture.learner.state

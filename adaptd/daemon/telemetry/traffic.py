@@ -71,8 +71,8 @@ class Traffic:
             if (
                 (reason == Reason.STALE and count < _STALE_SHARE * arrived)
                 or (reason in _PASSING and not (lasted and count >= _PASSING_SHARE * arrived))
-                or (reason == Reason.SETTLING and not progress["settling"])
-                or (reason == Reason.FROZEN and (progress["tripped"] or not progress["frozen"]))
+                or (reason == Reason.SETTLING and not capture.state.record("ramp")["settling"])
+                or (reason == Reason.FROZEN and (capture.state.is_tripped or not progress["frozen"]))
             ):
                 continue
             setting, way_out = _WAYS_OUT.get(reason, (None, ""))

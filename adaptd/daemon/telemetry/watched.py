@@ -24,9 +24,9 @@ class WatchedSet:
 
     @property
     def copies_arrays(self) -> bool:
-        """RLS's covariance means nothing if it is read half way through a step."""
+        """A covariance means nothing if it is read half way through a step."""
         learner = self.hosted.learner
-        return learner.state_layout.total_bytes <= _COPIED_BYTES or learner.spec.optimizer.name == "rls"
+        return learner.state_layout.total_bytes <= _COPIED_BYTES or learner.estimator.has_knowledge
 
     def look(self, capture: Capture, now: float, reporting: bool) -> bytes | None:
         """Takes a draining capture. Returns the set's packed entry for the stream, if one is wanted."""

@@ -172,7 +172,7 @@ class View:
             page = self._choice.page % pages
             shown, title = shown[page * int(room) :][: int(room)], f"parameter {page + 1}/{pages}"
         widths = label, trend, rate_trend = 17 + self._spare // 3, 12 + self._spare // 3, 8 + self._spare // 4
-        last: Cell = ("std", -rate_trend) if entry["optimizer"] == "rls" else ("", rate_trend)
+        last: Cell = ("std", -rate_trend) if _has_std(entry) else ("", rate_trend)
         heads: list[Cell] = [("value", -10), ("", trend), ("min … max", 9), ("eff. lr", -8), last, ("held by", 10)]
         trends = self._trends.sets.get(entry["name"])
         ailing = {finding["param"] for finding in entry["diagnosis"]}
@@ -226,3 +226,7 @@ def _param_line(row: Row, trend: Sequence[tuple[float, float]], flagged: bool, w
         last if row.std is None else (_number(row.std), -rate_width),
         (held, 10, "blue" if param["frozen"] else "yellow"),
     )
+
+
+def _has_std(entry: dict[str, Any]) -> bool:
+    return any("std" in param for param in entry["params"].values())

@@ -54,6 +54,9 @@ def fill(folder):
         for rule in OPTIMIZERS:
             optimizer = {"name": rule, **({"forgetting": 0.9} if rule == "rls" else {})}
             learn(client.create(rule, spec(optimizer=optimizer)), 5)
+        learn(client.create("self-tuning", spec(optimizer="rls", param={"min": 1e-3, "init": 1.0, "log": True})), 5)
+        client.manage("self-tuning").snapshot("with uncertainty")
+        client.manage("self-tuning").freeze("x[1]")
         learn(client.create("single", spec(param={"init": np.ones(3, np.float32)}, dtype="float32")), 5)
 
 

@@ -244,13 +244,13 @@ def test_damage_inside_the_write_ahead_log_is_refused_unless_a_crash_could_expla
 
 def test_a_newer_store_is_refused_in_one_line_and_untouched(folder):
     learn(folder)
-    sql(folder, "PRAGMA user_version = 2")
+    sql(folder, "PRAGMA user_version = 99")
     before = files(folder / "state")
     (folder / "config.toml").write_text(toml(SETS))
     where = ("--state", folder / "state", "--endpoint", f"ipc://{folder}/run")
     done = cli("serve", folder / "config.toml", *where, check=False)
     (line,) = done.stderr.splitlines()
-    assert done.returncode == 1 and "has format 2, from a newer adaptd" in line and "Upgrade adaptd" in line
+    assert done.returncode == 1 and "has format 99, from a newer adaptd" in line and "Upgrade adaptd" in line
     assert files(folder / "state") == before
 
 
@@ -265,7 +265,7 @@ def test_no_flipped_bit_loads_as_another_state(folder):
                 found = [saved_sets.read(database, name) for name in saved_sets.names(database)]
             except (adaptd.AdaptdError, sqlite3.Error):
                 return "refused"
-            return repr([(saved.name, saved.spec, saved.output, saved.progress) for saved in found])
+            return repr([(saved.name, saved.spec, saved.state.output, saved.state.progress) for saved in found])
 
     intact, random = load(), np.random.default_rng(1)
     used = np.flatnonzero(np.frombuffer(content, np.uint8))

@@ -43,7 +43,7 @@ class Rehearsal:
         capture = Capture("a", learner, State(learner.state_layout, learner.state.block.copy()), self.traffic.copy())
         learner.state.progress["loss_sum"] = 0
         for drained in ("gradient_squares", "step_squares", "gradient_peak"):
-            learner.state.params[drained] = 0
+            learner.state.tallies[drained] = 0
         with np.errstate(all="ignore"):
             self.watched.look(capture, self.seconds, False)
         self.findings = self.watched.diagnosis.findings(capture)

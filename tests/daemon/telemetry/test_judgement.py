@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from adaptd.daemon.changes import configured
-from adaptd.optim.records import Verb
+from adaptd.optim.orders import Verb
 from adaptd.protocol.frames import Reason
 from tests.daemon.telemetry.support import Rehearsal
 from tests.support import spec

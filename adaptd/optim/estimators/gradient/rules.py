@@ -119,6 +119,8 @@ class Rule(NamedTuple):
     moments: Moments = Moments(None, None, None)  # their names
     has_momentum: bool = False
     decays: bool = False
+    lr_in_momentum: bool = False
+    normalised: bool = False  # it divides an observation's gradient by the power of its regressors
 
 
 _VELOCITY = Moments("u", None, None)
@@ -127,34 +129,32 @@ _SGD = Rule(sgd, lambda s, k: 1.0)
 
 RULES = {
     "sgd": _SGD,
-    "momentum": Rule(momentum, lambda s, k: 1.0, _VELOCITY, True),
-    "nesterov": Rule(nesterov, lambda s, k: 1 + k.beta1, _VELOCITY, True),
+    "momentum": Rule(momentum, lambda s, k: 1.0, _VELOCITY, True, lr_in_momentum=True),
+    "nesterov": Rule(nesterov, lambda s, k: 1 + k.beta1, _VELOCITY, True, lr_in_momentum=True),
     "adagrad": Rule(adagrad, lambda s, k: 1 / root(s["G"], k), Moments(None, "G", None)),
     "rmsprop": Rule(rmsprop, lambda s, k: 1 / root(s["s"], k), Moments(None, "s", None)),
     "adadelta": Rule(adadelta, lambda s, k: s["ratio"], Moments("s", "G", "ratio")),
     "adam": _ADAM,
     "adamw": _ADAM._replace(decays=True),
     "amsgrad": Rule(amsgrad, lambda s, k: 1 / root(s["v_max"] * k.debias2, k), Moments("m", "v", "v_max"), True),
-    # These two work out a direction from the observation, and then descend it like a gradient.
-    "nlms": _SGD,
-    "rls": _SGD,
+    "nlms": _SGD._replace(normalised=True),
 }
 
 
 @inlined
-def coefficients(learner: Any, lr: float, state: Any, real: Any) -> Coefficients:
-    inside = learner["eps"] if learner["eps_inside_root"] else 0.0
+def coefficients(settings: Any, lr: float, beta1_power: Any, beta2_power: Any, real: Any) -> Coefficients:
+    inside = settings["eps"] if settings["eps_inside_root"] else 0.0
     return Coefficients(
         real(lr),
-        real(learner["beta1"]),
-        real(1.0 - learner["beta1"]),
-        real(learner["beta2"]),
-        real(1.0 - learner["beta2"]),
-        real(1.0 / (1.0 - state["beta1_power"])),
-        real(1.0 / (1.0 - state["beta2_power"])),
-        real(learner["eps"]),
+        real(settings["beta1"]),
+        real(1.0 - settings["beta1"]),
+        real(settings["beta2"]),
+        real(1.0 - settings["beta2"]),
+        real(1.0 / (1.0 - beta1_power)),
+        real(1.0 / (1.0 - beta2_power)),
+        real(settings["eps"]),
         real(inside),
-        real(learner["eps"] - inside),
+        real(settings["eps"] - inside),
         real(np.finfo(real).tiny),
         real(0.0),
     )

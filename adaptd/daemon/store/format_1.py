@@ -1,0 +1,62 @@
+"""Reads a state of format 1 as today's parts. That format had two records, and arrays under other names."""
+
+from typing import Any
+
+import numpy as np
+
+from adaptd.protocol.sets import SetSpec
+
+_RENAMED = {"candidate": "on_probation"}
+
+
+def _records(**fields: Any) -> np.ndarray:
+    return np.array([tuple(fields.values())], [(name, np.asarray(value).dtype) for name, value in fields.items()])
+
+
+def parts(description: dict[str, Any], block: bytes, spec: SetSpec) -> dict[str, np.ndarray]:
+    progress = np.frombuffer(block, np.dtype(description["progress"]), 1)
+    params = np.frombuffer(block, np.dtype(description["params"]), len(spec.params), progress.nbytes)
+    old, view = progress[0], memoryview(block)
+    arrays = {
+        _RENAMED.get(name, name): np.frombuffer(view[start:stop], kind)
+        for name, (start, stop, kind) in description["arrays"].items()
+    }
+    levels = {name: old[name] for name in ("watched_s", "smoothed_loss", "good_level", "calm_level", "bad_s")}
+    # Records are read field by field, so one of the old ones serves for each part that kept its fields' names.
+    arrays |= {
+        **dict.fromkeys(("progress", "ramp"), progress),
+        **dict.fromkeys(("tallies", "ages"), params),
+        **{name: progress[name] for name in ("schedule_step", "batched")},
+        "frozen": np.repeat(params["frozen"], [param.size for param in spec.params.values()]).astype(np.uint8),
+        "trip": _records(cause=old["tripped"], loss=old["trip_loss"], limit=old["trip_limit"]),
+        "levels": _records(**levels, probation_s=old["candidate_s"]),
+        "last_step": _records(normaliser=old["normaliser"], declared_lr=spec.optimizer.lr),
+    }
+    if "factor" in arrays:
+        arrays |= _least_squares(arrays["factor"], arrays["estimate"].astype(float), old, spec)
+    return arrays
+
+
+def _least_squares(factor: np.ndarray, estimate: np.ndarray, old: Any, spec: SetSpec) -> dict[str, np.ndarray]:
+    """The old system's unknown was the move from the estimate, over `scale`, and its rows had no noise level."""
+    size = estimate.size
+    scale, std = (
+        np.concatenate([np.broadcast_to(setting(param), param.size) for param in spec.params.values()])
+        for setting in (lambda param: param.flat("scale"), lambda param: param.prior_std)
+    )
+    data = factor.reshape(size, size + 1).copy()
+    data[:, :size] /= scale
+    data[:, size] += data[:, :size] @ estimate
+    rows = int(old["residual_rows"])
+    variance = old["residual"] / (old["residual_rows"] - size) if rows > size else 1.0
+    variance = max(variance, 1e-18 * float(np.sum(np.square(data[:, :size] * std))) / max(rows, 1), 1e-200)
+    prior = np.column_stack([np.diag(1 / std), estimate / std])
+    return {
+        "data": data.ravel(),
+        "factor": np.asarray(np.linalg.qr(np.vstack([data / np.sqrt(variance), prior]), "r"))[:size].ravel(),
+        "anchored": np.ones(size, np.uint8),
+        **dict.fromkeys(("solution", "anchor", "lagged", "next_lagged"), estimate),
+        "fit_state": _records(begun=True),
+        "weighting": _records(variance=variance, kept=1.0),
+        "noises": _records(rows=rows * (rows > size), variance=variance, recent_variance=variance, power=1.0),
+    }

@@ -1,0 +1,41 @@
+"""The set's clock. It moves only with inputs and orders."""
+
+from adaptd.native.jit import compiled
+from adaptd.native.memory import Record
+from adaptd.optim.records import progress_at, stamps_at
+
+# What one input may stand for. The floor makes a recording that is sent at full speed count as a 1 kHz robot.
+# The ceiling keeps one input after a pause, or a few from a slow sender, from counting as lasting.
+_SHORTEST_SAMPLE, _LONGEST_SAMPLE = 1e-3, 0.05
+
+
+@compiled
+def read_clock(learner: Record, now: int) -> None:
+    stamps = stamps_at(learner.stamps)
+    if not learner.steps_clock:
+        progress_at(learner.progress).since_step += (now - stamps.clock) * 1e-9
+    stamps.clock = now
+
+
+@compiled
+def count_input(learner: Record, now: int) -> float:
+    """Returns the seconds of the robot's time that the input stands for."""
+    stamps, progress = stamps_at(learner.stamps), progress_at(learner.progress)
+    read_clock(learner, now)
+    seconds = learner.period
+    if learner.steps_clock:
+        progress.since_step += seconds
+    else:
+        seconds = max((now - stamps.input_at) * 1e-9, min(seconds, _SHORTEST_SAMPLE))
+    stamps.input_at = now
+    progress.inputs += 1
+    return min(seconds, _LONGEST_SAMPLE)
+
+
+@compiled
+def start_clock(learner: Record, now: int) -> None:
+    """For a learner that an engine takes up. Nothing computed before `now` is accepted."""
+    stamps = stamps_at(learner.stamps)
+    stamps.clock = stamps.input_at = stamps.watched_at = stamps.ramp_started = stamps.moved_at = now
+    if not learner.steps_clock:
+        progress_at(learner.progress).since_step = 0.0

@@ -1,0 +1,1 @@
+"""Rules that descend a gradient, element by element."""

@@ -1,0 +1,210 @@
+"""Runs a gradient rule over the elements that take part in a step."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numba import types
+
+from adaptd.native.jit import Kernel, compiled
+from adaptd.native.memory import Address, Record, call, location, record_view
+from adaptd.optim.envelope import bounds_of, count_step, envelope_at, is_plain, scale_of
+from adaptd.optim.estimators.gradient.rules import RULES, Rule, coefficients
+from adaptd.optim.estimators.gradient.sweep import SWEEP, sweep_at, sweep_kernel
+from adaptd.optim.estimators.interface import COMMON_FIELDS, Estimator, Event, Where
+from adaptd.optim.records import (
+    ADDRESS,
+    FLAG,
+    FLOAT,
+    INTEGER,
+    doubles,
+    element,
+    flags,
+    learner_at,
+    param_at,
+    record,
+    set_element,
+    step_at,
+)
+from adaptd.optim.schedules import schedule_at
+from adaptd.optim.stage import Scratch, Stage
+from adaptd.optim.state import Arrays, Part, Per
+from adaptd.protocol.params import ParamSpec
+from adaptd.protocol.sets import SetSpec
+
+if TYPE_CHECKING:
+    from adaptd.optim.learner import Learner
+
+_LARGEST_LOG_STEP = 50.0
+
+# The record of the sweep is the end of this one, so that the rule's settings and moments are written down once.
+GRADIENT = record(
+    **COMMON_FIELDS,
+    sweep=ADDRESS,  # kernels
+    plain_sweep=ADDRESS,
+    has_momentum=FLAG,
+    lr_in_momentum=FLAG,
+    weight_decay=FLOAT,
+    ages=ADDRESS,
+    last_step=ADDRESS,
+    log_gradient=ADDRESS,  # these three only in a set with a `log` parameter
+    log_move=ADDRESS,
+    goals=ADDRESS,
+    **{name: SWEEP[name] for name in SWEEP.names or ()},
+)
+_SWEEP_OFFSET = GRADIENT.itemsize - SWEEP.itemsize
+AGE = record(t=INTEGER, beta1_power=FLOAT, beta2_power=FLOAT)  # of one parameter's moments
+LAST_STEP = record(normaliser=FLOAT, declared_lr=FLOAT)
+own_at, age_at, last_step_at = record_view(GRADIENT), record_view(AGE), record_view(LAST_STEP)
+
+
+def _step(address: Address, step_address: Address) -> int:
+    learner, step = learner_at(address), step_at(step_address)
+    own, changed = own_at(learner.estimator), 0
+    # NLMS works on the sum of the rows' squared errors over two, where the gradient is of their mean.
+    normaliser = step.rows / 2 / (own.eps + step.power) if own.needs_power else 1.0
+    last_step_at(own.last_step).normaliser = normaliser
+    own.lr, own.gain, own.keep = step.lr, step.clip * normaliser, 1.0 - step.lr * own.weight_decay
+    own.max_rate, own.leak_fraction, own.lead_seconds = step.max_rate, step.leak_fraction, step.lead_seconds
+    own.output = learner.output
+    for index in range(learner.param_count):
+        if not flags(step.active)[index]:
+            continue
+        param, age = param_at(learner.params, index), age_at(own.ages, index)
+        own.beta1_power = age.beta1_power = _next_power(age.beta1_power, own.beta1, age.t)
+        own.beta2_power = age.beta2_power = _next_power(age.beta2_power, own.beta2, age.t)
+        age.t += 1
+        if param.log:
+            changed |= _step_by_ratios(learner, step, index)
+            continue
+        own.gradient, own.values = step.gradient, learner.estimate
+        own.low, own.high, own.scale = param.low, param.high, param.scale
+        changed |= _sweep_runs(learner, own.sweep, param, step.skipped)
+        count_step(learner, index, own.at_bound, own.at_rate, own.move, own.squares)
+    return changed
+
+
+@compiled
+def _next_power(power: float, beta: float, t: int) -> float:
+    """Below 1e-20 a power no longer shows in 1 - power, and it would go on to become denormal."""
+    return beta if t == 0 else power * beta if power > 1e-20 else 0.0
+
+
+@compiled
+def _sweep_runs(learner: Record, kernel: Address, param: Record, skipped: Address) -> int:
+    """Sweeps each run of elements that are not skipped."""
+    job, changed, start = learner.estimator + _SWEEP_OFFSET, 0, param.start
+    sweep_at(job).at_bound = sweep_at(job).at_rate = 0
+    sweep_at(job).move = sweep_at(job).squares = 0.0
+    for i in range(param.start, param.stop if skipped else 0):
+        if flags(skipped)[i]:
+            changed |= call(kernel, (job, learner.envelope, start, i)) if start < i else 0
+            start = i + 1
+    return changed | call(kernel, (job, learner.envelope, start, param.stop))
+
+
+@compiled
+def _step_by_ratios(learner: Record, step: Record, index: int) -> int:
+    """Lets the rule move the logarithm, from zero and without limits, and then applies that move."""
+    own, param = own_at(learner.estimator), param_at(learner.params, index)
+    for i in range(param.start, param.stop):
+        slope = element(learner, learner.estimate, i) * scale_of(learner, param, i)
+        set_element(learner, own.log_gradient, i, element(learner, step.gradient, i) * slope)
+        set_element(learner, own.log_move, i, 0.0)
+    own.gradient, own.values, own.low, own.high, own.scale = own.log_gradient, own.log_move, -1e30, 1e30, 1.0
+    _sweep_runs(learner, own.plain_sweep, param, step.skipped)
+    for i in range(param.start, param.stop):
+        value, move = element(learner, learner.estimate, i), element(learner, own.log_move, i)
+        move *= scale_of(learner, param, i)
+        if step.leak_fraction:
+            move += step.leak_fraction * math.log(element(learner, envelope_at(learner.envelope).init, i) / value)
+        goal = doubles(own.goals)[i] = value * math.exp(max(-_LARGEST_LOG_STEP, min(move, _LARGEST_LOG_STEP)))
+        low, high = bounds_of(learner, param, i)
+        if own.has_momentum and not low <= goal <= high:
+            set_element(learner, own.first, i, 0.0)
+    return call(learner.place, (location(learner), location(step), index, own.goals, 1.0))
+
+
+def _tell(address: Address, event: int, chosen: Address, knowledge: Address) -> int:
+    learner = learner_at(address)
+    own, kept = own_at(learner.estimator), 1.0
+    if event == Event.ADOPTED.value:
+        # A velocity holds the rate that it was gathered at, and must not coast on past a lower one.
+        last, lr = last_step_at(own.last_step), schedule_at(learner.schedule).lr
+        kept = lr / last.declared_lr if own.lr_in_momentum and lr < last.declared_lr else 1.0
+        last.declared_lr = lr
+    for i in range(learner.size if own.has_momentum and event != Event.FROZEN.value else 0):
+        set_element(learner, own.first, i, 0.0 if flags(chosen)[i] else kept * element(learner, own.first, i))
+    return 0
+
+
+_word = types.int64
+_STEP = Kernel("gradient_step", _word(_word, _word), _step)
+_TELL = Kernel("gradient_tell", _word(_word, _word, _word, _word), _tell)
+_SWEEPS = {
+    (update, decays, real.__name__, plain): sweep_kernel(
+        f"{name}_{'plain' if plain else 'full'}_{real.__name__}", rule, real, plain
+    )
+    for (update, decays), (name, rule) in {(r.update, r.decays): (n, r) for n, r in reversed(RULES.items())}.items()
+    for real in (np.float32, np.float64)
+    for plain in (True, False)
+}
+
+
+def _units(param: ParamSpec) -> tuple:
+    return param.scale, param.log
+
+
+class GradientEstimator(Estimator):
+    def __init__(self, rule: Rule) -> None:
+        self.rule = rule
+
+    def stage(self, spec: SetSpec) -> Stage:
+        rule, size, basis = self.rule, spec.layout.size, (spec.optimizer.name, spec.dtype)
+        moment = Part(spec.numpy_dtype, Per.ELEMENT, basis=basis, param_basis=_units, resets=True)
+        parts = {
+            "ages": moment._replace(dtype=AGE, per=Per.PARAM, is_counter=True),
+            "last_step": Part(LAST_STEP, Per.SET, basis=basis, is_counter=True),
+            **{name: moment for name, used in rule.moments._asdict().items() if used},
+        }
+        array = Scratch(size, spec.numpy_dtype)
+        has_log = any(param.log for param in spec.params.values())
+        scratch = {"log_gradient": array, "log_move": array, "goals": Scratch(size)} if has_log else {}
+        settings = {
+            **_hyperparameters(spec),
+            "take_step": _STEP,
+            "tell": _TELL,
+            "sweep": _SWEEPS[rule.update, rule.decays, spec.dtype, is_plain(spec)],
+            "plain_sweep": _SWEEPS[rule.update, rule.decays, spec.dtype, True] if has_log else 0,
+            "needs_rows": rule.normalised,
+            "needs_power": rule.normalised,
+            "has_momentum": rule.has_momentum,
+            "lr_in_momentum": rule.lr_in_momentum,
+        }
+        return Stage(GRADIENT, settings, parts, scratch)
+
+    def moments(self, state: Arrays) -> dict[str, np.ndarray]:
+        return {name: state.arrays[part] for part, name in self.rule.moments._asdict().items() if name}
+
+    def step_counts(self, state: Arrays) -> dict[str, np.ndarray]:
+        ages = state.arrays["ages"]
+        corrections = {f"bias_correction{n}": np.where(ages["t"], 1 - ages[f"beta{n}_power"], 0.0) for n in (1, 2)}
+        return {"t": ages["t"], **(corrections if "v" in self.rule.moments else {})}
+
+    def effective_lr(self, learner: "Learner", state: Arrays, where: Where = slice(None)) -> np.ndarray:
+        """Before a parameter's first step it is `lr * scale²`."""
+        ages = state.arrays["ages"]
+        stepped = ages["t"] > 0
+        k: Any = coefficients(_hyperparameters(learner.spec), state.progress["lr"], 0.0, 0.0, np.float64)
+        k = k._replace(debias2=learner.spread(1 / (1 - np.where(stepped, ages["beta2_power"], 0.0)), where))
+        sampled = {name: moment[where] for name, moment in self.moments(state).items()}
+        gain: Any = self.rule.gain(sampled, k) * (k.lr * state.record("last_step")["normaliser"])
+        if not stepped.all():
+            gain = np.where(learner.spread(stepped, where), gain, k.lr)
+        return gain * np.square(learner.scales(where) * learner.slopes(state.arrays["estimate"], where))
+
+
+def _hyperparameters(spec: SetSpec) -> dict[str, Any]:
+    aliases = {"momentum": "beta1", "rho": "beta2"}
+    given = {aliases.get(key, key): value for key, value in spec.optimizer if key not in ("name", "lr")}
+    return {"beta1": 0.0, "beta2": 0.0, "eps": 0.0, "eps_inside_root": False, **given}

@@ -1,0 +1,81 @@
+"""What the pipeline needs of an estimator."""
+
+from abc import ABC, abstractmethod
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from adaptd.native.jit import compiled
+from adaptd.native.memory import Address, Record, call, location, record_view
+from adaptd.optim.records import ADDRESS, FLAG, record
+from adaptd.optim.stage import Stage
+from adaptd.optim.state import Arrays
+from adaptd.protocol.uncertainty import Uncertainty
+
+if TYPE_CHECKING:
+    from adaptd.optim.learner import Learner
+    from adaptd.protocol.sets import SetSpec
+
+# Every estimator's record starts with these. Each kernel's first argument is the learner.
+COMMON_FIELDS: dict[str, Any] = {
+    "take_step": ADDRESS,  # (STEP) moves the estimate through the envelope, and returns whether that changed it
+    "tell": ADDRESS,  # (Event, flags for the elements, knowledge) hears of what an order did
+    # The rest may be 0.
+    "absorb": ADDRESS,  # (STEP, ROWs, count, first row's index) learns, and returns whether to step without passed rows
+    "prediction_variance": ADDRESS,  # (regressor) returns the bits of a float64
+    "solution": ADDRESS,  # the float64 values at which rows get their errors, if not the estimate
+    "needs_rows": FLAG,
+    "needs_power": FLAG,
+}
+estimator_at = record_view(record(**COMMON_FIELDS))
+
+Where = slice | np.ndarray
+
+
+class Event(IntEnum):
+    MOVED = 0  # the elements have been given new values
+    FROZEN = 1
+    RESUMED = 2
+    ADOPTED = 3  # the state is new, or comes from other settings; the flagged elements were brought inside new bounds
+
+
+class Knowledge(NamedTuple):
+    uncertainty: Uncertainty  # of the whole set
+    unidentified: np.ndarray  # a flag for each element that the data have not told apart from the others
+
+
+class Estimator(ABC):
+    absorbs_rows = False  # it learns from rows, rather than from their gradient
+    has_knowledge = False  # it says how sure it is, from a copy of its whole state
+    notices_changes = False  # it tells a lasting change from a disturbance by itself
+
+    @abstractmethod
+    def stage(self, spec: "SetSpec") -> Stage: ...
+
+    @abstractmethod
+    def effective_lr(self, learner: "Learner", state: Arrays, where: Where = slice(None)) -> np.ndarray:
+        """What multiplied the gradient of each element of `where` in its last step, in its own units."""
+
+    def moments(self, state: Arrays) -> dict[str, np.ndarray]:
+        """By their usual names, flat and in units of `scale`."""
+        return {}
+
+    def step_counts(self, state: Arrays) -> dict[str, np.ndarray]:
+        """For each parameter: "t", its steps since it last started afresh, and what follows from that."""
+        return {"t": state.tallies["steps"]}
+
+    def knowledge(self, learner: "Learner", state: Arrays) -> Knowledge | None:
+        """How sure it is, if it can say."""
+        return None
+
+    def packed(
+        self, learner: "Learner", values: np.ndarray, known: np.ndarray, uncertainty: Uncertainty
+    ) -> np.ndarray | None:
+        """What `tell` takes as knowledge: that the elements `known` have these `values`, as surely as that."""
+        return None
+
+
+@compiled
+def tell(learner: Record, event: Event, chosen: Address, knowledge: Address) -> None:
+    call(estimator_at(learner.estimator).tell, (location(learner), event.value, chosen, knowledge))

@@ -1,0 +1,1 @@
+"""Recursive least squares, in square-root information form and inside bounds."""

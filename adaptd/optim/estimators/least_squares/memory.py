@@ -1,0 +1,95 @@
+"""How long each element remembers, and the forgetting itself.
+
+An element forgets only while it is excited. Its memory shortens while it moves steadily one way, and grows while it
+only wavers, until its lag behind a drift is about as large as its wavering.
+"""
+
+import math
+
+from adaptd.native.jit import compiled
+from adaptd.native.memory import Address, Record, record_view
+from adaptd.optim.estimators.least_squares.bounded import HELD, limit_at
+from adaptd.optim.estimators.least_squares.fit import add_prior, fit_at
+from adaptd.optim.estimators.least_squares.triangular import clear, loosen, variance_along
+from adaptd.optim.records import FLOAT, doubles, record
+
+USUAL_S = 20.0
+_SHORTEST_S, _LONGEST_S = 0.5, 300.0
+_TREND_S = 4.0  # over which a trend is told from wavering
+_PERSISTENCE = 2.0
+_BALANCE = 0.6  # the trend's square over the wavering's, at which the memory stays
+_FASTEST = 0.5  # shortening, over the fastest growth
+_FORGET_AT = 0.02  # forgetting costs n², so it waits until this share is due
+
+MEMORY = record(
+    log_length=FLOAT,  # over USUAL_S
+    least_variance=FLOAT,  # within a factor of two
+    due=FLOAT,  # the share that it has yet to forget
+    excited_s=FLOAT,
+    mean=FLOAT,
+    mean_of_mean=FLOAT,
+    steadiness=FLOAT,
+    wavering=FLOAT,  # the mean square about the trend
+)
+memory_at = record_view(MEMORY)
+
+
+@compiled
+def forget(learner: Record, memories: Address, step: Record) -> None:
+    """After the solution for one group of rows. At most one element pays what it has due."""
+    fit, most, chosen = fit_at(learner.estimator), _FORGET_AT, -1
+    for i in range(learner.size):
+        memory = memory_at(memories, i)
+        seconds = step.sample_seconds * (doubles(step.excitation)[i] if step.excitation else 1.0)
+        seconds *= limit_at(fit.limits, i).place != HELD
+        length = USUAL_S * math.exp(memory.log_length)
+        _follow(memory, doubles(fit.unknowns)[i], min(length, _TREND_S), seconds)
+        memory.due += seconds / length
+        if memory.due > most:
+            most, chosen = memory.due, i
+    if chosen >= 0:
+        memory_at(memories, chosen).due = 0.0
+        kept = math.exp(-min(most, 30.0))
+        loosen(fit.factor, learner.size, chosen, kept, doubles(fit.equation))
+        add_prior(learner, fit.factor, chosen, doubles(fit.anchor)[chosen], 1.0 - kept)
+        _note_variance(learner, memory_at(memories, chosen), chosen)
+
+
+@compiled
+def _note_variance(learner: Record, memory: Record, i: int) -> None:
+    """An element that is still being pinned down moves steadily too, and that is no drift."""
+    fit = fit_at(learner.estimator)
+    clear(doubles(fit.equation), learner.size)
+    doubles(fit.equation)[i] = 1.0
+    variance = variance_along(fit.factor, learner.size, doubles(fit.equation))
+    if not 0.0 < 0.5 * memory.least_variance <= variance:
+        restart_trend(memory)
+        memory.least_variance = variance
+
+
+@compiled
+def _follow(memory: Record, value: float, time_constant: float, seconds: float) -> None:
+    memory.excited_s += seconds
+    share = seconds / time_constant
+    if memory.excited_s < _TREND_S:  # its first approach is no drift
+        memory.mean = memory.mean_of_mean = value
+        return
+    memory.mean += share * (value - memory.mean)
+    memory.mean_of_mean += share * (memory.mean - memory.mean_of_mean)
+    trend = memory.mean - memory.mean_of_mean
+    memory.wavering += share * ((value - memory.mean - trend) ** 2 - memory.wavering)
+    if memory.wavering > 1e-280:
+        memory.steadiness += (
+            share / _PERSISTENCE * (max(-3.0, min(trend / math.sqrt(memory.wavering), 3.0)) - memory.steadiness)
+        )
+        excess = min(memory.steadiness**2 / _BALANCE - 1.0, _FASTEST)
+        length = memory.log_length - excess * (
+            share if excess > 0.0 else seconds / (USUAL_S * math.exp(memory.log_length))
+        )
+        memory.log_length = max(math.log(_SHORTEST_S / USUAL_S), min(length, math.log(_LONGEST_S / USUAL_S)))
+
+
+@compiled
+def restart_trend(memory: Record) -> None:
+    """The element has jumped, which is no drift."""
+    memory.excited_s = memory.wavering = memory.steadiness = 0.0

@@ -1,0 +1,152 @@
+"""`rls` without `forgetting`: it finds each row's noise and each element's memory, and notices changes."""
+
+import math
+
+from adaptd.native.jit import Kernel, compiled
+from adaptd.native.memory import Address, Record, copy_bytes, record_view
+from adaptd.optim.estimators.interface import Event
+from adaptd.optim.estimators.least_squares import challenger, fit
+from adaptd.optim.estimators.least_squares.challenger import Winner, challenge_at, score_at
+from adaptd.optim.estimators.least_squares.covariance import LeastSquares
+from adaptd.optim.estimators.least_squares.memory import MEMORY, USUAL_S, forget, memory_at, restart_trend
+from adaptd.optim.estimators.least_squares.noise import noise_at, row_variance
+from adaptd.optim.estimators.least_squares.triangular import fade, loosen, system_bytes, unexplained
+from adaptd.optim.records import ADDRESS, doubles, flags, learner_at, prior_at, progress_at, record, step_at
+from adaptd.optim.rows import CHANNELS, Verdict, row_at
+from adaptd.optim.stage import Stage
+from adaptd.optim.state import Part, Per
+from adaptd.protocol.sets import SetSpec
+
+_OVERTRUSTED = 8.0  # rows that were weighted this much above today's are weighted again
+_PROVEN_S = 10.0  # a solution that has held so long is worth keeping in place of an older ousted one
+_MOST_KEPT = 0.1
+_FAR = 2.0  # prior stds from its anchor, at which a changed element gets a new one
+
+SELF_TUNING = record(**fit.FIT_FIELDS, **challenger.CHALLENGER_FIELDS, memories=ADDRESS)
+own_at = record_view(SELF_TUNING)
+
+
+class SelfTuning(LeastSquares):
+    notices_changes = True
+
+    def stage(self, spec: SetSpec) -> Stage:
+        parts = {**challenger.parts(spec.layout.size), "memories": Part(MEMORY, Per.ELEMENT, resets=True)}
+        return fit.fit_stage(spec, Stage(SELF_TUNING, {"absorb": _ABSORB, "tell": _TELL}, parts, {}), "self-tuning")
+
+
+def _absorb(address: Address, step_address: Address, rows: Address, count: int, first: int) -> int:
+    learner, step = learner_at(address), step_at(step_address)
+    own, heard, passed = own_at(learner.estimator), False, fit.any_passed(rows, count)
+    fit.load_unknowns(learner)
+    for channel in range(count):
+        if challenger.is_heard(row_at(rows, channel)):
+            fit.linearise(learner, step, row_at(rows, channel), step.skipped or learner.frozen)
+            heard = True
+    if passed:
+        fit.learn_noises(learner, step, rows, count)
+        _learn(learner, step, rows, count)
+    winner = challenger.challenge(learner, own, step, rows, count, fit.sharing(own)) if heard else Winner.NONE
+    if winner != Winner.NONE:
+        _hand_over(learner, winner)
+    elif not passed:
+        return 1 if fit.is_behind(learner) else 0
+    fit.solve(learner, step)
+    if winner != Winner.NONE:
+        _begin_reign(learner)
+    else:
+        forget(learner, own.memories, step)
+    return 1
+
+
+@compiled
+def _learn(learner: Record, step: Record, rows: Address, count: int) -> None:
+    own = own_at(learner.estimator)
+    state = fit.fit_state_at(own.fit_state)
+    _weigh_the_past_again(learner, step, rows, count)
+    for channel in range(count):
+        row = row_at(rows, channel)
+        if row.verdict == Verdict.PASSED.value:
+            variance = row_variance(noise_at(own.noises, channel)) * fit.sharing(own)
+            fit.add_row(learner, own.factor, row, step.clip * row.error, variance)
+            state.rate_factor = step.rows / 2 / variance
+    state.known_share *= 1.0 - step.sample_seconds / USUAL_S if state.known_share > 1e-30 else 0.0
+
+
+@compiled
+def _weigh_the_past_again(learner: Record, step: Record, rows: Address, count: int) -> None:
+    """A robot that starts at rest, or slowly, shows only later how far its model is off."""
+    own, kept = own_at(learner.estimator), 1.0
+    for channel in range(count):
+        if row_at(rows, channel).verdict == Verdict.PASSED.value:
+            noise = noise_at(own.noises, channel)
+            variance = row_variance(noise) * fit.sharing(own)
+            faded = noise.lowest * (1.0 + step.sample_seconds / USUAL_S)
+            noise.lowest = min(faded, variance) if noise.lowest else variance
+            if variance > _OVERTRUSTED * noise.lowest:
+                kept = min(kept, 2.0 * noise.lowest / variance)
+    if kept < 1.0:
+        for channel in range(CHANNELS):
+            noise_at(own.noises, channel).lowest = min(noise_at(own.noises, channel).lowest / kept, 1e250)
+        known = fit.fit_state_at(own.fit_state).known_share
+        fade(own.factor, learner.size, math.sqrt(kept))
+        fit.merge(learner, own.known, (1.0 - kept) * known, own.anchor, (1.0 - kept) * (1.0 - known))
+
+
+@compiled
+def _hand_over(learner: Record, winner: Winner) -> None:
+    own, n = own_at(learner.estimator), learner.size
+    state, size = challenge_at(own.challenge), system_bytes(n)
+    copy_bytes(own.workspace, own.ousted_factor, size)
+    reign_s = state.ousted_reign_s if winner == Winner.OUSTED else 0.0
+    if winner == Winner.OUSTED or state.reign_s >= min(_PROVEN_S, state.ousted_reign_s):
+        copy_bytes(own.ousted_factor, own.factor, size)
+        copy_bytes(own.ousted, own.unknowns, 8 * n)
+        state.ousted_reign_s = state.reign_s
+    if winner == Winner.SINGLE:
+        loosen(own.factor, n, state.single_element, 0.0, doubles(own.equation))
+        fit.merge(learner, own.rival, 1.0, 0, 0.0)
+    elif winner == Winner.WHOLE:
+        # The old knowledge stays, weakened until the change is no surprise to it. It speaks where the new is silent.
+        surprise = 0.0
+        for index in range(n):
+            surprise += unexplained(own.factor, n, index, doubles(own.claim), index) ** 2
+        fade(own.factor, n, math.sqrt(min(_MOST_KEPT, n / surprise)))
+        fit.merge(learner, own.rival, 1.0, 0, 0.0)
+    else:
+        copy_bytes(own.factor, own.workspace, size)
+    state.reign_s = reign_s
+
+
+@compiled
+def _begin_reign(learner: Record) -> None:
+    """The errors since the challenge began were the change, and no noise."""
+    own = own_at(learner.estimator)
+    state = challenge_at(own.challenge)
+    for channel in range(CHANNELS):
+        noise, score = noise_at(own.noises, channel), score_at(own.scores, channel)
+        if 0.0 < score.variance < noise.variance:
+            noise.variance = noise.recent_variance = score.variance
+    for i in range(learner.size):
+        restart_trend(memory_at(own.memories, i))
+        if abs(doubles(own.unknowns)[i] - doubles(own.anchor)[i]) > _FAR * prior_at(learner.priors, i).std:
+            doubles(own.anchor)[i] = doubles(own.unknowns)[i]
+    fit.restart_lag(learner)
+    fit.fit_state_at(own.fit_state).known_share = 0.0
+    state.groups, state.alarmed, state.recent, state.quiet_s = 0, False, 0.0, 1.0
+    progress_at(learner.progress).changes += 1
+
+
+def _tell(address: Address, event: int, chosen: Address, knowledge: Address) -> int:
+    learner = learner_at(address)
+    own = own_at(learner.estimator)
+    anew, state = fit.hear(learner, event, chosen, knowledge), challenge_at(own.challenge)
+    if anew or event != Event.ADOPTED.value:
+        state.groups, state.alarmed, state.ousted_reign_s = 0, False, 0.0
+    for i in range(learner.size if anew else 0):
+        if flags(chosen)[i]:
+            restart_trend(memory_at(own.memories, i))
+    return 0
+
+
+_ABSORB = Kernel("self_tuning_absorb", fit.ABSORB_SIGNATURE, _absorb)
+_TELL = Kernel("self_tuning_tell", fit.TELL_SIGNATURE, _tell)

@@ -1,0 +1,83 @@
+"""The screen decides what is evidence. What it holds back is counted, and is no refusal.
+
+`rows` and `stays` judge whole rows of an observation. Then `columns` judges each element for an estimator that learns
+from rows, and `gradients` for one that learns from a gradient.
+"""
+
+import numpy as np
+from numba import types
+
+from adaptd.native.jit import Kernel, compiled
+from adaptd.native.memory import Address, Real, Record, call, location
+from adaptd.optim.estimators.interface import Estimator
+from adaptd.optim.records import learner_at, step_at
+from adaptd.optim.rows import WIDEST_ROW
+from adaptd.optim.screen import columns, gradients, rows
+from adaptd.optim.screen.columns import column_screen_at
+from adaptd.optim.screen.gradients import ALL_HELD, SOME_HELD, gradient_screen_at
+from adaptd.optim.screen.rows import row_screen_at
+from adaptd.optim.stage import Stage
+from adaptd.protocol.sets import SetSpec
+
+_word, _float = types.int64, types.float64
+
+
+def _judge_rows(learner: Address, table: Address, count: int, seconds: float) -> int:
+    rows.judge(learner_at(learner), table, count, seconds)
+    return 0
+
+
+def _judge_columns(learner: Address, table: Address, count: int, step: Address) -> int:
+    return columns.judge(learner_at(learner), table, count, step_at(step))
+
+
+def _gradient_kernel(real: Real) -> Kernel:
+    def judge(learner: Address, gradient: Address, square_norms: Address, seconds: float) -> int:
+        return gradients.judge(learner_at(learner), gradient, square_norms, seconds, real)
+
+    return Kernel(f"screen_gradient_{real.__name__}", _word(_word, _word, _word, _float), judge)
+
+
+_ROWS = Kernel("screen_rows", _word(_word, _word, _word, _float), _judge_rows)
+_COLUMNS = Kernel("screen_columns", _word(_word, _word, _word, _word), _judge_columns)
+_GRADIENTS = {real.__name__: _gradient_kernel(real) for real in (np.float32, np.float64)}
+
+
+def stages(spec: SetSpec, estimator: Estimator) -> dict[str, Stage]:
+    if not spec.screen:
+        return {}
+    found = {"row_screen": rows.stage(spec, _ROWS, estimator.notices_changes)} if spec.layout.size <= WIDEST_ROW else {}
+    if estimator.absorbs_rows:
+        return {**found, "column_screen": columns.stage(spec, _COLUMNS)}
+    return {**found, "gradient_screen": gradients.stage(spec, _GRADIENTS[spec.dtype])}
+
+
+@compiled
+def judge_rows(learner: Record, table: Address, count: int, seconds: float) -> None:
+    """Gives each row its verdict."""
+    call(row_screen_at(learner.row_screen).judge, (location(learner), table, count, seconds))
+
+
+@compiled
+def judge_columns(learner: Record, table: Address, count: int, step: Record) -> Address:
+    """Returns flags for the elements to hold, or 0 for none, and gives `step` their excitation."""
+    return call(column_screen_at(learner.column_screen).judge, (location(learner), table, count, location(step)))
+
+
+@compiled
+def judge_gradient(learner: Record, gradient: Address, square_norms: Address, seconds: float) -> tuple[int, Address]:
+    """Returns a bit for each reason to hold something back, and flags for the elements: 0 for none, -1 for all."""
+    own = gradient_screen_at(learner.gradient_screen)
+    outcome = call(own.judge, (location(learner), gradient, square_norms, seconds))
+    return outcome & (SOME_HELD - 1), -1 if outcome & ALL_HELD else own.held if outcome & SOME_HELD else 0
+
+
+@compiled
+def expect_other_errors(learner: Record, learned_in_motion: bool) -> None:
+    """Values have been put in place, so what was usual before says little of the next inputs."""
+    if learner.row_screen:
+        rows.after_move(learner, learned_in_motion)
+    if learner.column_screen:
+        columns.after_move(learner)
+    if learner.gradient_screen:
+        gradients.after_move(learner)

@@ -1,0 +1,197 @@
+"""Screens a gradient, element by element, for spikes and for elements that nothing excites.
+
+An exact zero says nothing of its element, and counts nowhere. A large set is judged only for spikes, by each
+parameter's norm, since its elements' histories would take several times the memory and the time of its rule.
+"""
+
+import math
+
+import numpy as np
+
+from adaptd.native.jit import Kernel, compiled
+from adaptd.native.memory import Address, Floats, Real, Record, pointer, record_view
+from adaptd.optim.records import (
+    ADDRESS,
+    FLAG,
+    FLOAT,
+    INTEGER,
+    Screened,
+    doubles,
+    element,
+    flags,
+    param_at,
+    prior_at,
+    record,
+)
+from adaptd.optim.screen.levels import WORKING, next_level
+from adaptd.optim.stage import Scratch, Stage
+from adaptd.optim.state import Part, Per
+from adaptd.protocol.sets import SetSpec
+
+SOME_HELD = 1 << len(Screened)
+ALL_HELD = SOME_HELD << 1
+_SPIKED, _UNEXCITED = 1 << Screened.SPIKE, 1 << Screened.UNEXCITED
+
+_BLOCK = 32  # inputs between two judgements of excitation
+_SPIKE = 10.0  # times the recent peak
+_LIMIT_GROWTH = 95.0  # e-foldings a second while spikes last: tenfold in 24 ms
+_LARGEST_GROWTH = 4.0  # at one spike
+_LIMIT_DECAY = 0.99  # a block; spikes that recur more often than every few hundred inputs are thus no glitches
+_ONE_SIDED = 0.5  # |mean| over mean magnitude, at which a gradient is plainly no noise
+_SIGNIFICANT, _FEWEST_BLOCKS, _HISTORY_BLOCKS = 5.0, 8, 2**15
+_TRUSTED_BLOCKS = 3  # before so many, nothing is taken for noise
+_LEASH = 2.0  # a gradient at a share s of its working level lets its element go this times s of its range
+_LARGEST_SUM = 1e140
+
+GRADIENT_SCREEN = record(
+    judge=ADDRESS,
+    by_element=FLAG,
+    gradient_block=ADDRESS,
+    gradient_histories=ADDRESS,
+    unexcited=ADDRESS,
+    # For each element, or else each parameter.
+    spike_limits=ADDRESS,  # 0 until the first block has ended
+    block_sums=ADDRESS,
+    block_magnitudes=ADDRESS,
+    block_peaks=ADDRESS,
+    held=ADDRESS,
+    norms=ADDRESS,
+)
+BLOCK = record(inputs=INTEGER, unexcited_count=INTEGER)
+HISTORY = record(
+    blocks=INTEGER,
+    level=FLOAT,
+    # Until the gradient has once had a mean beyond doubt: fading totals of the blocks' sums.
+    excited=FLAG,
+    total=FLOAT,
+    squares=FLOAT,
+    magnitude=FLOAT,
+    # Where the element stood, and how large its gradient was, when it last worked or made headway.
+    anchor=FLOAT,
+    anchor_peak=FLOAT,
+)
+gradient_screen_at, block_at, history_at = record_view(GRADIENT_SCREEN), record_view(BLOCK), record_view(HISTORY)
+
+
+def stage(spec: SetSpec, judge: Kernel) -> Stage:
+    per = Per.PARAM if spec.is_large else Per.ELEMENT
+    numbers = Part(np.float64, per, resets=True)
+    parts = {
+        "gradient_block": Part(BLOCK, Per.SET, resets=True),
+        "gradient_histories": Part(HISTORY, per, basis=per, resets=True),
+        "unexcited": Part(np.uint8, per, basis=per, resets=True),
+        **dict.fromkeys(("spike_limits", "block_sums", "block_magnitudes", "block_peaks"), numbers._replace(basis=per)),
+    }
+    scratch = {"held": Scratch(spec.layout.size, np.uint8), "norms": Scratch(len(spec.params))}
+    return Stage(GRADIENT_SCREEN, {"judge": judge, "by_element": not spec.is_large}, parts, scratch)
+
+
+@compiled
+def judge(learner: Record, gradient: Address, square_norms: Address, seconds: float, real: Real) -> int:
+    """Returns a bit for each reason to hold something back, and SOME_HELD or ALL_HELD."""
+    own = gradient_screen_at(learner.gradient_screen)
+    block, count = block_at(own.gradient_block), learner.size if own.by_element else learner.param_count
+    if own.by_element:
+        outcome = _take_in(own, pointer(gradient, real), count, seconds)
+    else:
+        for index in range(count):
+            doubles(own.norms)[index] = math.sqrt(min(doubles(square_norms)[index], 1e300))
+        outcome = _take_in(own, doubles(own.norms), count, seconds)
+        for index in range(count - 1, -1, -1) if outcome & SOME_HELD else range(0, 0, -1):
+            param, spiked = param_at(learner.params, index), flags(own.held)[index]
+            for i in range(param.start, param.stop):
+                flags(own.held)[i] = spiked
+    if outcome & ALL_HELD:
+        return outcome
+    block.inputs += 1
+    if block.inputs >= _BLOCK:
+        _end_block(learner, count)
+    if block.unexcited_count:
+        for i in range(count):
+            flags(own.held)[i] = flags(own.unexcited)[i] | (flags(own.held)[i] if outcome else 0)
+        outcome |= _UNEXCITED | (ALL_HELD if block.unexcited_count == count else SOME_HELD)
+    return outcome
+
+
+@compiled
+def _take_in(own: Record, values: Floats, count: int, seconds: float) -> int:
+    """Adds what is no spike to the block, and flags the spikes in `held`."""
+    limits, sums = doubles(own.spike_limits), doubles(own.block_sums)
+    magnitudes, peaks = doubles(own.block_magnitudes), doubles(own.block_peaks)
+    spikes = nonzero = 0
+    for i in range(count):
+        spikes += (limits[i] > 0.0) & (abs(values[i]) > limits[i])
+        nonzero += values[i] != 0.0
+    if spikes:
+        growth = min(math.exp(_LIMIT_GROWTH * seconds), _LARGEST_GROWTH)
+        for i in range(count):
+            flags(own.held)[i] = 0.0 < limits[i] < abs(values[i])
+            limits[i] *= growth if flags(own.held)[i] else 1.0
+        # One bad sample is in every element, though it does not stand out in all of them.
+        return _SPIKED | (ALL_HELD if 2 * spikes > nonzero else SOME_HELD)
+    for i in range(count):
+        value = max(-_LARGEST_SUM, min(np.float64(values[i]), _LARGEST_SUM))
+        sums[i] += value
+        magnitudes[i] += abs(value)
+        peaks[i] = max(peaks[i], abs(value))
+    return 0
+
+
+@compiled
+def _end_block(learner: Record, count: int) -> None:
+    own = gradient_screen_at(learner.gradient_screen)
+    block, limits, peaks = block_at(own.gradient_block), doubles(own.spike_limits), doubles(own.block_peaks)
+    sums, magnitudes = doubles(own.block_sums), doubles(own.block_magnitudes)
+    block.inputs = block.unexcited_count = 0
+    for i in range(count):
+        if peaks[i]:
+            history = history_at(own.gradient_histories, i)
+            history.blocks += 1
+            working = peaks[i] > WORKING * history.level
+            if working:
+                history.level = next_level(history.level, peaks[i], history.blocks)
+            decay = _LIMIT_DECAY if history.blocks > _FEWEST_BLOCKS else 0.0
+            limits[i] = max(_SPIKE * max(peaks[i], history.level), decay * limits[i])
+            if own.by_element:
+                one_sided = abs(sums[i]) > _ONE_SIDED * magnitudes[i]
+                leashed = _is_leashed(learner, i, history, peaks[i], working, one_sided)
+                flags(own.unexcited)[i] = _is_only_noise(history, sums[i], magnitudes[i]) or leashed
+            sums[i] = magnitudes[i] = peaks[i] = 0.0
+        block.unexcited_count += flags(own.unexcited)[i]
+
+
+@compiled
+def _is_only_noise(history: Record, total: float, magnitude: float) -> bool:
+    """Whether an element has never had a gradient whose mean stood out from its scatter."""
+    if history.excited:
+        return False
+    kept, blocks = 1.0 - 1.0 / _HISTORY_BLOCKS, min(history.blocks, _HISTORY_BLOCKS)
+    history.total = kept * history.total + total
+    history.squares = kept * history.squares + total * total
+    history.magnitude = kept * history.magnitude + magnitude
+    scatter = history.squares - history.total**2 / blocks
+    history.excited = blocks >= _FEWEST_BLOCKS and history.total**2 > _SIGNIFICANT**2 * scatter
+    return not history.excited and blocks >= _TRUSTED_BLOCKS and abs(history.total) < _ONE_SIDED * history.magnitude
+
+
+@compiled
+def _is_leashed(learner: Record, i: int, history: Record, peak: float, working: bool, one_sided: bool) -> bool:
+    """Whether an element has gone further than a gradient of this size can be pointing.
+
+    A gradient that shrinks because its element is arriving points only a short way, and shrinks more on that way.
+    One that has collapsed because the robot is parked does neither, and Adam would follow it to a bound.
+    """
+    value, prior = element(learner, learner.estimate, i), prior_at(learner.priors, i)
+    if working or not history.anchor_peak or peak < history.anchor_peak * (1.0 if one_sided else 0.5):
+        history.anchor, history.anchor_peak = value, peak
+    span = prior.span * value if prior.log else prior.span
+    return abs(value - history.anchor) > _LEASH * span * peak / history.level
+
+
+@compiled
+def after_move(learner: Record) -> None:
+    own = gradient_screen_at(learner.gradient_screen)
+    block_at(own.gradient_block).unexcited_count = 0
+    for i in range(learner.size if own.by_element else learner.param_count):
+        doubles(own.spike_limits)[i] = history_at(own.gradient_histories, i).anchor_peak = 0.0
+        flags(own.unexcited)[i] = 0

@@ -1,0 +1,122 @@
+"""Tells, for one channel, a robot at rest from one in motion.
+
+A stay is a stretch in which the regressor hardly changes, against how much it changes at work. A long one is a rest:
+its errors are stiction and its regressor is noise, and neither is in the model. A channel that has never moved has no
+rests, and motion that the target follows is motion, however small or slow.
+"""
+
+from adaptd.native.jit import compiled
+from adaptd.native.memory import Floats, Record, record_view, summed
+from adaptd.optim.records import FLAG, FLOAT, INTEGER, doubles, element, record
+from adaptd.optim.rows import Verdict, deviation
+
+_STILL, _NEARLY_STILL = 1 / 16, 1 / 2  # of the working variation; the second holds if the target is still too
+_STAYS_AT_WORK = 8  # after so many, the channel is one that moves
+_WORK_S = 10.0  # the memory of the working variation
+_SMOOTHING_S = 0.5
+_BLOCK_S, _AGREEMENT_BLOCKS, _AGREEMENT = 0.1, 24, 0.7
+_SETTLED_S, _MOVING_S, _LONG_S = 0.1, 0.25, 2.0
+_UNUSUAL = 4.0  # times the noise's variance
+
+STAY = record(
+    stays=INTEGER,
+    learned_in_motion=FLAG,  # the values came with what a moving robot had learned
+    # Variations are mean squares about a mean. The regressor's is weighted by each element's std.
+    work_rows=INTEGER,
+    work_variation=FLOAT,
+    work_target=FLOAT,
+    work_target_variation=FLOAT,
+    # The present stay.
+    rows=INTEGER,
+    seconds=FLOAT,
+    variation=FLOAT,
+    target=FLOAT,
+    target_variation=FLOAT,
+    surprise=FLOAT,  # the mean squared error, over the noise's variance
+    # How often the target and the prediction have changed alike, from one block of the stay to the next.
+    blocks=INTEGER,
+    agreement=FLOAT,
+    block_rows=INTEGER,
+    block_target=FLOAT,
+    block_prediction=FLOAT,
+    last_target=FLOAT,
+    last_prediction=FLOAT,
+)
+stay_at = record_view(STAY)
+
+
+@compiled
+def judge_stay(learner: Record, stay: Record, centres: Floats, row: Record, count: int, seconds: float) -> int:
+    """Returns PASSED, STILL or REST. `centres` holds the regressor's mean in the stay, and then its mean at work."""
+    n = learner.size
+    expects_motion = stay.learned_in_motion and n > count and stay.work_variation * row.weight < row.noise_variance
+    scale = _STILL**-1 * row.noise_variance / row.weight if expects_motion else stay.work_variation
+    moves = expects_motion or stay.stays >= _STAYS_AT_WORK
+
+    # Cut down, so that a glitch does not end a long stay.
+    distance = min(_distance(learner, row, centres, 0), 4.0 * scale) if scale else _distance(learner, row, centres, 0)
+    share = max(2.0 / (stay.rows + 1), seconds / _SMOOTHING_S)
+    stay.variation += min(share, 1.0) * (distance - stay.variation)
+    stay.target_variation += min(share, 1.0) * ((row.target - stay.target) ** 2 - stay.target_variation)
+    target_moves = stay.target_variation > _STILL * stay.work_target_variation
+    if not stay.rows or stay.variation > (_STILL if target_moves else _NEARLY_STILL) * scale:
+        stay.stays += 1
+        stay.rows = stay.blocks = stay.block_rows = 0
+        stay.seconds = stay.variation = stay.target_variation = stay.agreement = 0.0
+    stay.rows += 1
+    stay.seconds += seconds
+    stay.target += (row.target - stay.target) / stay.rows
+    _move_centre(row, centres, 0, n, 1.0 / stay.rows)
+    surprise = min(row.weight * row.error**2 / row.noise_variance, 100.0) if row.noise_variance else 0.0
+    stay.surprise += max(1.0 / stay.rows, seconds / _SETTLED_S) * (surprise - stay.surprise)
+    _compare_blocks(stay, row, seconds)
+
+    followed = not moves or stay.agreement > _AGREEMENT
+    row.moving = followed or stay.seconds < _MOVING_S
+    if row.moving and not row.spike_run:
+        _note_work(learner, stay, centres, row, seconds)
+    if followed or stay.seconds < _SETTLED_S:
+        return Verdict.PASSED.value
+    if stay.seconds > _LONG_S:
+        return Verdict.REST.value
+    return Verdict.STILL.value if stay.surprise > _UNUSUAL else Verdict.PASSED.value
+
+
+@compiled
+def _distance(learner: Record, row: Record, centres: Floats, start: int) -> float:
+    regressor, total = doubles(row.regressor), 0.0
+    for i in range(learner.size):
+        weight = deviation(learner, i, element(learner, learner.estimate, i))
+        total = summed(total, ((regressor[i] - centres[start + i]) * weight) ** 2)
+    return min(total, 1e200)
+
+
+@compiled
+def _move_centre(row: Record, centres: Floats, start: int, n: int, share: float) -> None:
+    regressor = doubles(row.regressor)
+    for i in range(n):
+        centres[start + i] = regressor[i] - (1.0 - share) * (regressor[i] - centres[start + i])
+
+
+@compiled
+def _note_work(learner: Record, stay: Record, centres: Floats, row: Record, seconds: float) -> None:
+    stay.work_rows += 1
+    share = max(1.0 / stay.work_rows, seconds / _WORK_S)
+    _move_centre(row, centres, learner.size, learner.size, share)
+    stay.work_target += share * (row.target - stay.work_target)
+    stay.work_variation += share * (_distance(learner, row, centres, learner.size) - stay.work_variation)
+    stay.work_target_variation += share * ((row.target - stay.work_target) ** 2 - stay.work_target_variation)
+
+
+@compiled
+def _compare_blocks(stay: Record, row: Record, seconds: float) -> None:
+    stay.block_rows += 1
+    stay.block_target += (row.target - stay.block_target) / stay.block_rows
+    stay.block_prediction += (row.target - row.error - stay.block_prediction) / stay.block_rows
+    if stay.block_rows * seconds < _BLOCK_S:
+        return
+    if stay.blocks:
+        ratio = (stay.block_prediction - stay.last_prediction) / (stay.block_target - stay.last_target)
+        stay.agreement += ((1 / 3 < ratio < 3.0) - stay.agreement) / min(stay.blocks, _AGREEMENT_BLOCKS)
+    stay.blocks += 1
+    stay.block_rows, stay.last_target, stay.last_prediction = 0, stay.block_target, stay.block_prediction
