@@ -263,7 +263,8 @@ def test_reading_the_output_changes_no_later_bit():
         s, random = pair("adam", a={"max_rate": 0.01}, b={"max_rate": 0.3}, leak=0.2), np.random.default_rng(0)
         for step, gradient in enumerate(random.normal(1, 1, (200, 2))):
             arrival = s.now + int(random.integers(10**6, 10**8))
-            for s.now in np.linspace(s.now, arrival, reads, dtype=int).tolist():
+            for moment in np.linspace(s.now, arrival, reads, dtype=int).tolist():
+                s.now = moment
                 s.wait(0)
             s.now = arrival
             s.order(Verb.ASSIGN, "a", values=[0.003, 0]) if step % 50 == 0 else s.step(gradient)
