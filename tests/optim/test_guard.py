@@ -92,3 +92,55 @@ def test_a_parameter_that_was_frozen_by_hand_stays_where_it_is():
     s.order(Verb.FREEZE, "b")
     run(s, 1, 100.0, [-1, -1])
     assert s.output.tolist() == [0, 10]
+
+
+@pytest.mark.parametrize("clock", ["wall", "steps"])
+@pytest.mark.parametrize(("gradient", "loss"), [([1, 1], math.inf), ([1, 1], math.nan), ([math.nan, 1], 1.0), ([1e200, 1], 1.0)])
+def test_a_loop_that_has_diverged_trips_it_although_its_inputs_are_refused(gradient, loss, clock):
+    s = pair(guard={"max_loss": 5.0, **QUICK}, clock=clock)
+    run(s, 1, 1.0)
+    run(s, 0.05, 4.0, [-1, 0])
+    reasons = [s.step(gradient, loss, after=0.01) for _ in range(25)]
+    assert 19 <= reasons.index(Reason.FROZEN) <= 21 and Reason.ACCEPTED not in reasons
+    assert s.tripped == Trip.NOT_FINITE and s.output[0] == 0
+
+
+@pytest.mark.parametrize("limit", [{"max_loss": 5.0}, {"ratio": 5.0}])
+@pytest.mark.parametrize("timing", [{}, QUICK])
+@pytest.mark.parametrize("outlier", [1e9, 1e200, math.inf])
+def test_one_huge_loss_does_not_trip_it(limit, timing, outlier):
+    s = pair(guard={**limit, **timing})
+    run(s, 5, 1.0)
+    s.step([0, 0], outlier, after=0.01)
+    assert run(s, 5, lambda t: 1 + 0.9 * math.sin(30 * t)) is None
+
+
+def test_huge_losses_that_keep_coming_trip_it():
+    s = pair(guard={"max_loss": 5.0})
+    assert run(s, 60, lambda t: 1e4 if round(100 * t) % 20 == 0 else 0.1)
+
+
+@pytest.mark.parametrize("timing", [{}, QUICK])
+@pytest.mark.parametrize("at_rest", [0.0, 1e-6, 0.05])
+def test_work_after_a_rest_does_not_trip_the_ratio_but_worse_work_does(timing, at_rest):
+    s = pair(guard={"ratio": 3.0, **timing})
+    for working_s in (5, 3.3, 4.6, 3.9):
+        assert run(s, working_s, lambda t: 1 + 0.2 * math.sin(30 * t)) is None
+        assert run(s, 10, at_rest) is None
+    assert run(s, 10, 5.0)
+
+
+def test_a_loss_that_learning_brought_down_is_the_new_good_level():
+    s = pair(guard={"ratio": 3.0})
+    run(s, 20, lambda t: math.exp(-t / 3), [-0.01, 0])
+    assert run(s, 10, 0.1)
+
+
+@pytest.mark.parametrize("limit", [{"max_loss": 5.0}, {"ratio": 5.0}])
+def test_after_a_rest_it_goes_back_to_values_that_were_proved_in_motion(limit):
+    s = pair(guard=limit)
+    run(s, 10, 1.0)
+    run(s, 60, 1e-4, [-0.002, 0])
+    assert s.output[0] == pytest.approx(12)
+    assert run(s, 10, 100.0)
+    assert s.output[0] == 0

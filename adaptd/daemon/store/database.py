@@ -132,7 +132,7 @@ class Database:
             yield
 
     def touch(self) -> None:
-        """In a transaction: the smallest write there is."""
+        """The smallest write there is."""
         self.execute(f"PRAGMA user_version = {FORMAT}")
 
     def shrink(self) -> None:
@@ -149,9 +149,10 @@ class Database:
         self.close()
         if not path.exists():
             _create(path)
+        self._connection = _connect(f"{path.as_uri()}?mode=rw", f"{_SETTINGS} BEGIN IMMEDIATE; COMMIT;")
         # Each row shows its own format, so an older store needs only the new number, to keep older releases out.
-        script = f"{_SETTINGS} BEGIN IMMEDIATE; PRAGMA user_version = {FORMAT}; COMMIT;"
-        self._connection = _connect(f"{path.as_uri()}?mode=rw", script)
+        if self.execute("PRAGMA user_version").fetchone()[0] < FORMAT:
+            self.touch()
         self._writing = path.stat()
 
 

@@ -38,9 +38,11 @@ _LIMIT_GROWTH = 95.0  # e-foldings a second while spikes last: tenfold in 24 ms
 _LARGEST_GROWTH = 4.0  # at one spike
 _LIMIT_DECAY = 0.99  # a block; spikes that recur more often than every few hundred inputs are thus no glitches
 _ONE_SIDED = 0.5  # |mean| over mean magnitude, at which a gradient is plainly no noise
+_SMOOTH = 0.7  # the same within a block, on average
 _SIGNIFICANT, _FEWEST_BLOCKS, _HISTORY_BLOCKS = 5.0, 8, 2**15
 _TRUSTED_BLOCKS = 3  # before so many, nothing is taken for noise
-_LEASH = 2.0  # a gradient at a share s of its working level lets its element go this times s of its range
+_CLEAN = 0.95  # the same in one block, at which even a slight fall of the gradient is no chance
+_RECENT_BLOCKS = 8
 _LARGEST_SUM = 1e140
 
 GRADIENT_SCREEN = record(
@@ -61,11 +63,13 @@ BLOCK = record(inputs=INTEGER, unexcited_count=INTEGER)
 HISTORY = record(
     blocks=INTEGER,
     level=FLOAT,
-    # Until the gradient has once had a mean beyond doubt: fading totals of the blocks' sums.
+    recent_peak=FLOAT,  # the mean of the last few blocks'
+    # Until the gradient has once stood out from noise: fading totals of the blocks' sums.
     excited=FLAG,
     total=FLOAT,
     squares=FLOAT,
     magnitude=FLOAT,
+    rectified=FLOAT,  # of their absolute values
     # Where the element stood, and how large its gradient was, when it last worked or made headway.
     anchor=FLOAT,
     anchor_peak=FLOAT,
@@ -153,39 +157,44 @@ def _end_block(learner: Record, count: int) -> None:
             decay = _LIMIT_DECAY if history.blocks > _FEWEST_BLOCKS else 0.0
             limits[i] = max(_SPIKE * max(peaks[i], history.level), decay * limits[i])
             if own.by_element:
-                one_sided = abs(sums[i]) > _ONE_SIDED * magnitudes[i]
-                leashed = _is_leashed(learner, i, history, peaks[i], working, one_sided)
-                flags(own.unexcited)[i] = _is_only_noise(history, sums[i], magnitudes[i]) or leashed
+                clean = abs(sums[i]) > _CLEAN * magnitudes[i]
+                leashed = _is_leashed(learner, i, history, peaks[i], working, clean)
+                flags(own.unexcited)[i] = _is_only_noise(history, sums[i], magnitudes[i], peaks[i]) or leashed
             sums[i] = magnitudes[i] = peaks[i] = 0.0
         block.unexcited_count += flags(own.unexcited)[i]
 
 
 @compiled
-def _is_only_noise(history: Record, total: float, magnitude: float) -> bool:
-    """Whether an element has never had a gradient whose mean stood out from its scatter."""
+def _is_only_noise(history: Record, total: float, magnitude: float, peak: float) -> bool:
+    """Whether an element has never had a gradient that stood out from noise: by its mean, its smoothness or its size."""
     if history.excited:
         return False
     kept, blocks = 1.0 - 1.0 / _HISTORY_BLOCKS, min(history.blocks, _HISTORY_BLOCKS)
     history.total = kept * history.total + total
     history.squares = kept * history.squares + total * total
     history.magnitude = kept * history.magnitude + magnitude
+    history.rectified = kept * history.rectified + abs(total)
     scatter = history.squares - history.total**2 / blocks
-    history.excited = blocks >= _FEWEST_BLOCKS and history.total**2 > _SIGNIFICANT**2 * scatter
-    return not history.excited and blocks >= _TRUSTED_BLOCKS and abs(history.total) < _ONE_SIDED * history.magnitude
+    smooth = history.rectified > _SMOOTH * history.magnitude
+    stands_out = smooth or history.total**2 > _SIGNIFICANT**2 * scatter or WORKING * peak > history.level
+    history.excited = blocks >= _FEWEST_BLOCKS and stands_out
+    return blocks >= _TRUSTED_BLOCKS and not stands_out and abs(history.total) < _ONE_SIDED * history.magnitude
 
 
 @compiled
-def _is_leashed(learner: Record, i: int, history: Record, peak: float, working: bool, one_sided: bool) -> bool:
+def _is_leashed(learner: Record, i: int, history: Record, peak: float, working: bool, clean: bool) -> bool:
     """Whether an element has gone further than a gradient of this size can be pointing.
 
-    A gradient that shrinks because its element is arriving points only a short way, and shrinks more on that way.
-    One that has collapsed because the robot is parked does neither, and Adam would follow it to a bound.
+    A gradient that has shrunk to a share of its working level because its element is arriving points at most that share
+    of the range away, and shrinks more on that way. One that has collapsed because the robot is parked does
+    neither, and Adam would follow it to a bound.
     """
     value, prior = element(learner, learner.estimate, i), prior_at(learner.priors, i)
-    if working or not history.anchor_peak or peak < history.anchor_peak * (1.0 if one_sided else 0.5):
-        history.anchor, history.anchor_peak = value, peak
+    recent = history.recent_peak = history.recent_peak + (min(peak, history.level) - history.recent_peak) / _RECENT_BLOCKS
+    if working or not history.anchor_peak or recent < history.anchor_peak * (1.0 if clean else 0.5):
+        history.anchor, history.anchor_peak = value, recent
     span = prior.span * value if prior.log else prior.span
-    return abs(value - history.anchor) > _LEASH * span * peak / history.level
+    return abs(value - history.anchor) > span * recent / history.level
 
 
 @compiled

@@ -15,7 +15,7 @@ _STAYS_AT_WORK = 8  # after so many, the channel is one that moves
 _WORK_S = 10.0  # the memory of the working variation
 _SMOOTHING_S = 0.5
 _BLOCK_S, _AGREEMENT_BLOCKS, _AGREEMENT = 0.1, 24, 0.7
-_SETTLED_S, _MOVING_S, _LONG_S = 0.1, 0.25, 2.0
+_SETTLED_S, _MOVING_S, _LONG_S = 0.05, 0.25, 2.0
 _UNUSUAL = 4.0  # times the noise's variance
 
 STAY = record(
@@ -32,7 +32,8 @@ STAY = record(
     variation=FLOAT,
     target=FLOAT,
     target_variation=FLOAT,
-    surprise=FLOAT,  # the mean squared error, over the noise's variance
+    noise_variance=FLOAT,  # as it began, since its own errors may raise it
+    surprise=FLOAT,  # the mean squared error, over that
     # How often the target and the prediction have changed alike, from one block of the stay to the next.
     blocks=INTEGER,
     agreement=FLOAT,
@@ -63,11 +64,12 @@ def judge_stay(learner: Record, stay: Record, centres: Floats, row: Record, coun
         stay.stays += 1
         stay.rows = stay.blocks = stay.block_rows = 0
         stay.seconds = stay.variation = stay.target_variation = stay.agreement = 0.0
+        stay.noise_variance = row.noise_variance
     stay.rows += 1
     stay.seconds += seconds
     stay.target += (row.target - stay.target) / stay.rows
     _move_centre(row, centres, 0, n, 1.0 / stay.rows)
-    surprise = min(row.weight * row.error**2 / row.noise_variance, 100.0) if row.noise_variance else 0.0
+    surprise = min(row.weight * row.error**2 / stay.noise_variance, 100.0) if stay.noise_variance else 0.0
     stay.surprise += max(1.0 / stay.rows, seconds / _SETTLED_S) * (surprise - stay.surprise)
     _compare_blocks(stay, row, seconds)
 

@@ -228,7 +228,7 @@ def test_damage_inside_the_write_ahead_log_is_refused_unless_a_crash_could_expla
                 database.check()
             except adaptd.Refused:
                 return "refused"
-            return saved_sets.read(database, "s").output[0]
+            return saved_sets.read(database, "s").state.output[0]
 
     def flipped(at):
         return content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :]

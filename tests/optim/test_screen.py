@@ -1,0 +1,190 @@
+"""What the screen holds back, what it lets through, and that it never stalls honest learning."""
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from adaptd.optim import Optimizer
+from adaptd.protocol.frames import Reason
+from tests.optim.support import Driven, pair
+from tests.optim.test_rules import GRADIENT_RULES
+from tests.support import spec
+
+FORGETFUL = {"name": "rls", "forgetting": 0.999}
+ROW_RULES = [FORGETFUL, "rls", "nlms", {"name": "adam", "lr": 1e-3}, {"name": "sgd", "lr": 1e-4}]
+
+
+def one(optimizer=FORGETFUL, low=0.0, high=20.0, init=5.0, size=1, param=None, **settings):
+    limits = {"init": [init] * size, "min": low, "max": high, "scale": high - low, **(param or {})}
+    return Driven(spec(size, optimizer, limits, rate_hz=1000, **settings))
+
+
+def repeat(s, count, regressor, target, weights=None):
+    for _ in range(count):
+        assert s.observe(regressor, target, weights) == Reason.ACCEPTED
+    return s.output
+
+
+@pytest.mark.parametrize("clip_norm", [None, 1.0])
+@pytest.mark.parametrize("optimizer", ROW_RULES)
+def test_a_glitch_in_a_regressor_is_held_back_and_a_lasting_change_is_learned(optimizer, clip_norm):
+    s = one(optimizer, 1.0, 6.0, 3.0, clip_norm=clip_norm)
+    before = repeat(s, 1000, [1], 3.5)
+    assert repeat(s, 1, [1000], 3.5) == before
+    slow = optimizer not in ("rls", "nlms") and (clip_norm or optimizer == ROW_RULES[-1])
+    assert repeat(s, 9000 if slow else 3000, [1], 4.5) == approx(4.5, abs=0.1)
+
+
+@pytest.mark.parametrize("optimizer", ROW_RULES)
+@pytest.mark.parametrize("at", [0, 3, 500])
+def test_a_glitch_in_a_target_changes_nothing_even_among_the_first_rows(optimizer, at):
+    s, random = one(optimizer, size=2), np.random.default_rng(0)
+    for index, row in enumerate(random.normal(size=(600, 2))):
+        before = s.output
+        s.observe(row, 1e6 if index == at else row @ [3, 8] + random.normal(0, 0.1))
+        assert index != at or (s.output.tolist() == before.tolist() and s.screened["spike"])
+
+
+@pytest.mark.parametrize("optimizer", [FORGETFUL, "rls"])
+@pytest.mark.parametrize("nothing", [([1], 7.0, 0.0), ([0], 0.0), ([0], 3.0)], ids=["weight 0", "zeros", "no regressor"])
+def test_rows_that_say_nothing_cost_no_knowledge(optimizer, nothing):
+    s = one(optimizer)
+    repeat(s, 500, [1], 1.0)
+    std = s.std
+    repeat(s, 10_000, *nothing)
+    assert s.screened["empty"] == 10_000 and s.std == std
+    assert repeat(s, 1, [1], 2.0) == approx(1.0, abs=1e-3)
+
+
+@pytest.mark.parametrize("screen", [True, False])
+@pytest.mark.parametrize("optimizer", ROW_RULES)
+def test_a_row_of_weight_0_is_ignored_whatever_it_holds(optimizer, screen):
+    broken, clean = (one(optimizer, size=2, screen=screen) for _ in range(2))
+    for row in np.random.default_rng(0).normal(size=(20, 2)):
+        assert broken.observe([row, [np.nan, np.inf]], [row.sum(), np.nan], [1, 0]) == Reason.ACCEPTED
+        clean.observe([row, [0, 0]], [row.sum(), 0], [1, 0])
+    assert broken.output.tolist() == clean.output.tolist() != [5, 5]
+
+
+@pytest.mark.parametrize("optimizer", ROW_RULES)
+def test_values_stay_while_the_robot_is_parked_with_stiction_and_a_noisy_encoder(optimizer):
+    s, random, t = one(optimizer, size=3), np.random.default_rng(0), np.arange(6000) / 1000
+    for row in np.column_stack([np.sin(9 * t), np.cos(4 * t), np.ones_like(t)]):
+        s.observe(row, row @ [5.5, 4.5, 5] + random.normal(0, 0.05))
+    learned = s.output
+    for row in random.normal([0, 0, 1], [0.01, 0.01, 0], (20_000, 3)):
+        s.observe(row, 5.7 + random.normal(0, 0.05))
+    assert s.output == approx(learned, abs=0.75 if optimizer in ("nlms", ROW_RULES[3]) else 0.1)
+    assert s.output[:2] == approx(learned[:2], abs=0.1)
+    assert s.screened["rest"] > 17_000 and s.progress["resting"]
+
+
+@pytest.mark.parametrize("optimizer", [FORGETFUL, "rls"])
+@pytest.mark.parametrize("excited_at_first", [False, True])
+def test_an_element_whose_column_is_only_noise_stays_while_the_other_learns(optimizer, excited_at_first):
+    s, random = one(optimizer, size=2, init=8.0), np.random.default_rng(0)
+    for row in random.normal(size=(2000 * excited_at_first, 2)):
+        s.observe(row, row @ [3, 8] + random.normal(0, 0.1))
+    for row in random.normal(0, [1, 0.001], (30_000, 2)):
+        s.observe(row, 3 * row[0] + random.normal(0, 0.1))
+    assert s.output == approx([3, 8], abs=0.3)
+
+
+@pytest.mark.parametrize("optimizer", [FORGETFUL, "rls"])
+def test_small_motion_that_the_target_follows_is_still_learned_from(optimizer):
+    s, random = one(optimizer, size=2), np.random.default_rng(0)
+    for count, size, truth in ((2000, 1.0, [3, 8]), (20_000, 0.03, [4, 7])):
+        for row in random.normal(0, size, (count, 2)):
+            s.observe(row, row @ truth + random.normal(0, 0.003))
+    assert s.output == approx(truth, abs=0.05)
+
+
+def test_a_bias_far_below_the_noise_is_learned():
+    s = one("rls", -0.4, 0.4, 0.0)
+    for noise in np.random.default_rng(0).normal(0, 2, 20_000):
+        s.observe([1], 0.2 + noise)
+    assert s.output == approx(0.2, abs=0.05)
+
+
+def test_elements_that_see_only_noise_stay_while_their_neighbour_learns():
+    s = one({"name": "adam", "lr": 1e-3}, -0.4, 0.4, 0.0, size=3)
+    furthest = 0.0
+    for noise in np.random.default_rng(0).normal(0, 0.05, (30_000, 3)):
+        s.step(noise + np.array([s.output[0] - 0.3, 0, 0]))
+        furthest = max(furthest, *abs(s.output[1:]))
+    assert s.output[0] == approx(0.3, abs=0.02) and furthest < 0.02
+
+
+@pytest.mark.parametrize("collapsed", [lambda noise: 1e-3 * noise + 3e-4, lambda noise: 0 * noise + 3e-4])
+def test_an_element_whose_gradient_has_collapsed_stays(collapsed):
+    s, random = one({"name": "adam", "lr": 1e-4}, size=2), np.random.default_rng(0)
+    for noise in random.normal(size=(5000, 2)):
+        s.step(s.output - 8 + noise)
+    learned = s.output
+    for noise in random.normal(size=(40_000, 2)):
+        s.step(collapsed(noise))
+    assert s.output == approx(learned, abs=0.1)
+    for noise in random.normal(size=(5000, 2)):
+        s.step(s.output - 6 + noise)
+    assert s.output == approx(6, abs=0.2)
+
+
+@pytest.mark.parametrize("size", [3, 20_000], ids=["by element", "by norm"])
+@pytest.mark.parametrize("rule", ["sgd", "adam"])
+def test_a_spike_in_a_gradient_does_not_reach_the_rule_and_a_lasting_rise_does(rule, size):
+    s, steady = (one({"name": rule, "lr": 1e-7}, size=size) for _ in range(2))
+    for index in range(200):
+        s.step(np.full(size, 1e9)) if index == 100 else None
+        s.step(np.ones(size)), steady.step(np.ones(size))
+    assert s.output.tolist() == steady.output.tolist() and s.screened == {"spike": 1}
+    for _ in range(200):
+        s.step(np.full(size, -1000.0))
+    assert s.screened["spike"] < 100 and np.all(s.output > steady.output)
+
+
+def test_a_spike_in_one_element_holds_only_that_one():
+    s = one({"name": "sgd", "lr": 1e-6}, size=3)
+    for _ in range(100):
+        s.step([1, 1, 1])
+    before = s.output
+    s.step([1, 1e6, 1])
+    assert (s.output < before).tolist() == [True, False, True]
+
+
+def test_rare_large_gradients_that_keep_coming_are_no_glitches():
+    s = one({"name": "sgd", "lr": 1e-6}, -1.0, 1.0, 0.0)
+    for t in range(60_000):
+        s.step([1010.0 if t % 101 == 100 else -9.0])
+    assert s.screened["spike"] < 40 and s.output < 0
+
+
+@pytest.mark.parametrize("rule", GRADIENT_RULES)
+def test_what_it_lets_through_gives_the_textbook_numbers(rule):
+    s, textbook = pair(rule), Optimizer(np.zeros(2), rule)
+    for noise in np.random.default_rng(0).normal(0, 0.1, (300, 2)):
+        gradient = 0.1 * (s.output - [30, -40]) + noise
+        s.step(gradient)
+        assert s.output.tolist() == textbook.step(gradient).tolist()
+
+
+SLOW = {
+    "quartic": ({"name": "adam", "lr": 1e-3}, lambda x, row: (x - 8) ** 3, 0.05),
+    "tiny rate": ({"name": "sgd", "lr": 2e-6}, lambda x, row: x - 8 + 0.01 * row, 0.01),
+    "buried in noise": ({"name": "sgd", "lr": 2e-6}, lambda x, row: x - 8 + 10 * row, 0.6),
+    "exact regression": ({"name": "sgd", "lr": 1e-4}, lambda x, row: row * (row @ (x - 8)), 1e-9),
+    "exact regression by adam": ({"name": "amsgrad", "lr": 1e-3}, lambda x, row: row * (row @ (x - 8)), 1e-6),
+}
+
+
+@pytest.mark.parametrize(("optimizer", "gradient", "tolerance"), SLOW.values(), ids=SLOW)
+def test_honest_learning_is_not_stalled(optimizer, gradient, tolerance):
+    s = one(optimizer, size=4)
+    for row in np.random.default_rng(0).normal(size=(15_000, 4)):
+        s.step(gradient(s.output, row))
+    assert s.output == approx(8, abs=tolerance)
+
+
+def test_without_the_screen_a_spike_reaches_the_rule():
+    s = one(screen=False)
+    repeat(s, 500, [1], 8.0)
+    assert repeat(s, 1, [1], 1e6) == 20 and s.screened == {}
