@@ -213,5 +213,10 @@ class Learner:
                     for name, value in {**shared, **{key: param.flat(key) for key in ("scale", "max_rate")}}.items():
                         arrays[name][here] = value
             if "priors" in arrays:
-                for name, value in {**shared, "std": param.prior_std, "span": param.span, "log": param.log}.items():
+                for name, value in {
+                    **shared,
+                    "std": param.prior_std(spec.screen),
+                    "span": param.span,
+                    "log": param.log,
+                }.items():
                     arrays["priors"][name][here] = value

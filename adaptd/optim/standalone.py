@@ -17,7 +17,6 @@ from adaptd.protocol.optimizers import OPTIMIZER_KEYS
 from adaptd.protocol.sets import SetSpec
 
 _PARAM_KEYS = ("min", "max", "scale", "max_rate", "std", "log")
-_FLAT_PRIOR = 1e4  # times scale
 
 
 class Optimizer:
@@ -27,8 +26,7 @@ class Optimizer:
         optimizer.step(gradient)
 
     `settings` are those of an optimizer, a parameter and a set. Each gradient counts as `1 / rate_hz`
-    seconds, and `rate_hz` is 1 unless given. It is the textbook rule: `screen` is off, and there is no prior to speak
-    of, unless `screen` or `std` is given.
+    seconds, and `rate_hz` is 1 unless given. It is the textbook rule: `screen` is off unless given.
     """
 
     def __init__(self, x: np.ndarray, name: str = "adam", **settings: Any) -> None:
@@ -37,8 +35,6 @@ class Optimizer:
             raise Invalid("x is updated in place, so it must be a writable, contiguous float32 or float64 array")
         optimizer = {key: settings.pop(key) for key in OPTIMIZER_KEYS & settings.keys()}
         limits = {key: settings.pop(key) for key in _PARAM_KEYS if key in settings}
-        if "std" not in limits and not settings.get("screen"):
-            limits["std"] = _FLAT_PRIOR * numbers(limits.get("scale", 1.0), "scale")
         table = {
             "rate_hz": 1,
             "screen": False,

@@ -13,6 +13,7 @@ from adaptd.protocol.limits import MAX_DIMENSIONS, MAX_ELEMENTS
 PER_ELEMENT = ("init", "min", "max", "scale", "max_rate", "std")
 SCALE_RANGE = (1e-12, 1e12)
 STD_RANGE = (1e-30, 1e30)
+_FLAT_PRIOR = 1e4  # times scale
 
 
 def _as_list(shape: object) -> object:
@@ -53,10 +54,11 @@ class ParamSpec(Checked):
             width = np.subtract(high, low)
         return np.where((width > 0) & (width < STD_RANGE[1]), width, 4 * self.flat("scale"))
 
-    @property
-    def prior_std(self) -> Any:
-        """`std` as it applies."""
-        return np.maximum(self.span / 4, STD_RANGE[0]) if self.std is None else self.flat("std")
+    def prior_std(self, screen: bool) -> Any:
+        """`std` as it applies. A set without the screen is the textbook's, and has no prior to speak of by default."""
+        if self.std is not None:
+            return self.flat("std")
+        return np.maximum(self.span / 4, STD_RANGE[0]) if screen else _FLAT_PRIOR * self.flat("scale")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

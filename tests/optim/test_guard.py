@@ -95,7 +95,9 @@ def test_a_parameter_that_was_frozen_by_hand_stays_where_it_is():
 
 
 @pytest.mark.parametrize("clock", ["wall", "steps"])
-@pytest.mark.parametrize(("gradient", "loss"), [([1, 1], math.inf), ([1, 1], math.nan), ([math.nan, 1], 1.0), ([1e200, 1], 1.0)])
+@pytest.mark.parametrize(
+    ("gradient", "loss"), [([1, 1], math.inf), ([1, 1], math.nan), ([math.nan, 1], 1.0), ([1e200, 1], 1.0)]
+)
 def test_a_loop_that_has_diverged_trips_it_although_its_inputs_are_refused(gradient, loss, clock):
     s = pair(guard={"max_loss": 5.0, **QUICK}, clock=clock)
     run(s, 1, 1.0)

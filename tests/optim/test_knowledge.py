@@ -45,10 +45,9 @@ def test_a_correct_init_stays_at_rest(optimizer):
 @both_kinds
 @pytest.mark.parametrize(("param", "std"), [({}, 5), ({"std": 0.7}, 0.7), ({"max": np.inf, "scale": 3.0}, 3)])
 def test_rows_of_zeros_leave_the_priors_std(optimizer, param, std):
-    for screen in (True, False):
-        s = one(optimizer, param=param, screen=screen)
-        repeat(s, 4, [0], 0.0)
-        assert s.std == approx(std)
+    s = one(optimizer, param=param)
+    repeat(s, 4, [0], 0.0)
+    assert s.std == approx(std)
 
 
 @both_kinds
@@ -71,7 +70,9 @@ def test_a_tiny_value_is_learned(optimizer):
 
 
 @both_kinds
-@pytest.mark.parametrize(("units", "target_unit"), [([2.0**-20, 2.0**12], 1.0), ([1.0, 1.0], 2.0**-25), ([8.0, 1.0], 2.0**20)])
+@pytest.mark.parametrize(
+    ("units", "target_unit"), [([2.0**-20, 2.0**12], 1.0), ([1.0, 1.0], 2.0**-25), ([8.0, 1.0], 2.0**20)]
+)
 def test_the_answer_does_not_depend_on_units(optimizer, units, target_unit):
     def learned(units, target_unit):
         s = Driven(spec(2, optimizer, {"init": list(units), "min": 0.0, "max": list(20 * units)}, rate_hz=1000))

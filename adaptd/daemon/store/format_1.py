@@ -42,7 +42,7 @@ def _least_squares(factor: np.ndarray, estimate: np.ndarray, old: Any, spec: Set
     size = estimate.size
     scale, std = (
         np.concatenate([np.broadcast_to(setting(param), param.size) for param in spec.params.values()])
-        for setting in (lambda param: param.flat("scale"), lambda param: param.prior_std)
+        for setting in (lambda param: param.flat("scale"), lambda param: param.prior_std(spec.screen))
     )
     data = factor.reshape(size, size + 1).copy()
     data[:, :size] /= scale

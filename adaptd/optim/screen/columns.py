@@ -113,7 +113,7 @@ def _is_followed(column: Record, prior: Record) -> bool:
     if not prior.low <= (column.products + column.block_products) / column.squares <= prior.high:
         return False
     if abs(column.total) > _ONE_SIDED * column.magnitude:
-        return column.recent_peak >= _VANISHED * column.level
+        return column.squares >= _VANISHED * column.level * column.magnitude
     return column.products**2 > _SIGNIFICANT**2 * column.scatter
 
 

@@ -190,7 +190,10 @@ def _is_leashed(learner: Record, i: int, history: Record, peak: float, working: 
     neither, and Adam would follow it to a bound.
     """
     value, prior = element(learner, learner.estimate, i), prior_at(learner.priors, i)
-    recent = history.recent_peak = history.recent_peak + (min(peak, history.level) - history.recent_peak) / _RECENT_BLOCKS
+    recent = history.recent_peak = (
+        history.recent_peak + (min(peak, history.level) - history.recent_peak) / _RECENT_BLOCKS
+    )
+    recent = peak if clean else recent
     if working or not history.anchor_peak or recent < history.anchor_peak * (1.0 if clean else 0.5):
         history.anchor, history.anchor_peak = value, recent
     span = prior.span * value if prior.log else prior.span

@@ -29,6 +29,7 @@ _BETTER, _NO_PUSH, _WHOLLY_BETTER, _FAR_BETTER = 4.0, 8.0, 12.0, 16.0
 _CONTACT_S, _LONGEST_S = 1.2, 10.0
 _ONSET_S, _QUIET_S, _RETURN_S = 0.02, 0.2, 0.05
 _FIRST_CLAIM, _FEWEST_SCORED = 16, 8  # groups of rows
+_ROOM = 8.0  # the challenger's prior allows for errors this many times those at its start
 _NEAR_ZERO = 0.25
 _CLAIM_GROWTH = 1.5
 _GLITCH_ROWS = 2
@@ -158,7 +159,7 @@ def _start(learner: Record, own: Record, rows: Address, count: int) -> None:
     for channel in range(count):
         row = row_at(rows, channel)
         if _counts(own, row, channel) and row.prior_variance:
-            widening = max(widening, abs(row.error) / math.sqrt(row.weight * row.prior_variance))
+            widening = max(widening, _ROOM * abs(row.error) / math.sqrt(row.weight * row.prior_variance))
     clear(doubles(own.rival), n * (n + 1))
     for i in range(n):
         prior, line = prior_at(learner.priors, i), row_of(own.rival, n, i)
