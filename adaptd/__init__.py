@@ -22,7 +22,7 @@ __all__ = [
 ]
 
 # A robot node that only connects should not pay for importing Numba.
-_ON_FIRST_USE = {"Daemon": "adaptd.daemon", "Tuner": "adaptd.sim.tuning.tuner"}
+_ON_FIRST_USE = {"Daemon": "adaptd.daemon", "Tuner": "adaptd.tuning.tuner"}
 
 
 def __getattr__(name: str) -> Any:

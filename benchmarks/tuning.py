@@ -10,10 +10,10 @@ import numpy as np
 
 from adaptd.daemon.config import load_config
 from adaptd.protocol.sets import SetSpec
-from adaptd.sim.tuning.pairs import DEFAULT_SIGMA
-from adaptd.sim.tuning.rollout import Target
-from adaptd.sim.tuning.run import Plan
-from adaptd.sim.tuning.session import Tuning
+from adaptd.tuning.pairs import DEFAULT_SIGMA
+from adaptd.tuning.rollout import Target
+from adaptd.tuning.run import Plan
+from adaptd.tuning.session import Tuning
 from benchmarks import tuning_tasks
 
 ROOT = Path(__file__).parents[1]

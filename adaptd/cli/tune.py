@@ -15,10 +15,10 @@ from adaptd.cli.output import print_json, print_table, short
 from adaptd.cli.serve import PANEL
 from adaptd.cli.signals import interrupt_on_sigterm
 from adaptd.protocol.errors import Invalid, Unavailable, listing, quoted
-from adaptd.sim.tuning.pairs import DEFAULT_SIGMA
+from adaptd.tuning.pairs import DEFAULT_SIGMA
 
 if TYPE_CHECKING:
-    from adaptd.sim.tuning.session import Tuning
+    from adaptd.tuning.session import Tuning
 
 _INTERRUPTED = 130
 
@@ -55,8 +55,8 @@ def tune(
     """
     from adaptd.daemon.config import load_config
     from adaptd.protocol.layout import canonical
-    from adaptd.sim.tuning.rollout import Target
-    from adaptd.sim.tuning.run import Plan
+    from adaptd.tuning.rollout import Target
+    from adaptd.tuning.run import Plan
 
     sets, name = load_config(config).sets, canonical(name)
     if name not in sets:
@@ -64,7 +64,7 @@ def tune(
     endpoint = given_endpoint(endpoint)
     if own and endpoint:
         raise Invalid("give --own or --endpoint, not both")
-    module = needing("ray" if ray else "tune", "adaptd.sim.tuning.session", "matplotlib", *(["ray"] if ray else []))
+    module = needing("ray" if ray else "tune", "adaptd.tuning.session", "matplotlib", *(["ray"] if ray else []))
     plan, folder = Plan(rollouts, seed, per_step, sigma, checks), out or Path(f"tune-{quote(name, safe='')}")
     tuning = module.Tuning(
         name, sets[name], Target.parse(function), plan, folder, snapshot, workers, ray, timeout, restart, edited
@@ -76,7 +76,7 @@ def tune(
         raise typer.Exit(_INTERRUPTED) from None
     finally:
         if tuning.has_kept:
-            from adaptd.sim.tuning.plot import save_plot
+            from adaptd.tuning.plot import save_plot
 
             save_plot(tuning.history, f"{name}, tuned with {tuning.target}", folder / module.PLOT)
     summary = {**tuning.summary(), "plot": str(folder / module.PLOT)}

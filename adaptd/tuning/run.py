@@ -14,11 +14,11 @@ import numpy as np
 
 from adaptd.protocol import wire
 from adaptd.protocol.errors import AdaptdError
-from adaptd.sim.tuning.journal import Journal
-from adaptd.sim.tuning.pairs import Pairs, mean_cost
-from adaptd.sim.tuning.rollout import Outcome
-from adaptd.sim.tuning.tuned_set import TunedSet
-from adaptd.sim.tuning.workers import Pool
+from adaptd.tuning.journal import Journal
+from adaptd.tuning.pairs import Pairs, mean_cost
+from adaptd.tuning.rollout import Outcome
+from adaptd.tuning.tuned_set import TunedSet
+from adaptd.tuning.workers import Pool
 
 log = logging.getLogger("adaptd")
 

@@ -21,8 +21,8 @@ from adaptd.protocol import wire
 from adaptd.protocol.errors import Invalid, quoted
 from adaptd.protocol.folders import user_path
 from adaptd.protocol.layout import Layout, numbers
-from adaptd.sim.tuning.pairs import as_cost
-from adaptd.sim.tuning.tuner import Trial
+from adaptd.tuning.pairs import as_cost
+from adaptd.tuning.tuner import Trial
 
 _PR_SET_PDEATHSIG = 1
 
@@ -129,7 +129,7 @@ def _outcome(result: Any, layout: Layout) -> Outcome:
 
 def _described(error: BaseException) -> str:
     """With the last place outside adaptd and the import machinery."""
-    ours = (str(Path(__file__).parents[2]), str(Path(inspect.__file__).parent / "importlib"), "<")
+    ours = (str(Path(__file__).parents[1]), str(Path(inspect.__file__).parent / "importlib"), "<")
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
     place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
     text = f"{'' if isinstance(error, Invalid) else f'{type(error).__name__}: '}{str(error)[:300]}{place}"

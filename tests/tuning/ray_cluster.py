@@ -1,4 +1,4 @@
-"""`python -m tests.sim.ray_cluster FOLDER COMMAND...` runs a command beside a two-node Ray cluster, and kills the
+"""`python -m tests.tuning.ray_cluster FOLDER COMMAND...` runs a command beside a two-node Ray cluster, and kills the
 second node in the middle of a rollout. The command prints to FOLDER/stdout. It expects network and PID namespaces
 of its own."""
 

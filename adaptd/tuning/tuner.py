@@ -13,7 +13,7 @@ import numpy as np
 from adaptd.client import OpenedSet, Values
 from adaptd.protocol.errors import Invalid, Refused, Unavailable, quoted
 from adaptd.protocol.layout import Layout
-from adaptd.sim.tuning.pairs import DEFAULT_SIGMA, Pair, Pairs, Region, as_cost, checked_count, checked_sigma, mean_cost
+from adaptd.tuning.pairs import DEFAULT_SIGMA, Pair, Pairs, Region, as_cost, checked_count, checked_sigma, mean_cost
 
 log = logging.getLogger("adaptd")
 

@@ -15,7 +15,7 @@ from typing_extensions import Self
 
 from adaptd.protocol import wire
 from adaptd.protocol.errors import AdaptdError, Invalid
-from adaptd.sim.tuning.rollout import Outcome, Target
+from adaptd.tuning.rollout import Outcome, Target
 
 ATTEMPTS = 3  # for a rollout whose worker dies or hangs, and for starting a worker
 _LEAST_PATIENCE, _PATIENCE = 60.0, 20.0  # without a timeout: seconds, and times the slowest rollout so far
@@ -42,7 +42,7 @@ class LocalWorker:
         with theirs:
             # In its own session, Ctrl-C does not reach it, and killing it takes any simulator that it started.
             self._process = subprocess.Popen(
-                [sys.executable, "-u", "-m", "adaptd.sim.tuning.rollout", str(theirs.fileno()), *target],
+                [sys.executable, "-u", "-m", "adaptd.tuning.rollout", str(theirs.fileno()), *target],
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # what a rollout prints must stay out of --json
                 pass_fds=[theirs.fileno()],

@@ -18,12 +18,12 @@ from adaptd.client.transfer import export_values
 from adaptd.protocol import requests, wire
 from adaptd.protocol.errors import AdaptdError, Invalid, quoted
 from adaptd.protocol.sets import SetSpec
-from adaptd.sim.tuning.journal import Journal
-from adaptd.sim.tuning.pairs import checked_sigma
-from adaptd.sim.tuning.rollout import Target
-from adaptd.sim.tuning.run import CHECKS_AT_ONCE, PER_STEP_WITH_COST, Check, History, Plan, Run
-from adaptd.sim.tuning.tuned_set import TunedSet, offline, own_daemon
-from adaptd.sim.tuning.workers import LocalWorker, Pool
+from adaptd.tuning.journal import Journal
+from adaptd.tuning.pairs import checked_sigma
+from adaptd.tuning.rollout import Target
+from adaptd.tuning.run import CHECKS_AT_ONCE, PER_STEP_WITH_COST, Check, History, Plan, Run
+from adaptd.tuning.tuned_set import TunedSet, offline, own_daemon
+from adaptd.tuning.workers import LocalWorker, Pool
 
 log = logging.getLogger("adaptd")
 
@@ -127,7 +127,7 @@ class Tuning:
             worker: Any = LocalWorker
             cpus = len(os.sched_getaffinity(0))
             if self.ray:
-                from adaptd.sim.tuning.ray_workers import RayWorker, cluster
+                from adaptd.tuning.ray_workers import RayWorker, cluster
 
                 worker, cpus = RayWorker, stack.enter_context(cluster(self.ray, self.target))
                 if not (cpus or self.workers):

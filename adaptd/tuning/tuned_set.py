@@ -11,8 +11,8 @@ from adaptd.client import Client, connect
 from adaptd.daemon.changes import differences, shown
 from adaptd.protocol.errors import AdaptdError, Refused, quoted
 from adaptd.protocol.sets import SetSpec
-from adaptd.sim.tuning.pairs import Region
-from adaptd.sim.tuning.tuner import current, flat_values, layout_of, step_late
+from adaptd.tuning.pairs import Region
+from adaptd.tuning.tuner import current, flat_values, layout_of, step_late
 
 log = logging.getLogger("adaptd")
 

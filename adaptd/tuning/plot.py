@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 
-from adaptd.sim.tuning.run import History
+from adaptd.tuning.run import History
 
 
 def save_plot(history: History, title: str, path: Path) -> None:

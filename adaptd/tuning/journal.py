@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from adaptd.protocol import wire
-from adaptd.sim.tuning.rollout import Outcome
+from adaptd.tuning.rollout import Outcome
 
 _FRAME = struct.Struct("<II")  # a record's length and CRC-32
 

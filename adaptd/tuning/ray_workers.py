@@ -13,8 +13,8 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError
 
 from adaptd.protocol.errors import AdaptdError, quoted
-from adaptd.sim.tuning.rollout import Rollout, Target
-from adaptd.sim.tuning.workers import ONE_THREAD, WorkerLost
+from adaptd.tuning.rollout import Rollout, Target
+from adaptd.tuning.workers import ONE_THREAD, WorkerLost
 
 _REACH_SECONDS = 5.0
 

@@ -13,11 +13,11 @@ import pytest
 
 import adaptd
 from adaptd.protocol.sets import SetSpec
-from adaptd.sim.tuning.rollout import Target
-from adaptd.sim.tuning.run import Plan
-from adaptd.sim.tuning.session import JOURNAL, Tuning
-from tests.sim.rollouts import GOAL
+from adaptd.tuning.rollout import Target
+from adaptd.tuning.run import Plan
+from adaptd.tuning.session import JOURNAL, Tuning
 from tests.support import ADAPTD, ROOT, cli, cli_json, missing, spec, toml, until
+from tests.tuning.rollouts import GOAL
 
 ROLLOUTS = Path(__file__).with_name("rollouts.py")
 TABLE = spec(3, {"name": "adam", "lr": 0.04, "beta1": 0.6}, {"min": -5.0, "max": 5.0, "scale": 5.0})
@@ -238,7 +238,7 @@ def test_a_ray_cluster_that_loses_a_node_gives_the_same_result(folder, undisturb
     arguments = [*ADAPTD, *command(folder, "on_two_nodes", "--own", "--json")]
     ray_settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_TMPDIR": str(folder)}
     done = subprocess.run(
-        [*apart, sys.executable, "-m", "tests.sim.ray_cluster", folder, *map(str, arguments)],
+        [*apart, sys.executable, "-m", "tests.tuning.ray_cluster", folder, *map(str, arguments)],
         cwd=ROOT,
         env={**os.environ, **ray_settings},
         capture_output=True,
