@@ -14,10 +14,11 @@ from adaptd.cli.common import AsJson, Endpoint, KeyFile, SetName, app, connected
 from adaptd.cli.output import print_json, print_table, short
 from adaptd.cli.serve import PANEL
 from adaptd.cli.signals import interrupt_on_sigterm
-from adaptd.protocol.errors import Invalid, Unavailable, listing, quoted
-from adaptd.tuning.pairs import DEFAULT_SIGMA
+from adaptd.protocol.errors import AdaptdError, Invalid, Unavailable, listing, quoted
+from adaptd.tuning.options import DEFAULT_SIGMA, METHODS, Options
 
 if TYPE_CHECKING:
+    from adaptd.tuning.run import Run
     from adaptd.tuning.session import Tuning
 
 _INTERRUPTED = 130
@@ -29,14 +30,17 @@ def tune(
     name: SetName,
     function: Annotated[str, typer.Argument(help="module:function or file.py:function, taking (values, seed).")],
     rollouts: Annotated[int, typer.Option("--rollouts", "-n", min=1, help="In all, resumed ones included.")] = 400,
-    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Fixes perturbations and simulator seeds.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Fixes the trials and their simulator seeds.")] = 0,
     workers: Annotated[int | None, typer.Option("--workers", "-j", min=1, help="By default one a CPU.")] = None,
     ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run rollouts on this Ray cluster.")] = None,
+    method: Annotated[str, typer.Option(help=f"One of {', '.join(METHODS)}.")] = "auto",
     per_step: Annotated[
-        int | None, typer.Option(min=1, max=4096, help="Rollouts for each step; by default 4, or 1 with a gradient.")
+        int | None, typer.Option(min=1, max=4096, help="Rollouts that run at once; by default 4, or 1 with a gradient.")
     ] = None,
-    sigma: Annotated[float, typer.Option(help="Perturbations, as a fraction of each scale.")] = DEFAULT_SIGMA,
-    checks: Annotated[int, typer.Option(min=1, max=4096, help="Seeds on which the best values are chosen.")] = 1,
+    sigma: Annotated[float, typer.Option(help="For pairs: perturbations, as a share of each scale.")] = DEFAULT_SIGMA,
+    checks: Annotated[
+        int | None, typer.Option(min=1, max=4096, help="Seeds on which noisy results are compared; by default 8.")
+    ] = None,
     timeout: Annotated[
         float | None, typer.Option(help="Seconds for a rollout; by default 20 times the slowest, and 60 at least.")
     ] = None,
@@ -49,14 +53,13 @@ def tune(
     endpoint: Endpoint = None,
     key: KeyFile = None,
 ) -> None:
-    """Tune a set with a function that runs a simulator and returns a cost, or a cost and a gradient.
+    """Find a set's best values with a function that runs a simulator, and returns a cost or residuals.
 
-    The same command again resumes a run that was interrupted.
+    The set itself stays as it is: the result is a snapshot and a file. The same command again resumes a run.
     """
     from adaptd.daemon.config import load_config
     from adaptd.protocol.layout import canonical
     from adaptd.tuning.rollout import Target
-    from adaptd.tuning.run import Plan
 
     sets, name = load_config(config).sets, canonical(name)
     if name not in sets:
@@ -65,12 +68,13 @@ def tune(
     if own and endpoint:
         raise Invalid("give --own or --endpoint, not both")
     module = needing("ray" if ray else "tune", "adaptd.tuning.session", "matplotlib", *(["ray"] if ray else []))
-    plan, folder = Plan(rollouts, seed, per_step, sigma, checks), out or Path(f"tune-{quote(name, safe='')}")
+    options, folder = Options(seed, method, per_step, sigma, checks), out or Path(f"tune-{quote(name, safe='')}")
+    target = Target.parse(function)
     tuning = module.Tuning(
-        name, sets[name], Target.parse(function), plan, folder, snapshot, workers, ray, timeout, restart, edited
+        name, sets[name], target, options, rollouts, folder, snapshot, workers, ray, timeout, restart, edited
     )
     try:
-        _run(tuning, own, endpoint, key)
+        run = _run(tuning, own, endpoint, key)
     except KeyboardInterrupt:
         print("adaptd: interrupted; the same command carries on from here", file=sys.stderr)
         raise typer.Exit(_INTERRUPTED) from None
@@ -78,12 +82,20 @@ def tune(
         if tuning.has_kept:
             from adaptd.tuning.plot import save_plot
 
-            save_plot(tuning.history, f"{name}, tuned with {tuning.target}", folder / module.PLOT)
-    summary = {**tuning.summary(), "plot": str(folder / module.PLOT)}
-    print_json(summary) if as_json else _print_summary(summary)
+            save_plot(tuning.run, f"{name}, tuned with {tuning.target}", folder / module.PLOT)
+    from adaptd.tuning.report import summary
+
+    kept = {"snapshot": snapshot, "file": str(folder / module.BEST), "plot": str(folder / module.PLOT)}
+    result = {"set": name, **summary(run), "workers_lost": tuning.workers_lost, **(kept if tuning.has_kept else {})}
+    if as_json:
+        print_json(result)
+    elif result["found"]:
+        _print_summary(result)
+    if not result["found"]:
+        raise AdaptdError(f"{result['rollouts']} rollouts found nothing better than the start: {result['why_not']}")
 
 
-def _run(tuning: "Tuning", own: bool, endpoint: str | None, key: Path | None) -> None:
+def _run(tuning: "Tuning", own: bool, endpoint: str | None, key: Path | None) -> "Run":
     logging.getLogger("adaptd").addHandler(_Notes())
     with ExitStack() as stack:
         try:
@@ -92,10 +104,10 @@ def _run(tuning: "Tuning", own: bool, endpoint: str | None, key: Path | None) ->
             if endpoint:
                 raise
             client = None
-        where = f"the daemon at {client.endpoint}, whose clients see each step" if client else "a daemon of its own"
-        print(f"tuning set {quoted(tuning.name)} on {where}", file=sys.stderr)
+        where = f"its values on the daemon at {client.endpoint}, which stay as they are" if client else "its config"
+        print(f"tuning set {quoted(tuning.name)} from {where}", file=sys.stderr)
         interrupt_on_sigterm()
-        tuning.run(client, stack.enter_context(_progress_bar(tuning)))
+        return tuning.tune(client, stack.enter_context(_progress_bar(tuning)))
 
 
 class _Notes(logging.Handler):
@@ -114,26 +126,35 @@ def _progress_bar(tuning: "Tuning") -> Iterator[Callable[[int], None]]:
 
     columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("{task.description}")
     bar = Progress(*columns, console=Console(stderr=True), refresh_per_second=4, redirect_stdout=False)
-    task = bar.add_task("", total=tuning.plan.rollouts)
+    task = bar.add_task("", total=tuning.rollouts)
 
     def show(rollouts: int) -> None:
-        best, failed = tuning.history.best, tuning.history.failed
-        text = f"best cost {short(best.cost if best else None)}{f', {failed} failed' if failed else ''}"
+        assert tuning.run is not None
+        costs, failed = tuning.run.best_costs, len(tuning.run.errors)
+        text = f"best cost {short(costs[-1][1] if costs else None)}{f', {failed} failed' if failed else ''}"
         bar.update(task, completed=rollouts, description=text)
         bar.start()
 
     try:
         yield show
-        bar.update(task, total=len(tuning.history.costs))  # what is left is less than a step
+        bar.update(task, total=bar.tasks[0].completed)  # a fit has converged, or what is left is less than a step
     finally:
         if bar.live.is_started:
             bar.stop()
 
 
 def _print_summary(summary: dict) -> None:
-    print_table(("parameter", "best"), ((name, short(value)) for name, value in summary["best"].items()))
+    columns = [key for key in ("best", "std") if key in summary]
+    rows = ((name, *(short(summary[key][name]) for key in columns)) for name in summary["best"])
+    print_table(("parameter", *columns), rows)
+    for group in summary.get("undetermined", ()):
+        names = listing(group)
+        print(f"the data cannot tell {names} apart" if len(group) > 1 else f"the data say little of {names}")
+    if summary.get("converged") is False:
+        print("the fit has not converged yet; the same command with more --rollouts carries on")
     counts = {"resumed": summary["resumed"], "failed": summary["failed"], "workers replaced": summary["workers_lost"]}
     notes = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
     costs = f"cost {short(summary['first_cost'])} -> {short(summary['best_cost'])}"
-    print(f"{costs} in {summary['rollouts']} rollouts{f' ({notes})' if notes else ''}")
+    methods = " and ".join(dict.fromkeys(summary["methods"]))
+    print(f"{costs} in {summary['rollouts']} rollouts by {methods}{f' ({notes})' if notes else ''}")
     print(f"the best values are snapshot {quoted(summary['snapshot'])} and {summary['file']}; see {summary['plot']}")

@@ -1,1 +1,1 @@
-"""Tuning from a simulator's cost: the `Tuner`, and all of `adaptd tune`."""
+"""Tuning from a cost: the `Tuner`, and all of `adaptd tune`."""

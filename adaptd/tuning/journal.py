@@ -10,16 +10,18 @@ from typing import Any
 import numpy as np
 
 from adaptd.protocol import wire
-from adaptd.tuning.rollout import Outcome
+from adaptd.tuning.trial import Outcome
 
 _FRAME = struct.Struct("<II")  # a record's length and CRC-32
 
 
 @dataclass
 class Round:
-    """The values that one step started from, and the outcomes of its rollouts by slot."""
+    """One step's rollouts, and the outcomes that are in, by their place in it."""
 
-    centre: np.ndarray
+    purpose: str
+    points: np.ndarray
+    seeds: list[int]
     outcomes: dict[int, Outcome] = field(default_factory=dict)
 
 
@@ -45,12 +47,15 @@ class Journal:
     def describe(self, settings: dict[str, Any]) -> None:
         self._append("settings", settings)
 
-    def begin(self, step: int, centre: np.ndarray) -> None:
-        """Forgets what was there for this step and later ones."""
-        self._append("round", step, centre)
+    def forget(self, step: int) -> None:
+        """That step, and the later ones."""
+        self._append("forget", step)
+
+    def begin(self, purpose: str, points: np.ndarray, seeds: list[int]) -> None:
+        self._append("step", purpose, points, seeds)
 
     def add(self, step: int, slot: int, outcome: Outcome) -> None:
-        self._append("outcome", step, slot, outcome)
+        self._append("result", step, slot, outcome)
 
     def _append(self, *record: Any) -> None:
         data = wire.pack(record)
@@ -62,9 +67,11 @@ class Journal:
         match kind, body:
             case "settings", (settings,):
                 self.settings = settings
-            case "round", (step, centre):
-                self.rounds[step:] = [Round(centre)]
-            case "outcome", (step, slot, outcome):
+            case "forget", (step,):
+                del self.rounds[step:]
+            case "step", (purpose, points, seeds):
+                self.rounds.append(Round(purpose, points, seeds))
+            case "result", (step, slot, outcome):
                 self.rounds[step].outcomes[slot] = Outcome(*outcome)
 
     def _read(self) -> Iterator[list[Any]]:

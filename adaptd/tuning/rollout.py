@@ -3,13 +3,11 @@
 import ctypes
 import hashlib
 import inspect
-import math
 import os
 import random
 import signal
 import sys
 import traceback
-from collections.abc import Mapping
 from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -20,9 +18,8 @@ import numpy as np
 from adaptd.protocol import wire
 from adaptd.protocol.errors import Invalid, quoted
 from adaptd.protocol.folders import user_path
-from adaptd.protocol.layout import Layout, numbers
-from adaptd.tuning.pairs import as_cost
-from adaptd.tuning.tuner import Trial
+from adaptd.protocol.layout import Layout
+from adaptd.tuning.trial import Outcome, Trial, outcome_of
 
 _PR_SET_PDEATHSIG = 1
 
@@ -50,12 +47,6 @@ class Target(NamedTuple):
         return f"{self.module}:{self.function}"
 
 
-class Outcome(NamedTuple):
-    cost: float = math.nan
-    gradient: np.ndarray | None = None
-    error: str | None = None  # why it failed, in one line
-
-
 class Rollout:
     """Requests and replies are msgpack, on a pipe and on Ray alike."""
 
@@ -75,7 +66,7 @@ class Rollout:
         try:
             return wire.pack(self._run(Layout(params), values, seed))
         except (Exception, SystemExit) as error:
-            return wire.pack(Outcome(error=_described(error)))
+            return wire.pack(Outcome(error=_described(error), crashed=True))
 
     def _load(self) -> str:
         if self._function is None:
@@ -104,27 +95,12 @@ class Rollout:
             result = self._function(trial, seed)
         else:
             result = self._function(trial, **{parameter.name: seed})
-        return _outcome(result, layout)
+        return outcome_of(result, layout)
 
 
 def _is_required(parameter: inspect.Parameter) -> bool:
     positional = parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
     return positional and parameter.default is parameter.empty
-
-
-def _outcome(result: Any, layout: Layout) -> Outcome:
-    given, gradient = result if isinstance(result, tuple | list) and len(result) == 2 else (result, None)
-    if not math.isfinite(cost := as_cost(given)):
-        return Outcome(error=f"the cost was {given if given is None else cost}")
-    if gradient is None:
-        return Outcome(cost)
-    if isinstance(gradient, Mapping):
-        flat = layout.gather(gradient, np.dtype(float), layout.fields)
-    else:
-        flat = numbers(gradient, "the gradient").astype(float).ravel()
-    if flat.size != layout.size:
-        raise Invalid(f"the gradient has {flat.size:,} elements, but the set has {layout.size:,}")
-    return Outcome(cost, flat) if np.isfinite(flat).all() else Outcome(error="the gradient was not finite")
 
 
 def _described(error: BaseException) -> str:

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import json
 import logging
 import math
 import os
@@ -13,32 +14,40 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from adaptd.client import Client
 from adaptd.client.transfer import export_values
+from adaptd.client.transfer.whole_file import whole_file
 from adaptd.protocol import requests, wire
 from adaptd.protocol.errors import AdaptdError, Invalid, quoted
 from adaptd.protocol.sets import SetSpec
+from adaptd.tuning.hosting import own_daemon, shown_in_monitors, situation_of
 from adaptd.tuning.journal import Journal
-from adaptd.tuning.pairs import checked_sigma
+from adaptd.tuning.options import Options
+from adaptd.tuning.report import trials
 from adaptd.tuning.rollout import Target
-from adaptd.tuning.run import CHECKS_AT_ONCE, PER_STEP_WITH_COST, Check, History, Plan, Run
-from adaptd.tuning.tuned_set import TunedSet, offline, own_daemon
+from adaptd.tuning.run import Run
+from adaptd.tuning.search.search import Search
+from adaptd.tuning.situation import Situation
 from adaptd.tuning.workers import LocalWorker, Pool
 
 log = logging.getLogger("adaptd")
 
-JOURNAL, BEST, PLOT, DAEMON_STATE = "tune.journal", "best.json", "cost.png", "tune-daemon"
+JOURNAL, BEST, TRIALS, PLOT, DAEMON_STATE = "tune.journal", "best.json", "trials.jsonl", "cost.png", "tune-daemon"
 _KEEP_EVERY = 2.0  # seconds between two snapshots of the best values
+_METHODS_VERSION = 2  # raise it when a change makes the searches propose other steps
 
 
 @dataclass
 class Tuning:
-    """One run, with the options of `adaptd tune`. However `run` ends, `history` says how far it got."""
+    """One run, with the options of `adaptd tune`. However `tune` ends, `run` says how far it got."""
 
     name: str
     spec: SetSpec
     target: Target
-    plan: Plan
+    options: Options
+    rollouts: int
     folder: Path
     snapshot: str = "best"
     workers: int | None = None
@@ -49,67 +58,57 @@ class Tuning:
 
     def __post_init__(self) -> None:
         requests.OfSnapshot.check({"set": self.name, "name": self.snapshot}, "--snapshot")
-        checked_sigma(self.plan.sigma)
         if self.timeout is not None and not 0 < self.timeout <= 1e6:
             raise Invalid(f"--timeout is in seconds, above 0 and at most 1e6, not {self.timeout:g}")
-        if self.plan.rollouts < (least := (self.plan.per_step or PER_STEP_WITH_COST) + 2 * self.plan.checks):
-            raise Invalid(f"one step and its checks take {least} rollouts; raise --rollouts")
-        self.history, self.workers_lost = History(), 0
-        self._kept: Check | None = None
+        if self.rollouts < (least := (self.options.per_step or self.options.width) + 2):
+            raise Invalid(f"the start and one step take {least} rollouts; raise --rollouts")
+        self.run: Run | None = None
+        self.workers_lost, self.has_kept = 0, False
         self._kept_at = -math.inf
 
-    def run(self, client: Client | None = None, on_progress: Callable[[int], None] = lambda _: None) -> None:
+    def tune(self, client: Client | None = None, on_progress: Callable[[int], None] = lambda _: None) -> Run:
         """On `client`'s daemon, or else on one of its own."""
         with ExitStack() as stack:
             journal = stack.enter_context(self._journal())
             pool = stack.enter_context(self._pool())
-            self._agree(journal, pool.source())
-            spec = self.spec if client else offline(self.spec)
+            source = pool.source()
             daemon = client or stack.enter_context(own_daemon(self.folder / DAEMON_STATE, self.name))
-            tuned = TunedSet(daemon, self.name, spec, self.plan.sigma)
+            situation = self._agree(journal, source, situation_of(daemon, self.name, self.spec))
+            search = Search(situation.space(), self.options)
+            show = stack.enter_context(shown_in_monitors(client, self.name, search.space)) if client else None
 
             def progress(rollouts: int) -> None:
-                if time.monotonic() - self._kept_at > _KEEP_EVERY and run.has_caught_up:
-                    self._keep(daemon, tuned)
+                if rollouts == len(search.record) and run.has_caught_up:  # between two steps
+                    if show:
+                        show(search.space.values(search.best.point), search.best.cost)
+                    if time.monotonic() - self._kept_at > _KEEP_EVERY:
+                        self._keep(daemon, search)
                 on_progress(rollouts)
 
-            run = Run(self.plan, tuned, pool, journal, progress)
-            self.history = run.history
+            self.run = run = Run(search, self.rollouts, pool, journal, progress)
             try:
                 run.run()
             finally:
                 self.workers_lost = pool.lost
                 if run.has_caught_up:
-                    self._keep(daemon, tuned)
+                    self._write_trials(run)
+                    self._keep(daemon, search)
+            if not client and self.has_kept:  # no robot reads this daemon, and its state can be served later
+                daemon.manage(self.name).restore(self.snapshot, immediate=True)
+            return run
 
-    @property
-    def has_kept(self) -> bool:
-        return self._kept is not None
-
-    def summary(self) -> dict[str, Any]:
-        history = self.history
-        assert history.best is not None
-        return {
-            "set": self.name,
-            "rollouts": len(history.costs),
-            "resumed": history.resumed,
-            "failed": history.failed,
-            "workers_lost": self.workers_lost,
-            "steps": history.steps,
-            "first_cost": history.checks[0].cost,
-            "best_cost": history.best.cost,
-            "best": self.spec.layout.split(history.best.values),
-            "checks": [{"rollouts": check.rollouts, "cost": check.cost} for check in history.checks],
-            "snapshot": self.snapshot,
-            "file": str(self.folder / BEST),
-        }
-
-    def _keep(self, daemon: Client, tuned: TunedSet) -> None:
-        best = self.history.best
-        if best and best is not self._kept:
-            tuned.opened.snapshot(self.snapshot, tuned.layout.split(best.values))
+    def _keep(self, daemon: Client, search: Search) -> None:
+        if search.record.least < math.inf:
+            values = search.space.values(search.best.point)
+            daemon.manage(self.name).snapshot(
+                self.snapshot, search.space.layout.split(values), search.uncertainty_table()
+            )
             export_values(daemon, self.name, self.folder / BEST, snapshot=self.snapshot, force=True)
-            self._kept, self._kept_at = best, time.monotonic()
+            self.has_kept, self._kept_at = True, time.monotonic()
+
+    def _write_trials(self, run: Run) -> None:
+        with whole_file(self.folder / TRIALS, force=True) as file:
+            file.writelines(f"{json.dumps(trial)}\n".encode() for trial in trials(run))
 
     @contextmanager
     def _journal(self) -> Iterator[Journal]:
@@ -132,31 +131,39 @@ class Tuning:
                 worker, cpus = RayWorker, stack.enter_context(cluster(self.ray, self.target))
                 if not (cpus or self.workers):
                     raise AdaptdError("the Ray cluster has no CPUs; add a node, or give --workers to wait for some")
-            most = (self.plan.per_step or PER_STEP_WITH_COST) + self.plan.checks * CHECKS_AT_ONCE
-            if (self.workers or 0) > most or (self.ray and not self.workers and cpus > most):
-                log.warning("only %d rollouts can run at once; raise --per-step to use more workers", most)
+            # A Jacobian has a rollout for each element, and a check has several for each seed.
+            width = self.options.width
+            most = max(width, min(self.spec.layout.size, 64), 3 * (self.options.checks or 0))
+            if (self.workers or (cpus if self.ray else 0)) > width:
+                log.warning("most steps have %d rollouts; raise --per-step to keep more workers busy", width)
             yield stack.enter_context(Pool(partial(worker, self.target), min(self.workers or cpus, most), self.timeout))
 
-    def _agree(self, journal: Journal, source: str) -> None:
-        """Outcomes of one run must never be taken for another's."""
-        plan = self.plan
+    def _agree(self, journal: Journal, source: str, situation: Situation) -> Situation:
+        """Outcomes of one run must never be taken for another's. Returns the situation that the run began in."""
+        if self.restart or not (journal.has_results or journal.settings.get("version") != _METHODS_VERSION):
+            journal.clear()
+        options, start = self.options, journal.settings.get("start", situation.values)
         settings = {
+            "version": _METHODS_VERSION,
             "set": self.name,
             "config": hashlib.sha256(wire.pack(self.spec.table())).hexdigest(),
             "function": str(self.target),
-            "--seed": plan.seed,
-            "--per-step": plan.per_step,
-            "--sigma": plan.sigma,
-            "--checks": plan.checks,
+            "--seed": options.seed,
+            "--method": options.method,
+            "--per-step": options.per_step,
+            "--sigma": options.sigma,
+            "--checks": options.checks,
+            "choice of bounds or frozen elements": hashlib.sha256(situation.limits()).hexdigest(),
             "source": source,
         }
-        if self.restart or not journal.has_results:
-            journal.clear()
-        changed = [key for key, value in journal.settings.items() if settings.get(key) != value]
+        changed = [key for key, value in settings.items() if journal.settings and journal.settings.get(key) != value]
         way_out = "give --restart to discard it, or choose another --out"
         if changed == ["source"] and not self.edited:
             edited = f"the file of {quoted(self.target)} was edited since the run in {self.folder}"
             raise AdaptdError(f"{edited}; give --edited if its costs are the same, or --restart if not")
         if changed and changed != ["source"]:
             raise AdaptdError(f"{self.folder} holds a run with another {changed[0]}; {way_out}")
-        journal.describe(settings)
+        if not np.array_equal(start, situation.values):
+            log.warning("the set has moved since this run began; --restart would start from its present values")
+        journal.describe({**settings, "start": start})
+        return situation._replace(values=start)

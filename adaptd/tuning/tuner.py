@@ -1,167 +1,160 @@
-"""Tuning a set from a cost alone."""
+"""Tuning a set from a loop of the user's own."""
 
 import logging
 import math
 import secrets
-from collections import Counter
+from collections import Counter, deque
+from contextlib import suppress
 from dataclasses import dataclass, field
 from threading import Lock
 from typing import Any
 
 import numpy as np
 
-from adaptd.client import OpenedSet, Values
+from adaptd.client import OpenedSet
 from adaptd.protocol.errors import Invalid, Refused, Unavailable, quoted
-from adaptd.protocol.layout import Layout
-from adaptd.tuning.pairs import DEFAULT_SIGMA, Pair, Pairs, Region, as_cost, checked_count, checked_sigma, mean_cost
+from adaptd.tuning.options import DEFAULT_SIGMA, Options, checked_count
+from adaptd.tuning.search.pairs import require_gradient_rule
+from adaptd.tuning.search.record import Step
+from adaptd.tuning.search.search import Search
+from adaptd.tuning.situation import Situation
+from adaptd.tuning.trial import Outcome, Trial, outcome_of
 
 log = logging.getLogger("adaptd")
 
 
-class Trial(Values):
-    """Values to try, read as `latest()`'s are. It can be pickled, and a copy can be told.
-
-    seed: for the simulator; the two trials of a pair have the same
-    number: counts a tuner's trials from 0
-    """
-
-    __slots__ = ("number", "owner", "seed")
-
-    def __init__(self, layout: Layout, values: np.ndarray, seed: int, number: int = 0, owner: str = "") -> None:
-        values.flags.writeable = False
-        super().__init__(layout, values, values)
-        self.seed, self.number, self.owner = seed, number, owner
-
-
 @dataclass
 class _Asked:
-    pair: Pair
-    at: Values
-    costs: dict[int, float] = field(default_factory=dict)  # by half
+    """A step whose trials are out."""
+
+    search: Search
+    step: Step
+    outcomes: dict[int, Outcome] = field(default_factory=dict)
 
 
 class Tuner:
-    """Turns the costs of paired trials into gradients for the set's own optimizer. Any thread may use it.
+    """Searches for the values with the least cost, and keeps the set at the best so far. Any thread may use it.
 
         trial = tuner.ask()
         tuner.tell(trial, simulate(trial["kp"], seed=trial.seed))
 
-    seed: fixes the perturbations and the simulator seeds
-    pairs: for each gradient; 1 is SPSA, and more is evolution strategies
-    sigma: how far each element is perturbed, as a fraction of its `scale`
+    seed: fixes the trials and their simulator seeds
+    method: "auto", "model", "cma", "pairs" or "gauss-newton"
+    pairs: half the number of trials that will be out at once
+    sigma: for "pairs", how far each element is perturbed, as a fraction of its `scale`
 
-    `told` counts costs, and `failed` those that were None or not finite. `accepted` counts the gradients that the
-    set took, and `dropped` by reason those that it could not.
+    `told` counts costs, and `failed` those that were None or not finite. `accepted` counts the steps of several
+    trials that the search learned from, and `dropped` by reason those that came to nothing.
     """
 
-    def __init__(self, opened: OpenedSet, seed: int = 0, *, pairs: int = 1, sigma: float = DEFAULT_SIGMA) -> None:
-        self._pairs = Pairs(checked_count(seed, "seed", 0))
-        self._batch, self._sigma = checked_count(pairs, "pairs", 1), checked_sigma(sigma)
+    def __init__(
+        self, opened: OpenedSet, seed: int = 0, *, method: str = "auto", pairs: int = 1, sigma: float = DEFAULT_SIGMA
+    ) -> None:
+        self._options = Options(seed, method, 2 * checked_count(pairs, "pairs", 1), sigma)
         self._opened, self._owner, self._lock = opened, secrets.token_hex(8), Lock()
-        self._region = self._read_region()
-        self._waiting: dict[int, _Asked] = {}
-        self._finished: list[_Asked] = []
-        self._spare: Trial | None = None
-        self._next_pair = 0
-        self.told = self.failed = self.accepted = 0
+        self._known = Situation.of(opened)  # as this tuner left it; any difference is someone else's doing
+        if method == "pairs":
+            require_gradient_rule(self._known.spec)
+        self._search: Search | None = None
+        self._unasked: deque[tuple[_Asked, int]] = deque()
+        self._out: dict[int, tuple[_Asked, int] | None] = {}  # by trial; None for one that a freeze held still
+        self._asked = self.told = self.failed = self.accepted = 0
         self.dropped: Counter[str] = Counter()
 
-    def ask(self) -> Trial:
-        """The next values to try, around the set's newest. Raises `Unavailable` while there is no daemon."""
+    @property
+    def best(self) -> Trial:
+        """The best values so far, read as a trial's are."""
         with self._lock:
-            trial, self._spare = self._spare, None
-            if trial is None:
-                trial, self._spare = self._new_pair()
-            return trial
+            search = self._search
+            values = search.space.values(search.best.point) if search else self._known.values.copy()
+            return Trial(self._known.spec.layout, values, 0)
+
+    def ask(self) -> Trial:
+        """The next values to try. Raises `Unavailable` while there is no daemon."""
+        with self._lock:
+            now = self._look()
+            if now.frozen.all():
+                return self._hand_out(now.values.copy(), self._asked, None)
+            self._search = search = self._search or Search(now.space(), self._options)
+            if not self._unasked:
+                asked = _Asked(search, search.propose())
+                self._unasked.extend((asked, slot) for slot in range(len(asked.step.seeds)))
+            asked, slot = place = self._unasked.popleft()
+            return self._hand_out(search.space.values(asked.step.points[slot]), asked.step.seeds[slot], place)
 
     def tell(self, trial: Trial, cost: Any) -> None:
-        """Takes a trial's cost, lower being better, at any time and in any order. None says that it crashed."""
-        cost = as_cost(cost)
+        """Takes what a rollout of `adaptd tune` would return, at any time and in any order. None says it crashed."""
         if not isinstance(trial, Trial) or trial.owner != self._owner:
             raise Invalid("tell() takes a trial from this tuner's ask(), then its cost")
-        number, half = divmod(trial.number, 2)
+        outcome = outcome_of(cost, self._known.spec.layout)
         with self._lock:
-            asked = self._waiting.get(number)
-            if asked is None or half in asked.costs:
+            if trial.number not in self._out:
                 raise Invalid(f"trial {trial.number} has been told already")
-            asked.costs[half] = cost
+            place = self._out.pop(trial.number)
             self.told += 1
-            self.failed += not math.isfinite(cost)
-            if len(asked.costs) == 2:
-                self._finished.append(self._waiting.pop(number))
-            if len(self._finished) == self._batch:
-                batch, self._finished = self._finished, []
-                self._learn(sorted(batch, key=lambda asked: asked.pair.number))
+            self.failed += outcome.error is not None
+            if place is None:
+                self._drop("frozen")
+                return
+            asked, slot = place
+            asked.outcomes[slot] = outcome
+            try:
+                self._learn(asked, outcome)
+            except Refused as refusal:
+                self._drop(refusal.reason)
+            except Unavailable:
+                self._drop("unavailable")
 
-    def _read_region(self) -> Region:
-        status = self._opened.status(full=True)
-        return Region.of(layout_of(current(self._opened)), status, self._sigma)
+    def _hand_out(self, values: np.ndarray, seed: int, place: tuple[_Asked, int] | None) -> Trial:
+        trial = Trial(self._known.spec.layout, values, seed, self._asked, self._owner)
+        trial.mode = "learning" if place else "frozen"
+        self._out[trial.number], self._asked = place, self._asked + 1
+        return trial
 
-    def _new_pair(self) -> tuple[Trial, Trial]:
-        number = self._next_pair
-        if number % self._batch == 0:  # bounds may have been configured, and parameters frozen
-            self._region = self._read_region()
-        at, layout = current(self._opened), self._region.layout
-        pair = self._pairs.around(flat_values(at, layout), self._region, number)
-        self._waiting[number], self._next_pair = _Asked(pair, at), number + 1
-        first, second = (Trial(layout, pair.points[i], pair.seed, 2 * number + i, self._owner) for i in range(2))
-        for trial in (first, second):
-            trial.version, trial.age, trial.mode, trial.since_step = at.version, at.age, at.mode, at.since_step
-            trial.basis = at.basis
-        return first, second
+    def _look(self) -> Situation:
+        """Ends the search if someone else has moved the set or changed its limits. A whole freeze only pauses it."""
+        now, known = Situation.of(self._opened), self._known
+        if now.spec.layout.fields != known.spec.layout.fields:
+            raise Invalid(f"set {quoted(self._opened.name)} has other parameters now; open it again", "layout_changed")
+        if not np.array_equal(now.values, known.values) or not (now.frozen.all() or now.limits() == known.limits()):
+            self._search, self._known = None, now
+            self._unasked.clear()
+        return now
 
-    def _learn(self, batch: list[_Asked]) -> None:
-        usable = [asked for asked in batch if all(map(math.isfinite, asked.costs.values()))]
-        if not usable:
+    def _learn(self, asked: _Asked, outcome: Outcome) -> None:
+        search, is_whole = asked.search, len(asked.outcomes) == len(asked.step.seeds)
+        posterior = search.uncertainty
+        if is_whole:  # first, so that a daemon that is gone loses the search nothing
+            search.learn(asked.step, [asked.outcomes[slot] for slot in sorted(asked.outcomes)])
+        if not self._objection(search):
+            self._report(outcome)
+        if not is_whole:
             return
-        # Pairs asked on the way to assigned values say nothing of those values, and frozen ones nothing at all.
-        learning = [asked for asked in usable if asked.at.mode == "learning"]
-        if not learning:
-            self._drop(usable[0].at.mode)
+        if reason := self._objection(search):
+            self._drop(reason)
             return
-        results = [(asked.pair, asked.costs[0], asked.costs[1]) for asked in learning]
-        gradient = self._region.layout.split(self._pairs.gradient(results))
-        loss = mean_cost([cost for _, *costs in results for cost in costs])
-        try:
-            step_late(self._opened, gradient, loss, learning[0].at)
-        except Refused as refusal:
-            self._drop(refusal.reason)
-        except Unavailable:
-            self._drop("unavailable")
-        else:
-            self.accepted += 1
+        self.accepted += 1
+        best = search.space.values(search.best.point)
+        if search.uncertainty is not posterior or not np.array_equal(best, self._known.values):
+            self._opened.assign(search.space.layout.split(best), uncertainty=search.uncertainty_table())
+            self._known = self._known._replace(values=best)
+
+    def _objection(self, search: Search) -> str | None:
+        """Why the set must not follow this search now."""
+        return "frozen" if self._look().frozen.all() else None if search is self._search else "outdated"
+
+    def _report(self, outcome: Outcome) -> None:
+        """A step of zero tells the cost to the guard and the monitors. A failure's is infinite."""
+        opened, spec = self._opened, self._known.spec
+        if not spec.optimizer.takes_gradients:
+            return
+        with suppress(Refused):  # such as while the set is on its way to the last best values
+            zeros = spec.layout.split(np.zeros(spec.layout.size))
+            opened.step(zeros, math.inf if outcome.error else outcome.cost, opened.latest())
+        if not (now := Situation.of(opened)).tripped:
+            self._known = self._known._replace(values=now.values)  # leak and momentum move it even so
 
     def _drop(self, reason: str) -> None:
         if not self.dropped[reason]:
-            log.warning("set %s did not learn from some trials: %s", quoted(self._opened.name), reason)
+            log.warning("set %s did not follow some trials: %s", quoted(self._opened.name), reason)
         self.dropped[reason] += 1
-
-
-def layout_of(values: Values) -> Layout:
-    return Layout((name, np.shape(values[name]), None) for name in values)
-
-
-def flat_values(values: Values, layout: Layout) -> np.ndarray:
-    return np.concatenate([np.ravel(values[name]) for name in layout.fields])
-
-
-def current(opened: OpenedSet) -> Values:
-    values = opened.latest()
-    return opened.wait() if values.stale else values
-
-
-def step_late(opened: OpenedSet, gradient: Any, loss: float, at: Values) -> Values:
-    """`step`, whatever `max_age` is. It is still refused after an assign, restore, reset or restart since `at`.
-
-    The daemon judges age only where the version has changed, and commands by the stamp alone. So the gradient
-    goes with the present version and its own stamp.
-    """
-    now = opened.latest()
-    redated = Values(Layout(()), now.values, now.values, basis=(at.basis[0], now.basis[1], at.basis[2]))
-    try:
-        return opened.step(gradient, loss, redated)
-    except Refused as refusal:
-        if refusal.reason != "stale":
-            raise
-    # The values have just changed again. Age is checked last, so no command came between `at` and `now`.
-    return opened.step(gradient, loss, now)

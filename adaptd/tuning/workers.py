@@ -15,7 +15,8 @@ from typing_extensions import Self
 
 from adaptd.protocol import wire
 from adaptd.protocol.errors import AdaptdError, Invalid
-from adaptd.tuning.rollout import Outcome, Target
+from adaptd.tuning.rollout import Target
+from adaptd.tuning.trial import Outcome
 
 ATTEMPTS = 3  # for a rollout whose worker dies or hangs, and for starting a worker
 _LEAST_PATIENCE, _PATIENCE = 60.0, 20.0  # without a timeout: seconds, and times the slowest rollout so far
@@ -176,7 +177,7 @@ class Pool:
                 if task.attempts + counts < ATTEMPTS:
                     self._tasks.put(task._replace(attempts=task.attempts + counts))
                 else:
-                    self._outcomes.put((task.number, Outcome(error=str(why))))
+                    self._outcomes.put((task.number, Outcome(error=str(why), crashed=True)))
                 return
             self._slowest = max(self._slowest, time.monotonic() - started)
             self._outcomes.put((task.number, Outcome(*wire.unpack(reply))))

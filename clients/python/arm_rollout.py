@@ -1,6 +1,6 @@
 """A rollout for `adaptd tune`: how well thirteen gains keep the MuJoCo arm on its path.
 
-adaptd tune configs/arm_gains.toml gains clients/python/arm_rollout.py:cost --checks 4
+adaptd tune configs/arm_gains.toml gains clients/python/arm_rollout.py:cost
 """
 
 import numpy as np

@@ -12,7 +12,7 @@ import adaptd
 from adaptd.client.transfer import export_values, import_values
 
 CONFIG = Path(__file__).parents[2] / "configs" / "arm_gains.toml"
-ROLLOUTS = 160
+ROLLOUTS = 100
 UNSEEN_SEED = 1
 
 
@@ -21,7 +21,7 @@ def main():
         live = client.open("live")
         print(f"cost before: {cost(live.latest(), UNSEEN_SEED):.2f}")
 
-        tuner = adaptd.Tuner(client.open("gains"), seed=0, pairs=2)
+        tuner = adaptd.Tuner(client.open("gains"))
         for _ in range(ROLLOUTS):
             trial = tuner.ask()
             tuner.tell(trial, cost(trial, trial.seed))

@@ -34,12 +34,31 @@ def unreliable(p, seed):
     return math.nan if seed % 10 == 1 else bowl(p, seed)
 
 
-def cliff(p, seed):
-    return math.inf if p["x"][0] > 0.9 else bowl(p, seed)
+def exact(p):
+    return float(np.sum((p["x"] - GOAL) ** 2))
+
+
+def flat(p):
+    return 7.0
+
+
+def line(p):
+    """Only the sum of the last two shows."""
+    times = np.linspace(0, 1, 50)
+    return (p["x"][0] - 1) * times + p["x"][1] + p["x"][2] - 2 + np.random.default_rng(0).normal(0, 0.01, 50)
+
+
+def in_company(p):
+    """No trial ends before four workers have had one."""
+    faults = Path(os.environ["FAULTS"])
+    (faults / str(os.getpid())).touch()
+    while p["x"].any() and len(list(faults.glob("*"))) < 4:
+        time.sleep(0.01)
+    return exact(p)
 
 
 def always_dies(p, seed):
-    if 0.5 < p["x"][0] < 0.6 and seed % 2:
+    if p["x"][1] > 0.5:
         os.kill(os.getpid(), signal.SIGKILL)
     return bowl(p, seed)
 

@@ -8,21 +8,21 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import adaptd
 from adaptd.protocol.sets import SetSpec
+from adaptd.tuning.options import Options
+from adaptd.tuning.report import summary
 from adaptd.tuning.rollout import Target
-from adaptd.tuning.run import Plan
 from adaptd.tuning.session import JOURNAL, Tuning
 from tests.support import ADAPTD, ROOT, cli, cli_json, missing, spec, toml, until
 from tests.tuning.rollouts import GOAL
 
 ROLLOUTS = Path(__file__).with_name("rollouts.py")
 TABLE = spec(3, {"name": "adam", "lr": 0.04, "beta1": 0.6}, {"min": -5.0, "max": 5.0, "scale": 5.0})
-PLAN = Plan(rollouts=160, seed=0, per_step=None, sigma=0.01, checks=1)
-SAME = ("best", "checks", "rollouts", "steps", "failed")
+BUDGET = 100
+SAME = ("best", "best_cost", "trials", "rollouts", "steps", "failed")
 
 
 @pytest.fixture
@@ -33,16 +33,18 @@ def faults(folder, monkeypatch):
 
 
 def tune(out, function="bowl", client=None, table=TABLE, workers=1, file=ROLLOUTS, stop_at=None, **options):
+    watch = options.pop("watch", lambda _: None)
+
     def progress(rollouts):
+        watch(rollouts)
         if rollouts == stop_at:
             raise KeyboardInterrupt
 
-    plan = PLAN._replace(**{key: options.pop(key) for key in Plan._fields if key in options})
-    tuning = Tuning(
-        "s", SetSpec.check(table), Target.parse(f"{file}:{function}"), plan, out, workers=workers, **options
-    )
-    tuning.run(client, progress)
-    return {**tuning.summary(), "best": {"x": tuning.history.best.values.tolist()}}
+    search = Options(**{key: options.pop(key) for key in ("seed", "method", "per_step") if key in options})
+    target, rollouts = Target.parse(f"{file}:{function}"), options.pop("rollouts", BUDGET)
+    tuning = Tuning("s", SetSpec.check(table), target, search, rollouts, out, workers=workers, **options)
+    result = summary(tuning.tune(client, progress))
+    return {**result, "best": {"x": result["best"]["x"].tolist()}, "workers_lost": tuning.workers_lost}
 
 
 def essence(summary):
@@ -57,7 +59,7 @@ def undisturbed(tmp_path_factory):
 def command(folder, function, *options):
     (folder / "c.toml").write_text(toml({"s": TABLE}))
     target = f"{ROLLOUTS}:{function}"
-    return ["tune", folder / "c.toml", "s", target, "-n", 160, "--sigma", 0.01, "--out", folder / "out", *options]
+    return ["tune", folder / "c.toml", "s", target, "-n", BUDGET, "--out", folder / "out", *options]
 
 
 def hung_worker(faults):
@@ -73,18 +75,51 @@ def has_ended(pid):
         return True
 
 
-def test_the_command_tunes_a_running_daemon_and_keeps_the_best(folder, daemon, client):
+def test_the_command_leaves_a_running_set_alone_and_keeps_the_best(folder, daemon, client):
     shutil.copy(ROLLOUTS, folder / "mine.py")
     (folder / "c.toml").write_text(toml({"s": TABLE}))
-    arguments = ("tune", "c.toml", "s", "mine:unseeded", "-n", 160, "-j", 1)
+    opened = client.create("s", TABLE)
+    opened.assign([4.0, 4.0, 4.0])
+    version = opened.status()["version"]
+    arguments = ("tune", "c.toml", "s", "mine:unseeded", "-n", BUDGET, "-j", 1)
     result = cli_json(*arguments, cwd=folder, env={**os.environ, "ADAPTD_ENDPOINT": daemon.endpoint})
-    assert result["best"]["x"] == pytest.approx(GOAL, abs=0.1)
-    assert result["best_cost"] == min(check["cost"] for check in result["checks"]) and 155 < result["rollouts"] <= 160
-    opened = client.open("s")
-    assert opened.status()["steps"] == result["steps"]
+    assert result["best"]["x"] == pytest.approx(GOAL, abs=0.1) and result["found"]
+    assert BUDGET - 10 < result["rollouts"] == len(result["trials"]) <= BUDGET
+    assert result["trials"][0]["values"] == {"x": [4.0, 4.0, 4.0]}
+    assert list(map(json.loads, (folder / "tune-s" / "trials.jsonl").read_text().splitlines())) == result["trials"]
+    assert opened.status()["version"] == version and client.sets() == ["s"]
     opened.restore("best")
     assert opened.latest()["x"].tolist() == result["best"]["x"]
     assert (folder / "tune-s" / "cost.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_monitors_see_the_progress_and_a_robot_does_not(folder, client):
+    robots, shown = client.create("s", TABLE), []
+
+    def watch(_):
+        assert robots.status()["version"] == 0
+        shown.append(client.manage("s.tuning").status())
+
+    result = tune(folder, "exact", client, watch=watch, rollouts=40)
+    assert shown[-1]["params"]["x"]["value"] == pytest.approx(result["best"]["x"])
+    assert shown[-1]["loss"] == result["best_cost"]
+
+
+def test_a_run_that_finds_nothing_says_why(folder):
+    done = cli(*command(folder, "flat", "--own", "-n", 20), check=False)
+    assert done.returncode == 1 and "found nothing better than the start: every rollout cost 7" in done.stderr
+
+
+def test_residuals_are_fitted_and_printed_with_their_uncertainty(folder):
+    lines = cli(*command(folder, "line", "--own")).stdout.splitlines()
+    assert (
+        lines[0].split() == ["parameter", "best", "std"] and lines[2] == 'the data cannot tell "x[1]" and "x[2]" apart'
+    )
+    assert "by gauss-newton" in lines[3]
+
+
+def test_a_step_keeps_as_many_workers_busy_as_it_has_rollouts(folder, faults):
+    assert tune(folder / "out", "in_company", workers=4, rollouts=15, timeout=60.0)["failed"] == 0
 
 
 def test_the_seed_decides_the_result_and_the_workers_do_not(folder, client, undisturbed):
@@ -93,29 +128,24 @@ def test_the_seed_decides_the_result_and_the_workers_do_not(folder, client, undi
 
 
 def test_global_generators_are_seeded(folder):
-    runs = [essence(tune(folder / f"{n}", "unseeded", workers=n, rollouts=40)) for n in (1, 2)]
+    runs = [essence(tune(folder / f"{n}", "unseeded", workers=n, rollouts=30)) for n in (1, 2)]
     assert runs[0] == runs[1]
 
 
-def test_its_own_daemon_leaves_out_what_depends_on_the_wall_clock(folder, undisturbed):
+def test_what_depends_on_the_wall_clock_does_not_show(folder, client, undisturbed):
     table = {**TABLE, "leak": 5.0, "params": {"x": {**TABLE["params"]["x"], "max_rate": 0.01}}}
-    assert essence(tune(folder, table=table)) == undisturbed
+    assert essence(tune(folder, table=table, client=client)) == undisturbed
 
 
 def test_a_gradient_is_used_as_it_is(folder):
-    result = tune(folder, "with_gradient", table=spec(3, {"name": "sgd", "lr": 0.25}), rollouts=7)
-    assert result["steps"] == 5 and result["best"]["x"] == pytest.approx(GOAL * (1 - 0.5**5))
+    result = tune(folder, "with_gradient", table=spec(3, {"name": "sgd", "lr": 0.25}), rollouts=9)
+    assert result["best"]["x"] == pytest.approx(GOAL * (1 - 0.5**5))
 
 
 def test_failed_rollouts_are_counted_and_do_no_harm(folder, caplog):
     result = tune(folder, "unreliable")
     assert result["failed"] > 10 and result["best"]["x"] == pytest.approx(GOAL, abs=0.15)
     assert "a rollout failed" in caplog.text and "\x1b" not in caplog.text
-
-
-def test_it_retreats_from_where_every_rollout_fails(folder):
-    result = tune(folder, "cliff", rollouts=300)
-    assert result["failed"] and result["best"]["x"][0] <= 0.9 and result["best_cost"] < result["first_cost"] / 2
 
 
 def test_a_crashed_or_hung_worker_is_replaced_and_changes_nothing(folder, faults, undisturbed):
@@ -150,12 +180,12 @@ def test_it_resumes_after_a_signal(folder, faults, undisturbed, number, code):
     assert essence(result) == undisturbed and 0 < result["resumed"] < result["rollouts"]
 
 
-def test_it_resumes_on_a_running_daemon_without_repeating_a_step(folder, client, undisturbed):
+def test_it_resumes_on_a_running_daemon(folder, client, undisturbed):
     for stop_at in (31, 70):
         with pytest.raises(KeyboardInterrupt):
             tune(folder, client=client, stop_at=stop_at)
     assert essence(tune(folder, client=client)) == undisturbed
-    assert client.manage("s").status()["steps"] == undisturbed["steps"]
+    assert client.manage("s").status()["version"] == 0
 
 
 def test_a_longer_run_carries_on_from_a_shorter_one_with_a_torn_journal(folder, undisturbed):
@@ -166,44 +196,40 @@ def test_a_longer_run_carries_on_from_a_shorter_one_with_a_torn_journal(folder, 
     assert essence(again) == undisturbed and again["resumed"] == again["rollouts"]
 
 
-def test_an_outage_stops_the_run_and_is_forgotten(folder, faults):
-    tune(folder / "out", "faulty", rollouts=50)
+@pytest.mark.parametrize("rollouts_before", [0, 50])
+def test_an_outage_stops_the_run_and_is_forgotten(folder, faults, undisturbed, rollouts_before):
+    if rollouts_before:
+        tune(folder / "out", "faulty", rollouts=rollouts_before)
     (faults / "outage").touch()
-    with pytest.raises(adaptd.AdaptdError, match="steps in a row .* ConnectionError: no licence .rollouts.py, line"):
+    with pytest.raises(adaptd.AdaptdError, match="fails .* ConnectionError: no licence .rollouts.py, line"):
         tune(folder / "out", "faulty")
     (faults / "outage").unlink()
     result = tune(folder / "out", "faulty")
-    assert result["failed"] == 0 and result["resumed"] >= 45
+    assert essence(result) == undisturbed and result["resumed"] >= rollouts_before / 2
 
 
-def test_an_operators_assign_stands(folder, client, caplog):
+def test_a_run_keeps_its_start_when_the_set_moves(folder, client, caplog, undisturbed):
     tune(folder, client=client, rollouts=20)
     client.manage("s").assign({"x": GOAL})
-    assert tune(folder, client=client, rollouts=30)["best"]["x"] == pytest.approx(GOAL, abs=0.3)
-    assert "the set has moved" in caplog.text
-
-
-def test_it_leaves_a_frozen_set_or_one_that_a_robot_feeds_alone(folder, client):
-    opened = client.create("s", TABLE)
-    tuning = Tuning("s", SetSpec.check(TABLE), Target.parse(f"{ROLLOUTS}:bowl"), PLAN, folder, workers=1)
-    with pytest.raises(adaptd.AdaptdError, match="another program, perhaps a robot's, is feeding"):
-        tuning.run(client, lambda _: opened.step(np.zeros(3)))
-    assert not opened.latest().values.any()
-    opened.freeze()
+    assert essence(tune(folder, client=client)) == undisturbed and "the set has moved" in caplog.text
+    client.manage("s").configure(params={"x": {"max": 2.0}})
+    with pytest.raises(adaptd.AdaptdError, match="another choice of bounds"):
+        tune(folder, client=client)
+    client.manage("s").freeze()
     with pytest.raises(adaptd.AdaptdError, match='set "s" is frozen'):
-        tuning.run(client)
+        tune(folder, client=client)
 
 
 def test_one_run_is_never_taken_for_another(folder):
     file = Path(shutil.copy(ROLLOUTS, folder / "mine.py"))
-    options = {"out": folder / "out", "file": file, "rollouts": 10}
-    tune(**options)
+    options = {"out": folder / "out", "file": file, "rollouts": 12}
+    first = tune(**options)
     with pytest.raises(adaptd.AdaptdError, match="holds a run with another --seed; give --restart"):
         tune(**options, seed=1)
     file.write_text(f"{file.read_text()}# edited\n")
     with pytest.raises(adaptd.AdaptdError, match="was edited since"):
         tune(**options)
-    assert tune(**options, edited=True)["resumed"] == 10
+    assert tune(**options, edited=True)["resumed"] == first["rollouts"]
     assert tune(**options, seed=1, restart=True)["resumed"] == 0
 
 
@@ -211,9 +237,10 @@ def test_one_run_is_never_taken_for_another(folder):
     ("options", "message"),
     [
         ({"function": "absent"}, "cannot load \"rollouts:absent\": AttributeError: module 'rollouts' has no"),
-        ({"function": "short_gradient"}, "starting values: the gradient has 1 elements, but the set has 3"),
+        ({"function": "short_gradient"}, "everywhere else: the gradient has 1 elements, but the set has 3"),
         ({"function": "no name"}, "must look like module:function"),
-        ({"per_step": 3}, "--per-step cannot be 3"),
+        ({"method": "newton"}, 'no method "newton"; there are "auto"'),
+        ({"method": "gauss-newton"}, "needs a rollout that returns residuals"),
         ({"rollouts": 5}, "take 6 rollouts"),
         ({"timeout": 0.0}, "--timeout is in seconds"),
         ({"snapshot": ""}, "--snapshot"),

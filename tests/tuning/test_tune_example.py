@@ -1,6 +1,8 @@
+import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from tests.support import ROOT, cli, cli_json
@@ -23,3 +25,12 @@ def test_the_commands_tune_the_arm_and_import_its_gains(folder, serve):
     with served.connect() as client:
         for name, param in client.manage("live").status()["params"].items():
             assert param["estimate"] == pytest.approx(result["best"][name])
+
+
+def test_a_fit_reaches_the_robot_with_its_uncertainty():
+    done = subprocess.run([sys.executable, EXAMPLES / "fit_arm.py"], capture_output=True, text=True, check=True)
+    rows = [np.array(re.findall(r"\d\.\d+", line), float) for line in done.stdout.splitlines()[-5:]]
+    truth, (before, imported, soon, later) = rows[0], (row.reshape(-1, 2).T for row in rows[1:])
+    assert np.all(imported[1] < before[1] / 3) and np.all(later[1][1:] < imported[1][1:])
+    for values, stds in (imported, soon, later):
+        assert np.all(abs(values - truth) < 4 * stds)

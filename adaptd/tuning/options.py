@@ -1,0 +1,40 @@
+"""What a user may say about the search. The command line imports this at every start, so it stays light."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from adaptd.protocol.errors import Invalid, listing, quoted
+
+METHODS = ("auto", "model", "cma", "pairs", "gauss-newton")
+DEFAULT_SIGMA = 0.03
+LEAST_WIDTH = 4
+
+
+@dataclass(frozen=True)
+class Options:
+    seed: int = 0
+    method: str = "auto"
+    per_step: int | None = None  # rollouts that can run at once
+    sigma: float = DEFAULT_SIGMA  # for pairs
+    checks: int | None = None  # seeds on which noisy answers are compared
+
+    def __post_init__(self) -> None:
+        checked_count(self.seed, "seed", 0)
+        if self.method not in METHODS:
+            raise Invalid(f"there is no method {quoted(self.method)}; there are {listing(METHODS)}")
+        sigma: Any = self.sigma
+        if isinstance(sigma, bool) or not isinstance(sigma, Real) or not 0 < float(sigma) < math.inf:
+            raise Invalid(f"sigma is a fraction of each parameter's scale, and must be above 0, not {quoted(sigma)}")
+
+    @property
+    def width(self) -> int:
+        """The rollouts in a step of a method that has only costs to go by."""
+        return max(self.per_step or 0, LEAST_WIDTH)
+
+
+def checked_count(value: Any, name: str, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise Invalid(f"{name} must be a whole number, {least} or more, not {quoted(value)}")
+    return int(value)

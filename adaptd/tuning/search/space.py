@@ -1,0 +1,79 @@
+"""The coordinates in which a search moves: the start is 0, and 1 is as far off as an element may well be."""
+
+import numpy as np
+
+from adaptd.protocol.params import largest_value
+from adaptd.protocol.sets import SetSpec
+
+_DECADES = 100.0  # a positive range whose ends differ by this factor is searched by ratios
+
+
+def per_element(spec: SetSpec, key: str) -> np.ndarray:
+    """One setting of every element. NaN where it is not given."""
+    given = ((getattr(param, key), param.size) for param in spec.params.values())
+    return np.concatenate([np.broadcast_to(np.ravel(np.array(value, float)), size) for value, size in given])
+
+
+class Space:
+    """*Values* are a whole set's, in declared units. A *point* has one coordinate for each element that is free."""
+
+    def __init__(self, spec: SetSpec, start: np.ndarray | None = None, frozen: np.ndarray | None = None) -> None:
+        self.spec, self.layout = spec, spec.layout
+        self.start = np.array(per_element(spec, "init") if start is None else start, spec.numpy_dtype)
+        low, high = per_element(spec, "min"), per_element(spec, "max")
+        self.free = (low < high) & (True if frozen is None else ~frozen)
+        self.size = int(self.free.sum())
+        self._min, self._max, first = low[self.free], high[self.free], self.start[self.free].astype(float)
+        std, scale, log = (per_element(spec, key)[self.free] for key in ("std", "scale", "log"))
+
+        # A range from 0 has no ratio between its ends, so there the start says where ratios begin.
+        least, largest = np.where(self._min == 0, first, self._min), largest_value(spec.numpy_dtype)
+        wide = (least > 0) & (self._max / _DECADES >= least) & (self._max < largest)
+        self._by_ratio = (log == 1) | wide
+        self._shift = np.where(wide & (log != 1) & (self._min == 0), first, 0.0)
+        self._origin = self._stretched(first)
+        with np.errstate(over="ignore", invalid="ignore"):
+            ends = [self._stretched(np.where(abs(end) < largest, end, end * np.inf)) for end in (self._min, self._max)]
+        span = ends[1] - ends[0]
+        std = np.where(self._by_ratio & (log != 1), np.log1p(std / np.where(wide, first + self._shift, 1.0)), std)
+        self._unit = np.where(np.isfinite(span), span / 4, np.where(self._by_ratio, 1.0, scale))
+        self._unit = np.where(std > 0, np.fmin(std, span), self._unit)
+        self.low, self.high = ((end - self._origin) / self._unit for end in ends)
+
+    def values(self, point: np.ndarray) -> np.ndarray:
+        """In the set's type, and inside its bounds."""
+        stretched, dtype = self._origin + point * self._unit, self.start.dtype
+        with np.errstate(over="ignore"):
+            exact = np.where(self._by_ratio, np.exp(stretched) - self._shift, stretched)
+        exact = np.where(point <= self.low, self._min, np.where(point >= self.high, self._max, exact))
+        largest = largest_value(dtype)
+        moved = np.clip(exact, np.maximum(self._min, -largest), np.minimum(self._max, largest)).astype(dtype)
+        # Rounding to float32 can cross a bound.
+        moved = np.where(moved < self._min, np.nextafter(moved, dtype.type(np.inf)), moved)
+        moved = np.where(moved > self._max, np.nextafter(moved, dtype.type(-np.inf)), moved)
+        values = self.start.copy()
+        values[self.free] = np.where(point == 0, self.start[self.free], moved)
+        return values
+
+    def point(self, values: np.ndarray) -> np.ndarray:
+        return (self._stretched(values[self.free].astype(float)) - self._origin) / self._unit
+
+    def clip(self, points: np.ndarray) -> np.ndarray:
+        return np.clip(points, self.low, self.high)
+
+    def slope(self, point: np.ndarray) -> np.ndarray:
+        """How fast each free element's value changes with its coordinate."""
+        return self._unit * np.where(self._by_ratio, self.values(point)[self.free] + self._shift, 1.0)
+
+    def names(self) -> list[str]:
+        """Of the free elements, such as "kp[1]"."""
+        every = [
+            name + (str(list(index)) if index else "")
+            for name, field in self.layout.fields.items()
+            for index in np.ndindex(field.shape)
+        ]
+        return [name for name, free in zip(every, self.free, strict=True) if free]
+
+    def _stretched(self, values: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(self._by_ratio, np.log(values + self._shift), values)
