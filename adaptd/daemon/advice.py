@@ -8,9 +8,29 @@ from adaptd.protocol.sets import SetSpec
 _STEPS_BY_LR = ("adagrad", "rmsprop", "adam", "adamw", "amsgrad")  # whatever the gradient's size
 _UNEVEN = 10.0
 _LARGE_STEP = 0.01
+_FEWEST_GAPS = 3.0  # between floats: on a noisy gradient, most steps are several times below lr * scale
 
 
 def advice(name: str, spec: SetSpec) -> list[str]:
+    return [f"set {quoted(name)}: {note}" for note in (*_on_ranges(spec), *_on_rounding(spec))]
+
+
+def _on_rounding(spec: SetSpec) -> list[str]:
+    for name, param in spec.params.items() if spec.optimizer.name in _STEPS_BY_LR and spec.optimizer.lr else ():
+        values, scales = np.broadcast_arrays(np.atleast_1d(np.abs(param.flat("init"))), param.flat("scale"))
+        steps = spec.optimizer.lr * scales * (values if param.log else 1.0)
+        gaps = np.spacing(values.astype(spec.dtype))
+        if (lost := np.flatnonzero(steps < _FEWEST_GAPS * gaps)).size:
+            step, value, gap = steps[lost[0]], values[lost[0]], gaps[lost[0]]
+            wider = ', or set dtype to "float64"' if spec.dtype == "float32" else ""
+            return [
+                f"{spec.optimizer.name} moves {quoted(name)} by about {step:.2g} a step, and {spec.dtype} numbers near "
+                f"{value:.3g} are {gap:.2g} apart, so steps will be lost in rounding; raise lr{wider}"
+            ]
+    return []
+
+
+def _on_ranges(spec: SetSpec) -> list[str]:
     ranges = {}
     for param_name, param in spec.params.items():
         with np.errstate(over="ignore"):
@@ -35,4 +55,4 @@ def advice(name: str, spec: SetSpec) -> list[str]:
             f"one {spec.optimizer.name} step can move {quoted(narrow)} by {spec.optimizer.lr / least:.1%} of its "
             f"range; an lr below {_LARGE_STEP * least:.3g} keeps that under 1%"
         )
-    return [f"set {quoted(name)}: {note}" for note in notes]
+    return notes

@@ -31,6 +31,7 @@ from adaptd.daemon.sharing import Sharing
 from adaptd.daemon.store.database import FILE_NAME, Database
 from adaptd.daemon.store.saver import Saver
 from adaptd.daemon.store.startup import bring_up
+from adaptd.daemon.telemetry.events import Events
 from adaptd.daemon.telemetry.monitor import Monitor
 from adaptd.daemon.telemetry.publisher import SOCKET_OPTIONS
 from adaptd.engine import realtime
@@ -123,6 +124,8 @@ class Daemon:
         # Kept here, since the engines use its sets' memory until they have stopped.
         self._registry = registry = Registry(self._engines, self._memory_budget)
         saver = Saver(database, registry)
+        events = Events()
+        saver.listeners.append(events.add)  # before start-up records the config's edits
         bring_up(self.config, database, registry, saver)
         saver.start()
         stack.callback(saver.stop)
@@ -134,9 +137,11 @@ class Daemon:
         for grant in self.grants:
             verdict, level = ("granted", logging.INFO) if grant.granted else ("not granted", logging.WARNING)
             log.log(level, "%s %s: %s", grant.what, verdict, grant.detail)
-        self._start_control(listener, registry, saver, stack)
+        self._start_control(listener, registry, saver, events, stack)
 
-    def _start_control(self, listener: Listener, registry: Registry, saver: Saver, stack: ExitStack) -> None:
+    def _start_control(
+        self, listener: Listener, registry: Registry, saver: Saver, events: Events, stack: ExitStack
+    ) -> None:
         facts = {"endpoint": self.endpoint, "realtime": {grant.what: asdict(grant) for grant in self.grants}}
         context = stack.enter_context(listener.context())
         options = {"maxmsgsize": MAX_MESSAGE_BYTES, "rcvhwm": 4, "sndhwm": 64}
@@ -148,7 +153,7 @@ class Daemon:
         stack.callback(sharing.close)
         worker = stack.enter_context(ThreadPoolExecutor(1, "adaptd-worker"))
         stream = stack.enter_context(listener.bind(context, zmq.XPUB, Port.TELEMETRY, Role.MONITOR, **SOCKET_OPTIONS))
-        monitor = Monitor(stream, registry, saver, stack.enter_context(ThreadPoolExecutor(1, "adaptd-capture")))
+        monitor = Monitor(stream, registry, saver, events, stack.enter_context(ThreadPoolExecutor(1, "adaptd-capture")))
         queries = Queries(registry, sharing, saver, monitor, worker, facts)
         chores = [
             Chore(sharing.serve, 0.5, sharing.fileno()),

@@ -102,7 +102,7 @@ class Queries:
 
     def _remarks(self, hosted: HostedSet, capture: Capture) -> Reply:
         unlike = unlike_config(hosted.declared, capture.learner.spec) if hosted.origin == "config" else []
-        return {"diagnosis": self._monitor.findings(hosted, capture), "differs_from_config": unlike}
+        return {**self._monitor.verdict(hosted, capture), "differs_from_config": unlike}
 
     def _daemon_status(self) -> Reply:
         registry, sets = self._registry, self._registry.all()

@@ -47,6 +47,8 @@ def overview(capture: Capture) -> dict[str, Any]:
     """What needs only the counters."""
     spec, progress, traffic = capture.learner.spec, capture.state.progress, capture.traffic
     state, guard = capture.state, None
+    # The stored progress holds an earlier run's figures until this run has some of its own.
+    accepted, since_loss = int(traffic["answers"][Reason.ACCEPTED]), seconds_since(state.record("stamps")["loss_at"])
     if spec.guard or state.is_tripped:
         levels = state.record("levels") if spec.guard and state.record("levels")["watched_s"] > 0 else None
         guard = {
@@ -68,10 +70,10 @@ def overview(capture: Capture) -> dict[str, Any]:
         "since_step": seconds_since(state.record("stamps")["stepped_at"]),
         "lr": spec.optimizer.lr,
         "scheduled_lr": float(progress["lr"]),
-        "loss": float(progress["loss"]) if progress["loss_count"] else None,
-        "gradient_norm": float(progress["gradient_norm"]),
-        "step_norm": float(progress["step_norm"]),
-        "accepted": int(traffic["answers"][Reason.ACCEPTED]),
+        "loss": None if since_loss is None else float(progress["loss"]),
+        "since_loss": since_loss,
+        **{key: float(progress[key]) if accepted else None for key in ("gradient_norm", "step_norm")},
+        "accepted": accepted,
         "refused": refusal_counts(traffic["answers"]),
         "screened": {reason.name.lower(): count for reason in Screened if (count := int(progress["screened"][reason]))},
         "resting": bool(progress["resting"]),

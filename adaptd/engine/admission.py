@@ -87,7 +87,7 @@ def _objection(learner: Record, frame: Address, length: int, now: int) -> Reason
     if length != INPUT_BYTES + count * learner.itemsize:
         return Reason.WRONG_SIZE
     if progress_at(learner.progress).frozen:
-        return Reason.FROZEN
+        return Reason.ACCEPTED  # the learner refuses it, however old it is, once it has noted the loss
     outdated = not stamps_at(learner.stamps).moved_at <= header.stamp <= now
     if not outdated and (now - header.stamp) * 1e-9 <= learner.max_age:
         return Reason.ACCEPTED

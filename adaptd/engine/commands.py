@@ -82,7 +82,7 @@ def _drain(learner: Record) -> None:
     progress_at(learner.progress).loss_sum = 0.0
     for index in range(learner.param_count):
         state = tally_at(learner.tallies, index)
-        state.gradient_squares = state.gradient_peak = state.step_squares = 0.0
+        state.gradient_squares = state.step_squares = 0.0
 
 
 @compiled

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from adaptd.native.jit import compiled
+from adaptd.native.jit import compiled, inlined
 from adaptd.native.memory import Address, Real, Record, call, location, pointer, record_view
 from adaptd.optim import screen
 from adaptd.optim.batch import add_to_batch, batch_at
@@ -20,6 +20,7 @@ from adaptd.optim.records import (
     STEP,
     Screened,
     doubles,
+    element,
     flags,
     param_at,
     pause,
@@ -39,6 +40,7 @@ _LARGEST_LOSS = 1e150  # sums and differences of losses must stay finite
 _SPIKE, _REST, _EMPTY = (1 << reason for reason in (Screened.SPIKE, Screened.REST, Screened.EMPTY))
 _UNEXCITED = 1 << Screened.UNEXCITED
 _REASONS = len(Screened)
+_DIRECTION_ELEMENTS = 64
 
 PIPELINE = record(
     clip_norm=FLOAT,
@@ -73,6 +75,7 @@ def submit(learner: Record, observation: Observation, loss: float, now: int, rea
     """Takes an observation, or with no rows a gradient. The caller has checked the payload's size."""
     progress, ramp = progress_at(learner.progress), ramp_at(learner.ramp)
     if progress.frozen:
+        _note_frozen_loss(learner, observation, loss, now, real)
         return Reason.FROZEN
     if ramp.settling:
         call(learner.follow, (location(learner), now))
@@ -87,10 +90,7 @@ def submit(learner: Record, observation: Observation, loss: float, now: int, rea
 
     step = step_at(pipeline_at(learner.pipeline).step)
     step.sample_seconds, step.rows = count_input(learner, now), observation.rows
-    if math.isfinite(loss):
-        progress.loss = max(-_LARGEST_LOSS, min(loss, _LARGEST_LOSS))
-        progress.loss_sum += progress.loss
-        progress.loss_count += 1
+    _note_loss(learner, loss, now)
     if learner.rate_limited:
         call(learner.commit, (location(learner), now))
     if math.isfinite(loss) and _trips_guard(learner, progress.loss, now):
@@ -105,6 +105,26 @@ def submit(learner: Record, observation: Observation, loss: float, now: int, rea
         if learner.steps_clock:
             call(learner.follow, (location(learner), now))
     return Reason.ACCEPTED
+
+
+@inlined
+def _note_loss(learner: Record, loss: float, now: int) -> None:
+    if math.isfinite(loss):
+        progress = progress_at(learner.progress)
+        progress.loss = max(-_LARGEST_LOSS, min(loss, _LARGEST_LOSS))
+        progress.loss_sum += progress.loss
+        progress.loss_count += 1
+        stamps_at(learner.stamps).loss_at = now
+
+
+@compiled
+def _note_frozen_loss(learner: Record, observation: Observation, loss: float, now: int, real: Real) -> None:
+    """For monitors only: an operator must see how well the values that were frozen are doing."""
+    reason = Reason.ACCEPTED
+    if observation.rows:
+        reason, loss, _ = _check(learner, observation, loss, real)
+    if reason == Reason.ACCEPTED:
+        _note_loss(learner, loss, now)
 
 
 @compiled
@@ -239,6 +259,16 @@ def _prepare(learner: Record, squares: float) -> bool:
 
 
 @compiled
+def _count_dead_zone_step(learner: Record, index: int, gradient: Address) -> None:
+    """Lets a monitor tell noise from a steady push. The weights differ, so that opposite elements do not cancel."""
+    param, tally, direction = param_at(learner.params, index), tally_at(learner.tallies, index), 0.0
+    for offset in range(min(param.stop - param.start, _DIRECTION_ELEMENTS)):
+        direction += element(learner, gradient, param.start + offset) / math.sqrt(1 + offset)
+    tally.dead_zone_steps += 1
+    tally.dead_zone_balance += 1 if direction > 0.0 else -1 if direction < 0.0 else 0
+
+
+@compiled
 def _take_step(learner: Record, gradient: Address, squares: float, now: int, real: Real) -> None:
     pipeline, progress = pipeline_at(learner.pipeline), progress_at(learner.progress)
     step, envelope = step_at(pipeline.step), envelope_at(learner.envelope)
@@ -246,7 +276,8 @@ def _take_step(learner: Record, gradient: Address, squares: float, now: int, rea
     for index in range(learner.param_count):
         tally, square_norm = tally_at(learner.tallies, index), min(doubles(pipeline.square_norms)[index], 1e200)
         tally.gradient_squares += square_norm
-        tally.gradient_peak = max(tally.gradient_peak, square_norm)
+        if not flags(step.active)[index] and not tally.frozen and square_norm:
+            _count_dead_zone_step(learner, index, gradient)
     step.gradient, step.max_rate = gradient, envelope.max_rate
     step.lr = progress.lr = scheduled_lr(learner, steps_taken(learner)[0])
     step.leak_fraction = -math.expm1(-envelope.leak * elapsed) if envelope.leak else 0.0

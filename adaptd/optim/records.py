@@ -108,6 +108,7 @@ STAMPS = record(
     watched_at=INTEGER,  # the last input that the guard saw, a refused one too
     ramp_started=INTEGER,
     stepped_at=INTEGER,
+    loss_at=INTEGER,
     moved_at=INTEGER,
     jumped_at=INTEGER,
     jumped=INTEGER,  # no time, but the bits of a values frame
@@ -123,9 +124,10 @@ TALLY = record(
     at_rate=INTEGER,
     reversals=INTEGER,  # steps whose elements' sum turned against the previous step's
     last_move=FLOAT,
+    dead_zone_steps=INTEGER,  # steps that it sat out, although its gradient was not zero
+    dead_zone_balance=INTEGER,  # those whose gradient pointed one way, less those that pointed the other
     # Since the last drain, as in PROGRESS.
     gradient_squares=FLOAT,
-    gradient_peak=FLOAT,  # the largest squared norm
     step_squares=FLOAT,
 )
 

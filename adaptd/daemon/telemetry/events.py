@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections import deque
+from collections import Counter
 from typing import Any
 
 from adaptd.daemon.store.saver import Event
@@ -16,13 +16,20 @@ class Events:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._kept: deque[tuple[float, dict[str, Any]]] = deque(maxlen=_KEPT)
+        self._kept: list[tuple[float, dict[str, Any]]] = []
+        self._by_action: Counter[str] = Counter()
         self._count = self._sent = 0
 
     def add(self, event: Event) -> None:
         with self._lock:
             self._count += 1
             self._kept.append((time.monotonic(), {"id": self._count, **event._asdict()}))
+            self._by_action[event.action] += 1
+            if len(self._kept) > _KEPT:
+                # The oldest of the commonest action goes, so that a script's assigns cannot push out a freeze.
+                commonest = self._by_action.most_common(1)[0][0]
+                self._by_action[commonest] -= 1
+                del self._kept[next(at for at, (_, old) in enumerate(self._kept) if old["action"] == commonest)]
 
     def to_send(self, everything: bool) -> list[dict[str, Any]]:
         since = time.monotonic() - _REPEAT_SECONDS

@@ -14,6 +14,7 @@ import zmq
 from adaptd.daemon.hosted import Capture, HostedSet
 from adaptd.daemon.registry import Registry
 from adaptd.daemon.store.saver import Saver
+from adaptd.daemon.telemetry.diagnosis import verdict
 from adaptd.daemon.telemetry.events import Events
 from adaptd.daemon.telemetry.health import DaemonHealth
 from adaptd.daemon.telemetry.publisher import Publisher
@@ -27,19 +28,18 @@ _SHARE, _QUIET_SHARE = 0.25, 0.05  # of a core, for all sets
 
 
 class Monitor:
-    def __init__(self, socket: zmq.Socket, registry: Registry, saver: Saver, helper: Executor) -> None:
-        self._registry, events = registry, Events()
-        saver.listeners.append(events.add)
+    def __init__(self, socket: zmq.Socket, registry: Registry, saver: Saver, events: Events, helper: Executor) -> None:
+        self._registry = registry
         self._publisher, self._turns = Publisher(socket, events), Turns(helper)
         self.health = DaemonHealth(registry.engines, saver)
         self._watched = {hosted.set_id: WatchedSet(hosted, time.monotonic(), False) for hosted in registry.all()}
         self._stopping = threading.Event()
         self._complained = False
 
-    def findings(self, hosted: HostedSet, capture: Capture) -> list[dict[str, Any]]:
-        """Any thread may call it."""
+    def verdict(self, hosted: HostedSet, capture: Capture) -> dict[str, Any]:
+        """The set's `activity` and `diagnosis`. Any thread may call it."""
         watched = self._watched.get(hosted.set_id)
-        return watched.diagnosis.findings(capture) if watched and watched.diagnosis else []
+        return watched.diagnosis.verdict(capture) if watched and watched.diagnosis else verdict(capture, "idle", [])
 
     def run(self, describe_daemon: Callable[[], dict[str, Any]], tend_socket: Callable[[], None]) -> None:
         due = time.monotonic()

@@ -1,54 +1,22 @@
-"""Findings about how values and the loss move: wandering, swinging, getting worse."""
+"""Findings about how values and the loss move: swinging, and getting worse."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from adaptd.daemon.telemetry.findings import Finding, for_each
-from adaptd.daemon.telemetry.history import WINDOWS, History, Stretch
 from adaptd.daemon.telemetry.tally import Column
+from adaptd.daemon.telemetry.windows import WINDOWS, Stretch, Windows
 
 # Shares of a parameter's yardstick, below which a motion is not worth a finding.
-_WANDER, _SWING, _JITTER, _ALTERNATION = 0.05, 0.1, 0.3, 0.02
+_SWING, _JITTER, _ALTERNATION = 0.1, 0.3, 0.02
+_LEGS = 4  # from turn to turn: two whole swings
+_TRACED = 16  # parameters that are searched for a slow swing, those that move most
 
 
-def noise(history: History) -> Iterator[Finding]:
-    """A random walk. A value that has converged stays nearer than that, and one that learns goes further."""
-    stretch = history.last(8.0, 200, 16)
-    if stretch is None or not history.spec.optimizer.has_rate_to_tune:
-        return
-    selection = history.selection
-    spread = np.ptp(stretch.values, axis=0)
-    wide = spread > _WANDER * history.yardstick()
-    if not wide.any():
-        return
-    walk = history.walk(stretch)
-    squares = np.square(stretch.moves)
-    seen, reach = squares.sum(axis=0), np.square(spread)
-    elements = wide & (seen > 0.6 * walk) & (seen < 1.6 * walk) & (reach > 2 * np.maximum(seen, walk))
-    elements &= (reach < 6 * walk) & (squares.max(axis=0) < 0.4 * seen)
-    if not elements.any():
-        return
-    # The end of an approach can look like a walk, but it follows a steady push, and its gradient shrinks.
-    longer = history.everything()
-    elements &= np.square(longer.moves).sum(axis=0) < 1.6 * history.walk(longer)
-    elements &= np.square(np.ptp(longer.values, axis=0)) < 6 * history.walk(longer)
-    early, late = stretch.gradient_squares()
-
-    def describe(index: int) -> Finding:
-        message = (
-            f"{history.subject(index, elements)} moves on noise alone: it wandered "
-            f"{spread[history.first(index, elements)]:.2g} with no steady push; "
-            f"set its dead_zone to about {4 * np.sqrt(late[index]):.2g}, or lower lr"
-        )
-        return Finding("noise", message, "dead_zone", selection.names[index])
-
-    yield from for_each(history.enough(elements) & (late > 0.7 * early), describe)
-
-
-def oscillating(history: History, stretch: Stretch) -> Iterator[Finding]:
+def oscillating(windows: Windows, stretch: Stretch) -> Iterator[Finding]:
     """Runs back and forth that are long, lead nowhere and do not die down."""
-    selection, (early, late) = history.selection, stretch.halves
+    selection, (early, late) = windows.selection, stretch.halves
     turns = np.minimum(early[Column.REVERSALS], late[Column.REVERSALS])
     if turns.max() < 3:
         return
@@ -61,31 +29,94 @@ def oscillating(history: History, stretch: Stretch) -> Iterator[Finding]:
     turn_share = late[Column.REVERSALS] / late[Column.STEPS]
     # Noise alone turns a value on half to two thirds of its steps.
     least = np.where(turn_share > 0.9, _ALTERNATION, np.where(turn_share > 0.4, _JITTER, _SWING))
-    flagged = (turns >= 3) & (swing > least * rms(history.yardstick())) & (swing > 0.7 * before)
+    flagged = (turns >= 3) & (swing > least * rms(windows.yardstick())) & (swing > 0.7 * before)
     if not flagged.any():
         return
     for path, net in zip(paths, stretch.net_moves(), strict=True):
         flagged &= rms(net) < 0.4 * path
     # One leap among small steps makes a long path too, but only in its own half.
     flagged &= (before > 0.1 * swing) | (turn_share > 0.9)
-    remedy = " or momentum" if history.spec.optimizer.name in ("momentum", "nesterov") else ""
 
     def describe(index: int) -> Finding:
         run = 1 / turn_share[index]
         # Steps that rest against a bound make the estimate too long.
-        size = min(swing[index], (history.high - history.low)[selection.part(index)].max())
+        size = min(swing[index], (windows.high - windows.low)[selection.part(index)].max())
         message = (
-            f"{history.subject(index)} oscillates: it swings by about {size:.3g} and turns every "
-            f"{'step' if run < 1.5 else f'{run:,.0f} steps'}; lower lr (now {history.spec.optimizer.lr:g}){remedy}"
+            f"{windows.subject(index)} oscillates: it swings by about {size:.3g} and turns every "
+            f"{'step' if run < 1.5 else f'{run:,.0f} steps'}; {_remedy(windows)}"
         )
         return Finding("oscillating", message, "lr", selection.names[index])
 
     yield from for_each(flagged, describe)
 
 
-def loss_rising(history: History, floor: float) -> Iterator[Finding]:
+def swinging_slowly(windows: Windows) -> Iterator[Finding]:
+    """Swings that take several windows each, traced in the values themselves, where noise cannot hide them."""
+    if len(windows.trail) <= 2 * _LEGS or not windows.spec.optimizer.has_rate_to_tune:
+        return
+    selection = windows.selection
+    times, values = np.cumsum([seconds for seconds, _ in windows.trail]), np.array([at for _, at in windows.trail])
+    least = _SWING * windows.yardstick()
+    width = np.nan_to_num(np.ptp(values, axis=0) / least)
+    widest = np.maximum.reduceat(width, selection.starts)
+    swings, elements = {}, np.zeros(width.size, bool)
+    for index in np.argsort(-widest)[: min(_TRACED, int(np.sum(widest > 1)))].tolist():
+        at = windows.first(index, width == widest[selection.owners])
+        on_bound = np.minimum(windows.high[at] - values[:, at], values[:, at] - windows.low[at]) < 1e-3 * least[at]
+        if swing := _steady_swing(times, values[:, at], on_bound, least[at]):
+            swings[index], elements[at] = swing, True
+
+    def describe(index: int) -> Finding:
+        size, period = swings[index]
+        message = (
+            f"{windows.subject(index)} oscillates: it swings by about {size:.3g} every {period:.0f} s; "
+            f"unless the true value does that too, {_remedy(windows)}"
+        )
+        return Finding("oscillating", message, "lr", selection.names[index])
+
+    yield from for_each(selection.sums(elements) > 0, describe)
+
+
+def _turns(values: list[float], least: float) -> list[int]:
+    """The indices of the peaks and troughs from which the value came back by more than `least`."""
+    turns: list[int] = []
+    lowest = highest = direction = 0
+    for index, value in enumerate(values):
+        lowest, highest = (index if value < values[lowest] else lowest), (index if value > values[highest] else highest)
+        if direction <= 0 and value > values[lowest] + least:
+            turns, direction, highest = [*turns, lowest], 1, index
+        elif direction >= 0 and value < values[highest] - least:
+            turns, direction, lowest = [*turns, highest], -1, index
+    return turns[1:]  # the first is only where the record begins
+
+
+def _steady_swing(
+    times: np.ndarray, values: np.ndarray, on_bound: np.ndarray, least: float
+) -> tuple[float, float] | None:
+    """The size and period of the last two swings, if they are regular, still going on and not dying down."""
+    turns = _turns(values.tolist(), least)[-_LEGS - 1 :]
+    if len(turns) <= _LEGS:
+        return None
+    sizes, periods = np.abs(np.diff(values[turns])), times[turns][2:] - times[turns][:-2]
+    regular = periods.max() < 1.5 * periods.min() and sizes[2:].sum() > 0.7 * sizes[:2].sum()
+    moves = np.abs(np.diff(values[turns[0] : turns[-1] + 1]))
+    # A value that follows changes in the world arrives and stays. One that wanders on noise takes a long way round.
+    stays = np.mean((moves < 0.1 * moves.max()) & ~on_bound[turns[0] : turns[-1]]) > 1 / 3
+    if not regular or stays or moves.sum() > 1.3 * sizes.sum() or times[-1] - times[turns[-1]] > periods.max():
+        return None
+    return float(sizes.mean()), float(periods.mean())
+
+
+def _remedy(windows: Windows) -> str:
+    optimizer = windows.spec.optimizer
+    if not optimizer.has_rate_to_tune:
+        return "check the model, and that each regressor belongs to its target in time"
+    return f"lower lr (now {optimizer.lr:g}){' or momentum' * (optimizer.name in ('momentum', 'nesterov'))}"
+
+
+def loss_rising(windows: Windows, floor: float) -> Iterator[Finding]:
     """A steady climb to new heights. A jump is a change in the world, and learning is the answer to that."""
-    losses = [loss for window in history.windows if (loss := window.tally.loss) is not None]
+    losses = [loss for window in windows.kept if (loss := window.tally.loss) is not None]
     for count in (8, 16, WINDOWS):
         if len(losses) < count or losses[-1] <= max(losses[: -count // 2]) or abs(losses[-1]) < floor:
             continue
@@ -94,11 +125,13 @@ def loss_rising(history: History, floor: float) -> Iterator[Finding]:
         steady = _even(levels) or (levels[0] > 0 and _even(np.log(levels)))
         above = quarters[3].min() > max(quarters[:2].max(), *losses[:-count], -np.inf)
         if steady and above and levels[3] - levels[0] >= abs(levels[0]) / 2:
+            optimizer = windows.spec.optimizer
+            lower = f", lower lr (now {optimizer.lr:g})" * optimizer.has_rate_to_tune
             message = (
-                f"the loss is rising, from {levels[0]:.3g} to {levels[3]:.3g}; check the gradient's sign, "
-                f"lower lr (now {history.spec.optimizer.lr:g}){'' if history.spec.guard else ', and set a guard'}"
+                f"the loss is rising, from {levels[0]:.3g} to {levels[3]:.3g}; check the model and its signs"
+                f"{lower}{'' if windows.spec.guard else ', and set a guard'}"
             )
-            yield Finding("loss_rising", message, "lr")
+            yield Finding("loss_rising", message, "lr" if lower else None)
             return
 
 

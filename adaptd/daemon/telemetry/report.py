@@ -44,7 +44,8 @@ class Reporter:
         ]
         self._recent: deque[tuple[float, int, int]] = deque()  # seconds, steps and refusals of each interval
 
-    def report(self, capture: Capture, tally: Tally, diagnosis: list[dict[str, Any]]) -> bytes:
+    def report(self, capture: Capture, tally: Tally, judged: dict[str, Any]) -> bytes:
+        """`judged` adds to the entry, and overrides it."""
         entry = overview(capture)
         steps_per_s, refused_per_s = self._rates(tally)
         entry |= {
@@ -54,11 +55,10 @@ class Reporter:
             "refused_per_s": refused_per_s,
             "newly_refused": refusal_counts(tally.answers),
             "newly_missed": tally.missed,
-            # The loss that tripped the guard must not pass for that of the values that the set went back to.
-            "loss": tally.loss if tally.loss_count or capture.state.is_tripped else entry["loss"],
+            "loss": tally.loss if tally.loss_count else entry["loss"],
             "clipped": tally.clipped_steps / max(tally.steps, 1),
             "lateness": _lateness(tally, capture.traffic),
-            "diagnosis": diagnosis,
+            **judged,
         }
         return packed_with(entry, "params", len(self._params), self._param_entries(capture, tally))
 
@@ -77,12 +77,14 @@ class Reporter:
         rows["effective_lr"] = learner.estimator.effective_lr(learner, state, where)
         if knowledge := learner.estimator.knowledge(learner, state):
             rows["std"] = knowledge.uncertainty.std[where]
+            rows["unidentified"] = knowledge.unidentified[where]
         moments = {name: moment[where] for name, moment in learner.estimator.moments(state).items()}
         elements = self._by_param(np.array([*rows.values(), *moments.values()], float))
 
         counters, steps = capture.state.tallies, np.maximum(tally.params[Column.STEPS], 1)
         columns = {
             "frozen": counters["frozen"],
+            "frozen_count": counters["frozen_count"],
             **learner.estimator.step_counts(capture.state),
             "at_bound": tally.params[Column.AT_BOUND] / (steps * self._selection.sizes),
             "at_rate": tally.params[Column.AT_RATE] / (steps * self._selection.sizes),

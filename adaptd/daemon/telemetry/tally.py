@@ -16,10 +16,11 @@ class Column(IntEnum):
     AT_BOUND = 1
     AT_RATE = 2
     REVERSALS = 3
-    # A look drains these, where the others only grow.
-    GRADIENT_SQUARES = 4
-    STEP_SQUARES = 5
-    GRADIENT_PEAK = 6
+    DEAD_ZONE_STEPS = 4
+    DEAD_ZONE_BALANCE = 5
+    # A look drains these, where the others are running totals.
+    GRADIENT_SQUARES = 6
+    STEP_SQUARES = 7
 
 
 _FIELDS = [column.name.lower() for column in Column]
@@ -37,6 +38,7 @@ class Tally(NamedTuple):
     lateness_sum: int
     lateness: np.ndarray  # by bucket
     answers: np.ndarray  # by reason
+    screened: np.ndarray  # by reason
     params: np.ndarray  # by Column, then by named parameter
 
     @classmethod
@@ -54,6 +56,7 @@ class Tally(NamedTuple):
             int(traffic["lateness_sum"]),
             traffic["lateness"].copy(),
             traffic["answers"].copy(),
+            progress["screened"].copy(),
             np.array([capture.state.tallies[field] for field in _FIELDS], float),
         )
 
@@ -65,9 +68,7 @@ class Tally(NamedTuple):
         return counts._replace(seconds=self.seconds, loss_sum=self.loss_sum, params=params)
 
     def plus(self, other: "Tally") -> "Tally":
-        total = Tally._make(a + b for a, b in self._beside(other))
-        total.params[Column.GRADIENT_PEAK] = np.maximum(self.params, other.params)[Column.GRADIENT_PEAK]
-        return total
+        return Tally._make(a + b for a, b in self._beside(other))
 
     def _beside(self, other: "Tally") -> "zip[tuple[Any, Any]]":
         return zip(self, other, strict=True)

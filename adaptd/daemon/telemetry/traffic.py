@@ -2,13 +2,14 @@
 
 from collections import deque
 from collections.abc import Iterator
-from statistics import median_low
 
 import numpy as np
 
 from adaptd.daemon.hosted import Capture
 from adaptd.daemon.telemetry.findings import Finding
+from adaptd.daemon.telemetry.pace import Pace
 from adaptd.daemon.telemetry.tally import Tally
+from adaptd.optim.records import Screened
 from adaptd.protocol.frames import EXPLANATIONS, Reason
 
 _SILENCE = 2.0  # seconds, or three of the sender's usual gaps
@@ -28,20 +29,26 @@ _WAYS_OUT: dict[Reason, tuple[str | None, str]] = {
 }
 
 
+def waits_for_motion(capture: Capture, tally: Tally) -> bool:
+    """Whether the screen found nothing to learn from in nearly all of the inputs."""
+    without_news = tally.screened.sum() - tally.screened[Screened.SPIKE]
+    return without_news > 0.9 * tally.inputs and (capture.state.progress["resting"] or tally.steps < 0.1 * tally.inputs)
+
+
 class Traffic:
     def __init__(self, now: float) -> None:
         self._recent: deque[tuple[float, Tally]] = deque()
-        self._heard_at, self._heard = now, False
-        self._gaps: deque[float] = deque(maxlen=3)
+        self._began, self._arrivals, self._accepted_at = now, Pace(), -np.inf
+        self.activity = "idle"  # or "waiting" for motion, or "learning"
         self._passing_since = self._passing_at = -np.inf
 
     def findings(self, capture: Capture, tally: Tally, now: float) -> list[Finding]:
-        if arrived := int(tally.answers.sum()):
-            if self._heard:
-                self._gaps.append((now - self._heard_at) / arrived)
-            self._heard_at, self._heard = now, True
-        usual_gap = median_low(self._gaps) if self._gaps else 0.0
-        patience = max(_SILENCE, 3 * usual_gap, 3 / capture.learner.spec.rate_hz)
+        self._arrivals.note(int(tally.answers.sum()), now)
+        patience = max(_SILENCE, 3 * self._arrivals.usual_gap, 3 / capture.learner.spec.rate_hz)
+        if tally.inputs:
+            self._accepted_at, self.activity = now, "waiting" if waits_for_motion(capture, tally) else "learning"
+        elif now - self._accepted_at > patience:
+            self.activity = "idle"
         if any(tally.answers[reason] for reason in _PASSING):
             self._passing_since = now if now - tally.seconds - self._passing_at > patience else self._passing_since
             self._passing_at = now
@@ -50,19 +57,20 @@ class Traffic:
             self._recent.popleft()
         seconds = sum(past.seconds for _, past in self._recent)
         return [
-            *self._silence(capture, now - self._heard_at, patience),
+            *self._silence(capture, now - max(self._began, self._arrivals.last_at), patience),
             *self._refusals(capture),
             *self._missed(capture, seconds),
         ]
 
     def _silence(self, capture: Capture, silent: float, patience: float) -> Iterator[Finding]:
         if silent > patience and not capture.state.progress["frozen"]:
-            since = f"have arrived for {silent:,.0f} s" if self._heard else "have arrived yet"
+            since = f"have arrived for {silent:,.0f} s" if self._arrivals.has_begun else "have arrived yet"
+            inputs = "inputs" if capture.learner.spec.optimizer.takes_gradients else "observations"
             way_out = "check that the sender runs, with this endpoint and this set's name"
-            yield Finding("no_gradients", f"no gradients {since}; {way_out}")
+            yield Finding("no_gradients", f"no {inputs} {since}; {way_out}")
 
     def _refusals(self, capture: Capture) -> Iterator[Finding]:
-        counts, progress = sum(past.answers for _, past in self._recent), capture.state.progress
+        counts = sum(past.answers for _, past in self._recent)
         arrived, lasted = int(np.sum(counts)), self._passing_at - self._passing_since >= _LASTING
         for code, count in enumerate(np.asarray(counts).tolist()):
             if not (code and count):
@@ -72,11 +80,11 @@ class Traffic:
                 (reason == Reason.STALE and count < _STALE_SHARE * arrived)
                 or (reason in _PASSING and not (lasted and count >= _PASSING_SHARE * arrived))
                 or (reason == Reason.SETTLING and not capture.state.record("ramp")["settling"])
-                or (reason == Reason.FROZEN and (capture.state.is_tripped or not progress["frozen"]))
+                or reason == Reason.FROZEN  # a sender need not stop for a freeze
             ):
                 continue
             setting, way_out = _WAYS_OUT.get(reason, (None, ""))
-            share = f"{count:,} of the last {arrived:,} gradients {'was' if count == 1 else 'were'}"
+            share = f"{count:,} of the last {arrived:,} inputs {'was' if count == 1 else 'were'}"
             message = f"{share} refused as {reason.name.lower()}: {EXPLANATIONS[reason]}{way_out}"
             yield Finding("refused", message, setting)
 

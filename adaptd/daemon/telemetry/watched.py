@@ -2,6 +2,7 @@
 
 from adaptd.daemon.hosted import Capture, HostedSet
 from adaptd.daemon.telemetry.diagnosis import Diagnosis
+from adaptd.daemon.telemetry.pace import Pace
 from adaptd.daemon.telemetry.report import Reporter
 from adaptd.daemon.telemetry.tally import Tally
 
@@ -17,6 +18,8 @@ class WatchedSet:
         self.diagnosis: Diagnosis | None = None
         self._counters: Tally | None = None
         self._reporter: Reporter | None = None
+        self._losses, self._steps = Pace(), Pace()
+        self._measured_by = {self._losses: ("loss",), self._steps: ("gradient_norm", "step_norm")}
 
     @property
     def is_large(self) -> bool:
@@ -40,9 +43,12 @@ class WatchedSet:
         # A simulator can get through many of its seconds in one of ours.
         self.hurried = capture.learner.spec.clock == "steps" and tally.inputs > 0
         self.diagnosis.update(capture, tally, now)
+        self._losses.note(tally.loss_count, now)
+        self._steps.note(tally.steps, now)
         if not reporting:
             self._reporter = None
             return None
         if self._reporter is None or self._reporter.learner is not capture.learner:
             self._reporter = Reporter(capture.learner)
-        return self._reporter.report(capture, tally, self.diagnosis.findings(capture))
+        outdated = [key for pace, keys in self._measured_by.items() if not pace.is_current(now) for key in keys]
+        return self._reporter.report(capture, tally, {**self.diagnosis.verdict(capture), **dict.fromkeys(outdated)})

@@ -38,15 +38,24 @@ class Rehearsal:
         if self.ticks % (self.rate // 2) == 0:
             self.look()
 
+    def observing(self, rows):
+        """A sender for `run`, from `rows()`, which gives a regressor and a target."""
+
+        def sender(_):
+            self.traffic["answers"][self.driven.observe(*rows())] += 1
+            return ()
+
+        return sender
+
     def look(self):
         learner = self.driven.learner
         capture = Capture("a", learner, State(learner.state_layout, learner.state.block.copy()), self.traffic.copy())
         learner.state.progress["loss_sum"] = 0
-        for drained in ("gradient_squares", "step_squares", "gradient_peak"):
+        for drained in ("gradient_squares", "step_squares"):
             learner.state.tallies[drained] = 0
         with np.errstate(all="ignore"):
             self.watched.look(capture, self.seconds, False)
-        self.findings = self.watched.diagnosis.findings(capture)
+        self.activity, self.findings = self.watched.diagnosis.verdict(capture).values()
         for finding in self.findings:
             self.first_seen.setdefault(finding["code"], self.seconds)
 

@@ -6,7 +6,6 @@ import resource
 import signal
 import time
 
-import numpy as np
 import pytest
 import zmq
 
@@ -22,14 +21,16 @@ def table(rule, lr, param=None, **settings):
 
 def faults():
     """Code: a set, what its sender makes of the values, and the parameter and setting to be named."""
-    random, count = np.random.default_rng(0), itertools.count()
+    count = itertools.count()
     return {
         "no_gradients": (table("sgd", 1.0), None, None, None),
         "refused": (table("sgd", 1.0), lambda x: (x * math.nan, 1.0), None, None),
         "pinned": (table("sgd", 0.1, {"max": 0.5}), lambda x: (x - 1, 1.0), "x", "max"),
         "rate_limited": (table("sgd", 0.1, {"max_rate": 0.01}), lambda x: (x - 50, 1.0), "x", "max_rate"),
         "rate_collapsed": (table("adagrad", 1e-4), lambda x: (x - 50, 1.0), "x", "optimizer"),
-        "noise": (table("rmsprop", 0.003), lambda x: (random.standard_normal(4), 1.0), "x", "dead_zone"),
+        "dead_zone": (table("sgd", 0.1, dead_zone=100.0), lambda x: (x - 5, 6.25), "x", "dead_zone"),
+        "zero_gradient": (table("sgd", 0.1), lambda x: (0 * x, 6.25), None, None),
+        "rounded_away": (table("adam", 1e-7, {"init": 9.81}, dtype="float32"), lambda x: (x, 1.0), "x", "lr"),
         "oscillating": (table("sgd", 2.0), lambda x: (x - 1, 1.0), "x", "lr"),
         "loss_rising": (table("sgd", 0.0001), lambda x: (x - 1, 1.0 + next(count)), None, "lr"),
         "guard_tripped": (table("sgd", 0.1, guard={"max_loss": 0.5, "for_s": 0.1}), lambda x: (x, 1.0), None, "guard"),

@@ -1,10 +1,12 @@
 """Where each finding begins and ends, on a clock that the test moves."""
 
 import math
+import re
 
 import numpy as np
 import pytest
 
+from adaptd.daemon.advice import advice
 from adaptd.daemon.changes import configured
 from adaptd.optim.orders import Verb
 from adaptd.protocol.frames import Reason
@@ -42,23 +44,36 @@ def test_converging_and_staying_there_raises_nothing(rule, noise):
     assert run.first_seen == {}
 
 
-@pytest.mark.parametrize("optimizer", [{"name": "nlms"}, {"name": "rls", "forgetting": 0.99}])
+@pytest.mark.parametrize("optimizer", ["nlms", "rls", {"name": "rls", "forgetting": 0.99}])
 def test_least_squares_on_noisy_observations_raises_nothing(optimizer):
     run = Rehearsal(spec(3, optimizer))
-
-    def observe(_):
-        regressor = run.noise()
-        run.traffic["answers"][run.driven.observe(regressor, regressor.sum() + run.noise(0.1)[0])] += 1
-        return ()
-
-    run.run(20, observe)
+    run.run(20, run.observing(lambda: (regressor := run.noise(), regressor.sum() + run.noise(0.1)[0])))
     assert run.driven.output == pytest.approx(1.0, abs=0.15)
     assert run.first_seen == {}
 
 
+def test_a_parked_robot_is_waiting_for_motion_and_that_is_no_fault():
+    run = Rehearsal(spec(3, "rls"))
+    assert run.run(3) == ["no_gradients"] and run.activity == "idle"
+    assert "no observations have arrived yet" in only(run)["message"]
+    moving = run.observing(lambda: (regressor := run.noise(), regressor.sum() + run.noise(0.1)[0]))
+    parked = run.observing(lambda: (1 + run.noise(1e-4), 3 + run.noise(0.1)[0]))
+    for sender, activity in ((moving, "learning"), (parked, "waiting"), (moving, "learning")):
+        assert (run.run(8, sender), run.activity) == ([], activity)
+    run.run(3)
+    assert run.activity == "idle"
+
+
+@pytest.mark.parametrize("rule", ["adam", "sgd"])
+def test_noise_alone_is_waited_out(rule):
+    run = rehearsal(rule, 3e-3)
+    run.run(15, lambda x: run.noise())
+    assert (run.first_seen, run.activity) == ({}, "waiting")
+
+
 def test_following_a_world_that_changes_raises_nothing():
     run = rehearsal(param={"max_rate": 1.0})
-    for target in (1.0, -0.5, 1.5, 0.0):
+    for target in (1.0, -0.5, 1.5, 0.0, *(1.0, 0.0) * 4):
         run.run(5, bowl(run, 0.05, target))
     assert run.first_seen == {}
 
@@ -97,28 +112,13 @@ def test_the_rate_limit_of_one_element():
     assert only(run)["message"].startswith('"x" (element 0) is held back by its max_rate of 0.05')
 
 
-@pytest.mark.parametrize("rule", ["adam", "amsgrad", "adagrad"])
-@pytest.mark.parametrize("spike", [1e5, 1e30])
-def test_one_spike_collapses_the_rate_until_the_moments_are_cleared(rule, spike):
-    run = rehearsal(rule, 1e-4)
+@pytest.mark.parametrize("rule", ["adam", "amsgrad"])
+@pytest.mark.parametrize(("screen", "expected"), [(True, []), (False, ["rate_collapsed"])])
+def test_one_spike_collapses_the_rate_only_without_the_screen(rule, screen, expected):
+    run = rehearsal(rule, 1e-4, screen=screen)
     run.run(1, bowl(run, 0.1))
-    run.driven.step([0, spike, 0])
-    assert run.run(2, bowl(run, 0.1)) == ["rate_collapsed"]
-    assert only(run)["setting"] == "clip_norm"
-    assert f'"x" (element 1) collapsed after one gradient of norm {spike:.2g}' in only(run)["message"]
-    own, values = run.driven.learner.spec, run.driven.output
-    run.driven.adopt(configured(own, {"optimizer": {"name": "sgd"}}))
-    run.driven.adopt(own)
-    assert (run.driven.output == values).all()
-    assert run.run(2, bowl(run, 0.1)) == []
-
-
-def test_a_clipped_spike_is_harmless():
-    run = rehearsal(clip_norm=3.0)
-    run.run(3, bowl(run, 0.1))
-    run.driven.step([0, 1e9, 0])
-    run.run(5, bowl(run, 0.1))
-    assert run.first_seen == {}
+    run.driven.step([1e5] * 3)
+    assert run.run(5, bowl(run, 0.1)) == expected
 
 
 @pytest.mark.parametrize(("rule", "gradient", "setting"), [("adagrad", 1.0, "optimizer"), ("adam", 1e-11, "eps")])
@@ -136,21 +136,81 @@ def test_a_schedule_that_has_ended_but_not_a_warm_up():
     assert only(run)["setting"] == "schedule"
 
 
-@pytest.mark.parametrize(("rule", "lr"), [("adam", 3e-3), ("sgd", 3e-3), ("momentum", 5e-4), ("nesterov", 5e-4)])
-def test_the_dead_zone_that_it_suggests_stops_a_walk_on_noise(rule, lr):
-    run = rehearsal(rule, lr)
-    assert run.run(15, lambda x: run.noise()) == ["noise"]
-    suggested = float(only(run)["message"].partition("about ")[2].partition(",")[0])
-    run.driven.adopt(configured(run.driven.learner.spec, {"dead_zone": suggested}))
-    before = run.driven.output
-    assert run.run(10, lambda x: run.noise()) == []
-    assert (run.driven.output == before).all()
+@pytest.mark.parametrize("sent", [([5.0], 6.25), ([5.0],), ([5.0, -5.0], 6.25)])
+def test_a_steady_push_inside_the_dead_zone(sent):
+    run = rehearsal(size=len(sent[0]), dead_zone=100.0)
+    assert run.run(4, lambda x: (sent[0] + run.noise(0.1), *sent[1:])) == ["dead_zone"]
+    assert "inside its dead_zone of 100" in only(run)["message"]
+    run.driven.adopt(configured(run.driven.learner.spec, {"dead_zone": 0.0}))
+    assert run.run(4, bowl(run)) == []
+
+
+def test_observations_inside_the_dead_zone():
+    run = Rehearsal(spec(1, "rls", dead_zone=100.0))
+    assert run.run(4, run.observing(lambda: (regressor := run.noise(), regressor.sum()))) == ["dead_zone"]
+
+
+@pytest.mark.parametrize(("init", "noise"), [(0.0, 0.0), (0.0, 0.02), (1.0, 0.02)])
+def test_a_dead_zone_that_does_its_job_raises_nothing(init, noise):
+    run = rehearsal("sgd", 0.01, param={"init": init}, dead_zone=0.2, screen=False)
+    run.run(15, bowl(run, noise))
+    assert run.first_seen == {}
+
+
+def test_zeros_are_a_fault_only_while_the_loss_is_high():
+    run = rehearsal("sgd", 0.1)
+    assert run.run(4, lambda x: (0 * x, 6.25)) == ["zero_gradient"]
+    assert run.run(4, bowl(run)) == []
+    assert run.run(4, lambda x: (0 * x, 0.0)) == []
+    assert run.run(4, lambda x: (0 * x, 0.05)) == ["zero_gradient"]
+
+
+@pytest.mark.parametrize(("dtype", "expected"), [("float32", ["rounded_away"]), ("float64", [])])
+def test_steps_below_the_gap_between_floats_are_found_and_foreseen(dtype, expected):
+    run = rehearsal(lr=1e-6, size=1, param={"init": 9.81, "min": 9.7, "max": 9.9, "scale": 0.2}, dtype=dtype)
+    assert run.run(4, bowl(run, target=9.75)) == expected
+    assert ["lost in rounding" in note for note in advice("a", run.driven.learner.spec)] == [True] * len(expected)
+
+
+def test_a_float32_set_that_has_converged_to_its_last_digit_raises_nothing():
+    run = rehearsal("sgd", 0.05, dtype="float32")
+    run.run(15, bowl(run, target=1.1))
+    assert run.first_seen == {}
+
+
+@pytest.mark.parametrize("period", [2.5, 4, 10, 20])
+@pytest.mark.parametrize("top", [2.0, 0.5])
+def test_a_slow_swing_oscillates_until_it_ends(period, top):
+    run = rehearsal("sgd", 0.1, size=1, param={"max": top}, rate_hz=100)
+    swing = lambda x: x - math.sin(2 * math.pi * run.seconds / period) + run.noise(0.05)  # noqa: E731
+    assert "oscillating" in run.run(3.5 * period, swing)
+    assert run.run(period + 4, bowl(run, 0.05, 0.0)) == []
+
+
+def test_a_slow_swing_that_dies_down_raises_nothing():
+    run = rehearsal("sgd", 0.1, size=1, rate_hz=100)
+    run.run(30, lambda x: x - math.exp(-run.seconds / 6) * math.sin(2 * run.seconds))
+    assert run.first_seen == {}
+
+
+def test_a_set_that_was_frozen_on_purpose_has_no_finding():
+    run = rehearsal()
+    run.driven.order(Verb.FREEZE)
+    assert (run.run(3, bowl(run)), run.activity) == ([], "frozen")
+
+
+def test_a_trip_gives_the_limit_and_the_good_level_each_under_its_own_name():
+    run = rehearsal(guard={"ratio": 4.0})
+    run.run(10, lambda x: (x - 1, 0.5))
+    assert run.run(5, lambda x: (x - 1, 50.0)) == ["guard_tripped"] and run.activity == "tripped"
+    limit, level = map(float, re.search(r"above ([\d.]+), .* good level of ([\d.]+)", only(run)["message"]).groups())
+    assert (limit, level) == pytest.approx((2.0, 0.5), rel=0.05)
 
 
 @pytest.mark.parametrize("lr", [2.0, 2.5])
 def test_a_step_too_long_oscillates(lr):
     run = rehearsal("sgd", lr)
-    assert run.run(4, bowl(run)) == ["oscillating"]
+    assert run.run(6, bowl(run)) == ["oscillating"]
     assert f"turns every step; lower lr (now {lr:g})" in only(run)["message"]
 
 
@@ -178,7 +238,7 @@ def test_a_delay_in_the_loop_oscillates():
 )
 def test_only_a_steady_climb_is_a_rising_loss(loss, rising):
     run = rehearsal(rate_hz=20)
-    run.run(20, lambda x: (0 * x, loss(run.seconds)))
+    run.run(20, lambda x: (x - 1, loss(run.seconds)))
     assert list(run.first_seen) == ["loss_rising"] * rising
 
 

@@ -10,6 +10,9 @@ import zmq
 
 import adaptd
 from adaptd.client.telemetry import Telemetry
+from adaptd.daemon.store.saver import Event
+from adaptd.daemon.telemetry.events import Events
+from adaptd.daemon.telemetry.pace import Pace
 from adaptd.protocol.endpoints import Port
 from adaptd.protocol.optimizers import OPTIMIZERS
 from tests.daemon.telemetry.support import entry_where, message_where
@@ -87,6 +90,63 @@ def test_intervals_add_up_to_what_happened(client, telemetry):
     assert 0 < late["p50"] <= late["p99"] <= late["max"] <= late["worst"]
     assert late["mean"] <= late["max"]
     entry_where(telemetry, "a", lambda entry: entry["steps_per_s"] == 0)
+
+
+def test_figures_end_when_they_are_no_longer_measured(client, telemetry):
+    a = client.create("a", spec(1))
+    entry_where(telemetry, "a")
+    a.step([1.0], loss=2.0)
+    entry_where(telemetry, "a", lambda entry: (entry["loss"], entry["step_norm"]) == (2.0, 1.0))
+    entry_where(telemetry, "a", lambda entry: a.push([0.0], math.nan) and entry["loss"] is None)
+    entry_where(telemetry, "a", lambda entry: entry["gradient_norm"] is entry["step_norm"] is None)
+
+
+def test_a_slow_senders_figures_stand_until_the_next_is_overdue():
+    pace = Pace()
+    for now in (0.0, 5.0, 10.0):
+        pace.note(1, now)
+    assert pace.is_current(16.0) and not pace.is_current(21.0)
+
+
+def test_a_frozen_set_shows_the_loss_that_it_is_sent(client, telemetry):
+    a, b = client.create("a", spec(1)), client.create("b", spec(1, "rls"))
+    a.step([0.0], loss=1e-6)
+    for opened in (a, b):
+        opened.freeze()
+        opened.assign([3.0])
+    entry_where(telemetry, "a", lambda entry: a.push([1.0], 342.0) and entry["loss"] == 342.0)
+    entry_where(telemetry, "b", lambda entry: b.observe([2.0], 1.0) and entry["loss"] == 25.0)
+    b.observe([math.nan], 1.0)
+    for opened, loss in ((a, 342.0), (b, 25.0)):
+        status = opened.status()
+        assert (status["loss"], status["params"]["x"]["value"], list(status["refused"])) == (loss, [3.0], ["frozen"])
+
+
+def test_a_restart_brings_the_configs_edits_and_no_figures_of_the_old_run(folder):
+    with (
+        adaptd.Daemon({"sets": {"a": spec(1)}}, state=folder / "state") as daemon,
+        adaptd.connect(daemon.endpoint) as client,
+    ):
+        client.open("a").step([1.0], loss=2.0)
+    edited = {"sets": {"a": spec(1, {"name": "sgd", "lr": 0.5})}}
+    with (
+        adaptd.Daemon(edited, state=folder / "state") as daemon,
+        adaptd.connect(daemon.endpoint) as client,
+        Telemetry(daemon.endpoint) as telemetry,
+    ):
+        (event,) = message_where(telemetry, lambda message: message["events"])["events"]
+        entries = entry_where(telemetry, "a"), client.manage("a").status()
+    assert (event["action"], event["detail"]) == ("edit", "optimizer.lr: 1.0 -> 0.5")
+    for entry in entries:
+        assert [entry[key] for key in ("steps", "loss", "gradient_norm", "step_norm")] == [1, None, None, None]
+
+
+def test_a_flood_of_one_action_does_not_push_out_another():
+    events = Events()
+    for action in ["freeze", *["assign"] * 1000]:
+        events.add(Event(0.0, "a", "me", action, ""))
+    kept = events.to_send(True)
+    assert (len(kept), kept[0]["action"], kept[-1]["id"]) == (256, "freeze", 1001)
 
 
 def test_one_huge_loss_does_not_blind_the_mean(client, telemetry):

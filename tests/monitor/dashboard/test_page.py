@@ -60,7 +60,10 @@ def test_it_plots_values_in_bounds_rates_and_actions(page, client):
         low, high = plot(page, lines=[-1, 2], bounds=[-100, 100], log=False)["range"]
         assert low < -100 and high > 100
         plot(page, lines=[0.5, 0.5], log=True)
-        plot(page, lines=[-3], log=False)  # a log axis could not show this loss
+        # A log axis could not show this loss.
+        until(
+            lambda: opened.step([0.0, 0.0], loss=-3.0) and any(each["lines"] == [-3] for each in page.evaluate(PLOTS))
+        )
         page.click("text=Zoom to values")
         until(lambda: plot(page, lines=[-1, 2])["range"][1] < 3)
         opened.assign({"x": [5.0, 6.0]})

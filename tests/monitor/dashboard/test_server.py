@@ -89,7 +89,6 @@ def test_the_view_has_values_rates_bounds_and_actions(client):
         since = view(served.port)["now"]
         shown = until(lambda: len(rows((now := view(served.port, since=since)["set"])["track"])) and now)
     assert rows(shown["track"])[:, 0].min() > since
-    assert rows(shown["track"])[-1, 1] == 3.0
     newest = rows(shown["params"][0]["track"])[-1, 1:].reshape(4, 2).tolist()
     assert newest[0] == [-1.0, 2.0] and newest[2:] == [[-7.0, -7.0], [float("inf")] * 2]
     assert newest[1] == client.manage("a").status()["params"]["x"]["effective_lr"]

@@ -24,13 +24,14 @@ def series(value, name):
 
 def test_the_relay_sends_a_topic_and_a_map_of_finite_numbers(client):
     opened = client.create("arm", spec(2, {"name": "sgd", "lr": 0.5}, {"max": math.inf}))
-    opened.step([2.0, -4.0], loss=3.0)
+    opened.step([2.0, -4.0])
     with running("relay", "--port", 0, "-e", client.endpoint) as process, zmq.Context() as context:
         with context.socket(zmq.SUB) as socket:
             socket.rcvtimeo, socket.linger, socket.subscribe = 30_000, 0, b""
             socket.connect(re.search(r"tcp://127\.0\.0\.1:\d+", process.stdout.readline())[0])
             found = {}
-            while not found.get("arm/steps"):
+            while not found.get("arm/loss"):
+                opened.step([0.0, 0.0], loss=3.0)
                 topic, payload = socket.recv_multipart()
                 found = series(msgpack.unpackb(payload), topic.decode())
         process.send_signal(signal.SIGINT)

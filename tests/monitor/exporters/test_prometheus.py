@@ -24,13 +24,15 @@ def test_metrics_say_what_the_daemon_did(client):
     with Dashboard(client) as served:
         until(lambda: ("adaptd_steps_total", "large") in scrape(served.port))
         until(lambda: scrape(served.port).get(("adaptd_refused_total", "non_finite", MARKUP)) == 1)
-        found = scrape(served.port)
+        opened.freeze()
+        found = until(
+            lambda: opened.push([0, 0], 5.0) and (now := scrape(served.port)).get(("adaptd_loss", MARKUP)) == 5 and now
+        )
         strict = fetch(served.port, "/metrics", Accept="application/openmetrics-text; version=1.0.0").text
     expected = {
         ("adaptd_up",): 1,
         ("adaptd_steps_total", MARKUP): 1,
-        ("adaptd_loss", MARKUP): 3,
-        ("adaptd_mode", "learning", MARKUP): 1,
+        ("adaptd_mode", "frozen", MARKUP): 1,
         ("adaptd_refused_total", "stale", MARKUP): 0,
         ("adaptd_param_value", "1", "x", MARKUP): 2,
         ("adaptd_param_value", "median", "x", "large"): 2,

@@ -60,7 +60,8 @@ def test_the_file_is_whole_however_the_recorder_ends(client, folder, number):
         assert process.wait(30) == (-number if number == signal.SIGKILL else 0)
     topics = read(path)
     last = topics["/sets/arm"][-1]
-    assert (last["params"]["x"]["value"], last["loss"], last["refused"]) == ([-2, 4], 3, {"frozen": 1})
+    assert (last["params"]["x"]["value"], last["refused"]) == ([-2, 4], {"frozen": 1})
+    assert 3 in [entry.get("loss") for entry in topics["/sets/arm"]]
     actions = [line["message"].split()[0] for line in topics["/log"] if "(by " in line["message"]]
     assert actions == ["freeze"] and topics["/daemon"]
     with path.open("rb") as file:

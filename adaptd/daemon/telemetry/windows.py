@@ -1,7 +1,7 @@
 """A set's recent learning, as a series of windows."""
 
 from collections import deque
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from adaptd.optim.learner import Learner
 from adaptd.protocol.errors import quoted
 
 WINDOWS = 32
+_TRAIL = 128  # windows whose values are kept
 _ELEMENTS = 64  # of one parameter
 _MANY = 0.1  # of a larger parameter's elements: fewer are not worth a finding
 
@@ -31,6 +32,9 @@ class Stretch:
         self.values = np.array([start, *(window.values for window in windows)])
         self._params = np.array([window.tally.params for window in windows])
         self.totals = self._params.sum(axis=0)
+        whole = reduce(Tally.plus, (window.tally for window in windows))
+        self.loss, self.inputs = whole.loss, whole.inputs
+        self.gradient_norms = np.sqrt(self.totals[Column.GRADIENT_SQUARES] / whole.steps)  # root mean squares
 
     @cached_property
     def halves(self) -> tuple[np.ndarray, np.ndarray]:
@@ -52,7 +56,7 @@ class Stretch:
         return self.values[1:] - self.values[:-1]
 
 
-class History:
+class Windows:
     """It lasts for as long as the set keeps its settings."""
 
     def __init__(self, learner: Learner) -> None:
@@ -61,29 +65,33 @@ class History:
         self.low, self.high, self.scale, self.max_rate = map(selection.setting, ("min", "max", "scale", "max_rate"))
         # How many selected elements must share a fault.
         self.quorum = np.where(selection.sizes > _ELEMENTS, np.ceil(_MANY * selection.counts), 1)
-        self.windows: deque[Window] = deque()
+        self.kept: deque[Window] = deque()
+        self.trail: deque[tuple[float, np.ndarray]] = deque(maxlen=_TRAIL)  # each window's seconds and values
         self._start = selection.setting("init")
 
     def restart(self, values: np.ndarray) -> None:
-        self.windows.clear()
+        self.kept.clear()
+        self.trail.clear()
         self._start = values
 
     def add(self, window: Window) -> None:
-        if len(self.windows) == WINDOWS:
-            self._start = self.windows.popleft().values
-        self.windows.append(window)
+        if len(self.kept) == WINDOWS:
+            self._start = self.kept.popleft().values
+        self.kept.append(window)
+        self.trail.append((window.seconds, window.values))
 
     def last(self, seconds: float, steps: int, windows: int = 1) -> Stretch | None:
         """The shortest stretch that has at least so much of each, if there is one yet."""
-        kept = list(self.windows)
+        kept = list(self.kept)
         for first in reversed(range(len(kept))):
             seconds, steps, windows = seconds - kept[first].seconds, steps - kept[first].tally.steps, windows - 1
             if max(seconds, steps, windows) <= 0:
                 return Stretch(kept[first - 1].values if first else self._start, kept[first:])
         return None
 
-    def everything(self) -> Stretch:
-        return Stretch(self._start, list(self.windows))
+    @property
+    def frozen(self) -> np.ndarray:
+        return self.learner.state.arrays["frozen"][self.selection.where] != 0
 
     def walk(self, stretch: Stretch) -> np.ndarray:
         """For each element, the square of how far these steps would take it if the gradient were white noise."""
@@ -96,7 +104,7 @@ class History:
 
     def yardstick(self) -> np.ndarray:
         """For each element, the size against which a move is large or small."""
-        return np.minimum(self.high - self.low, np.maximum(self.scale, np.abs(self.windows[-1].values)))
+        return np.minimum(self.high - self.low, np.maximum(self.scale, np.abs(self.kept[-1].values)))
 
     def enough(self, elements: np.ndarray) -> np.ndarray:
         """By parameter, whether enough of its elements are flagged."""

@@ -1,0 +1,89 @@
+"""Findings about a set that takes steps and goes nowhere, although it has not arrived."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from adaptd.daemon.telemetry.findings import Finding, for_each
+from adaptd.daemon.telemetry.tally import Column, Tally
+from adaptd.daemon.telemetry.windows import Stretch, Windows
+
+_FALLEN = 0.1  # of the first loss, or of the first squared gradient
+_RISEN = 100.0  # times the lowest loss
+_NEGLIGIBLE = 1e-6  # of the first loss
+_ONE_SIDED = 0.6  # the balance of a gradient that points one way on four steps in five
+
+
+class Baseline:
+    """Where learning began in this run. A loss has no scale of its own, so this is what makes one high or low."""
+
+    def __init__(self, param_count: int) -> None:
+        self._first_loss, self._lowest_loss = 0.0, math.inf
+        self._first_squares = np.zeros(param_count)
+
+    def note(self, window: Tally) -> None:
+        if (loss := window.loss) is not None:
+            self._first_loss, self._lowest_loss = self._first_loss or abs(loss), min(self._lowest_loss, loss)
+        squares = window.params[Column.GRADIENT_SQUARES] / window.steps
+        self._first_squares = np.where(self._first_squares > 0, self._first_squares, squares)
+
+    @property
+    def negligible_loss(self) -> float:
+        return _NEGLIGIBLE * self._first_loss
+
+    def is_high(self, loss: float) -> bool:
+        return loss > max(self.negligible_loss, min(_FALLEN * self._first_loss, _RISEN * self._lowest_loss))
+
+    def has_not_arrived(self, stretch: Stretch) -> np.ndarray:
+        """By parameter. Without a positive loss to judge by, it asks whether the gradient has shrunk."""
+        if stretch.loss is not None and stretch.loss >= 0:
+            return np.full(self._first_squares.size, self.is_high(stretch.loss))
+        return np.square(stretch.gradient_norms) > _FALLEN * self._first_squares
+
+
+def zero_gradient(stretch: Stretch, baseline: Baseline) -> Iterator[Finding]:
+    if not stretch.gradient_norms.any() and stretch.loss is not None and baseline.is_high(stretch.loss):
+        message = (
+            f"nothing is learned: every gradient is exactly zero, while the loss stays at {stretch.loss:.3g}; "
+            "check that the sender fills in its gradient or regressor"
+        )
+        yield Finding("zero_gradient", message)
+
+
+def in_dead_zone(windows: Windows, stretch: Stretch, baseline: Baseline) -> Iterator[Finding]:
+    """A dead zone is there to hold noise back, and to end an approach at its edge. Neither is a fault."""
+    totals, zones, norms = stretch.totals, windows.learner.params["dead_zone"], stretch.gradient_norms
+    held = totals[Column.DEAD_ZONE_STEPS]
+    pushed = (held > 10 * totals[Column.STEPS]) & (np.abs(totals[Column.DEAD_ZONE_BALANCE]) > _ONE_SIDED * held)
+    at_edge = (norms > zones / 2) & (windows.learner.state.tallies["steps"] > 0)
+
+    def describe(index: int) -> Finding:
+        message = (
+            f"{windows.subject(index)} is not learning: its gradient of {norms[index]:.3g} keeps pushing one way, "
+            f"but lies inside its dead_zone of {zones[index]:g}; lower dead_zone, or remove it"
+        )
+        return Finding("dead_zone", message, "dead_zone", windows.selection.names[index])
+
+    yield from for_each(pushed & ~at_edge & baseline.has_not_arrived(stretch), describe)
+
+
+def rounded_away(windows: Windows, stretch: Stretch, baseline: Baseline, rates: np.ndarray) -> Iterator[Finding]:
+    """`rates` are the selected elements' effective learning rates."""
+    selection, values, dtype = windows.selection, stretch.values[-1], windows.learner.dtype
+    steps = rates * (stretch.gradient_norms / np.sqrt(selection.sizes))[selection.owners]
+    gaps = np.spacing(np.abs(values).astype(dtype))
+    inside = (values - gaps > windows.low) & (values + gaps < windows.high)
+    elements = (steps > 0) & (steps < gaps) & inside & ~stretch.moves.any(axis=0) & ~windows.frozen
+    wider = ', or set dtype to "float64"' if dtype.itemsize < 8 else ""
+
+    def describe(index: int) -> Finding:
+        first = windows.first(index, elements)
+        message = (
+            f"{windows.subject(index, elements)} is not learning: its steps of about {steps[first]:.2g} are lost in "
+            f"rounding, since {dtype} numbers near {values[first]:.3g} are {gaps[first]:.2g} apart; raise lr{wider}"
+        )
+        return Finding("rounded_away", message, "lr", selection.names[index])
+
+    stepping = stretch.totals[Column.STEPS] > 0
+    yield from for_each(windows.enough(elements) & stepping & baseline.has_not_arrived(stretch), describe)
