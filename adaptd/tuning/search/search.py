@@ -17,7 +17,7 @@ from adaptd.tuning.search.gauss_newton import GaussNewton
 from adaptd.tuning.search.model import ModelSearch
 from adaptd.tuning.search.pairs import Descent, Pairs
 from adaptd.tuning.search.record import Method, Record, Step, draw_seeds
-from adaptd.tuning.search.space import Space, per_element
+from adaptd.tuning.search.space import Space
 from adaptd.tuning.search.uncertainty import Posterior
 from adaptd.tuning.trial import Outcome
 
@@ -83,7 +83,8 @@ class Search:
         if not (posterior := self.uncertainty):
             return None
         space, free = self.space, np.flatnonzero(self.space.free)
-        std = per_element(space.spec, "prior_std") * np.where(per_element(space.spec, "log"), space.start, 1.0)
+        unfrozen, std = Space(space.spec, space.start), np.zeros(space.layout.size)
+        std[unfrozen.free] = unfrozen.slope(np.zeros(unfrozen.size))
         std[free], correlation = posterior.std, None
         if std.size <= MAX_RLS_ELEMENTS:
             correlation = np.eye(std.size)
