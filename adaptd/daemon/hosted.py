@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from adaptd.engine.contents import Content, packed_order, packed_settings
 from adaptd.engine.engine import Command, Engine
 from adaptd.engine.records import GONE, SET, Action
+from adaptd.engine.ring import Ring
 from adaptd.native.memory import address_of
 from adaptd.optim.learner import Learner
 from adaptd.optim.orders import Order, Outcome, Verb
@@ -52,6 +54,7 @@ class HostedSet:
         self.origin = origin  # "config" or "create"
         self.revision = 0  # counts changes of settings
         self.lock = threading.RLock()
+        self.ring: Ring | None = None  # its flight recorder
         engine.run([Command(Action.INSTALL, set_id, learner.address)])
 
     @property
@@ -116,12 +119,15 @@ class HostedSet:
     def reconfigure(self, spec: SetSpec) -> Reading:
         """Hands the engine a learner with the new settings, which carries on from the present one."""
         successor = Learner(spec)
+        settings = packed_settings(successor) if self.ring else None
         with self.lock:
             order = successor.adopt_order(self.learner)
-            outcome, reading = self._run(Action.INSTALL, successor.address, order.address)
+            outcome, reading = self._run(Action.INSTALL, successor.address, order.address, settings)
             if outcome == Outcome.OUTSIDE_BOUNDS:
                 message = f"set {quoted(self.name)} has a value outside the new bounds; assign one inside them first"
                 raise Invalid(message, "out_of_bounds")
+            if self.ring and settings is not None:
+                self.ring.settings = settings
             self.learner = successor
             self.revision += 1
         return reading
@@ -135,17 +141,21 @@ class HostedSet:
         self.engine.run([Command(Action.REMOVE, self.set_id)])
 
     def _obey(self, order: Order) -> Reading:
-        outcome, reading = self._run(Action.ORDER, order.address)
+        content = packed_order(order, self.learner) if self.ring else None
+        outcome, reading = self._run(Action.ORDER, order.address, content=content)
         if outcome == Outcome.GUARD_TRIPPED:
             way_out = "find the cause, then resume with --clear-guard, or clear_guard=True"
             message = f"the guard of set {quoted(self.name)} has tripped; {way_out}"
             raise Refused(message, "guard")
         return reading
 
-    def _run(self, action: Action, subject: int = 0, extra: int = 0) -> tuple[int, Reading]:
+    def _run(
+        self, action: Action, subject: int = 0, extra: int = 0, content: Content | None = None
+    ) -> tuple[int, Reading]:
         dtype = self.learner.dtype
         frame = np.empty(OUTPUT_BYTES + self.spec.layout.size * dtype.itemsize, np.uint8)
-        (result,) = self.engine.run([Command(action, self.set_id, subject, extra, address_of(frame))])
+        recorded = () if content is None else (address_of(content), content.size)
+        (result,) = self.engine.run([Command(action, self.set_id, subject, extra, address_of(frame), *recorded)])
         if result == GONE:
             raise self._gone()
         return result, Reading(frame, frame[:OUTPUT_BYTES].view(OUTPUT_RECORD)[0], frame[OUTPUT_BYTES:].view(dtype))

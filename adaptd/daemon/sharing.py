@@ -59,6 +59,7 @@ class _Channel:
             self._doorbell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
             self._end = new_end(address_of(np.frombuffer(self._memory, np.uint8)), shape)
             self._end["scratch"], self._end["scratch_bytes"] = address_of(self._scratch), self._scratch.size
+            self._end["sender"] = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)  # its first field
             hosted.engine.watch(self._doorbell)
             hosted.engine.run([Command(Action.ATTACH, hosted.set_id, address_of(self._end))])
             with suppress(OSError):  # it has left already, which its connection will show

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from adaptd.engine.recording import ring_at, write_checkpoint, write_input
 from adaptd.engine.records import SLOT_MASK, input_at, output_at, set_at
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, call, copy_bytes, location
@@ -54,16 +55,18 @@ def addressee(engine: Record, frame: Address, length: int) -> Address:
 
 
 @compiled
-def admit(engine: Record, target: Address, frame: Address, length: int, whole: bool) -> int:
-    """Checks a frame, steps on it if it passes, and counts the reason. `whole` is false for a fragment."""
+def admit(engine: Record, target: Address, frame: Address, length: int, whole: bool, sender: int) -> int:
+    """Checks a frame, steps on it if it passes, and counts and records it. `whole` is false for a fragment."""
     if not target:
         reason = Reason.UNKNOWN_SET if whole and has_header(frame, length) else Reason.MALFORMED
         engine.strays[reason.value] += 1
         return reason.value
-    entry, now = set_at(target), tick(engine)
-    learner = learner_at(entry.learner)
+    entry = set_at(target)
+    checkpoint_if_due(engine, entry)
+    learner, now = learner_at(entry.learner), tick(engine)
     code = _objection(learner, frame, length, now).value if whole else Reason.MALFORMED.value
-    if code == Reason.ACCEPTED.value:
+    is_submitted = code == Reason.ACCEPTED.value
+    if is_submitted:
         header = input_at(frame)
         rows, weighted = np.int64(header.rows), 1 if header.flags & WEIGHTED else 0
         engine.busy_set = target
@@ -71,7 +74,24 @@ def admit(engine: Record, target: Address, frame: Address, length: int, whole: b
         engine.busy_set = 0
     entry.answers[code] += 1
     entry.input_at = now
+    if entry.ring:
+        ring, has_numbers = ring_at(entry.ring), code != Reason.MALFORMED.value and code != Reason.WRONG_SIZE.value
+        noted = ring.header
+        noted.outcome, noted.submitted, noted.sender, noted.at = code, is_submitted, sender, now
+        noted.rows = noted.weighted = noted.loss = 0
+        if has_numbers:
+            header = input_at(frame)
+            noted.rows, noted.weighted, noted.loss = header.rows, header.flags & WEIGHTED != 0, header.loss
+        write_input(ring, frame + INPUT_BYTES, length - INPUT_BYTES if has_numbers else 0)
     return code
+
+
+@compiled
+def checkpoint_if_due(engine: Record, entry: Record) -> None:
+    """It comes before an input or a command, so that the ring never holds long stretches without one."""
+    ring = ring_at(entry.ring)
+    if entry.ring and ring.written >= ring.checkpoint_due:
+        write_checkpoint(ring, ring, entry.learner, bring_up_to_date(engine, entry))
 
 
 @compiled

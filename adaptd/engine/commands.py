@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from adaptd.engine.admission import addressee, admit, bring_up_to_date, find_set, tick, write_values
+from adaptd.engine.admission import addressee, admit, bring_up_to_date, checkpoint_if_due, find_set, tick, write_values
 from adaptd.engine.publishing import deadlines, publish, schedule
+from adaptd.engine.recording import ring_at, write_checkpoint, write_entry
 from adaptd.engine.records import GONE, SET, SLOT_MASK, Action, command_at, set_at
 from adaptd.native import foreign
 from adaptd.native.channel import end_at
@@ -12,6 +13,7 @@ from adaptd.native.memory import Address, Record, call, copy_bytes, location, po
 from adaptd.native.system import NEVER, SECOND
 from adaptd.optim.clock import start_clock
 from adaptd.optim.records import learner_at, progress_at, tally_at
+from adaptd.protocol.entries import CONTROL_SOCKET, EntryKind
 
 _SET_BYTES = SET.itemsize
 _SLICE = 20_000  # nanoseconds of commands before gradients get a turn
@@ -54,12 +56,15 @@ def _run(engine: Record, command: Record) -> int:
         if action == Action.DRAIN.value:
             _drain(learner_at(entry.learner))
         return 0
+    if action == Action.RECORD.value or action == Action.NOTE.value or action == Action.CHECKPOINT.value:
+        return _serve_recorder(engine, entry, command)
     if action == Action.INSTALL.value:
         result = _install(engine, entry, command)
     elif action == Action.ORDER.value:
-        result = _obey(engine, entry, entry.learner, command.subject)
+        result = _obey(engine, entry, entry.learner, command.subject, command)
     elif action == Action.SUBMIT.value:
-        result = admit(engine, addressee(engine, command.subject, command.extra), command.subject, command.extra, True)
+        frame, length = command.subject, command.extra
+        result = admit(engine, addressee(engine, frame, length), frame, length, True, CONTROL_SOCKET)
     elif action == Action.ATTACH.value:
         _attach(engine, entry, command.subject)
     if action != Action.SUBMIT.value and action != Action.READ.value and not result:
@@ -70,11 +75,32 @@ def _run(engine: Record, command: Record) -> int:
 
 
 @compiled
-def _obey(engine: Record, entry: Record, learner: Address, order: Address) -> int:
-    engine.busy_set = location(entry)
-    outcome = call(learner_at(learner).obey, (learner, order, tick(engine)))
+def _obey(engine: Record, entry: Record, learner: Address, order: Address, command: Record) -> int:
+    checkpoint_if_due(engine, entry)
+    engine.busy_set, now = location(entry), tick(engine)
+    outcome = call(learner_at(learner).obey, (learner, order, now))
     engine.busy_set = 0
+    if entry.ring:
+        ring, takes_over = ring_at(entry.ring), learner != entry.learner
+        kind = EntryKind.CONFIGURE.value if takes_over else EntryKind.ORDER.value
+        write_entry(ring, kind, outcome, now, command.content, command.content_bytes)
+        if takes_over and not outcome:
+            ring.settings, ring.settings_bytes = command.content, command.content_bytes
     return outcome
+
+
+@compiled
+def _serve_recorder(engine: Record, entry: Record, command: Record) -> int:
+    if command.action == Action.RECORD.value:
+        entry.ring = command.subject
+        ring_at(entry.ring).settings, ring_at(entry.ring).settings_bytes = command.content, command.content_bytes
+    ring = ring_at(entry.ring)
+    checkpoint_if_due(engine, entry)
+    if command.action == Action.NOTE.value:
+        write_entry(ring, EntryKind.EVENT.value, 0, tick(engine), command.content, command.content_bytes)
+    elif command.action == Action.CHECKPOINT.value:
+        write_checkpoint(ring_at(command.subject), ring, entry.learner, bring_up_to_date(engine, entry))
+    return ring.written
 
 
 @compiled
@@ -90,7 +116,7 @@ def _install(engine: Record, entry: Record, command: Record) -> int:
     learner = learner_at(command.subject)
     learner.pause, learner.host = engine.pause, location(engine)
     if command.extra:
-        outcome = _obey(engine, entry, command.subject, command.extra)
+        outcome = _obey(engine, entry, command.subject, command.extra, command)
         if outcome:
             return outcome
     else:

@@ -34,6 +34,8 @@ class Command(NamedTuple):
     subject: Address = 0
     extra: int = 0
     reply: Address = 0
+    content: Address = 0
+    content_bytes: int = 0
     result: int = 0
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from adaptd.engine import messages, refusals
 from adaptd.engine.admission import addressee, admit, answer_bytes, tick, wants_reply, write_answer
+from adaptd.engine.recording import connection_number, ring_at
 from adaptd.engine.records import set_at
 from adaptd.native import channel
 from adaptd.native.jit import compiled
@@ -27,8 +28,11 @@ def read_socket(engine: Record) -> None:
             break
         length = messages.receive(engine.inputs, engine.incoming)
         frame, whole = messages.data(engine.incoming), not messages.has_more(engine.incoming)
-        target = addressee(engine, frame, length)
-        reason = admit(engine, target, frame, length, whole)
+        target, sender = addressee(engine, frame, length), 0
+        if target and set_at(target).ring:
+            ring = ring_at(set_at(target).ring)
+            sender = connection_number(ring, messages.data(engine.sender), sender_bytes, engine.incoming)
+        reason = admit(engine, target, frame, length, whole, sender)
         if reason:
             write_answer(
                 engine, target, reason, frame, length, refusals.add(waiting, count, engine.sender, sender_bytes)
@@ -94,7 +98,7 @@ def _read_ring(engine: Record, end: Record) -> bool:
         if length == channel.EMPTY:
             return taken > 0
         frame, target = end.scratch, location(set_at(engine.sets, end.slot))
-        reason = admit(engine, target, frame, length, addressee(engine, frame, length) == target)
+        reason = admit(engine, target, frame, length, addressee(engine, frame, length) == target, end.sender)
         if reason:
             channel.count_refusal(end, reason)
         if wants_reply(frame, length):

@@ -26,6 +26,7 @@ SET = record(
     learner=ADDRESS,
     period=INTEGER,
     channels=ADDRESS,  # the first of its shared-memory channels
+    ring=ADDRESS,  # its flight recorder, or 0
     subscribed=FLAG,  # no frame is made until someone has subscribed
     # Totals for monitors.
     published=INTEGER,
@@ -94,6 +95,9 @@ class Action(IntEnum):
     PING = 9
     CLOSE_INPUTS = 10
     DRAIN = 11  # CAPTURE, and then restart the sums of floats that monitors read
+    RECORD = 12  # `subject` is a ring, and the content its settings
+    NOTE = 13  # records the content as an event
+    CHECKPOINT = 14  # writes one to the ring `subject`, and returns how much the set's own ring has been written
 
 
 COMMAND = record(
@@ -102,6 +106,8 @@ COMMAND = record(
     subject=ADDRESS,
     extra=INTEGER,
     reply=ADDRESS,  # where to write a values frame afterwards, or 0
+    content=ADDRESS,  # what the flight recorder keeps of it
+    content_bytes=INTEGER,
     result=INTEGER,
 )
 GONE = -1  # the result where the set no longer exists

@@ -58,6 +58,7 @@ END = np.dtype(
         ("doorbell", "i8"),  # the client's: an eventfd that wakes the engine
         ("times", TIMES),
         ("slot", "i8"),  # this and the rest are the engine's: which set it serves
+        ("sender", "i8"),  # the client's process id
         ("next", "i8"),  # the set's next channel
         ("scratch", "i8"),  # where a frame is copied to, out of the client's reach
         ("scratch_bytes", "i8"),

@@ -93,6 +93,7 @@ class Learner:
                 table[key] = address_of(arrays[key])
             for key, value in stage.settings.items():
                 table[key] = value.address if isinstance(value, Kernel) else value
+        self.record["block_bytes"] = self.state.block.size
         self._start_at_init()
         self.settle()
 

@@ -61,10 +61,10 @@ copy_at, order_at = record_view(COPY), record_view(ORDER)
 
 
 class Order:
-    """An ORDER record, with the arrays that it points to."""
+    """An ORDER record, with the arrays that it points to. The flight recorder keeps its `verb` and `fields`."""
 
     def __init__(self, verb: Verb, **fields: np.ndarray | int | None) -> None:
-        self._record, self._fields = np.zeros(1, ORDER), fields
+        self.verb, self.fields, self._record = verb, fields, np.zeros(1, ORDER)
         copies = fields.get("copies")
         for key, value in {"verb": verb, "copy_count": 0 if copies is None else np.size(copies), **fields}.items():
             self._record[key] = address_of(value) if isinstance(value, np.ndarray) else value or 0

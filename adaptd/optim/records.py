@@ -45,6 +45,7 @@ LEARNER = record(
     guard=ADDRESS,
     # Tables.
     block=ADDRESS,  # the whole state
+    block_bytes=INTEGER,
     params=ADDRESS,
     progress=ADDRESS,
     stamps=ADDRESS,

@@ -5,14 +5,13 @@ of that block, so a later release reads it by name whatever its own layout is.
 """
 
 import zlib
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from adaptd.daemon import long_messages
 from adaptd.daemon.hosted import Capture
 from adaptd.daemon.store import format_1
 from adaptd.daemon.store.database import Database
+from adaptd.optim.described import described_parts, parts_in
 from adaptd.optim.state import Arrays
 from adaptd.protocol import wire
 from adaptd.protocol.errors import Invalid
@@ -29,25 +28,14 @@ class SavedSet(NamedTuple):
     state: Arrays
 
 
-def _described(dtype: np.dtype) -> Any:
-    """As `np.dtype` takes it back."""
-    if not dtype.names:
-        return f"{dtype.shape}{dtype.base.str}" if dtype.shape else dtype.str
-    formats, offsets = zip(*((_described(f[0]), f[1]) for f in (dtype.fields or {}).values()), strict=True)
-    return {"names": dtype.names, "formats": formats, "offsets": offsets, "itemsize": dtype.itemsize}
-
-
 def write_description(database: Database, capture: Capture, declared: SetSpec, origin: str) -> None:
-    spec, layout = capture.learner.spec, capture.learner.state_layout
-    parts = {
-        name: [at.start, at.stop, _described(np.dtype(layout.parts[name].dtype))] for name, at in layout.places.items()
-    }
+    spec = capture.learner.spec
     description = long_messages.pack(
         {
             "origin": origin,
             "declared": declared.table(),
             "spec": None if spec is declared else spec.table(),
-            "parts": parts,
+            "parts": described_parts(capture.learner.state_layout),
         }
     )
     database.execute("DELETE FROM states WHERE name = ?", capture.name)
@@ -90,10 +78,7 @@ def read(database: Database, name: str) -> SavedSet:
         spec = SetSpec.check(description["spec"]) if description["spec"] else declared
     except Invalid as error:
         raise database.damaged(f"set {name!r}: {error}") from None
-    if "parts" not in description:
-        arrays = format_1.parts(description, block, spec)
-    else:
-        arrays = {
-            key: np.frombuffer(memoryview(block)[a:b], kind) for key, (a, b, kind) in description["parts"].items()
-        }
+    arrays = (
+        parts_in(block, description["parts"]) if "parts" in description else format_1.parts(description, block, spec)
+    )
     return SavedSet(name, description["origin"], declared, spec, Arrays(arrays))
