@@ -25,7 +25,7 @@ WARM_UP = 200  # samples that the filter needs to forget how it started
 
 
 def read_recording(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Regressors and forces, made only as a live node could make them: from the past and one sample of delay."""
+    """Positions and forces."""
     try:
         with path.open("rb") as file:
             recording = io.loadmat(file, squeeze_me=True)
@@ -38,6 +38,11 @@ def read_recording(path: Path) -> tuple[np.ndarray, np.ndarray]:
         sys.exit(f"{path}: qm and vir must be equally long, with more than {WARM_UP + 2} samples")
     if not np.isfinite([position, force]).all():
         sys.exit(f"{path}: qm, vir and gtau must be finite")
+    return position, force
+
+
+def rows(position: np.ndarray, force: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Regressors and forces, made only as a live node could make them: from the past and one sample of delay."""
     velocity = (position[2:] - position[:-2]) * RATE_HZ / 2
     acceleration = np.diff(position, 2) * RATE_HZ**2
     columns = np.column_stack([acceleration, velocity, np.sign(velocity), np.ones_like(velocity), force[1:-1]])
@@ -62,10 +67,10 @@ def send_observations(axis: adaptd.OpenedSet, regressors: np.ndarray, forces: np
 
 def one_pass(axis: adaptd.OpenedSet, send, regressors: np.ndarray, forces: np.ndarray) -> dict:
     axis.reset()
-    steps_before = axis.status()["steps"]
+    before = axis.status()["accepted"]
     send(axis, regressors, forces)
-    if (steps := axis.status()["steps"] - steps_before) != len(forces):
-        sys.exit(f"{len(forces):,} samples made {steps:,} steps of {axis.name}; last refusal: {axis.last_refusal}")
+    if (accepted := axis.status()["accepted"] - before) != len(forces):
+        sys.exit(f"{axis.name} accepted {accepted:,} of {len(forces):,} samples; last refusal: {axis.last_refusal}")
     return with_force_error(axis.latest(), regressors, forces)
 
 
@@ -90,20 +95,20 @@ def main() -> None:
     parser.add_argument("--endpoint", help="a daemon that serves configs/emps.toml; by default a private one")
     parser.add_argument("--json", action="store_true", help="print JSON")
     arguments = parser.parse_args()
-    samples = read_recording(arguments.recording)
+    samples = rows(*read_recording(arguments.recording))
 
     with ExitStack() as stack:
         endpoint = arguments.endpoint or stack.enter_context(adaptd.Daemon(CONFIG)).endpoint
         client = stack.enter_context(adaptd.connect(endpoint))
         results = {
             "published": with_force_error(PUBLISHED, *samples),
-            "adam": one_pass(client.open("emps"), send_gradients, *samples),
             "rls": one_pass(client.open("emps_rls"), send_observations, *samples),
+            "adam": one_pass(client.open("emps"), send_gradients, *samples),
         }
     if arguments.json:
         print(json.dumps({"samples": len(samples[1]), **results}))
     else:
-        print(f"One pass over {len(samples[1]):,} samples, each learned once\n")
+        print(f"One pass over {len(samples[1]):,} samples, each sent once\n")
         print_table(results)
 
 

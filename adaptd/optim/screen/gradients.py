@@ -186,8 +186,8 @@ def _is_leashed(learner: Record, i: int, history: Record, peak: float, working: 
     """Whether an element has gone further than a gradient of this size can be pointing.
 
     A gradient that has shrunk to a share of its working level because its element is arriving points at most that share
-    of the range away, and shrinks more on that way. One that has collapsed because the robot is parked does
-    neither, and Adam would follow it to a bound.
+    of the range away, and shrinks more on that way. One that has collapsed because the robot is parked does neither,
+    and Adam would follow it to a bound.
     """
     value, prior = element(learner, learner.estimate, i), prior_at(learner.priors, i)
     recent = history.recent_peak = (

@@ -23,9 +23,9 @@ from adaptd.optim.rows import CHANNELS, Verdict, row_at
 from adaptd.optim.state import Part, Per
 
 # Mean squared errors, over the noise's variance.
-_ORDINARY, _ALARMING = 4.0, 9.0
+_ORDINARY, _ALARMING, _GLITCH = 4.0, 9.0, 100.0
 # Factors by which a claim's squared errors must be smaller.
-_BETTER, _NO_PUSH, _WHOLLY_BETTER, _FAR_BETTER = 4.0, 8.0, 12.0, 16.0
+_BETTER, _NO_PUSH, _FAR_BETTER = 4.0, 8.0, 32.0
 _CONTACT_S, _LONGEST_S = 1.2, 10.0
 _ONSET_S, _QUIET_S, _RETURN_S = 0.02, 0.2, 0.05
 _FIRST_CLAIM, _FEWEST_SCORED = 16, 8  # groups of rows
@@ -54,8 +54,10 @@ CHALLENGE = record(
     recent=FLOAT,  # the solution's mean squared error
     recent_claim=FLOAT,
     # Since the first claim.
+    winning_s=FLOAT,  # of the last stretches, each of which a claim has won by far
     all_rows=FLOAT,
     all_single_score=FLOAT,
+    all_misfit=FLOAT,  # the solution's score, with glitches cut down
     # Since the last claim.
     claimed_at=INTEGER,
     single_element=INTEGER,
@@ -114,7 +116,7 @@ def challenge(learner: Record, own: Record, step: Record, rows: Address, count: 
     state.moving_s += step.sample_seconds if moving else 0.0
     state.scored_moving_s += step.sample_seconds if moving else 0.0
     state.reign_s += step.sample_seconds
-    winner = _judge(own, count)
+    winner = _judge(own, learner.size, count)
     if state.groups >= max(_FIRST_CLAIM, _CLAIM_GROWTH * state.claimed_at) and winner == Winner.NONE:
         if state.seconds > _LONGEST_S:
             state.groups, state.alarmed = 0, False
@@ -133,10 +135,10 @@ def _watch_for_onset(learner: Record, own: Record, step: Record, rows: Address, 
             variance, earlier = noise_at(own.noises, channel).variance, score_at(own.scores, channel).variance
             if _ORDINARY * variance < earlier:  # its rows have been weighted too lightly
                 state.groups, state.alarmed = 0, False
-            variance = min(variance, earlier) if state.groups and earlier else variance
+            variance = min(variance, earlier) if state.alarmed and state.groups and earlier else variance
             claimed = min(fit.error_at(learner, row, own.claim) ** 2, fit.error_at(learner, row, own.single) ** 2)
-            squares += min(row.error**2 / variance, 100.0)
-            claim_squares += min(claimed / variance, 100.0) if state.claimed_at else 100.0
+            squares += min(row.error**2 / variance, _GLITCH)
+            claim_squares += min(claimed / variance, _GLITCH) if state.claimed_at else _GLITCH
             counted += 1
     if not counted:
         return False
@@ -168,7 +170,7 @@ def _start(learner: Record, own: Record, rows: Address, count: int) -> None:
     for channel in range(CHANNELS):
         score = score_at(own.scores, channel)
         score.variance = score.above = score.below = 0.0
-    state.seconds = state.moving_s = state.all_rows = state.all_single_score = 0.0
+    state.seconds = state.moving_s = state.all_rows = state.all_single_score = state.all_misfit = state.winning_s = 0.0
     _restart_scores(own, 0)
 
 
@@ -189,6 +191,7 @@ def _score(learner: Record, own: Record, row: Record, score: Record) -> None:
         single = _bounded(fit.error_at(learner, row, own.single) * scale) ** 2
         state.single_score += single
         state.all_rows, state.all_single_score = state.all_rows + 1.0, state.all_single_score + single
+        state.all_misfit += min(e * e, _GLITCH)
         score.above, score.below = score.above + max(e, 0.0) ** 2, score.below + min(e, 0.0) ** 2
         state.whole_score += _bounded(fit.error_at(learner, row, own.claim) * scale) ** 2
     if state.ousted_reign_s:
@@ -201,7 +204,7 @@ def _bounded(error: float) -> float:
 
 
 @compiled
-def _judge(own: Record, count: int) -> Winner:
+def _judge(own: Record, n: int, count: int) -> Winner:
     state = challenge_at(own.challenge)
     scored, solution = state.groups - state.claimed_at, state.solution_score
     foreseen = _unexplained_by_a_push(own, count) > _NO_PUSH * max(state.all_single_score, state.all_rows)
@@ -211,9 +214,9 @@ def _judge(own: Record, count: int) -> Winner:
         return Winner.NONE
     misfits = solution > _ORDINARY * state.scored_rows
     # Errors below the noise are luck, and must not make a claim look better.
-    single = max(state.single_score, min(state.scored_rows, solution / _FAR_BETTER / 2))
-    whole = max(state.whole_score, min(state.scored_rows, solution / _FAR_BETTER / 2))
-    if state.ousted_reign_s and misfits and state.seconds >= _RETURN_S:
+    single = max(state.single_score, min(state.scored_rows, solution / _FAR_BETTER))
+    whole = max(state.whole_score, min(state.scored_rows, solution / _FAR_BETTER))
+    if state.ousted_reign_s and solution > _ALARMING * state.scored_rows and state.seconds >= _RETURN_S:
         as_good = not state.claimed_at or state.ousted_score < _BETTER * min(single, whole)
         if _BETTER * state.ousted_score < solution and as_good and state.ousted_score < _ALARMING * state.scored_rows:
             return Winner.OUSTED
@@ -223,11 +226,13 @@ def _judge(own: Record, count: int) -> Winner:
     if not misfits and best > 2.0 * max(solution, state.scored_rows):
         state.groups, state.alarmed = 0, False  # what it learned from is over
         return Winner.NONE
-    # Since an alarm the errors have been large throughout. Without one, they may have begun just now.
-    since_alarm = state.alarmed and state.seconds < 3.0 * _CONTACT_S and state.scored_moving_s > _CONTACT_S / 8
-    lasted = (state.moving_s if since_alarm else state.scored_moving_s) > _CONTACT_S
-    # A whole fit also follows what the model lacks, for a while, so it needs more.
-    margin = _FAR_BETTER if not misfits else _BETTER if winner == Winner.SINGLE else _WHOLLY_BETTER
+    # Unless the errors have been large ever since an alarm, they may have begun just now.
+    since_alarm = state.alarmed and state.seconds < 3.0 * _CONTACT_S and state.all_misfit > _ALARMING * state.all_rows
+    since_alarm &= state.scored_moving_s > _CONTACT_S / 8
+    lasted = (state.moving_s if since_alarm else state.winning_s + state.scored_moving_s) > _CONTACT_S
+    # A fit of many elements also follows what the model lacks, for a while, so it needs more.
+    margin = _BETTER * (1.0 if winner == Winner.SINGLE else max(1.0, n / 4) ** (1 / 3)) * (1.0 if misfits else 2.0)
+    margin /= 2.0 if state.scored_moving_s > 2.0 * _CONTACT_S else 1.0
     return winner if lasted and best * margin < solution else Winner.NONE
 
 
@@ -243,6 +248,8 @@ def _unexplained_by_a_push(own: Record, count: int) -> float:
 @compiled
 def _claim(learner: Record, own: Record, step: Record) -> None:
     state, n, unknowns = challenge_at(own.challenge), learner.size, doubles(own.unknowns)
+    won = state.claimed_at and _FAR_BETTER * min(state.single_score, state.whole_score) < state.solution_score
+    state.winning_s = state.winning_s + state.scored_moving_s if won else 0.0
     fit.search(learner, step, own.rival, own.claim)
     left, best_gain, best_move = doubles(own.spare_row), -1.0, 0.0
     for i in range(n):

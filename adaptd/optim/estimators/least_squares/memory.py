@@ -16,19 +16,22 @@ from adaptd.optim.records import FLOAT, doubles, record
 USUAL_S = 20.0
 _SHORTEST_S, _LONGEST_S = 0.5, 300.0
 _TREND_S = 4.0  # over which a trend is told from wavering
-_PERSISTENCE = 2.0
-_BALANCE = 0.6  # the trend's square over the wavering's, at which the memory stays
-_FASTEST = 0.5  # shortening, over the fastest growth
+_PERSISTENCE = 2.0  # times that, over which a trend must keep its sign
+_BALANCE = 0.5  # the square of the steadiness at which the memory stays as it is
+_SIGNIFICANT = 2.5
+_GROWTH = 0.5  # seconds of memory for each second without a trend
 _FORGET_AT = 0.02  # forgetting costs n², so it waits until this share is due
 
 MEMORY = record(
     log_length=FLOAT,  # over USUAL_S
+    variance=FLOAT,
     least_variance=FLOAT,  # within a factor of two
     due=FLOAT,  # the share that it has yet to forget
     excited_s=FLOAT,
     mean=FLOAT,
     mean_of_mean=FLOAT,
-    steadiness=FLOAT,
+    turned_at=FLOAT,  # the value at which the trend last changed its sign
+    steadiness=FLOAT,  # the mean of the trend over the wavering
     wavering=FLOAT,  # the mean square about the trend
 )
 memory_at = record_view(MEMORY)
@@ -61,7 +64,7 @@ def _note_variance(learner: Record, memory: Record, i: int) -> None:
     fit = fit_at(learner.estimator)
     clear(doubles(fit.equation), learner.size)
     doubles(fit.equation)[i] = 1.0
-    variance = variance_along(fit.factor, learner.size, doubles(fit.equation))
+    variance = memory.variance = variance_along(fit.factor, learner.size, doubles(fit.equation))
     if not 0.0 < 0.5 * memory.least_variance <= variance:
         restart_trend(memory)
         memory.least_variance = variance
@@ -79,17 +82,33 @@ def _follow(memory: Record, value: float, time_constant: float, seconds: float) 
     trend = memory.mean - memory.mean_of_mean
     memory.wavering += share * ((value - memory.mean - trend) ** 2 - memory.wavering)
     if memory.wavering > 1e-280:
-        memory.steadiness += (
-            share / _PERSISTENCE * (max(-3.0, min(trend / math.sqrt(memory.wavering), 3.0)) - memory.steadiness)
-        )
-        excess = min(memory.steadiness**2 / _BALANCE - 1.0, _FASTEST)
-        length = memory.log_length - excess * (
-            share if excess > 0.0 else seconds / (USUAL_S * math.exp(memory.log_length))
-        )
+        standard_trend = max(-3.0, min(trend / math.sqrt(memory.wavering), 3.0))
+        before = memory.steadiness
+        memory.steadiness += share / _PERSISTENCE * (standard_trend - before)
+        if before * memory.steadiness <= 0.0:
+            memory.turned_at = memory.mean_of_mean
+        # New kinds of motion move a value too, for a while, but only within its std.
+        drifts = (value - memory.turned_at) ** 2 > _SIGNIFICANT**2 * memory.variance
+        excess = min(memory.steadiness**2 / _BALANCE - 1.0, 1.0 if drifts else 0.0)
+        pace = share if excess > 0.0 else _GROWTH * seconds / (USUAL_S * math.exp(memory.log_length))
+        length = memory.log_length - excess * pace
         memory.log_length = max(math.log(_SHORTEST_S / USUAL_S), min(length, math.log(_LONGEST_S / USUAL_S)))
 
 
 @compiled
 def restart_trend(memory: Record) -> None:
-    """The element has jumped, which is no drift."""
+    """What it did until now was no drift."""
     memory.excited_s = memory.wavering = memory.steadiness = 0.0
+
+
+@compiled
+def follow_jump(memory: Record, jump: float) -> None:
+    """A noticed change may be a drift that has added up, so the trend goes on."""
+    memory.mean += jump
+    memory.mean_of_mean += jump
+    memory.turned_at += jump
+
+
+@compiled
+def expect_change_every(memory: Record, seconds: float) -> None:
+    memory.log_length = min(memory.log_length, math.log(max(seconds * _GROWTH / 2, _SHORTEST_S) / USUAL_S))

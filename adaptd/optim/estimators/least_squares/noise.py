@@ -23,7 +23,6 @@ NOISE = record(
     means=(FLOAT, _SCALES),
     white_powers=(FLOAT, _SCALES),  # what each mean's square would be for independent errors
     powers=(FLOAT, _SCALES),
-    lowest=FLOAT,  # the least `row_variance` that a row in the fit has been weighted with
 )
 noise_at = record_view(NOISE)
 

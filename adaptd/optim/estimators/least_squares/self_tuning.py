@@ -5,10 +5,18 @@ import math
 from adaptd.native.jit import Kernel, compiled
 from adaptd.native.memory import Address, Record, copy_bytes, record_view
 from adaptd.optim.estimators.interface import Event
-from adaptd.optim.estimators.least_squares import challenger, fit
+from adaptd.optim.estimators.least_squares import challenger, fit, hindsight
 from adaptd.optim.estimators.least_squares.challenger import Winner, challenge_at, score_at
 from adaptd.optim.estimators.least_squares.covariance import LeastSquares
-from adaptd.optim.estimators.least_squares.memory import MEMORY, USUAL_S, forget, memory_at, restart_trend
+from adaptd.optim.estimators.least_squares.memory import (
+    MEMORY,
+    USUAL_S,
+    expect_change_every,
+    follow_jump,
+    forget,
+    memory_at,
+    restart_trend,
+)
 from adaptd.optim.estimators.least_squares.noise import noise_at, row_variance
 from adaptd.optim.estimators.least_squares.triangular import fade, loosen, system_bytes, unexplained
 from adaptd.optim.records import ADDRESS, doubles, flags, learner_at, prior_at, progress_at, record, step_at
@@ -17,12 +25,11 @@ from adaptd.optim.stage import Stage
 from adaptd.optim.state import Part, Per
 from adaptd.protocol.sets import SetSpec
 
-_OVERTRUSTED = 8.0  # rows that were weighted this much above today's are weighted again
 _PROVEN_S = 10.0  # a solution that has held so long is worth keeping in place of an older ousted one
 _MOST_KEPT = 0.1
 _FAR = 2.0  # prior stds from its anchor, at which a changed element gets a new one
 
-SELF_TUNING = record(**fit.FIT_FIELDS, **challenger.CHALLENGER_FIELDS, memories=ADDRESS)
+SELF_TUNING = record(**fit.FIT_FIELDS, **challenger.CHALLENGER_FIELDS, **hindsight.HINDSIGHT_FIELDS, memories=ADDRESS)
 own_at = record_view(SELF_TUNING)
 
 
@@ -30,7 +37,11 @@ class SelfTuning(LeastSquares):
     notices_changes = True
 
     def stage(self, spec: SetSpec) -> Stage:
-        parts = {**challenger.parts(spec.layout.size), "memories": Part(MEMORY, Per.ELEMENT, resets=True)}
+        parts = {
+            **challenger.parts(spec.layout.size),
+            **hindsight.PARTS,
+            "memories": Part(MEMORY, Per.ELEMENT, resets=True),
+        }
         return fit.fit_stage(spec, Stage(SELF_TUNING, {"absorb": _ABSORB, "tell": _TELL}, parts, {}), "self-tuning")
 
 
@@ -62,7 +73,7 @@ def _absorb(address: Address, step_address: Address, rows: Address, count: int, 
 def _learn(learner: Record, step: Record, rows: Address, count: int) -> None:
     own = own_at(learner.estimator)
     state = fit.fit_state_at(own.fit_state)
-    _weigh_the_past_again(learner, step, rows, count)
+    hindsight.weigh_again(learner, own, step, rows, count)
     for channel in range(count):
         row = row_at(rows, channel)
         if row.verdict == Verdict.PASSED.value:
@@ -70,26 +81,6 @@ def _learn(learner: Record, step: Record, rows: Address, count: int) -> None:
             fit.add_row(learner, own.factor, row, step.clip * row.error, variance)
             state.rate_factor = step.rows / 2 / variance
     state.known_share *= 1.0 - step.sample_seconds / USUAL_S if state.known_share > 1e-30 else 0.0
-
-
-@compiled
-def _weigh_the_past_again(learner: Record, step: Record, rows: Address, count: int) -> None:
-    """A robot that starts at rest, or slowly, shows only later how far its model is off."""
-    own, kept = own_at(learner.estimator), 1.0
-    for channel in range(count):
-        if row_at(rows, channel).verdict == Verdict.PASSED.value:
-            noise = noise_at(own.noises, channel)
-            variance = row_variance(noise) * fit.sharing(own)
-            faded = noise.lowest * (1.0 + step.sample_seconds / USUAL_S)
-            noise.lowest = min(faded, variance) if noise.lowest else variance
-            if variance > _OVERTRUSTED * noise.lowest:
-                kept = min(kept, 2.0 * noise.lowest / variance)
-    if kept < 1.0:
-        for channel in range(CHANNELS):
-            noise_at(own.noises, channel).lowest = min(noise_at(own.noises, channel).lowest / kept, 1e250)
-        known = fit.fit_state_at(own.fit_state).known_share
-        fade(own.factor, learner.size, math.sqrt(kept))
-        fit.merge(learner, own.known, (1.0 - kept) * known, own.anchor, (1.0 - kept) * (1.0 - known))
 
 
 @compiled
@@ -102,7 +93,9 @@ def _hand_over(learner: Record, winner: Winner) -> None:
         copy_bytes(own.ousted_factor, own.factor, size)
         copy_bytes(own.ousted, own.unknowns, 8 * n)
         state.ousted_reign_s = state.reign_s
+    copy_bytes(own.lagged, own.unknowns, 8 * n)  # to tell each element's jump
     if winner == Winner.SINGLE:
+        expect_change_every(memory_at(own.memories, state.single_element), state.reign_s)
         loosen(own.factor, n, state.single_element, 0.0, doubles(own.equation))
         fit.merge(learner, own.rival, 1.0, 0, 0.0)
     elif winner == Winner.WHOLE:
@@ -127,10 +120,11 @@ def _begin_reign(learner: Record) -> None:
         if 0.0 < score.variance < noise.variance:
             noise.variance = noise.recent_variance = score.variance
     for i in range(learner.size):
-        restart_trend(memory_at(own.memories, i))
+        follow_jump(memory_at(own.memories, i), doubles(own.unknowns)[i] - doubles(own.lagged)[i])
         if abs(doubles(own.unknowns)[i] - doubles(own.anchor)[i]) > _FAR * prior_at(learner.priors, i).std:
             doubles(own.anchor)[i] = doubles(own.unknowns)[i]
     fit.restart_lag(learner)
+    hindsight.restart_youth(own)
     fit.fit_state_at(own.fit_state).known_share = 0.0
     state.groups, state.alarmed, state.recent, state.quiet_s = 0, False, 0.0, 1.0
     progress_at(learner.progress).changes += 1
@@ -142,6 +136,8 @@ def _tell(address: Address, event: int, chosen: Address, knowledge: Address) -> 
     anew, state = fit.hear(learner, event, chosen, knowledge), challenge_at(own.challenge)
     if anew or event != Event.ADOPTED.value:
         state.groups, state.alarmed, state.ousted_reign_s = 0, False, 0.0
+    if anew and not knowledge:
+        hindsight.restart_youth(own)
     for i in range(learner.size if anew else 0):
         if flags(chosen)[i]:
             restart_trend(memory_at(own.memories, i))
