@@ -7,6 +7,7 @@ import typer
 
 import adaptd
 from adaptd.cli.common import AsJson, Endpoint, Immediate, KeyFile, Params, SetName, app, connected, key_file
+from adaptd.cli.durations import TrialTime, trial_note, trial_seconds
 from adaptd.cli.output import report
 from adaptd.cli.settings import parse_settings, parse_values
 from adaptd.client.managing import receipt
@@ -52,14 +53,16 @@ def assign(
     name: SetName,
     values: Annotated[list[str], typer.Argument(help="Such as mass=1.5 or friction=[0.4,0.5,0.6].")],
     immediate: Immediate = False,
+    trial: TrialTime = None,
     as_json: AsJson = False,
     endpoint: Endpoint = None,
     key: KeyFile = None,
 ) -> None:
     """Set parameters to given values."""
-    given = parse_values(values)
+    given, for_s = parse_values(values), trial_seconds(trial)
     with connected(endpoint, key) as client:
-        report(client.manage(name).assign(given, immediate), f"assigned {subject(name, list(given))}", as_json)
+        done = client.manage(name).assign(given, immediate, for_s=for_s)
+        report(done, f"assigned {subject(name, list(given))}{trial_note(name, for_s)}", as_json)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -67,13 +70,49 @@ def reset(
     name: SetName,
     params: Params = None,
     immediate: Immediate = False,
+    trial: TrialTime = None,
     as_json: AsJson = False,
     endpoint: Endpoint = None,
     key: KeyFile = None,
 ) -> None:
     """Go back to init, with fresh moments."""
+    for_s = trial_seconds(trial)
     with connected(endpoint, key) as client:
-        report(client.manage(name).reset(*params or (), immediate=immediate), f"reset {subject(name, params)}", as_json)
+        done = client.manage(name).reset(*params or (), immediate=immediate, for_s=for_s)
+        report(done, f"reset {subject(name, params)}{trial_note(name, for_s)}", as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def promote(
+    name: SetName,
+    params: Params = None,
+    immediate: Immediate = False,
+    trial: TrialTime = None,
+    as_json: AsJson = False,
+    endpoint: Endpoint = None,
+    key: KeyFile = None,
+) -> None:
+    """Publish what a shadow set has learned, once."""
+    for_s = trial_seconds(trial)
+    with connected(endpoint, key) as client:
+        done = client.manage(name).promote(*params or (), immediate=immediate, for_s=for_s)
+        report(done, f"promoted {subject(name, params)}{trial_note(name, for_s)}", as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def keep(name: SetName, as_json: AsJson = False, endpoint: Endpoint = None, key: KeyFile = None) -> None:
+    """Keep the values that are on trial."""
+    with connected(endpoint, key) as client:
+        report(client.manage(name).keep(), f"kept the values on trial in {name}", as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def end_trial(name: SetName, as_json: AsJson = False, endpoint: Endpoint = None, key: KeyFile = None) -> None:
+    """Go back from the values that are on trial, before their time is up."""
+    with connected(endpoint, key) as client:
+        done = client.manage(name).end_trial()
+        already = "" if done["ended"] == "client" else f" already ({done['ended']})"
+        report(done, f"the trial on {name} has ended{already}", as_json)
 
 
 @app.command(rich_help_panel=PANEL)

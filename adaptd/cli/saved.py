@@ -1,26 +1,17 @@
 """Snapshots, rollback and the history."""
 
-import re
 from typing import Annotated
 
 import typer
 
 from adaptd.cli.common import AsJson, Endpoint, Immediate, KeyFile, Params, SetName, app, connected
+from adaptd.cli.durations import TrialTime, seconds, trial_note, trial_seconds
 from adaptd.cli.manage import subject
 from adaptd.cli.output import moment, print_json, print_table, report, short
 from adaptd.client.managing import Receipt
-from adaptd.protocol.errors import Invalid, quoted
 
 PANEL = "Keep and go back"
 SnapshotName = Annotated[str, typer.Argument(metavar="NAME", help="The snapshot's name.")]
-_SECONDS = {"": 1, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-
-
-def seconds(text: str) -> float:
-    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*", text)
-    if not match or match[2] not in _SECONDS:
-        raise Invalid(f"{quoted(text)} is not a duration such as 30s, 5m or 1.5h")
-    return float(match[1]) * _SECONDS[match[2]]
 
 
 def _moved(name: str, done: Receipt) -> str:
@@ -58,14 +49,16 @@ def restore(
     label: SnapshotName,
     params: Params = None,
     immediate: Immediate = False,
+    trial: TrialTime = None,
     as_json: AsJson = False,
     endpoint: Endpoint = None,
     key: KeyFile = None,
 ) -> None:
     """Go back to a snapshot's values."""
+    for_s = trial_seconds(trial)
     with connected(endpoint, key) as client:
-        done = client.manage(name).restore(label, *params or (), immediate=immediate)
-        report(done, f"restored {_moved(name, done)} from {label}", as_json)
+        done = client.manage(name).restore(label, *params or (), immediate=immediate, for_s=for_s)
+        report(done, f"restored {_moved(name, done)} from {label}{trial_note(name, for_s)}", as_json)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -74,15 +67,17 @@ def rollback(
     ago: Annotated[str, typer.Option(help="How far back: 30s, 5m, 2h.")],
     params: Params = None,
     immediate: Immediate = False,
+    trial: TrialTime = None,
     as_json: AsJson = False,
     endpoint: Endpoint = None,
     key: KeyFile = None,
 ) -> None:
     """Go back to an automatic save."""
-    how_far = seconds(ago)
+    how_far, for_s = seconds(ago), trial_seconds(trial)
     with connected(endpoint, key) as client:
-        done = client.manage(name).rollback(how_far, *params or (), immediate=immediate)
-        report(done, f"rolled {_moved(name, done)} back to the save of {done['ago']:.1f} s ago", as_json)
+        done = client.manage(name).rollback(how_far, *params or (), immediate=immediate, for_s=for_s)
+        line = f"rolled {_moved(name, done)} back to the save of {done['ago']:.1f} s ago"
+        report(done, line + trial_note(name, for_s), as_json)
 
 
 @app.command(rich_help_panel=PANEL)

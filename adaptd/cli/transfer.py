@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from adaptd.cli.common import AsJson, Endpoint, Immediate, KeyFile, Params, SetName, app, connected
+from adaptd.cli.durations import TrialTime, trial_note, trial_seconds
 from adaptd.cli.output import print_json, report
 from adaptd.cli.saved import PANEL
 from adaptd.protocol.errors import listing
@@ -40,6 +41,7 @@ def import_(
         bool, typer.Option("--other-bounds", help="Accept a file with other bounds, if its values fit the set's.")
     ] = False,
     immediate: Immediate = False,
+    trial: TrialTime = None,
     as_json: AsJson = False,
     endpoint: Endpoint = None,
     key: KeyFile = None,
@@ -47,7 +49,10 @@ def import_(
     """Assign the values in a file to a set, by name."""
     from adaptd.client.transfer import import_values
 
+    for_s = trial_seconds(trial)
     with connected(endpoint, key) as client:
-        done = import_values(client, name, file, params or (), other_bounds=other_bounds, immediate=immediate)
+        done = import_values(
+            client, name, file, params or (), other_bounds=other_bounds, immediate=immediate, for_s=for_s
+        )
     left = f"; left {listing(done['left'])} unchanged" if done["left"] else ""
-    report(done, f"imported {listing(done['params'])} into {name}{left}", as_json)
+    report(done, f"imported {listing(done['params'])} into {name}{left}{trial_note(name, for_s)}", as_json)

@@ -2,6 +2,7 @@
 
 from adaptd.client.client import Client, connect
 from adaptd.client.opened import OpenedSet
+from adaptd.client.trial import Trial
 from adaptd.client.values import Values
 
-__all__ = ["Client", "OpenedSet", "Values", "connect"]
+__all__ = ["Client", "OpenedSet", "Trial", "Values", "connect"]

@@ -5,8 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
+from adaptd.client.trial import Trial
 from adaptd.client.values import BY_NAME, Values
-from adaptd.protocol.errors import quoted
+from adaptd.protocol.errors import Invalid, quoted
 
 log = logging.getLogger("adaptd")
 
@@ -20,12 +21,15 @@ def receipt(op: str, name: str, reply: dict[str, Any]) -> Receipt:
     return reply
 
 
-def _if_given(uncertainty: Mapping[str, Any] | None) -> dict[str, Any]:
-    return {"uncertainty": uncertainty} if uncertainty else {}
+def _if_given(**options: Any) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if value is not None}
 
 
 class Managing(ABC):
-    """Where a call takes parameter names, none means the whole set. `freeze` and `resume` also take "name[1]"."""
+    """Where a call takes parameter names, none means the whole set. `freeze` and `resume` also take "name[1]".
+
+    `for_s` makes a move a trial, as `trial` does, and the receipt then has its id under "trial".
+    """
 
     name: str
 
@@ -45,6 +49,9 @@ class Managing(ABC):
             self._heard(frame, moves)
         return receipt(op, self.name, reply)
 
+    def _move(self, op: str, immediate: bool, for_s: float | None, **body: Any) -> Receipt:
+        return self._command(op, True, immediate=immediate, **_if_given(for_s=for_s), **body)
+
     def status(self, full: bool = False) -> dict[str, Any]:
         """Counters, settings and each parameter's state. Large parameters are summarised unless `full`."""
         return self._request("status", full=full)
@@ -60,35 +67,62 @@ class Managing(ABC):
     def resume(self, *params: str, clear_guard: bool = False) -> Receipt:
         return self._command("resume", params=params, clear_guard=clear_guard)
 
-    def assign(self, values: Any, immediate: bool = False, uncertainty: Mapping[str, Any] | None = None) -> Receipt:
+    def assign(
+        self,
+        values: Any,
+        immediate: bool = False,
+        uncertainty: Mapping[str, Any] | None = None,
+        *,
+        for_s: float | None = None,
+    ) -> Receipt:
         """Sets some parameters from a mapping, or all from a flat array. `immediate` skips `max_rate`.
 
         They are as sure as their `std` setting says, or as `uncertainty`: {"std": by name, "correlation": a matrix}.
         """
         named = dict(values) if isinstance(values, BY_NAME) else self._by_name(values)
-        return self._command("assign", True, values=named, immediate=immediate, **_if_given(uncertainty))
+        return self._move("assign", immediate, for_s, values=named, **_if_given(uncertainty=uncertainty or None))
 
-    def reset(self, *params: str, immediate: bool = False) -> Receipt:
+    def trial(
+        self, values: Any, for_s: float = 10.0, immediate: bool = False, uncertainty: Mapping[str, Any] | None = None
+    ) -> Trial:
+        """As `assign`, but learning pauses, and the daemon goes back after `for_s` seconds unless they are kept."""
+        if for_s is None:
+            raise Invalid("a trial needs for_s, the seconds after which it ends")
+        return Trial(self._command, self.assign(values, immediate, uncertainty, for_s=for_s)["trial"])
+
+    def keep(self) -> Receipt:
+        """Makes the values on trial the set's own, whoever began it."""
+        return self._command("keep", True)
+
+    def end_trial(self) -> Receipt:
+        """Goes back from the values on trial now, whoever began it."""
+        return self._command("end_trial", True)
+
+    def promote(self, *params: str, immediate: bool = False, for_s: float | None = None) -> Receipt:
+        """Moves a shadow set's output to what it has learned, once."""
+        return self._move("promote", immediate, for_s, params=params)
+
+    def reset(self, *params: str, immediate: bool = False, for_s: float | None = None) -> Receipt:
         """Goes back to `init`, with fresh moments."""
-        return self._command("reset", True, params=params, immediate=immediate)
+        return self._move("reset", immediate, for_s, params=params)
 
     def configure(self, /, **changes: Any) -> Receipt:
         """Changes settings: `lr=1e-3`, `clip_norm=None`, `params={"mass": {"max_rate": 2.0}}`."""
-        return self._command("configure", changes=changes)
+        return self._command("configure", "shadow" in changes, changes=changes)
 
     def snapshot(
         self, name: str, values: Mapping[str, Any] | Values | None = None, uncertainty: Mapping[str, Any] | None = None
     ) -> Receipt:
         """Keeps the present values, or the given ones, under `name`, with how sure they are."""
         named = dict(values) if isinstance(values, Values) else values
-        return self._command("snapshot", name=name, values=named, **_if_given(uncertainty))
+        return self._command("snapshot", name=name, values=named, **_if_given(uncertainty=uncertainty or None))
 
-    def restore(self, name: str, *params: str, immediate: bool = False) -> Receipt:
-        return self._command("restore", True, name=name, params=params, immediate=immediate)
+    def restore(self, name: str, *params: str, immediate: bool = False, for_s: float | None = None) -> Receipt:
+        return self._move("restore", immediate, for_s, name=name, params=params)
 
-    def rollback(self, ago: float, *params: str, immediate: bool = False) -> Receipt:
+    def rollback(self, ago: float, *params: str, immediate: bool = False, for_s: float | None = None) -> Receipt:
         """Goes back to the automatic save that was the newest `ago` seconds ago."""
-        return self._command("rollback", True, ago=ago, params=params, immediate=immediate)
+        return self._move("rollback", immediate, for_s, ago=ago, params=params)
 
     def snapshots(self) -> list[dict[str, Any]]:
         return self._request("snapshots")["snapshots"]

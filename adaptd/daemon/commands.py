@@ -24,12 +24,22 @@ log = logging.getLogger("adaptd")
 
 def with_frame(reading: Reading) -> Reply:
     """So that the caller's next read shows what its command did."""
-    return {"frame": reading.frame.data}
+    return {"frame": reading.frame.data, **({"trial": reading.trial_id} if reading.trial_id else {})}
 
 
 def whole_or(names: list[str], **flags: bool) -> str:
     """A command's details for the history."""
     return " ".join([", ".join(names) or "all", *(f"({flag})" for flag, given in flags.items() if given)])
+
+
+def move_detail(names: list[str], request: requests.Move) -> str:
+    trial = "" if request.for_s is None else f" (on trial for {request.for_s:g} s)"
+    return whole_or(names, immediate=request.immediate) + trial
+
+
+def once_saved(saver: Saver, name: str, reply: Reply) -> Reply | Later:
+    """Nothing of a trial is saved, and whoever watches one must not be left waiting for the disk."""
+    return reply if "trial" in reply else saver.once_saved(name, reply)
 
 
 class Commands:
@@ -41,33 +51,54 @@ class Commands:
             "freeze": Operation(requests.OfParams, Role.NODE, self._freezer.freeze),
             "resume": Operation(requests.Resume, Role.OPERATOR, self._resume),
             "assign": Operation(requests.Assign, Role.OPERATOR, self._assign),
-            "reset": Operation(requests.Reset, Role.OPERATOR, self._reset),
+            "reset": Operation(requests.MoveParams, Role.OPERATOR, self._reset),
+            "promote": Operation(requests.MoveParams, Role.OPERATOR, self._promote),
+            "keep": Operation(requests.OfTrial, Role.OPERATOR, self._keep),
+            "end_trial": Operation(requests.OfTrial, Role.NODE, self._end_trial),
             "configure": Operation(requests.Configure, Role.OPERATOR, self._configure),
             "create": Operation(requests.Create, Role.OPERATOR, self._create),
             "delete": Operation(requests.OfSet, Role.OPERATOR, self._delete),
         }
 
-    def _resume(self, request: requests.Resume, caller: Caller) -> Later:
+    def _resume(self, request: requests.Resume, caller: Caller) -> Reply | Later:
         self._freezer.note_resume(request.set)
         detail = whole_or(request.params, clear_guard=request.clear_guard)
         return self._do(request, caller, "resume", detail, lambda s: s.resume(request.params, request.clear_guard))
 
-    def _reset(self, request: requests.Reset, caller: Caller) -> Later:
-        detail = whole_or(request.params, immediate=request.immediate)
-        return self._do(request, caller, "reset", detail, lambda s: s.reset(request.params, request.immediate))
+    def _reset(self, request: requests.MoveParams, caller: Caller) -> Reply | Later:
+        arguments, detail = (request.params, request.immediate, request.for_s), move_detail(request.params, request)
+        return self._do(request, caller, "reset", detail, lambda hosted: hosted.reset(*arguments))
 
-    def _assign(self, request: requests.Assign, caller: Caller) -> Later:
+    def _promote(self, request: requests.MoveParams, caller: Caller) -> Reply | Later:
+        arguments, detail = (request.params, request.immediate, request.for_s), move_detail(request.params, request)
+        return self._do(request, caller, "promote", detail, lambda hosted: hosted.promote(*arguments))
+
+    def _keep(self, request: requests.OfTrial, caller: Caller) -> Reply | Later:
         hosted = self._registry.get(request.set)
-        reading = hosted.assign(request.values, request.immediate, placed(request.uncertainty, hosted.spec.layout))
+        return self._recorded(hosted.name, caller, "keep", "", with_frame(hosted.keep(request.trial)))
+
+    def _end_trial(self, request: requests.OfTrial, caller: Caller) -> Reply | Later:
+        hosted = self._registry.get(request.set)
+        trial_id = hosted.trial_meant(request.trial)
+        reading = hosted.end_trial(trial_id)
+        reply = {**with_frame(reading or hosted.read()), "trial": trial_id, "ended": hosted.trial_ending(trial_id)}
+        return self._recorded(hosted.name, caller, "end_trial", "", reply) if reading else reply
+
+    def _assign(self, request: requests.Assign, caller: Caller) -> Reply | Later:
+        hosted = self._registry.get(request.set)
+        uncertainty = placed(request.uncertainty, hosted.spec.layout)
+        reading = hosted.assign(request.values, request.immediate, uncertainty, request.for_s)
         note_command(self._registry, hosted, "assign", request.values if isinstance(request.values, dict) else ())
-        detail = whole_or([shown(request.values)], immediate=request.immediate)
+        detail = move_detail([shown(request.values)], request)
         return self._recorded(hosted.name, caller, "assign", detail, with_frame(reading))
 
-    def _configure(self, request: requests.Configure, caller: Caller) -> Later:
+    def _configure(self, request: requests.Configure, caller: Caller) -> Reply | Later:
         hosted = self._registry.get(request.set)
         new = configured(hosted.spec, request.changes)
-        changes = described(hosted.spec, new)
+        changes, goes_live = described(hosted.spec, new), hosted.spec.shadow and not new.shadow
         reply = {**with_frame(self._registry.reconfigure(hosted, new)), "changes": changes}
+        if goes_live:
+            note_command(self._registry, hosted, "promote", ())
         return self._recorded(hosted.name, caller, "configure", "; ".join(changes) or "no change", reply)
 
     def _create(self, request: requests.Create, caller: Caller) -> Reply | Later:
@@ -99,7 +130,7 @@ class Commands:
                 hosted.declared = spec
         return self._recorded(hosted.name, caller, "create", "again, with a new init; what was learned is kept", {})
 
-    def _delete(self, request: requests.OfSet, caller: Caller) -> Later:
+    def _delete(self, request: requests.OfSet, caller: Caller) -> Reply | Later:
         if request.set in self._saver.ledger.dormant:
             self._saver.ledger.dormant.remove(request.set)
         else:
@@ -108,15 +139,17 @@ class Commands:
             self._sharing.drop(hosted)
         return self._recorded(request.set, caller, "delete", "", {})
 
-    def _do(self, request: Any, caller: Caller, op: str, detail: str, act: Callable[[HostedSet], Reading]) -> Later:
+    def _do(
+        self, request: Any, caller: Caller, op: str, detail: str, act: Callable[[HostedSet], Reading]
+    ) -> Reply | Later:
         hosted = self._registry.get(request.set)
         reading = act(hosted)
         note_command(self._registry, hosted, op, request.params)
         return self._recorded(hosted.name, caller, op, detail, with_frame(reading))
 
-    def _recorded(self, name: str, caller: Caller, op: str, detail: str, reply: Reply) -> Later:
+    def _recorded(self, name: str, caller: Caller, op: str, detail: str, reply: Reply) -> Reply | Later:
         self._saver.record(name, caller.name, op, detail)
         hosted = self._registry.find(name)
         if hosted and (frozen := self._freezer.repeat_overtaking(hosted)) and "frame" in reply:
             reply = {**reply, **with_frame(frozen)}
-        return self._saver.once_saved(name, reply)
+        return once_saved(self._saver, name, reply)

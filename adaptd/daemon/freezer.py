@@ -91,7 +91,9 @@ class Freezer:
         return self._saver.once_saved_or_soon(hosted.name, {"frame": reading.frame.data}, is_locked)
 
     def _apply(self, hosted: HostedSet, request: requests.OfParams, caller: Caller) -> Reading:
+        shows_trial = hosted.learner.state.shows_trial
         reading = hosted.freeze(request.params)
-        note_command(self._registry, hosted, "freeze", request.params)
+        if not shows_trial:  # a client that is catching up must not stop on a trial's values either
+            note_command(self._registry, hosted, "freeze", request.params)
         self._saver.record(hosted.name, caller.name, "freeze", ", ".join(request.params) or "all")
         return reading

@@ -1,5 +1,6 @@
 """A set that an engine is serving, as the control plane handles it."""
 
+import secrets
 import threading
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from adaptd.daemon.trials import TrialLog, explained, seconds_left
 from adaptd.engine.contents import Content, packed_order, packed_settings
 from adaptd.engine.engine import Command, Engine
 from adaptd.engine.records import GONE, SET, Action
@@ -15,6 +17,7 @@ from adaptd.native.memory import address_of
 from adaptd.optim.learner import Learner
 from adaptd.optim.orders import Order, Outcome, Verb
 from adaptd.optim.state import State
+from adaptd.optim.trial import Ending
 from adaptd.protocol.errors import Invalid, Refused, quoted
 from adaptd.protocol.frames import OUTPUT_BYTES, OUTPUT_RECORD, refusal
 from adaptd.protocol.layout import numbers
@@ -33,14 +36,22 @@ class Capture(NamedTuple):
 
     @property
     def uncertainty(self) -> Uncertainty | None:
+        """Of the set's own values. What a shadow set knows is of its candidate."""
+        if self.learner.spec.shadow and not self._is_promoted():
+            return None
         knowledge = self.learner.estimator.knowledge(self.learner, self.state)
         return knowledge.uncertainty if knowledge else None
+
+    def _is_promoted(self) -> bool:
+        state = self.state
+        return state.is_whole and np.array_equal(state.goal, state.candidate)
 
 
 class Reading(NamedTuple):
     frame: np.ndarray  # a values frame, as bytes
     header: Any
     values: np.ndarray
+    trial_id: int = 0  # of the trial that the command began
 
 
 class HostedSet:
@@ -55,6 +66,8 @@ class HostedSet:
         self.revision = 0  # counts changes of settings
         self.lock = threading.RLock()
         self.ring: Ring | None = None  # its flight recorder
+        self._trials = TrialLog()
+        self._keep_order: Order | None = None  # for the trial that is running
         engine.run([Command(Action.INSTALL, set_id, learner.address)])
 
     @property
@@ -63,6 +76,16 @@ class HostedSet:
 
     def read(self) -> Reading:
         return self._run(Action.READ)[1]
+
+    def own_values(self) -> tuple[np.ndarray, Capture]:
+        """What it publishes, or would without a trial. The capture has at least the counters and the uncertainty."""
+        with self.lock:
+            shows_trial = self.learner.state.shows_trial
+            capture = self.capture(arrays=shows_trial or self.learner.estimator.has_knowledge)
+            if capture.state.shows_trial:
+                capture.state.undo_trial()
+                return capture.state.output, capture
+            return self.read().values, capture
 
     def frozen_elements(self) -> np.ndarray:
         """One flag for each element. It takes no lock, since `freeze` must not wait for one."""
@@ -80,15 +103,64 @@ class HostedSet:
     def resume(self, names: Collection[str], clear_guard: bool) -> Reading:
         return self._obey(self.learner.hold_order(Verb.RESUME, names, clear_guard=clear_guard))
 
-    def reset(self, names: Collection[str], immediate: bool) -> Reading:
+    def reset(self, names: Collection[str], immediate: bool, for_s: float | None = None) -> Reading:
         with self.lock:
-            return self._obey(self.learner.reset_order(names, immediate))
+            return self._move(self.learner.reset_order(names, immediate), for_s)
 
-    def assign(self, values: Any, immediate: bool, uncertainty: Uncertainty | None = None) -> Reading:
+    def promote(self, names: Collection[str], immediate: bool, for_s: float | None = None) -> Reading:
+        with self.lock:
+            if not self.spec.shadow:
+                message = f"set {quoted(self.name)} is not in shadow, so it already publishes what it learns"
+                raise Refused(message, "not_shadow")
+            return self._move(self.learner.promote_order(names, immediate), for_s)
+
+    def assign(
+        self, values: Any, immediate: bool, uncertainty: Uncertainty | None = None, for_s: float | None = None
+    ) -> Reading:
         """Values are as sure as their `std` says, unless `uncertainty` says otherwise."""
         with self.lock:
             names, flat = self.checked(values)
-            return self._obey(self.learner.assign_order(names, flat, immediate, uncertainty))
+            return self._move(self.learner.assign_order(names, flat, immediate, uncertainty), for_s)
+
+    def keep(self, trial_id: int | None) -> Reading:
+        """Without an id, keeps the newest trial."""
+        with self.lock:
+            trial_id = self.trial_meant(trial_id)
+            if self._keep_order and not self.trial_ending(trial_id):
+                reading = self._obey(self._keep_order)
+                if self.trial_ending(trial_id) == "kept":
+                    return reading
+            why = explained(self.trial_ending(trial_id) or "time")
+            raise Refused(f"the trial on set {quoted(self.name)} is over: {why}", "trial_over")
+
+    def end_trial(self, trial_id: int, ending: Ending = Ending.CLIENT) -> Reading | None:
+        """None if it had ended already."""
+        with self.lock:
+            if self.trial_ending(trial_id):
+                return None
+            reading = self._obey(Order(Verb.END_TRIAL, ending=ending))
+            return reading if self.trial_ending(trial_id) == ending.name.lower() else None
+
+    def trial_meant(self, trial_id: int | None) -> int:
+        """By default the newest."""
+        if meant := trial_id or int(self.learner.state.record("trial")["id"]):
+            return meant
+        raise Refused(f"set {quoted(self.name)} has had no trial since the daemon started", "trial_over")
+
+    def trial_ending(self, trial_id: int) -> str | None:
+        """None while it runs."""
+        with self.lock:
+            self._update_trials()
+            return self._trials.ending(trial_id)
+
+    def take_trial_endings(self) -> list[str]:
+        """Those that no command has put in the history, each once."""
+        if not (self._trials.running or self._trials.unreported):
+            return []
+        with self.lock:
+            self._update_trials()
+            endings, self._trials.unreported = self._trials.unreported, []
+            return endings
 
     def checked(self, values: Any) -> tuple[list[str], np.ndarray]:
         """The names that `values` gives, and a flat vector that holds them, provided that they fit."""
@@ -117,14 +189,18 @@ class HostedSet:
         return names, self.learner.inside(flat.astype(spec.dtype))
 
     def reconfigure(self, spec: SetSpec) -> Reading:
-        """Hands the engine a learner with the new settings, which carries on from the present one."""
+        """Hands the engine a learner with the new settings, which carries on from the present one. It ends a trial."""
         successor = Learner(spec)
         settings = packed_settings(successor) if self.ring else None
         with self.lock:
+            if self._trials.running:
+                self.end_trial(self._trials.running, Ending.COMMAND)
             order = successor.adopt_order(self.learner)
             outcome, reading = self._run(Action.INSTALL, successor.address, order.address, settings)
             if outcome == Outcome.OUTSIDE_BOUNDS:
-                message = f"set {quoted(self.name)} has a value outside the new bounds; assign one inside them first"
+                is_returning = self.learner.state.shows_trial
+                way_out = "wait until it is back from its trial" if is_returning else "assign one inside them first"
+                message = f"set {quoted(self.name)} has a value outside the new bounds; {way_out}"
                 raise Invalid(message, "out_of_bounds")
             if self.ring and settings is not None:
                 self.ring.settings = settings
@@ -140,6 +216,23 @@ class HostedSet:
     def remove(self) -> None:
         self.engine.run([Command(Action.REMOVE, self.set_id)])
 
+    def _move(self, order: Order, for_s: float | None) -> Reading:
+        if for_s is None:
+            return self._obey(order)
+        trial_id = secrets.randbits(52) + 1  # unlike any from before a restart, and exact as a float
+        reading = self._obey(order.but(trial_id=trial_id, trial_ns=max(1, round(for_s * 1e9))))
+        self._keep_order = order.but(trial_id=trial_id, immediate=False)
+        self._update_trials()
+        return reading._replace(trial_id=trial_id)
+
+    def _update_trials(self) -> None:
+        record = self.learner.state.record("trial")
+        if record["running"] and not seconds_left(record):  # a slow set's next publication may be seconds away
+            self._obey(Order(Verb.END_TRIAL, ending=Ending.TIME))
+        self._trials.update(record)
+        if not self._trials.running:
+            self._keep_order = None
+
     def _obey(self, order: Order) -> Reading:
         content = packed_order(order, self.learner) if self.ring else None
         outcome, reading = self._run(Action.ORDER, order.address, content=content)
@@ -147,6 +240,8 @@ class HostedSet:
             way_out = "find the cause, then resume with --clear-guard, or clear_guard=True"
             message = f"the guard of set {quoted(self.name)} has tripped; {way_out}"
             raise Refused(message, "guard")
+        if outcome == Outcome.FROZEN:
+            raise Refused(f"a trial would move frozen values of set {quoted(self.name)}; resume it first", "frozen")
         return reading
 
     def _run(

@@ -19,9 +19,10 @@ from adaptd.daemon.sharing import Sharing
 from adaptd.daemon.status import overview, refusal_counts, seconds_since, set_status
 from adaptd.daemon.store.saver import Saver
 from adaptd.daemon.telemetry.monitor import Monitor
+from adaptd.daemon.trials import seconds_left
 from adaptd.protocol import requests
 from adaptd.protocol.errors import Refused, quoted
-from adaptd.protocol.frames import INPUT_HEADER, MAGIC, MODE_NAMES, PROTOCOL, Kind
+from adaptd.protocol.frames import INPUT_HEADER, MAGIC, MODE_NAMES, PROTOCOL, Kind, Mode
 from adaptd.protocol.keys import Role
 from adaptd.protocol.layout import converted, numbers
 from adaptd.protocol.limits import MAX_LIST_LENGTH
@@ -44,6 +45,8 @@ class Queries:
             "spec": Operation(requests.OfSet, Role.MONITOR, self._spec),
             "status": Operation(requests.Status, Role.MONITOR, self._status),
             "get": Operation(requests.Get, Role.MONITOR, self._get),
+            "own_values": Operation(requests.OfSet, Role.MONITOR, self._own_values),
+            "trial": Operation(requests.OfTrial, Role.MONITOR, self._trial),
             "step": Operation(requests.Step, Role.NODE, self._step),
             "share": Operation(requests.Share, Role.NODE, self._share),
         }
@@ -139,6 +142,14 @@ class Queries:
         hosted = self._registry.get(request.set)
         return self._for(hosted, lambda: _values_reply(hosted, hosted.read(), request.binary))
 
+    def _own_values(self, request: requests.OfSet, caller: Caller) -> Reply | Later:
+        hosted = self._registry.get(request.set)
+        return self._for(hosted, lambda: _own_values_reply(hosted))
+
+    def _trial(self, request: requests.OfTrial, caller: Caller) -> Reply | Later:
+        hosted = self._registry.get(request.set)
+        return self._for(hosted, lambda: _trial_reply(hosted, hosted.trial_meant(request.trial)))
+
     def _step(self, request: requests.Step, caller: Caller) -> Reply | Later:
         hosted = self._registry.get(request.set)
         layout, dtype = hosted.spec.layout, hosted.learner.dtype
@@ -160,6 +171,21 @@ class Queries:
 
     def _for(self, hosted: HostedSet, work: Callable[[], Reply]) -> Reply | Later:
         return Later(self._worker.submit(work)) if hosted.spec.is_large else work()
+
+
+def _own_values_reply(hosted: HostedSet) -> Reply:
+    (values, capture), layout = hosted.own_values(), hosted.spec.layout
+    uncertainty = capture.uncertainty
+    return {"values": layout.split(values), "uncertainty": uncertainty and uncertainty.table(layout)}
+
+
+def _trial_reply(hosted: HostedSet, trial_id: int) -> Reply:
+    with hosted.lock:
+        reading, left = hosted.read(), seconds_left(hosted.learner.state.record("trial"))
+        if ended := hosted.trial_ending(trial_id):
+            return {"ended": ended, "arrived": False, "seconds_left": 0.0, "frame": hosted.read().frame.data}
+    reply: Reply = {"ended": None, "arrived": bool(reading.header["mode"] != Mode.SETTLING), "seconds_left": left}
+    return {**reply, "frame": reading.frame.data} if reply["arrived"] else reply
 
 
 def _values_reply(hosted: HostedSet, reading: Reading, binary: bool) -> Reply:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from adaptd.daemon.commands import whole_or, with_frame
+from adaptd.daemon.commands import move_detail, once_saved, with_frame
 from adaptd.daemon.freezes import note_command
 from adaptd.daemon.hosted import HostedSet
 from adaptd.daemon.registry import Registry
@@ -61,14 +61,14 @@ class Recall:
         self._snapshots.delete(request.set, request.name)
         return self._noted(request.set, caller, "delete_snapshot", request.name)
 
-    def _restore(self, request: requests.Restore, caller: Caller) -> Later:
+    def _restore(self, request: requests.Restore, caller: Caller) -> Reply | Later:
         hosted = self._registry.get(request.set)
         snapshot = self._snapshots.named(hosted.name, request.name)
-        reply = _go_back(self._registry, hosted, snapshot, request.params, request.immediate)
-        detail = f"{request.name}: {_chosen(reply, request.immediate)}"
+        reply = _go_back(self._registry, hosted, snapshot, request.params, request)
+        detail = f"{request.name}: {_chosen(reply, request)}"
         return self._recorded(hosted.name, caller, "restore", detail, reply)
 
-    def _rollback(self, request: requests.Rollback, caller: Caller) -> Later:
+    def _rollback(self, request: requests.Rollback, caller: Caller) -> Reply | Later:
         hosted = self._registry.get(request.set)
         # What does not persist, such as a payload, does not belong to the past either.
         names = request.params or [name for name, param in hosted.spec.params.items() if param.persist]
@@ -76,8 +76,8 @@ class Recall:
             raise Refused(f"set {quoted(hosted.name)} has persist = false, so it has no automatic saves", "no_save")
         snapshot = self._snapshots.before(hosted.name, time.time() - request.ago)
         names = request.params or [name for name in names if name in snapshot.layout.fields] or names
-        reply, ago = _go_back(self._registry, hosted, snapshot, names, request.immediate), time.time() - snapshot.time
-        detail = f"to {ago:.1f} s ago: {_chosen(reply, request.immediate)}"
+        reply, ago = _go_back(self._registry, hosted, snapshot, names, request), time.time() - snapshot.time
+        detail = f"to {ago:.1f} s ago: {_chosen(reply, request)}"
         return self._recorded(hosted.name, caller, "rollback", detail, {**reply, "ago": ago})
 
     def _list(self, request: requests.OfSet, caller: Caller) -> Reply:
@@ -111,22 +111,22 @@ class Recall:
         self._saver.save_history()
         return {"saved": self._saver.on_disk}
 
-    def _recorded(self, name: str, caller: Caller, op: str, detail: str, reply: Reply) -> Later:
+    def _recorded(self, name: str, caller: Caller, op: str, detail: str, reply: Reply) -> Reply | Later:
         self._saver.record(name, caller.name, op, detail)
-        return self._saver.once_saved(name, reply)
+        return once_saved(self._saver, name, reply)
 
 
-def _chosen(reply: Reply, immediate: bool) -> str:
-    return whole_or(reply["params"] if reply["left"] else [], immediate=immediate)
+def _chosen(reply: Reply, request: requests.Move) -> str:
+    return move_detail(reply["params"] if reply["left"] else [], request)
 
 
 def _present(hosted: HostedSet) -> Snapshot:
-    capture = hosted.capture(arrays=hosted.learner.estimator.has_knowledge)
+    values, capture = hosted.own_values()
     steps = int(capture.state.progress["steps"])
-    return Snapshot(hosted.spec.layout, hosted.read().values, time.time(), steps, capture.uncertainty)
+    return Snapshot(hosted.spec.layout, values, time.time(), steps, capture.uncertainty)
 
 
-def _go_back(registry: Registry, hosted: HostedSet, snapshot: Snapshot, names: list[str], immediate: bool) -> Reply:
+def _go_back(registry: Registry, hosted: HostedSet, snapshot: Snapshot, names: list[str], how: requests.Move) -> Reply:
     """Without `names`, restores each parameter that both have."""
     layout, kept = hosted.spec.layout, snapshot.layout.fields
     chosen = [layout.known(name) for name in names] or [name for name in layout.fields if name in kept]
@@ -136,7 +136,7 @@ def _go_back(registry: Registry, hosted: HostedSet, snapshot: Snapshot, names: l
     values = {name: kept[name].of(snapshot.values) for name in chosen}
     uncertainty = snapshot.uncertainty and snapshot.uncertainty.moved(snapshot.layout, layout, chosen)
     try:
-        reading = hosted.assign(values, immediate, uncertainty)
+        reading = hosted.assign(values, how.immediate, uncertainty, how.for_s)
     except Invalid as error:
         way_out = "widen its bounds, or name the parameters to restore"
         raise Invalid(f"the saved values do not fit: {error}; {way_out}", error.reason) from None

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from adaptd.daemon.hosted import Capture
+from adaptd.daemon.trials import seconds_left
 from adaptd.optim.guard import Trip
 from adaptd.optim.records import Screened
 from adaptd.optim.state import Arrays
@@ -46,20 +47,24 @@ def guard_reason(state: Arrays) -> str | None:
 def overview(capture: Capture) -> dict[str, Any]:
     """What needs only the counters."""
     spec, progress, traffic = capture.learner.spec, capture.state.progress, capture.traffic
-    state, guard = capture.state, None
+    state, trial, guard = capture.state, capture.state.record("trial"), None
     # The stored progress holds an earlier run's figures until this run has some of its own.
     accepted, since_loss = int(traffic["answers"][Reason.ACCEPTED]), seconds_since(state.record("stamps")["loss_at"])
     if spec.guard or state.is_tripped:
-        levels = state.record("levels") if spec.guard and state.record("levels")["watched_s"] > 0 else None
+        levels = state.record("trial_levels" if trial["running"] else "levels") if spec.guard else None
+        levels = levels if levels is not None and levels["watched_s"] > 0 else None
         guard = {
             "tripped": state.is_tripped,
             "reason": guard_reason(state),
             "smoothed_loss": None if levels is None else float(levels["smoothed_loss"]),
             "good_level": None if levels is None else float(levels["good_level"]),
         }
+    has_candidate_loss = spec.shadow and since_loss is not None and progress["candidate_loss_count"]
     return {
         "name": capture.name,
         "mode": mode_of(state),
+        "shadow": spec.shadow,
+        "trial": {"id": int(trial["id"]), "seconds_left": seconds_left(trial)} if trial["running"] else None,
         "clock": spec.clock,
         "rate_hz": spec.rate_hz,
         "optimizer": spec.optimizer.name,
@@ -71,6 +76,7 @@ def overview(capture: Capture) -> dict[str, Any]:
         "lr": spec.optimizer.lr,
         "scheduled_lr": float(progress["lr"]),
         "loss": None if since_loss is None else float(progress["loss"]),
+        "candidate_loss": float(progress["candidate_loss"]) if has_candidate_loss else None,
         "since_loss": since_loss,
         **{key: float(progress[key]) if accepted else None for key in ("gradient_norm", "step_norm")},
         "accepted": accepted,
@@ -93,8 +99,10 @@ def summary(part: np.ndarray) -> dict[str, float]:
 def set_status(capture: Capture, full: bool) -> dict[str, Any]:
     learner, state = capture.learner, capture.state
     arrays = {"value": state.output, "effective_lr": learner.estimator.effective_lr(learner, state)}
-    if learner.spec.rate_limited:
-        arrays["estimate"] = state.arrays["estimate"]
+    if learner.spec.has_separate_output:
+        arrays["estimate"] = state.goal
+    if learner.spec.shadow:
+        arrays["candidate"] = state.candidate
     layout = learner.spec.layout
     known: dict[str, Any] = {}
     if knowledge := learner.estimator.knowledge(learner, state):

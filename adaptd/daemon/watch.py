@@ -7,6 +7,7 @@ from adaptd.daemon.hosted import capture_sets
 from adaptd.daemon.registry import Registry
 from adaptd.daemon.status import guard_reason, refusal_counts
 from adaptd.daemon.store.saver import Saver
+from adaptd.daemon.trials import explained
 from adaptd.protocol.errors import quoted
 from adaptd.protocol.frames import EXPLANATIONS, Reason
 
@@ -35,6 +36,8 @@ class Watch:
         for hosted in sets:
             counts = refusal_counts(hosted.engine.answers(hosted.set_id))
             self._log_refusals(hosted.set_id, f"set {quoted(hosted.name)}" if counts else "", counts, logged)
+            for ending in hosted.take_trial_endings():
+                self._saver.record(hosted.name, "daemon", "end_trial", explained(ending))
             if hosted.learner.state.is_tripped:
                 tripped.add(hosted.set_id)
                 for capture in capture_sets([hosted], arrays=False) if hosted.set_id not in self._tripped else ():

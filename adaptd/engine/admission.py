@@ -9,6 +9,7 @@ from adaptd.native.memory import Address, Record, call, copy_bytes, location
 from adaptd.native.system import monotonic
 from adaptd.optim.output import ramp_at
 from adaptd.optim.records import learner_at, progress_at, stamps_at
+from adaptd.optim.trial import trial_at
 from adaptd.protocol.frames import (
     INPUT_BYTES,
     MAGIC,
@@ -32,7 +33,7 @@ def tick(engine: Record) -> int:
 @compiled
 def bring_up_to_date(engine: Record, entry: Record) -> int:
     now, learner = tick(engine), learner_at(entry.learner)
-    if learner.rate_limited:
+    if learner.rate_limited or trial_at(learner.trial).running:
         call(learner.follow, (entry.learner, now))
     return now
 
@@ -108,6 +109,8 @@ def _objection(learner: Record, frame: Address, length: int, now: int) -> Reason
         return Reason.WRONG_SIZE
     if progress_at(learner.progress).frozen:
         return Reason.ACCEPTED  # the learner refuses it, however old it is, once it has noted the loss
+    if trial_at(learner.trial).running:  # its time may be up, which outdates what was computed from its values
+        call(learner.follow, (location(learner), now))
     outdated = not stamps_at(learner.stamps).moved_at <= header.stamp <= now
     if not outdated and (now - header.stamp) * 1e-9 <= learner.max_age:
         return Reason.ACCEPTED

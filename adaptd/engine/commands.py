@@ -105,7 +105,7 @@ def _serve_recorder(engine: Record, entry: Record, command: Record) -> int:
 
 @compiled
 def _drain(learner: Record) -> None:
-    progress_at(learner.progress).loss_sum = 0.0
+    progress_at(learner.progress).loss_sum = progress_at(learner.progress).candidate_loss_sum = 0.0
     for index in range(learner.param_count):
         state = tally_at(learner.tallies, index)
         state.gradient_squares = state.step_squares = 0.0

@@ -73,6 +73,20 @@ def check_rows(learner: Record, observation: Observation, real: Real) -> tuple[R
 
 
 @compiled
+def output_loss(learner: Record, observation: Observation, real: Real) -> float:
+    """As `check_rows` gives for the estimate, of rows that it has accepted."""
+    squares = 0.0
+    for index in range(observation.rows):
+        regressor, target, weight = row_of(learner, observation, index, real)
+        if weight != 0.0:
+            error = dot(regressor, pointer(learner.output, real), learner.size) - target
+            squares += weight * error * error
+        if (index + 1) % _ROWS_A_PAUSE == 0:
+            pause(learner)
+    return (squares if squares < _LARGEST_SQUARES else _LARGEST_SQUARES) / observation.rows
+
+
+@compiled
 def all_finite(learner: Record, values: Floats) -> bool:
     finite = True
     for i in range(learner.size):

@@ -32,22 +32,23 @@ ENVELOPE = record(
     idle=ADDRESS,  # seconds for which each element's gradient has been exactly zero
     any_idle=ADDRESS,
     idle_rate=ADDRESS,
+    unlimited_rate=ADDRESS,  # for a shadow set's candidate, which moves no machine
 )
 envelope_at = record_view(ENVELOPE)
 
 
 def is_plain(spec: SetSpec) -> bool:
     settings = (getattr(param, key) for param in spec.params.values() for key in ("min", "max", "scale"))
-    return not spec.rate_limited and not spec.leak and all(isinstance(value, float) for value in settings)
+    return not spec.has_separate_output and not spec.leak and all(isinstance(value, float) for value in settings)
 
 
 def stage(spec: SetSpec) -> Stage:
     plain, array = is_plain(spec), Scratch(spec.layout.size, spec.numpy_dtype)
     parts, scratch = {}, {} if plain else dict.fromkeys(SETTING_ARRAYS, array)
-    if spec.rate_limited:
+    if spec.has_separate_output:
         parts["idle"] = Part(spec.numpy_dtype, Per.ELEMENT, lasts_restart=spec.clock == "steps")
         parts["any_idle"] = Part(np.uint8, Per.SET)
-        scratch["idle_rate"] = array
+        scratch["unlimited_rate" if spec.shadow else "idle_rate"] = array
     return Stage(ENVELOPE, {"plain": plain, "leak": spec.leak}, parts, scratch)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, call, copy_bytes, location, record_view
 from adaptd.optim.envelope import bounds_of, credited, scale_of
-from adaptd.optim.moves import count_frozen, move, overwrite
+from adaptd.optim.moves import aim, count_frozen, differ, overwrite, relearn_from
 from adaptd.optim.records import (
     ADDRESS,
     FLOAT,
@@ -22,6 +22,7 @@ from adaptd.optim.records import (
 )
 from adaptd.optim.stage import Scratch, Stage
 from adaptd.optim.state import Part, Per
+from adaptd.optim.trial import Ending, go_back, trial_at
 from adaptd.protocol.sets import SetSpec
 
 _WARM_UP = 3.0  # smoothing times before the good level means anything
@@ -48,6 +49,7 @@ GUARD = record(
     for_s=FLOAT,
     see_loss=ADDRESS,  # a kernel
     levels=ADDRESS,
+    trial_levels=ADDRESS,  # a copy, which takes a trial's losses
     good=ADDRESS,
     on_probation=ADDRESS,  # the values that become the good ones if they last
     unfrozen=ADDRESS,
@@ -78,10 +80,11 @@ def stage(spec: SetSpec, see_loss: object) -> Stage | None:
         return None
     max_loss = math.inf if guard.max_loss is None else guard.max_loss
     values = Part(spec.numpy_dtype, Per.ELEMENT, is_values=True)
+    levels = Part(LEVELS, Per.LAYOUT, basis=guard, is_counter=True)
     return Stage(
         GUARD,
         {**dict(guard), "max_loss": max_loss, "ratio": guard.ratio or 0, "see_loss": see_loss},
-        {"levels": Part(LEVELS, Per.LAYOUT, basis=guard, is_counter=True), "good": values, "on_probation": values},
+        {"levels": levels, "trial_levels": levels, "good": values, "on_probation": values},
         {"unfrozen": Scratch(spec.layout.size, np.uint8)},
     )
 
@@ -101,7 +104,29 @@ def _share(seconds: float, time_constant: float) -> float:
 def restart_levels(learner: Record, now: int) -> None:
     for index in range(_LEVELS_BYTES):
         flags(guard_at(learner.guard).levels)[index] = 0
+    forget_bad_time(learner)
     stamps_at(learner.stamps).watched_at = now
+
+
+@compiled
+def forget_bad_time(learner: Record) -> None:
+    guard = guard_at(learner.guard)
+    levels_at(guard.levels).bad_s = levels_at(guard.trial_levels).bad_s = 0.0
+
+
+@compiled
+def watch_trial(learner: Record) -> None:
+    """A trial is judged by the set's own levels. Bad time adds up over trials with no good loss between them."""
+    guard = guard_at(learner.guard)
+    bad_s = max(levels_at(guard.levels).bad_s, levels_at(guard.trial_levels).bad_s)
+    copy_bytes(guard.trial_levels, guard.levels, _LEVELS_BYTES)
+    levels_at(guard.trial_levels).bad_s = bad_s
+
+
+@compiled
+def _levels(learner: Record) -> Record:
+    guard = guard_at(learner.guard)
+    return levels_at(guard.trial_levels if trial_at(learner.trial).running else guard.levels)
 
 
 @compiled
@@ -116,7 +141,7 @@ def take_as_good(learner: Record, values: Address, chosen: Address, now: int) ->
 def see_loss(learner: Record, loss: float, now: int) -> bool:
     """Takes in an input's loss, or NaN for an input that was refused as not finite. True if that tripped the guard."""
     guard, stamps = guard_at(learner.guard), stamps_at(learner.stamps)
-    levels = levels_at(guard.levels)
+    levels = _levels(learner)
     elapsed = learner.period if learner.steps_clock else (now - stamps.watched_at) * 1e-9
     stamps.watched_at = now
     # One outlier after a pause must not count as a long bad stretch.
@@ -139,8 +164,8 @@ def see_loss(learner: Record, loss: float, now: int) -> bool:
 
     limit = _limit(guard, levels)
     if smoothed <= limit:
-        levels.bad_s = 0.0
-        if not resting:
+        forget_bad_time(learner)
+        if not (resting or trial_at(learner.trial).running):
             _remember(learner, seconds)
         return False
     # If it recovers, the machine has changed, and new values must count as good before the loss is all the way down.
@@ -169,7 +194,7 @@ def _without_spike(guard: Record, levels: Record, loss: float, limit: float, sec
 def _is_resting(learner: Record, seconds: float) -> bool:
     """A loss that drops from a steady level while the values stay is a robot that has stopped working."""
     guard = guard_at(learner.guard)
-    levels = levels_at(guard.levels)
+    levels = _levels(learner)
     fall = min(_REST, guard.ratio) if guard.ratio else _REST
     if levels.working_level > 0.0 and levels.smoothed_loss * fall < levels.working_level:
         if levels.rest_s <= 0.0 and _has_moved_far(learner):
@@ -200,7 +225,7 @@ def _has_moved_far(learner: Record) -> bool:
             low, high = bounds_of(learner, param, i)
             good = element(learner, guard_at(learner.guard).good, i)
             yardstick = high - low if high - low < 1e30 else max(abs(good), scale_of(learner, param, i))
-            if abs(element(learner, learner.estimate, i) - good) > _EARNING_MOVE * yardstick:
+            if abs(element(learner, learner.goal, i) - good) > _EARNING_MOVE * yardstick:
                 return True
     return False
 
@@ -226,16 +251,24 @@ def _remember(learner: Record, seconds: float) -> None:
 def _worsen(learner: Record, cause: Trip, limit: float, seconds: float, still_bad: bool, now: int) -> bool:
     """Counts bad time. Only an input that is bad itself trips the guard: the smoothed loss may be mere memory."""
     guard, trip = guard_at(learner.guard), trip_at(learner.trip)
-    levels = levels_at(guard.levels)
+    levels, on_trial = _levels(learner), trial_at(learner.trial).running
     levels.bad_s += seconds
     levels.probation_s = -1.0
     if levels.bad_s < guard.for_s or not still_bad:
         return False
+    if learner.shadow and not (on_trial or differ(learner, learner.goal, guard.good)):
+        levels.bad_s = 0.0
+        return False  # there is nothing to undo, and a freeze would only stop the candidate from learning why
     trip.cause, trip.loss, trip.limit, trip.good_level = cause.value, levels.smoothed_loss, limit, levels.good_level
     call(learner.commit, (location(learner), now))
     for i in range(learner.size):
         flags(guard.unfrozen)[i], flags(learner.frozen)[i] = not flags(learner.frozen)[i], 1
     count_frozen(learner)
-    move(learner, guard.good, guard.unfrozen, False, 0, now)
+    if on_trial:
+        go_back(learner, Ending.GUARD.value, now)
+        return True
+    aim(learner, guard.good, guard.unfrozen, False, now)
+    if not learner.shadow:
+        relearn_from(learner, guard.good, guard.unfrozen, 0)
     copy_bytes(guard.on_probation, guard.good, learner.size * learner.itemsize)
     return True

@@ -7,7 +7,7 @@ from numba import types
 
 from adaptd.native.jit import Kernel, PythonKernel
 from adaptd.native.memory import Address, Real, call, location
-from adaptd.optim import envelope, guard, orders, output, pipeline
+from adaptd.optim import envelope, guard, orders, output, pipeline, trial
 from adaptd.optim.check import Observation
 from adaptd.optim.records import learner_at, step_at
 
@@ -36,6 +36,7 @@ def _kernels(real: Real) -> Kernels:
         return envelope.place(learner_at(learner), step_at(step), index, goals, share, real)
 
     def follow(learner: Address, now: int) -> int:
+        trial.end_if_due(learner_at(learner), now)
         output.follow(learner_at(learner), now, real)
         return 0
 

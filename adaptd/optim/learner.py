@@ -7,7 +7,7 @@ import numpy as np
 
 from adaptd.native.jit import Kernel
 from adaptd.native.memory import address_of, zeroed
-from adaptd.optim import batch, envelope, guard, kernels, output, pipeline, schedules, screen
+from adaptd.optim import batch, envelope, guard, kernels, output, pipeline, schedules, screen, trial
 from adaptd.optim.carry import Side, carry_saved, shares, transfers
 from adaptd.optim.estimators.choice import estimator_for
 from adaptd.optim.estimators.interface import Where
@@ -27,7 +27,8 @@ def stages(spec: SetSpec) -> dict[str, Stage]:
         "itemsize": spec.numpy_dtype.itemsize,
         "param_count": len(spec.params),
         "steps_clock": spec.clock == "steps",
-        "rate_limited": bool(spec.rate_limited),
+        "rate_limited": spec.has_separate_output,
+        "shadow": spec.shadow,
         "period": 1 / spec.rate_hz,
         "max_age": spec.age_limit,
         **{name: getattr(by_dtype, name) for name in ("submit", "follow", "plan", "place")},
@@ -41,6 +42,7 @@ def stages(spec: SetSpec) -> dict[str, Stage]:
         "tallies": Part(TALLY, Per.PARAM, is_counter=True),
         "estimate": Part(spec.numpy_dtype, Per.ELEMENT, is_values=True),
         "frozen": Part(np.uint8, Per.ELEMENT),
+        **trial.parts(spec),
     }
     scratch = {"params": Scratch(len(spec.params), PARAM)}
     if estimator.absorbs_rows or not spec.is_large:
@@ -86,7 +88,7 @@ class Learner:
         self.address, self.params = address_of(self._tables["learner"]), self._scratch["params"]
         self._write_settings()
         arrays = {**self._tables, **self._scratch, **self.state.arrays, "output": self.state.output}
-        arrays["block"] = self.state.block
+        arrays |= {"goal": self.state.goal, "block": self.state.block}
         for name, stage in declared.items():
             table = self._tables[name]
             for key in arrays.keys() & set(stage.record.names or ()):
@@ -155,6 +157,9 @@ class Learner:
         chosen = self._flags(self._shares(names))
         return Order(Verb.RESET, chosen=chosen, values=self.initial_values(), immediate=immediate, copies=copies)
 
+    def promote_order(self, names: Collection[str], immediate: bool = False) -> Order:
+        return Order(Verb.PROMOTE, chosen=self._flags(self._shares(names)), immediate=immediate)
+
     def adopt_order(self, predecessor: "Learner") -> Order:
         """Makes this learner carry on from a running one with the same layout and dtype."""
         self._start_at_init()
@@ -203,6 +208,8 @@ class Learner:
 
     def _write_settings(self) -> None:
         spec, arrays, plain, init = self.spec, self._scratch, envelope.is_plain(self.spec), self.initial_values()
+        if spec.shadow:
+            arrays["unlimited_rate"][:] = np.inf
         for index, (field, param) in enumerate(zip(spec.layout.fields.values(), spec.params.values(), strict=True)):
             (low, high), here = self.bounds[index], slice(field.start, field.stop)
             dead_zone = spec.dead_zone if param.dead_zone is None else param.dead_zone

@@ -1,4 +1,4 @@
-"""Putting the estimate somewhere that no step took it, for orders and for the guard."""
+"""Putting the values somewhere that no step took them, for orders, trials and the guard."""
 
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, call, location
@@ -12,14 +12,22 @@ from adaptd.optim.records import element, flags, param_at, progress_at, set_elem
 
 @compiled
 def overwrite(learner: Record, array: Address, source: Address, chosen: Address) -> bool:
-    """Copies the `chosen` elements, and returns whether that changed any."""
+    """Copies the `chosen` elements, or with 0 all, and returns whether that changed any."""
     changed = False
     for i in range(learner.size):
-        if flags(chosen)[i]:
+        if not chosen or flags(chosen)[i]:
             value = element(learner, source, i)
             changed |= element(learner, array, i) != value
             set_element(learner, array, i, value)
     return changed
+
+
+@compiled
+def differ(learner: Record, first: Address, second: Address) -> bool:
+    found = False
+    for i in range(learner.size):
+        found |= element(learner, first, i) != element(learner, second, i)
+    return found
 
 
 @compiled
@@ -37,7 +45,7 @@ def count_frozen(learner: Record) -> None:
 
 @compiled
 def restart_ramp(learner: Record, now: int) -> None:
-    """Follows any change of the estimate or the output that is not a step."""
+    """Follows any change of the goal or the output that is not a step."""
     if learner.rate_limited:
         ramp = ramp_at(learner.ramp)
         call(learner.plan, (location(learner),))
@@ -47,9 +55,9 @@ def restart_ramp(learner: Record, now: int) -> None:
 
 
 @compiled
-def move(learner: Record, values: Address, chosen: Address, immediate: bool, knowledge: Address, now: int) -> None:
-    """The output has been committed at `now`. `knowledge` is for the estimator, and may be 0."""
-    ramp, changed = ramp_at(learner.ramp), overwrite(learner, learner.estimate, values, chosen)
+def aim(learner: Record, values: Address, chosen: Address, immediate: bool, now: int) -> None:
+    """Gives the output, which has been committed at `now`, a new goal."""
+    ramp, changed = ramp_at(learner.ramp), overwrite(learner, learner.goal, values, chosen)
     if learner.rate_limited:
         at_once = immediate or learner.steps_clock
         changed = at_once and overwrite(learner, learner.output, values, chosen)
@@ -59,7 +67,13 @@ def move(learner: Record, values: Address, chosen: Address, immediate: bool, kno
     ramp.version += changed
     stamps_at(learner.stamps).moved_at = now
     progress_at(learner.progress).since_step = 0.0
+    restart_ramp(learner, now)
+
+
+@compiled
+def relearn_from(learner: Record, values: Address, chosen: Address, knowledge: Address) -> None:
+    """Follows `aim`, where learning is to go on from the same values. `knowledge` is for the estimator, or 0."""
+    overwrite(learner, learner.estimate, values, chosen)
     drop_batch(learner)
     screen.expect_other_errors(learner, knowledge != 0)
     tell(learner, Event.MOVED, chosen, knowledge)
-    restart_ramp(learner, now)

@@ -7,12 +7,13 @@ import numpy as np
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, address_of, call, copy_bytes, location, record_view
 from adaptd.native.system import SECOND
+from adaptd.optim import trial
 from adaptd.optim.batch import drop_batch, drop_from_batch
 from adaptd.optim.clock import read_clock
 from adaptd.optim.envelope import bounds_of, clamped
 from adaptd.optim.estimators.interface import Event, tell
-from adaptd.optim.guard import Trip, guard_at, restart_levels, take_as_good, trip_at
-from adaptd.optim.moves import count_frozen, move, overwrite, restart_ramp
+from adaptd.optim.guard import Trip, forget_bad_time, guard_at, restart_levels, take_as_good, trip_at, watch_trial
+from adaptd.optim.moves import aim, count_frozen, differ, overwrite, relearn_from, restart_ramp
 from adaptd.optim.output import ramp_at
 from adaptd.optim.records import (
     ADDRESS,
@@ -28,6 +29,7 @@ from adaptd.optim.records import (
     stamps_at,
 )
 from adaptd.optim.schedules import scheduled_lr, steps_taken
+from adaptd.optim.trial import Ending, trial_at
 from adaptd.protocol.frames import LAST_JUMP_BIT
 
 
@@ -37,12 +39,16 @@ class Verb(IntEnum):
     ASSIGN = 2
     RESET = 3
     ADOPT = 4  # makes a state whole that is new, or was filled from another
+    PROMOTE = 5
+    END_TRIAL = 6
 
 
 class Outcome(IntEnum):
     DONE = 0
     GUARD_TRIPPED = 1
     OUTSIDE_BOUNDS = 2
+    FROZEN = 3
+    TRIAL_OVER = 4
 
 
 COPY = record(target=ADDRESS, source=ADDRESS, length=INTEGER)  # a source of 0 gives zeros
@@ -56,6 +62,10 @@ ORDER = record(
     predecessor=ADDRESS,  # ADOPT: the running learner to carry on from; or 0
     copies=ADDRESS,  # RESET and ADOPT: what to clear or to carry over
     copy_count=INTEGER,
+    # ASSIGN, RESET and PROMOTE are only tried if they have both of these. With the id alone, they keep that trial.
+    trial_id=INTEGER,
+    trial_ns=INTEGER,
+    ending=INTEGER,  # END_TRIAL
 )
 copy_at, order_at = record_view(COPY), record_view(ORDER)
 
@@ -68,14 +78,24 @@ class Order:
         copies = fields.get("copies")
         for key, value in {"verb": verb, "copy_count": 0 if copies is None else np.size(copies), **fields}.items():
             self._record[key] = address_of(value) if isinstance(value, np.ndarray) else value or 0
-        self.address = address_of(self._record)
+        self.verb, self.address = verb, address_of(self._record)
+
+    def but(self, **fields: int) -> "Order":
+        return Order(self.verb, **{**self._fields, **fields})
 
 
 @compiled
 def obey(learner: Record, order: Record, now: int) -> Outcome:
     if order.verb == Verb.ADOPT.value:
         return _adopt(learner, order, now)
-    trip = trip_at(learner.trip)
+    call(learner.follow, (location(learner), now))
+    trip, latest = trip_at(learner.trip), trial_at(learner.trial)
+    values = learner.estimate if order.verb == Verb.PROMOTE.value else order.values
+    if order.trial_ns:
+        if progress_at(learner.progress).frozen or trial.moves_frozen(learner, values, order.chosen):
+            return Outcome.GUARD_TRIPPED if trip.cause else Outcome.FROZEN
+    elif order.trial_id and not (latest.running and latest.id == order.trial_id):
+        return Outcome.TRIAL_OVER
     if order.verb == Verb.RESUME.value and trip.cause:
         if not order.clear_guard:
             return Outcome.GUARD_TRIPPED
@@ -83,20 +103,39 @@ def obey(learner: Record, order: Record, now: int) -> Outcome:
         if learner.guard:
             restart_levels(learner, now)
     read_clock(learner, now)
+    if order.verb != Verb.RESUME.value:
+        _end_trial(learner, order, now)
     call(learner.commit, (location(learner), now))
     if order.verb == Verb.FREEZE.value:
         _freeze(learner, order.chosen, now)
     elif order.verb == Verb.RESUME.value:
         _resume(learner, order.chosen, now)
+    elif order.verb != Verb.END_TRIAL.value:
+        _move(learner, order, values, now)
     else:
-        _assign(learner, order, now)
+        restart_ramp(learner, now)
     return Outcome.DONE
 
 
 @compiled
+def _end_trial(learner: Record, order: Record, now: int) -> None:
+    if order.verb == Verb.END_TRIAL.value:
+        ending = order.ending
+    elif order.verb == Verb.FREEZE.value:
+        ending = Ending.FREEZE.value
+    elif order.trial_id and not order.trial_ns:
+        trial.keep(learner)
+        return
+    else:
+        ending = Ending.REPLACED.value if order.trial_ns else Ending.COMMAND.value
+    trial.go_back(learner, ending, now)
+
+
+@compiled
 def _freeze(learner: Record, chosen: Address, now: int) -> None:
-    """The robot's values stop where they are, on their way to assigned ones too."""
-    overwrite(learner, learner.estimate, learner.output, chosen)
+    """The robot's values stop where they are, on their way to assigned ones too, but never on a trial's."""
+    stop = learner.before_trial if ramp_at(learner.ramp).returning else learner.output
+    overwrite(learner, learner.goal, stop, chosen)
     for i in range(learner.size):
         flags(learner.frozen)[i] |= flags(chosen)[i]
     count_frozen(learner)
@@ -122,17 +161,27 @@ def _resume(learner: Record, chosen: Address, now: int) -> None:
 
 
 @compiled
-def _assign(learner: Record, order: Record, now: int) -> None:
+def _move(learner: Record, order: Record, values: Address, now: int) -> None:
     stamps = stamps_at(learner.stamps)
-    _run_copies(order)
-    _show_lr(learner)
-    if learner.guard:
-        take_as_good(learner, order.values, order.chosen, now)
+    if order.trial_ns:
+        trial.begin(learner, order.trial_id, now + order.trial_ns)
     if order.immediate:
         # A client may miss the frame between two commands that follow each other.
         recent = stamps.jumped if now - stamps.jumped_at < SECOND else 0
         stamps.jumped_at, stamps.jumped = now, recent | _jump_bits(learner, order)
-    move(learner, order.values, order.chosen, order.immediate, order.knowledge, now)
+    aim(learner, values, order.chosen, order.immediate, now)
+    if order.trial_ns:
+        if learner.guard:
+            watch_trial(learner)
+    elif order.verb == Verb.PROMOTE.value:
+        if learner.guard:
+            forget_bad_time(learner)  # its good values stay, so that it can undo a promotion
+    else:
+        _run_copies(order)
+        _show_lr(learner)
+        if learner.guard:
+            take_as_good(learner, values, order.chosen, now)
+        relearn_from(learner, values, order.chosen, order.knowledge)
 
 
 @compiled
@@ -164,32 +213,53 @@ def _show_lr(learner: Record) -> None:
 
 @compiled
 def _adopt(learner: Record, order: Record, now: int) -> Outcome:
-    """A predecessor stays as it was. `order.chosen` starts as zeros, and marks what the bounds have moved."""
-    ramp = ramp_at(learner.ramp)
+    """A predecessor has no trial running, and stays as it was. `order.chosen` gets marks for what the bounds moved."""
+    ramp, had_guard, old_output = ramp_at(learner.ramp), True, learner.output
     if order.predecessor:
         old = learner_at(order.predecessor)
         call(old.follow, (order.predecessor, now))
         if _mark_outside(learner, old.output, order.chosen):
             return Outcome.OUTSIDE_BOUNDS
+        had_guard, old_output = old.guard != 0, old.output
     _run_copies(order)
-    for array in (learner.estimate, learner.output):
+    if learner.shadow != ramp.shadow:
+        _switch_shadow(learner, old_output, now)
+    for array in (learner.estimate, learner.goal, learner.output):
         _bring_inside(learner, array, order.chosen)
+    if ramp.returning:
+        _bring_inside(learner, learner.before_trial, order.chosen)
     tell(learner, Event.ADOPTED, order.chosen, 0)
     if learner.guard:
         guard = guard_at(learner.guard)
         for array in (guard.good, guard.on_probation):
+            if ramp.returning and not had_guard:
+                overwrite(learner, array, learner.before_trial, 0)
             _bring_inside(learner, array, order.chosen)
         stamps_at(learner.stamps).watched_at = now
     count_frozen(learner)
     _show_lr(learner)
     if ramp.settling and learner.steps_clock:
-        copy_bytes(learner.output, learner.estimate, learner.size * learner.itemsize)
+        ramp.version += overwrite(learner, learner.output, learner.goal, 0)
     if not learner.rate_limited:
         ramp.version += ramp.trailing
-        ramp.trailing = ramp.settling = False
+        ramp.trailing = ramp.settling = ramp.returning = False
     stamps_at(learner.stamps).ramp_started = now
     restart_ramp(learner, now)
     return Outcome.DONE
+
+
+@compiled
+def _switch_shadow(learner: Record, old_output: Address, now: int) -> None:
+    ramp = ramp_at(learner.ramp)
+    ramp.shadow = learner.shadow
+    if learner.shadow:
+        if ramp.settling:  # a commanded move goes on to its end
+            overwrite(learner, learner.goal, learner.estimate, 0)
+    elif differ(learner, old_output, learner.estimate):
+        ramp.settling = ramp.trailing = True
+        stamps_at(learner.stamps).moved_at = now
+        if learner.guard:
+            forget_bad_time(learner)
 
 
 @compiled

@@ -1,7 +1,7 @@
-"""The output, which follows the estimate within `max_rate`.
+"""The output, which follows its goal within `max_rate`.
 
-It is a function of where its ramp started, the estimate and the time. Only an input or an order starts a new ramp,
-so reading the output, at whatever times, changes no later value.
+It is a function of where its ramp started, the goal and the time. Only an input, an order or a trial's deadline
+starts a new ramp, so reading the output, at whatever times, changes no later value.
 """
 
 import math
@@ -21,20 +21,25 @@ FOLLOWER = record(tick=INTEGER, origin=ADDRESS)  # nanoseconds in which the slow
 RAMP = record(
     # As of the last reading.
     version=INTEGER,  # it counts a ramp's ticks, so that it too does not depend on the readings
-    trailing=FLAG,  # the output has not reached the estimate
+    trailing=FLAG,  # the output has not reached its goal
     settling=FLAG,  # and is on a straight line to commanded values
+    returning=FLAG,  # and has come from a trial's values
     ticks=INTEGER,
     # As of the ramp's start.
     first_version=INTEGER,
     seconds=FLOAT,  # that it takes
+    shadow=FLAG,  # the setting, by which a state with other settings knows that it has changed
 )
 follower_at, ramp_at = record_view(FOLLOWER), record_view(RAMP)
 
 
 def stage(spec: SetSpec) -> Stage:
     parts = {"ramp": Part(RAMP, Per.SET, is_counter=True)}
-    if spec.rate_limited:
-        parts |= dict.fromkeys(("output", "origin"), Part(spec.numpy_dtype, Per.ELEMENT, is_values=True))
+    values = Part(spec.numpy_dtype, Per.ELEMENT, is_values=True)
+    if spec.has_separate_output:
+        parts |= {"output": values, "origin": values}
+    if spec.shadow:
+        parts["goal"] = values
     ticks = [np.max(resolution(p, spec.numpy_dtype) / p.flat("max_rate")) for p in spec.rate_limited.values()]
     return Stage(FOLLOWER, {"tick": math.ceil(1e9 * min(max([1e-9, *ticks]), 1 / spec.rate_hz))}, parts, {})
 
@@ -53,31 +58,32 @@ def follow(learner: Record, now: int, real: Real) -> None:
         seconds = math.inf if ticks == last else ticks * tick * 1e-9
     if ticks == ramp.ticks:
         return
-    estimate, output = pointer(learner.estimate, real), pointer(learner.output, real)
+    goals, output = pointer(learner.goal, real), pointer(learner.output, real)
     origin = pointer(follower_at(learner.follower).origin, real)
     max_rate, time = pointer(envelope_at(learner.envelope).max_rate, real), real(seconds)
     moved = behind = False
     if ramp.settling and seconds < ramp.seconds:
         # Elements that arrived one by one would pass through combinations that nobody has tested.
         for i in range(learner.size):
-            start, goal = np.float64(origin[i]), np.float64(estimate[i])
+            start, goal = np.float64(origin[i]), np.float64(goals[i])
             output[i] = clamped(start + (goal - start) * (seconds / ramp.seconds), min(start, goal), max(start, goal))
             moved |= output[i] != origin[i]
-            behind |= output[i] != estimate[i]
+            behind |= output[i] != goals[i]
     else:
         for i in range(learner.size):
-            value = approach(origin[i], estimate[i], max_rate[i] * time if max_rate[i] < math.inf else max_rate[i])
+            value = approach(origin[i], goals[i], max_rate[i] * time if max_rate[i] < math.inf else max_rate[i])
             moved |= value != origin[i]
-            behind |= value != estimate[i]
+            behind |= value != goals[i]
             output[i] = value
     ramp.version = ramp.first_version + (1 + (ticks if behind else last) if moved else 0)
     ramp.ticks, ramp.trailing = ticks, behind
     ramp.settling &= behind
+    ramp.returning &= behind
 
 
 @compiled
 def commit(learner: Record, now: int) -> None:
-    """Makes the output at `now` the start of the next ramp. It comes before any change of the estimate."""
+    """Makes the output at `now` the start of the next ramp. It comes before any change of the goal."""
     ramp, stamps, follower = ramp_at(learner.ramp), stamps_at(learner.stamps), follower_at(learner.follower)
     call(learner.follow, (location(learner), now))
     # Time too short for a tick is kept, or a flood of inputs would stall the output.
@@ -87,16 +93,17 @@ def commit(learner: Record, now: int) -> None:
 
 @compiled
 def plan(learner: Record, real: Real) -> None:
-    """Starts a ramp from the output to the estimate. On the steps clock, the next `follow` takes one period of it."""
+    """Starts a ramp from the output to the goal. On the steps clock, the next `follow` takes one period of it."""
     ramp, follower = ramp_at(learner.ramp), follower_at(learner.follower)
-    estimate, output = pointer(learner.estimate, real), pointer(learner.output, real)
+    goals, output = pointer(learner.goal, real), pointer(learner.output, real)
     max_rate = pointer(envelope_at(learner.envelope).max_rate, real)
     copy_bytes(follower.origin, learner.output, learner.size * learner.itemsize)
     longest, behind = 0, False
     for i in range(learner.size):
-        behind |= estimate[i] != output[i]
+        behind |= goals[i] != output[i]
         # Floats from 0 up are ordered as their bits are, and only a maximum of integers vectorises.
-        longest = max(longest, bits_of(abs(estimate[i] - output[i]) / max_rate[i]))
+        longest = max(longest, bits_of(abs(goals[i] - output[i]) / max_rate[i]))
     ramp.seconds = min(from_bits(longest), 1e300)
     ramp.first_version, ramp.ticks, ramp.trailing = ramp.version, -1, behind
     ramp.settling &= behind
+    ramp.returning &= behind

@@ -8,7 +8,7 @@ from adaptd.native.jit import compiled, inlined
 from adaptd.native.memory import Address, Real, Record, call, location, pointer, record_view
 from adaptd.optim import screen
 from adaptd.optim.batch import add_to_batch, batch_at
-from adaptd.optim.check import Observation, all_finite, check_rows, measure, norm_limit, row_of
+from adaptd.optim.check import Observation, all_finite, check_rows, measure, norm_limit, output_loss, row_of
 from adaptd.optim.clock import count_input
 from adaptd.optim.envelope import credited, envelope_at, rates_for
 from adaptd.optim.estimators.interface import estimator_at
@@ -33,6 +33,7 @@ from adaptd.optim.records import (
 from adaptd.optim.rows import CHANNELS, ROW, WIDEST_ROW, Verdict, load_rows, row_at
 from adaptd.optim.schedules import scheduled_lr, steps_taken
 from adaptd.optim.stage import Scratch, Stage
+from adaptd.optim.trial import trial_at
 from adaptd.protocol.frames import Reason
 from adaptd.protocol.sets import SetSpec
 
@@ -73,13 +74,13 @@ def stage(spec: SetSpec, learn_rows: object) -> Stage:
 @compiled
 def submit(learner: Record, observation: Observation, loss: float, now: int, real: Real) -> Reason:
     """Takes an observation, or with no rows a gradient. The caller has checked the payload's size."""
-    progress, ramp = progress_at(learner.progress), ramp_at(learner.ramp)
+    progress, ramp, trial = progress_at(learner.progress), ramp_at(learner.ramp), trial_at(learner.trial)
     if progress.frozen:
         _note_frozen_loss(learner, observation, loss, now, real)
         return Reason.FROZEN
-    if ramp.settling:
+    if ramp.settling or trial.running:
         call(learner.follow, (location(learner), now))
-        if ramp.settling:
+        if ramp.settling and not trial.running:  # the guard watches the way to a trial's values too
             return Reason.SETTLING
     reason, loss, squares = _check(learner, observation, loss, real)
     if reason != Reason.ACCEPTED:
@@ -90,10 +91,10 @@ def submit(learner: Record, observation: Observation, loss: float, now: int, rea
 
     step = step_at(pipeline_at(learner.pipeline).step)
     step.sample_seconds, step.rows = count_input(learner, now), observation.rows
-    _note_loss(learner, loss, now)
-    if learner.rate_limited:
+    if learner.rate_limited and not trial.running:
         call(learner.commit, (location(learner), now))
-    if math.isfinite(loss) and _trips_guard(learner, progress.loss, now):
+    _note_loss(learner, observation, loss, now, real)
+    if (math.isfinite(loss) and _trips_guard(learner, progress.loss, now)) or trial.running:
         return Reason.ACCEPTED
 
     progress.resting = False
@@ -108,9 +109,17 @@ def submit(learner: Record, observation: Observation, loss: float, now: int, rea
 
 
 @inlined
-def _note_loss(learner: Record, loss: float, now: int) -> None:
+def _note_loss(learner: Record, observation: Observation, loss: float, now: int, real: Real) -> None:
+    """An observation's `loss` is the estimate's, which in shadow or on trial is not what the machine runs on."""
     if math.isfinite(loss):
         progress = progress_at(learner.progress)
+        if observation.rows and learner.shadow:
+            progress.candidate_loss = loss
+            progress.candidate_loss_sum += loss
+            progress.candidate_loss_count += 1
+        if observation.rows and (learner.shadow or trial_at(learner.trial).running):
+            call(learner.follow, (location(learner), now))
+            loss = output_loss(learner, observation, real)
         progress.loss = max(-_LARGEST_LOSS, min(loss, _LARGEST_LOSS))
         progress.loss_sum += progress.loss
         progress.loss_count += 1
@@ -124,7 +133,7 @@ def _note_frozen_loss(learner: Record, observation: Observation, loss: float, no
     if observation.rows:
         reason, loss, _ = _check(learner, observation, loss, real)
     if reason == Reason.ACCEPTED:
-        _note_loss(learner, loss, now)
+        _note_loss(learner, observation, loss, now, real)
 
 
 @compiled
@@ -141,6 +150,8 @@ def _check(learner: Record, observation: Observation, loss: float, real: Real) -
         for index in range(observation.rows):
             has_weight |= row_of(learner, observation, index, real)[2] != 0.0
         return reason, loss if has_weight else math.nan, 0.0
+    if learner.shadow:
+        return Reason.SHADOW, loss, 0.0
     if estimator_at(learner.estimator).needs_rows:
         return Reason.NEEDS_OBSERVATION, loss, 0.0
     gradient = pointer(observation.payload, real)
@@ -282,7 +293,9 @@ def _take_step(learner: Record, gradient: Address, squares: float, now: int, rea
     step.lr = progress.lr = scheduled_lr(learner, steps_taken(learner)[0])
     step.leak_fraction = -math.expm1(-envelope.leak * elapsed) if envelope.leak else 0.0
     step.lead_seconds = max(elapsed, learner.period)
-    if learner.rate_limited:
+    if learner.shadow:
+        step.max_rate = envelope.unlimited_rate
+    elif learner.rate_limited:
         step.max_rate = rates_for(learner, gradient, elapsed, step.lead_seconds, real)
 
     progress.step_norm = 0.0

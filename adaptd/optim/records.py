@@ -19,7 +19,8 @@ LEARNER = record(
     itemsize=INTEGER,
     param_count=INTEGER,
     steps_clock=FLAG,
-    rate_limited=FLAG,
+    rate_limited=FLAG,  # also in a shadow set, whose output needs a follower as well
+    shadow=FLAG,
     period=FLOAT,
     max_age=FLOAT,
     # Kernels for this dtype.
@@ -52,10 +53,13 @@ LEARNER = record(
     tallies=ADDRESS,
     ramp=ADDRESS,
     trip=ADDRESS,
+    trial=ADDRESS,
     priors=ADDRESS,  # only in a set that is not large
     # One for each element.
     estimate=ADDRESS,
-    output=ADDRESS,  # the estimate itself without max_rate
+    goal=ADDRESS,  # what the output follows: the estimate itself, except in a shadow set
+    output=ADDRESS,  # the estimate itself, unless `rate_limited`
+    before_trial=ADDRESS,  # the goal as the last trial found it
     frozen=ADDRESS,
 )
 
@@ -90,16 +94,19 @@ PROGRESS = record(
     # The last step.
     lr=FLOAT,
     loss=FLOAT,
+    candidate_loss=FLOAT,
     gradient_norm=FLOAT,
     step_norm=FLOAT,
     # Totals, whose differences give a monitor means over any interval.
     loss_count=INTEGER,
+    candidate_loss_count=INTEGER,
     clipped_steps=INTEGER,
     screened=(INTEGER, len(Screened)),
     changes=INTEGER,  # lasting changes of the plant that the estimator has noticed
     resting=FLAG,  # the screen took all of the last input as rest
     # Since a monitor last drained it: after one spike, a total of floats would never change again.
     loss_sum=FLOAT,
+    candidate_loss_sum=FLOAT,
 )
 
 # Nanoseconds on the daemon's clock, which mean nothing after a restart.

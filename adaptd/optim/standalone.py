@@ -47,7 +47,7 @@ class Optimizer:
         self.x = x
         self._learner = learner = Learner(SetSpec.check(table))
         x.ravel()[:] = learner.state.output
-        for key in ("output",) if learner.spec.rate_limited else ("output", "estimate"):
+        for key in ("output",) if learner.spec.has_separate_output else ("output", "goal", "estimate"):
             learner.record[key] = address_of(x)
         self._memory = x.data  # keeps the array from being resized under the compiled code
         self._dtype, self._shape, self._address = x.dtype, x.shape, learner.address

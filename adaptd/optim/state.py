@@ -81,6 +81,20 @@ class Arrays:
     def output(self) -> np.ndarray:
         return self.arrays.get("output", self.arrays["estimate"])
 
+    @property
+    def goal(self) -> np.ndarray:
+        return self.arrays.get("goal", self.arrays["estimate"])
+
+    @property
+    def candidate(self) -> np.ndarray:
+        """What a shadow set has learned."""
+        return self.arrays["estimate"]
+
+    @property
+    def shows_trial(self) -> bool:
+        """Whether the output has a trial's values, or is on its way to or from them."""
+        return bool(self.record("trial")["running"] or self.record("ramp")["returning"])
+
 
 class State(Arrays):
     """A learner's own state, or a copy. A copy of only `counters_bytes` has only the counters."""
@@ -90,3 +104,11 @@ class State(Arrays):
         self.is_whole = self.block.size == layout.total_bytes
         places = {name: place for name, place in layout.places.items() if place.stop <= self.block.size}
         super().__init__({name: self.block[place].view(layout.parts[name].dtype) for name, place in places.items()})
+
+    def undo_trial(self) -> None:
+        """Makes a whole copy what it would be without the trial that it shows, if any."""
+        if self.shows_trial:
+            self.output[:] = self.arrays["before_trial"]
+            if self.record("trial")["running"]:
+                self.goal[:] = self.arrays["before_trial"]
+            self.record("trial")["running"] = self.record("ramp")["returning"] = False

@@ -45,6 +45,7 @@ class Reason(IntEnum):
     NO_LOSS = 10
     NEEDS_OBSERVATION = 11
     NEGATIVE_WEIGHT = 12
+    SHADOW = 13
 
 
 MODE_NAMES = tuple(mode.name.lower() for mode in Mode)
@@ -62,6 +63,7 @@ EXPLANATIONS = {
     Reason.NO_LOSS: "the set has a guard, which needs a finite loss with every gradient",
     Reason.NEEDS_OBSERVATION: "nlms and rls learn from observe(), not from gradients",
     Reason.NEGATIVE_WEIGHT: "a weight is negative",
+    Reason.SHADOW: "a gradient belongs to the published values, not to a shadow set's candidate; use observe()",
 }
 
 _PREFIX = [("magic", "I"), ("protocol", "H"), ("kind", "B"), ("flags", "B"), ("set_id", "q")]

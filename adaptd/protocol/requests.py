@@ -4,13 +4,15 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from adaptd.protocol.checked import Checked, Name, NotNegative, PositiveCount
+from adaptd.protocol.checked import Checked, Name, NotNegative, Positive, PositiveCount
 from adaptd.protocol.errors import quoted
 from adaptd.protocol.layout import written_numbers
 from adaptd.protocol.uncertainty import UncertaintyTable
 
 Table = dict[str, Any]
 _Int64 = Annotated[int, Field(ge=0, lt=2**63)]
+_TrialId = Annotated[int, Field(gt=0, lt=2**63)]
+_LONGEST_TRIAL = 86_400  # seconds
 
 
 def _with_arrays(given: Any) -> Any:
@@ -66,14 +68,22 @@ class Resume(OfParams):
     clear_guard: bool = False
 
 
-class Reset(OfParams):
+class Move(OfSet):
     immediate: bool = False
+    for_s: Annotated[Positive, Field(le=_LONGEST_TRIAL)] | None = None  # makes it a trial
 
 
-class Assign(OfSet):
+class MoveParams(OfParams, Move):
+    pass
+
+
+class OfTrial(OfSet):
+    trial: _TrialId | None = None  # by default the newest
+
+
+class Assign(Move):
     values: Annotated[Any, _AsArrays]
     uncertainty: UncertaintyTable | None = None
-    immediate: bool = False
 
 
 class Configure(OfSet):
@@ -89,11 +99,11 @@ class Snapshot(OfSnapshot):
     uncertainty: UncertaintyTable | None = None  # of `values`
 
 
-class Restore(Reset):
+class Restore(MoveParams):
     name: Name
 
 
-class Rollback(Reset):
+class Rollback(MoveParams):
     ago: NotNegative
 
 

@@ -60,6 +60,7 @@ class SetSpec(Checked):
     clock: Annotated[Literal["wall", "steps"], BeforeValidator(folded)] = "wall"
     guard: GuardSpec | None = None
     screen: bool = True
+    shadow: bool = False
     persist: bool = True
 
     @cached_property
@@ -84,6 +85,11 @@ class SetSpec(Checked):
     @cached_property
     def rate_limited(self) -> dict[str, ParamSpec]:
         return {name: param for name, param in self.params.items() if np.isfinite(param.max_rate).any()}
+
+    @property
+    def has_separate_output(self) -> bool:
+        """Whether what it publishes can differ from what it has learned."""
+        return self.shadow or bool(self.rate_limited)
 
     def table(self) -> dict[str, Any]:
         """The spec as `check` takes it, with every default written out."""

@@ -21,9 +21,9 @@ def valid_requests(name):
         "guard": {"max_loss": 1e9, "ratio": 50.0, "smooth_s": 1.0, "for_s": 1.0},
     }
     made = spec(3, {"name": "adam", "lr": 0.1, "eps": 1e-8}, param, dtype="float64", clock="wall", **settings)
-    moving = {"params": ["x"], "immediate": True}
+    moving = {"params": ["x"], "immediate": True, "for_s": 5.0}
     bodies = [
-        *((op, {}) for op in ("open", "spec", "snapshots")),
+        *((op, {}) for op in ("open", "spec", "snapshots", "own_values")),
         ("status", {"full": True}),
         ("get", {"binary": True}),
         *(("step", {"gradient": gradient, "loss": 1.0}) for gradient in ([1.0] * 3, {"x": [1.0] * 3})),
@@ -31,7 +31,8 @@ def valid_requests(name):
         ("freeze", {"params": ["x"]}),
         ("resume", {"params": ["x"], "clear_guard": True}),
         ("assign", {"values": {"x": [1.0, 2.0, 3.0]}, "immediate": True}),
-        ("reset", moving),
+        *((op, moving) for op in ("promote", "reset")),
+        *((op, {"trial": 1}) for op in ("trial", "keep", "end_trial")),
         *(("configure", {"changes": changes}) for changes in ({"lr": 0.5}, {"params": {"x": param}}, settings, made)),
         ("create", {"set": "made", "spec": made}),
         ("delete", {"set": "made"}),

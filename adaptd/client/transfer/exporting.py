@@ -13,7 +13,6 @@ from adaptd.client.transfer.value_files import write_json, write_npz
 from adaptd.client.transfer.whole_file import already_there, whole_file
 from adaptd.protocol.errors import Invalid, Refused
 from adaptd.protocol.layout import mismatch
-from adaptd.protocol.limits import MAX_RLS_ELEMENTS
 from adaptd.protocol.sets import SetSpec
 
 _WRITERS = {".json": write_json, ".npz": write_npz}
@@ -72,17 +71,15 @@ def _spec(client: Client, name: str, required: bool) -> SetSpec | None:
 def _values(client: Client, name: str, snapshot: str | None, spec: SetSpec | None) -> ValuesFile:
     declared = spec.params if spec else {}
     if snapshot is None:
-        values = client.request("get", set=name, binary=True)["values"]
+        reply = client.request("own_values", set=name)
         units = {param: declared[param].unit for param in declared}
-        is_small = spec and spec.layout.size <= MAX_RLS_ELEMENTS  # no larger set has one, and its status is slow
-        uncertainty = client.manage(name).status(full=True).get("uncertainty") if is_small else None
     else:
         reply = client.request("snapshot_values", set=name, name=snapshot)
-        values, units, uncertainty = reply["values"], reply["units"], reply.get("uncertainty")
+        units = reply["units"]
     entries = {}
-    for param, value in values.items():
+    for param, value in reply["values"].items():
         entry = Entry(value=value, unit=units.get(param))
         if spec and param in declared and not mismatch(param, entry.field, spec.layout.fields[param]):
             entry = entry.model_copy(update={"min": declared[param].min, "max": declared[param].max})
         entries[param] = entry
-    return ValuesFile.of(name, entries, uncertainty)
+    return ValuesFile.of(name, entries, reply.get("uncertainty"))

@@ -27,11 +27,13 @@ def import_values(
     *,
     other_bounds: bool = False,
     immediate: bool = False,
+    for_s: float | None = None,
 ) -> dict[str, Any]:
     """Assigns the values in a .json or .npz file to set `name`, or raises `Invalid` and changes nothing.
 
     params: names; by default all in the file
     other_bounds: accept values that were learned within other bounds, provided that they lie within the set's
+    for_s: only try them, for that many seconds
 
     Returns the receipt of `assign`, with the "params" imported and those of the set that were "left".
     """
@@ -43,7 +45,7 @@ def import_values(
         for param, entry in entries.items():
             _check_fits(param, entry, spec, other_bounds)
         named = {param: entry.value for param, entry in entries.items()}
-        done = managed.assign(named, immediate, values.uncertainty(list(entries)))
+        done = managed.assign(named, immediate, values.uncertainty(list(entries)), for_s=for_s)
     except Invalid as error:
         raise Invalid(f"{path}: {error}; nothing was imported", error.reason) from None
     return {**done, "params": list(entries), "left": [param for param in spec.params if param not in entries]}

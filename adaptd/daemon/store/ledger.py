@@ -121,6 +121,8 @@ class Ledger:
         self._next_save[name] = time.monotonic() + min(state.block.size / _BYTES_A_SECOND, _LONGEST_INTERVAL)
         old, new = known or _OnDisk(), _on_disk(hosted.set_id, revision, state)
         steps = int(state.progress["steps"])
+        if whole:
+            state.undo_trial()
         if whole and not spec.persist:
             snapshot = Snapshot(spec.layout, state.output, time.time(), steps, capture.uncertainty)
             self._snapshots.insert(name, rescue_name("before-edit", snapshot), snapshot)

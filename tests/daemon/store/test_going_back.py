@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import adaptd
-from adaptd.cli.saved import seconds
+from adaptd.cli.durations import seconds
 from adaptd.daemon.store import history, snapshots
 from adaptd.daemon.store.database import Database
 from adaptd.daemon.store.snapshots import Snapshot, Snapshots

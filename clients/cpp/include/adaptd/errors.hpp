@@ -53,6 +53,7 @@ enum class Reason : std::uint16_t {
     no_loss,
     needs_observation,
     negative_weight,
+    shadow,
     // The rest are the client's own, and appear in no frame.
     forbidden,
     layout_changed,
@@ -84,6 +85,7 @@ inline constexpr Wording wordings[] = {
     {"no_loss", "the set has a guard, which needs a finite loss with every gradient"},
     {"needs_observation", "nlms and rls learn from observe(), not from gradients"},
     {"negative_weight", "a weight is negative"},
+    {"shadow", "a gradient belongs to the published values, not to a shadow set's candidate; use observe()"},
     {"forbidden", "a monitor key may read a set, but not feed it"},
     {"layout_changed", "the set no longer fits this program; open it again"},
     {"key", "the daemon does not accept this key"},

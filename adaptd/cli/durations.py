@@ -1,0 +1,33 @@
+"""Durations as people type them, and the option that makes a move a trial."""
+
+import re
+import shlex
+from typing import Annotated
+
+import typer
+
+from adaptd.protocol.errors import Invalid, quoted
+
+_SECONDS = {"": 1, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+def seconds(text: str) -> float:
+    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*", text)
+    if not match or match[2] not in _SECONDS:
+        raise Invalid(f"{quoted(text)} is not a duration such as 30s, 5m or 1.5h")
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+TrialTime = Annotated[
+    str | None,
+    typer.Option("--for", metavar="TIME", help='Only try it: go back after 30s or 5m, unless "keep" comes first.'),
+]
+
+
+def trial_seconds(text: str | None) -> float | None:
+    return None if text is None else seconds(text)
+
+
+def trial_note(name: str, for_s: float | None) -> str:
+    """What follows a command's own line."""
+    return "" if for_s is None else f"\nit goes back in {for_s:g} s, unless you run: adaptd keep {shlex.quote(name)}"

@@ -1,0 +1,56 @@
+"""A set's recent trials, so that a client can still learn how its own ended after another has begun."""
+
+import time
+from typing import Any
+
+from adaptd.optim.trial import Ending
+
+_REMEMBERED = 256
+_EXPLANATIONS = {
+    "kept": "it was kept",
+    "time": "its time was up",
+    "client": "a client ended it",
+    "guard": "the guard tripped",
+    "freeze": "the set was frozen",
+    "command": "a command moved or configured the set",
+    "replaced": "another trial took its place",
+    "restart": "the daemon has restarted, or the set was made anew",
+}
+
+
+def seconds_left(record: Any) -> float:
+    """Of a TRIAL record."""
+    return max(0.0, (int(record["deadline"]) - time.monotonic_ns()) * 1e-9) if record["running"] else 0.0
+
+
+def explained(ending: str) -> str:
+    return _EXPLANATIONS[ending]
+
+
+class TrialLog:
+    """For whoever holds the set's lock."""
+
+    def __init__(self) -> None:
+        self.running = 0  # its id, as of the last update
+        self.unreported: list[str] = []  # endings that no command has put in the history
+        self._endings: dict[int, str] = {}
+
+    def update(self, record: Any) -> None:
+        """Follows each start of a trial, and comes before each question. `record` is the set's TRIAL record."""
+        newest, ending = int(record["id"]), Ending(record["ending"])
+        if self.running and self.running != newest:
+            self._note(self.running, Ending(record["previous_ending"]))
+        if ending and newest not in self._endings:
+            self._note(newest, ending)
+        self.running = 0 if ending else newest
+
+    def ending(self, trial_id: int) -> str | None:
+        """None while it runs."""
+        return None if trial_id == self.running else self._endings.get(trial_id, "restart")
+
+    def _note(self, trial_id: int, ending: Ending) -> None:
+        self._endings[trial_id] = ending.name.lower()
+        if len(self._endings) > _REMEMBERED:
+            del self._endings[next(iter(self._endings))]
+        if ending not in (Ending.KEPT, Ending.CLIENT):
+            self.unreported.append(ending.name.lower())

@@ -1,0 +1,79 @@
+"""Values on trial. They take the place of the output's goal, and neither the screen nor the estimator hears of them.
+
+So going back has only the goal to restore. A trial that runs out ends as of its deadline, whenever that is noticed.
+"""
+
+from enum import IntEnum
+
+from adaptd.native.jit import compiled
+from adaptd.native.memory import Address, Record, call, copy_bytes, location, record_view
+from adaptd.optim.moves import aim
+from adaptd.optim.output import ramp_at
+from adaptd.optim.records import FLAG, INTEGER, element, flags, progress_at, record
+from adaptd.optim.state import Part, Per
+from adaptd.protocol.sets import SetSpec
+
+
+class Ending(IntEnum):
+    NONE = 0
+    KEPT = 1
+    TIME = 2
+    CLIENT = 3
+    GUARD = 4
+    FREEZE = 5
+    COMMAND = 6  # one that moved the values or changed the settings
+    REPLACED = 7  # by another trial
+
+
+TRIAL = record(id=INTEGER, running=FLAG, deadline=INTEGER, ending=INTEGER, previous_ending=INTEGER)
+trial_at = record_view(TRIAL)
+
+
+def parts(spec: SetSpec) -> dict[str, Part]:
+    return {
+        "trial": Part(TRIAL, Per.SET, is_counter=True, lasts_restart=False),
+        "before_trial": Part(spec.numpy_dtype, Per.ELEMENT, lasts_restart=False),
+    }
+
+
+@compiled
+def moves_frozen(learner: Record, values: Address, chosen: Address) -> bool:
+    moves = False
+    for i in range(learner.size):
+        if flags(chosen)[i] and flags(learner.frozen)[i]:
+            moves |= element(learner, values, i) != element(learner, learner.goal, i)
+    return moves
+
+
+@compiled
+def begin(learner: Record, trial_id: int, deadline: int) -> None:
+    """No trial is running. The caller then aims the output at the values."""
+    trial = trial_at(learner.trial)
+    trial.id, trial.running, trial.deadline = trial_id, True, deadline
+    trial.previous_ending, trial.ending = trial.ending, Ending.NONE.value
+    copy_bytes(learner.before_trial, learner.goal, learner.size * learner.itemsize)
+    progress_at(learner.progress).resting = False  # the screen will not say when a rest is over
+
+
+@compiled
+def keep(learner: Record) -> None:
+    trial = trial_at(learner.trial)
+    trial.running, trial.ending, ramp_at(learner.ramp).returning = False, Ending.KEPT.value, False
+
+
+@compiled
+def go_back(learner: Record, ending: int, now: int) -> None:
+    """Ends the trial that is running, if any."""
+    trial, ramp = trial_at(learner.trial), ramp_at(learner.ramp)
+    if trial.running:
+        trial.running, trial.ending = False, ending
+        call(learner.commit, (location(learner), now))
+        aim(learner, learner.before_trial, 0, False, now)
+        ramp.returning = ramp.settling
+
+
+@compiled
+def end_if_due(learner: Record, now: int) -> None:
+    trial = trial_at(learner.trial)
+    if trial.running and now >= trial.deadline:
+        go_back(learner, Ending.TIME.value, trial.deadline)
