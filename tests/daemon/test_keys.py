@@ -21,9 +21,9 @@ from tests.daemon.peers import gradient_frame
 from tests.support import ROOT, cli, cli_json, missing, spec, until
 
 LEAST = {
-    Role.MONITOR: "hello sets open spec status get snapshots snapshot_values diff history",
-    Role.NODE: "step share freeze",
-    Role.OPERATOR: "resume assign reset configure create delete snapshot delete_snapshot restore rollback",
+    Role.MONITOR: "hello sets open spec status get snapshots snapshot_values diff history own_values trial",
+    Role.NODE: "step share freeze end_trial",
+    Role.OPERATOR: "resume assign reset promote keep configure create delete snapshot delete_snapshot restore rollback",
 }
 SOCKETS = {
     Port.CONTROL: (zmq.DEALER, Role.MONITOR),

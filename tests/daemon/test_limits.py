@@ -57,7 +57,7 @@ def test_a_set_past_a_limit_is_refused(client, table, message):
 
 def test_the_memory_budget_covers_creating_changing_and_many_names():
     names = {**spec(), "params": dict.fromkeys(map(str, range(MAX_PARAMS)), spec(1)["params"]["x"])}
-    with adaptd.Daemon(memory_budget=4 * 2**20) as daemon, adaptd.connect(daemon.endpoint, timeout=60) as client:
+    with adaptd.Daemon(memory_budget=6 * 2**20) as daemon, adaptd.connect(daemon.endpoint, timeout=60) as client:
         opened = client.create("s", spec(200_000, rate_hz=1))
         for call in (
             lambda: client.create("second", spec(200_000)),
