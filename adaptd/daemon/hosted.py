@@ -138,7 +138,7 @@ class HostedSet:
         with self.lock:
             if self.trial_ending(trial_id):
                 return None
-            reading = self._obey(Order(Verb.END_TRIAL, ending=ending))
+            reading = self._obey(Order(Verb.END_TRIAL, ending=ending.value))
             return reading if self.trial_ending(trial_id) == ending.name.lower() else None
 
     def trial_meant(self, trial_id: int | None) -> int:
@@ -228,7 +228,7 @@ class HostedSet:
     def _update_trials(self) -> None:
         record = self.learner.state.record("trial")
         if record["running"] and not seconds_left(record):  # a slow set's next publication may be seconds away
-            self._obey(Order(Verb.END_TRIAL, ending=Ending.TIME))
+            self._obey(Order(Verb.END_TRIAL, ending=Ending.TIME.value))
         self._trials.update(record)
         if not self._trials.running:
             self._keep_order = None

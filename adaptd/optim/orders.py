@@ -78,10 +78,10 @@ class Order:
         copies = fields.get("copies")
         for key, value in {"verb": verb, "copy_count": 0 if copies is None else np.size(copies), **fields}.items():
             self._record[key] = address_of(value) if isinstance(value, np.ndarray) else value or 0
-        self.verb, self.address = verb, address_of(self._record)
+        self.address = address_of(self._record)
 
     def but(self, **fields: int) -> "Order":
-        return Order(self.verb, **{**self._fields, **fields})
+        return Order(self.verb, **{**self.fields, **fields})
 
 
 @compiled

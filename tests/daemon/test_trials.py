@@ -88,7 +88,7 @@ def test_keep_is_an_assign_with_its_uncertainty(client):
     ],
 )
 def test_the_operator_ends_a_trial(client, param, command, ending, values):
-    params = dict.fromkeys("ab", {"init": 0.0, "min": -9.0, "max": 9.0, **param})
+    params = {name: {"init": 0.0, "min": -9.0, "max": 9.0, **param} for name in "ab"}
     opened = client.create("s", {**spec(), "params": params})
     with opened.trial({"a": 5}, 60) as trial:
         trial.wait()
