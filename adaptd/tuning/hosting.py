@@ -37,6 +37,7 @@ def situation_of(client: Client, name: str, spec: SetSpec) -> Situation:
     theirs, ours = ([(key, field.shape) for key, field in s.layout.fields.items()] for s in (situation.spec, spec))
     if theirs != ours:
         raise AdaptdError(f"the daemon's set {quoted(name)} has other parameters than the config's; try --own")
+    situation.check_own(name)
     if situation.frozen.all():
         why = " by its guard" if situation.tripped else ""
         raise AdaptdError(f"set {quoted(name)} is frozen{why}; resume it, or tune the config's set with --own")

@@ -24,9 +24,7 @@ class Options:
         checked_count(self.seed, "seed", 0)
         if self.method not in METHODS:
             raise Invalid(f"there is no method {quoted(self.method)}; there are {listing(METHODS)}")
-        sigma: Any = self.sigma
-        if isinstance(sigma, bool) or not isinstance(sigma, Real) or not 0 < float(sigma) < math.inf:
-            raise Invalid(f"sigma is a fraction of each parameter's scale, and must be above 0, not {quoted(sigma)}")
+        checked_positive(self.sigma, "sigma, a fraction of each parameter's scale,")
 
     @property
     def width(self) -> int:
@@ -38,3 +36,9 @@ def checked_count(value: Any, name: str, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise Invalid(f"{name} must be a whole number, {least} or more, not {quoted(value)}")
     return int(value)
+
+
+def checked_positive(value: Any, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise Invalid(f"{name} must be above 0, not {quoted(value)}")
+    return float(value)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from adaptd.client.managing import Managing
-from adaptd.protocol.errors import Invalid, quoted
+from adaptd.protocol.errors import Invalid, Refused, quoted
 from adaptd.protocol.sets import SetSpec
 from adaptd.tuning.search.space import Space, per_element
 
@@ -17,6 +17,7 @@ class Situation(NamedTuple):
     values: np.ndarray  # where the set is, or is on its way to
     frozen: np.ndarray  # for each element
     tripped: bool  # the guard
+    on_trial: bool  # `values` are then not the set's own
 
     @classmethod
     def of(cls, managed: Managing) -> "Situation":
@@ -28,10 +29,17 @@ class Situation(NamedTuple):
             param = status["params"][name]
             values[start:stop] = np.ravel(param["estimate"])
             frozen[start:stop][slice(None) if param["frozen"] else param["frozen_elements"]] = True
-        return cls(spec, values, frozen, bool(status["guard"] and status["guard"]["tripped"]))
+        return cls(spec, values, frozen, bool(status["guard"] and status["guard"]["tripped"]), bool(status["trial"]))
+
+    def check_own(self, name: str) -> None:
+        if self.on_trial:
+            raise Refused(f"set {quoted(name)} is on trial; keep that trial or let it end first", "on_trial")
 
     def space(self) -> Space:
-        return Space(self.spec, self.values, self.frozen)
+        space = Space(self.spec, self.values, self.frozen)
+        if not space.size:
+            raise Invalid("there is nothing to tune: every element is frozen, or has min equal to max")
+        return space
 
     def limits(self) -> bytes:
         """Equal for two situations that allow the same values."""

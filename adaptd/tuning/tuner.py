@@ -13,9 +13,11 @@ import numpy as np
 
 from adaptd.client import OpenedSet
 from adaptd.protocol.errors import Invalid, Refused, Unavailable, quoted
-from adaptd.tuning.options import DEFAULT_SIGMA, Options, checked_count
+from adaptd.tuning.live import ABORTS, Machine
+from adaptd.tuning.options import DEFAULT_SIGMA, Options, checked_count, checked_positive
 from adaptd.tuning.search.pairs import require_gradient_rule
 from adaptd.tuning.search.record import Step
+from adaptd.tuning.search.safe import SafeSearch
 from adaptd.tuning.search.search import Search
 from adaptd.tuning.situation import Situation
 from adaptd.tuning.trial import Outcome, Trial, outcome_of
@@ -27,7 +29,7 @@ log = logging.getLogger("adaptd")
 class _Asked:
     """A step whose trials are out."""
 
-    search: Search
+    search: Search | SafeSearch
     step: Step
     outcomes: dict[int, Outcome] = field(default_factory=dict)
 
@@ -39,6 +41,8 @@ class Tuner:
         tuner.tell(trial, simulate(trial["kp"], seed=trial.seed))
 
     seed: fixes the trials and their simulator seeds
+    live: try each candidate on the machine, in small steps from what has proved safe, and leave the set as it was
+    for_s: with `live`, the seconds after a trial's values have arrived at which the daemon goes back by itself
     method: "auto", "model", "cma", "pairs" or "gauss-newton"
     pairs: half the number of trials that will be out at once
     sigma: for "pairs", how far each element is perturbed, as a fraction of its `scale`
@@ -48,14 +52,25 @@ class Tuner:
     """
 
     def __init__(
-        self, opened: OpenedSet, seed: int = 0, *, method: str = "auto", pairs: int = 1, sigma: float = DEFAULT_SIGMA
+        self,
+        opened: OpenedSet,
+        seed: int = 0,
+        *,
+        live: bool = False,
+        for_s: float = 60.0,
+        method: str = "auto",
+        pairs: int = 1,
+        sigma: float = DEFAULT_SIGMA,
     ) -> None:
+        if live and method != "auto":
+            raise Invalid("live trials have a cautious method of their own; leave out method")
+        self._machine = Machine(opened, checked_positive(for_s, "for_s, in seconds,")) if live else None
         self._options = Options(seed, method, 2 * checked_count(pairs, "pairs", 1), sigma)
         self._opened, self._owner, self._lock = opened, secrets.token_hex(8), Lock()
         self._known = Situation.of(opened)  # as this tuner left it; any difference is someone else's doing
         if method == "pairs":
             require_gradient_rule(self._known.spec)
-        self._search: Search | None = None
+        self._search: Search | SafeSearch | None = None
         self._unasked: deque[tuple[_Asked, int]] = deque()
         self._out: dict[int, tuple[_Asked, int] | None] = {}  # by trial; None for one that a freeze held still
         self._asked = self.told = self.failed = self.accepted = 0
@@ -72,15 +87,20 @@ class Tuner:
     def ask(self) -> Trial:
         """The next values to try. Raises `Unavailable` while there is no daemon."""
         with self._lock:
+            if self._machine:
+                self._machine.check_idle()
             now = self._look()
             if now.frozen.all():
                 return self._hand_out(now.values.copy(), self._asked, None)
-            self._search = search = self._search or Search(now.space(), self._options)
+            self._search = search = self._search or self._new_search(now)
             if not self._unasked:
                 asked = _Asked(search, search.propose())
                 self._unasked.extend((asked, slot) for slot in range(len(asked.step.seeds)))
             asked, slot = place = self._unasked.popleft()
-            return self._hand_out(search.space.values(asked.step.points[slot]), asked.step.seeds[slot], place)
+            values = search.space.values(asked.step.points[slot])
+            if self._machine:
+                self._machine.begin(now.spec, values)
+            return self._hand_out(values, asked.step.seeds[slot], place)
 
     def tell(self, trial: Trial, cost: Any) -> None:
         """Takes what a rollout of `adaptd tune` would return, at any time and in any order. None says it crashed."""
@@ -99,11 +119,18 @@ class Tuner:
             asked, slot = place
             asked.outcomes[slot] = outcome
             try:
-                self._learn(asked, outcome)
+                if isinstance(search := asked.search, SafeSearch):
+                    self._learn_live(search, asked.step, outcome)
+                else:
+                    self._learn(search, asked, outcome)
             except Refused as refusal:
                 self._drop(refusal.reason)
             except Unavailable:
                 self._drop("unavailable")
+
+    def _new_search(self, now: Situation) -> Search | SafeSearch:
+        space = now.space()
+        return SafeSearch(space, self._options.seed) if self._machine else Search(space, self._options)
 
     def _hand_out(self, values: np.ndarray, seed: int, place: tuple[_Asked, int] | None) -> Trial:
         trial = Trial(self._known.spec.layout, values, seed, self._asked, self._owner)
@@ -116,18 +143,42 @@ class Tuner:
         now, known = Situation.of(self._opened), self._known
         if now.spec.layout.fields != known.spec.layout.fields:
             raise Invalid(f"set {quoted(self._opened.name)} has other parameters now; open it again", "layout_changed")
-        if not np.array_equal(now.values, known.values) or not (now.frozen.all() or now.limits() == known.limits()):
+        now.check_own(self._opened.name)
+        search = self._search
+        expected = [known.values, *([search.space.values(search.best.point)] if search else [])]
+        has_moved = not any(np.array_equal(now.values, values) for values in expected)
+        if has_moved or not (now.frozen.all() or now.limits() == known.limits()):
+            if search:
+                log.warning("set %s was moved or limited anew, so the search starts again", quoted(self._opened.name))
             self._search, self._known = None, now
             self._unasked.clear()
+        self._known = self._known._replace(values=now.values)
         return now
 
-    def _learn(self, asked: _Asked, outcome: Outcome) -> None:
-        search, is_whole = asked.search, len(asked.outcomes) == len(asked.step.seeds)
-        posterior = search.uncertainty
+    def _learn_live(self, search: SafeSearch, step: Step, outcome: Outcome) -> None:
+        assert self._machine is not None
+        ending = "unavailable"
+        with suppress(Unavailable):  # while the trial runs, so that the guard holds the cost against it
+            self._report(outcome)
+        with suppress(Refused, Unavailable):
+            ending = self._machine.end(bool(outcome.error))
+        if outcome.error or ending in ABORTS:
+            self.failed += not outcome.error
+            outcome = Outcome()
+        elif ending != "client":  # the machine ran on other values for a part of the time
+            self._drop("expired" if ending == "time" else ending if ending == "unavailable" else "outdated")
+            return
+        search.learn(step, [outcome])
+        self.accepted += 1
+
+    def _learn(self, search: Search, asked: _Asked, outcome: Outcome) -> None:
+        is_whole, posterior = len(asked.outcomes) == len(asked.step.seeds), search.uncertainty
         if is_whole:  # first, so that a daemon that is gone loses the search nothing
             search.learn(asked.step, [asked.outcomes[slot] for slot in sorted(asked.outcomes)])
         if not self._objection(search):
             self._report(outcome)
+            if not (now := Situation.of(self._opened)).tripped:
+                self._known = self._known._replace(values=now.values)  # leak and momentum move it even so
         if not is_whole:
             return
         if reason := self._objection(search):
@@ -151,10 +202,8 @@ class Tuner:
         with suppress(Refused):  # such as while the set is on its way to the last best values
             zeros = spec.layout.split(np.zeros(spec.layout.size))
             opened.step(zeros, math.inf if outcome.error else outcome.cost, opened.latest())
-        if not (now := Situation.of(opened)).tripped:
-            self._known = self._known._replace(values=now.values)  # leak and momentum move it even so
 
     def _drop(self, reason: str) -> None:
         if not self.dropped[reason]:
-            log.warning("set %s did not follow some trials: %s", quoted(self._opened.name), reason)
+            log.warning("set %s did not learn from some trials: %s", quoted(self._opened.name), reason)
         self.dropped[reason] += 1

@@ -45,8 +45,6 @@ class Search:
     """The same options and outcomes, in the same order, give the same steps."""
 
     def __init__(self, space: Space, options: Options) -> None:
-        if not space.size:
-            raise Invalid("there is nothing to tune: every element is frozen, or has min equal to max")
         self.space, self.record, self._options = space, Record(), options
         self._random, self._width = np.random.default_rng(options.seed), options.width
         self._start = np.zeros(space.size)
