@@ -110,8 +110,9 @@ def test_std_and_log_set_the_size_of_the_first_steps():
     assert [space.values(np.array([u]))[0] for u in (-1, 1, 9)] == pytest.approx([1, 4, 8])
 
 
-def test_without_bounds_it_goes_far_beyond_scale():
-    search = searched(space_of([0.0, 0.0], -math.inf, math.inf), lambda x, _: np.sum((x - 40) ** 2), 200)
+@pytest.mark.parametrize("bound", [math.inf, 1e30])
+def test_without_bounds_it_goes_far_beyond_scale(bound):
+    search = searched(space_of([0.0, 0.0], -bound, bound), lambda x, _: np.sum((x - 40) ** 2), 200)
     assert best(search) == pytest.approx([40, 40], abs=0.01)
 
 
@@ -165,7 +166,10 @@ def test_it_names_what_the_data_cannot_tell_apart(deviation):
     measured = decay([2.0, 1.0, 0.0]) + np.random.default_rng(0).normal(0, deviation, 200)
     space = space_of([1.0, 1.0, 2.0, 3.0], 0.2, [9.0, 3.0, 9.0, 9.0])
     search = searched(space, lambda x, _: decay([x[0] / x[1], x[2], 0.0]) - measured, 400)
-    assert search.uncertainty.undetermined == [["x[0]", "x[1]"], ["x[3]"]] and best(search)[3] == 3.0
+    assert search.uncertainty.undetermined == [["x[0]", "x[1]"], ["x[3]"]] and best(search)[3] == pytest.approx(
+        3.0, abs=0.01
+    )
+    assert search.best.cost == search.record.least
     assert search.uncertainty.std[2] < 0.01 and search.uncertainty.std[3] == pytest.approx(8.8 / 4)
 
 

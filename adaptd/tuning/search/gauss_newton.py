@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.optimize import lsq_linear
 
-from adaptd.tuning.search.record import Record, Step
+from adaptd.tuning.search.record import Best, Record, Step
 from adaptd.tuning.search.space import Space
 from adaptd.tuning.search.uncertainty import Posterior, uncertainty
 from adaptd.tuning.trial import Outcome
@@ -38,12 +38,9 @@ class GaussNewton:
         self._sides = np.ones(space.size)
         self._may_vary = record.is_noisy  # even on one seed
         self.is_spent = False
+        self.best = Best(start, seen.cost)  # a rollout for a difference may be a little cheaper than the answer
         self.uncertainty: Posterior | None = None
         self._next = self._differences()
-
-    @property
-    def cost(self) -> float:
-        return float(self._residuals @ self._residuals)
 
     def propose(self) -> Step:
         return self._next
@@ -54,6 +51,9 @@ class GaussNewton:
         # A rollout that ended early has fewer residuals, and so counts as failed.
         every = [outcome.residuals for outcome in outcomes]
         found = [None if given is None or given.shape != self._shape else given.ravel() for given in every]
+        for point, residuals, outcome in zip(step.points, found, outcomes, strict=True):
+            if residuals is not None and outcome.cost < self.best.cost:
+                self.best = Best(point, outcome.cost)
         if self._jacobian is None:
             self._learn_jacobian(step.points, found)
         else:
@@ -91,7 +91,7 @@ class GaussNewton:
         self.uncertainty = uncertainty(self._space, self.answer, self._jacobian, self._residuals.reshape(self._shape))
 
     def _learn_move(self, jacobian: np.ndarray, point: np.ndarray, residuals: np.ndarray | None) -> None:
-        move, cost = point - self.answer, self.cost
+        move, cost = point - self.answer, float(self._residuals @ self._residuals)
         expected, length = self._residuals + jacobian @ move, float(np.linalg.norm(move))
         gain = -math.inf if residuals is None else cost - residuals @ residuals
         as_expected = gain / max(cost - expected @ expected, 1e-300)

@@ -9,6 +9,7 @@ from statistics import median
 import numpy as np
 
 from adaptd.protocol.errors import Invalid, Refused
+from adaptd.protocol.params import SCALE_RANGE
 from adaptd.protocol.sets import SetSpec
 from adaptd.tuning.search.record import Record, Step, draw_seeds
 from adaptd.tuning.search.space import Space, per_element
@@ -33,7 +34,7 @@ class Descent:
     def __init__(self, space: Space, record: Record, random: np.random.Generator, width: int, start: np.ndarray):
         require_gradient_rule(space.spec)
         self._space, self._record, self._random, self._width = space, record, random, width
-        self._scale = per_element(space.spec, "scale")[space.free] / space.slope(start)
+        self._scale = np.clip(per_element(space.spec, "scale")[space.free] / space.slope(start), *SCALE_RANGE)
         self._caution, self._barren = 1.0, 0
         self._begin(start)
 

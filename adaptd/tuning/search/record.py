@@ -21,6 +21,11 @@ class Step(NamedTuple):
     token: Any = None  # for the proposer, since a step may come back after it has moved on
 
 
+class Best(NamedTuple):
+    point: np.ndarray
+    cost: float  # of a noisy rollout, a mean; NaN while it has not been tried
+
+
 class Method(Protocol):
     @property
     def answer(self) -> np.ndarray:

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from adaptd.tuning.search.record import Record, Step, draw_seeds
+from adaptd.tuning.search.record import Best, Record, Step, draw_seeds
 from adaptd.tuning.search.region import directions
-from adaptd.tuning.search.search import Best, one_thread
+from adaptd.tuning.search.search import one_thread
 from adaptd.tuning.search.space import Space
 from adaptd.tuning.search.surrogate import Hyperparameters, Surrogate
 from adaptd.tuning.trial import Outcome

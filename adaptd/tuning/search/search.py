@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -16,7 +16,7 @@ from adaptd.tuning.search.evolution import Evolution
 from adaptd.tuning.search.gauss_newton import GaussNewton
 from adaptd.tuning.search.model import ModelSearch
 from adaptd.tuning.search.pairs import Descent, Pairs
-from adaptd.tuning.search.record import Method, Record, Step, draw_seeds
+from adaptd.tuning.search.record import Best, Method, Record, Step, draw_seeds
 from adaptd.tuning.search.space import Space
 from adaptd.tuning.search.uncertainty import Posterior
 from adaptd.tuning.trial import Outcome
@@ -24,11 +24,6 @@ from adaptd.tuning.trial import Outcome
 _MOST_FOR_MODEL, _WIDEST_FOR_MODEL = 100, 128  # elements, and rollouts in a step
 _MOST_FOR_GAUSS_NEWTON = 1000
 _CHECKS = 8  # seeds on which noisy answers are compared
-
-
-class Best(NamedTuple):
-    point: np.ndarray
-    cost: float  # of a noisy rollout, a mean; NaN while it has not been tried
 
 
 @cache
@@ -62,7 +57,7 @@ class Search:
     def best(self) -> Best:
         record = self.record
         if isinstance(self._method, GaussNewton):
-            return Best(self._method.answer, self._method.cost)
+            return self._method.best
         if not record.is_noisy and record.least < math.inf:
             return Best(record.points[record.cheapest], record.least)
         if self._champion:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from adaptd.protocol.params import largest_value
+from adaptd.protocol.params import STD_RANGE, largest_value
 from adaptd.protocol.sets import SetSpec
 
 _DECADES = 100.0  # a positive range whose ends differ by this factor is searched by ratios
@@ -14,13 +14,21 @@ def per_element(spec: SetSpec, key: str) -> np.ndarray:
     return np.concatenate([np.broadcast_to(np.ravel(np.array(value, float)), size) for value, size in given])
 
 
+def _inside(values: np.ndarray, low: np.ndarray, high: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """As `dtype`, where rounding to float32 could cross a bound."""
+    largest = largest_value(dtype)
+    rounded = np.clip(values, np.maximum(low, -largest), np.minimum(high, largest)).astype(dtype)
+    rounded = np.where(rounded < low, np.nextafter(rounded, dtype.type(np.inf)), rounded)
+    return np.where(rounded > high, np.nextafter(rounded, dtype.type(-np.inf)), rounded)
+
+
 class Space:
     """*Values* are a whole set's, in declared units. A *point* has one coordinate for each element that is free."""
 
     def __init__(self, spec: SetSpec, start: np.ndarray | None = None, frozen: np.ndarray | None = None) -> None:
         self.spec, self.layout = spec, spec.layout
-        self.start = np.array(per_element(spec, "init") if start is None else start, spec.numpy_dtype)
         low, high = per_element(spec, "min"), per_element(spec, "max")
+        self.start = _inside(per_element(spec, "init") if start is None else start, low, high, spec.numpy_dtype)
         self.free = (low < high) & (True if frozen is None else ~frozen)
         self.size = int(self.free.sum())
         self._min, self._max, first = low[self.free], high[self.free], self.start[self.free].astype(float)
@@ -36,21 +44,17 @@ class Space:
             ends = [self._stretched(np.where(abs(end) < largest, end, end * np.inf)) for end in (self._min, self._max)]
         span = ends[1] - ends[0]
         std = np.where(self._by_ratio & (log != 1), np.log1p(std / np.where(wide, first + self._shift, 1.0)), std)
-        self._unit = np.where(np.isfinite(span), span / 4, np.where(self._by_ratio, 1.0, scale))
+        self._unit = np.where(span < STD_RANGE[1], span / 4, np.where(self._by_ratio, 1.0, scale))
         self._unit = np.where(std > 0, np.fmin(std, span), self._unit)
         self.low, self.high = ((end - self._origin) / self._unit for end in ends)
 
     def values(self, point: np.ndarray) -> np.ndarray:
         """In the set's type, and inside its bounds."""
-        stretched, dtype = self._origin + point * self._unit, self.start.dtype
+        stretched = self._origin + point * self._unit
         with np.errstate(over="ignore"):
             exact = np.where(self._by_ratio, np.exp(stretched) - self._shift, stretched)
         exact = np.where(point <= self.low, self._min, np.where(point >= self.high, self._max, exact))
-        largest = largest_value(dtype)
-        moved = np.clip(exact, np.maximum(self._min, -largest), np.minimum(self._max, largest)).astype(dtype)
-        # Rounding to float32 can cross a bound.
-        moved = np.where(moved < self._min, np.nextafter(moved, dtype.type(np.inf)), moved)
-        moved = np.where(moved > self._max, np.nextafter(moved, dtype.type(-np.inf)), moved)
+        moved = _inside(exact, self._min, self._max, self.start.dtype)
         values = self.start.copy()
         values[self.free] = np.where(point == 0, self.start[self.free], moved)
         return values
