@@ -29,7 +29,7 @@ class Machine:
         now = opened.wait()
         while self._must_return and now.mode == "settling":  # after an abort, all the way back
             now = opened.wait()
-        present = spec.layout.gather(now, np.dtype(float), ())
+        present = spec.layout.gather(dict(now), np.dtype(float), ())
         travel_s = float(np.max(np.abs(values - present) / per_element(spec, "max_rate")))
         trial = opened.trial(spec.layout.split(values), self._for_s + travel_s)
         try:

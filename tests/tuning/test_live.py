@@ -64,7 +64,8 @@ def test_it_goes_back_at_once_and_does_not_go_there_again(client, how):
     way = (bad["x"] - START) / [18.0, 0.9]
     for _ in range(10):
         trial = tuner.ask()
-        assert (progress := (trial["x"] - START) / [18.0, 0.9] @ way / (way @ way)) < 0.31
+        progress = (trial["x"] - START) / [18.0, 0.9] @ way / (way @ way)
+        assert progress < 0.31
         tuner.tell(trial, 5.0 - progress)
 
 
