@@ -83,11 +83,20 @@ class Managing(ABC):
         return self._move("assign", immediate, for_s, values=named, **_if_given(uncertainty=uncertainty or None))
 
     def trial(
-        self, values: Any, for_s: float = 10.0, immediate: bool = False, uncertainty: Mapping[str, Any] | None = None
+        self,
+        values: Any = None,
+        for_s: float = 10.0,
+        immediate: bool = False,
+        uncertainty: Mapping[str, Any] | None = None,
     ) -> Trial:
-        """As `assign`, but learning pauses, and the daemon goes back after `for_s` seconds unless they are kept."""
+        """As `assign`, but learning pauses, and the daemon goes back after `for_s` seconds unless they are kept.
+
+        Without `values` it tries a shadow set's candidate, as `promote` would publish it.
+        """
         if for_s is None:
             raise Invalid("a trial needs for_s, the seconds after which it ends")
+        if values is None:
+            return Trial(self._command, self.promote(immediate=immediate, for_s=for_s)["trial"])
         return Trial(self._command, self.assign(values, immediate, uncertainty, for_s=for_s)["trial"])
 
     def keep(self) -> Receipt:

@@ -52,7 +52,10 @@ class Ros:
 class Bridge:
     def __init__(self, ros, endpoint, **parameters):
         self.ros, self.node = ros, f"bridge{next(_numbers)}"
-        reliable = {f"qos_overrides./{self.node}/gradient.subscription.reliability": "reliable"}
+        reliable = {
+            f"qos_overrides./{self.node}/{topic}.subscription.reliability": "reliable"
+            for topic in ("gradient", "observation")
+        }
         parameters = {"set": "arm", "endpoint": endpoint, "diagnostics_period": 0.05, **reliable, **parameters}
         ros.watch(self.node)
         options = [word for name, value in parameters.items() for word in ("-p", f"{name}:={value}")]
@@ -74,6 +77,9 @@ class Bridge:
 
     def send(self, data, **layout):
         self.ros.send(self.node, data, **layout)
+
+    def observe(self, data, shape=()):
+        self.ros.observe(self.node, data, shape)
 
     def call(self, service, arguments=None):
         return tuple(self.ros.answer(self.ros.ask(self.node, service, arguments)))

@@ -34,17 +34,24 @@ class Probe(Node):
         self.create_subscription(
             String, f"/{node}/layout", lambda m: heard["layout"].append(json.loads(m.data)), latched
         )
-        self.senders[node] = self.create_publisher(Float64MultiArray, f"/{node}/gradient", 100)
+        self.senders[node] = {
+            topic: self.create_publisher(Float64MultiArray, f"/{node}/{topic}", 100)
+            for topic in ("gradient", "observation")
+        }
 
     def since(self, node, topic, start):
         return self.heard[node][topic][start:]
 
     def is_heard(self, node):
-        return self.senders[node].get_subscription_count() > 0
+        return all(sender.get_subscription_count() for sender in self.senders[node].values())
 
     def send(self, node, data, label=None, offset=0):
         layout = MultiArrayLayout(dim=[MultiArrayDimension(label=label)] if label else [], data_offset=offset)
-        self.senders[node].publish(Float64MultiArray(layout=layout, data=data))
+        self.senders[node]["gradient"].publish(Float64MultiArray(layout=layout, data=data))
+
+    def observe(self, node, data, shape):
+        layout = MultiArrayLayout(dim=[MultiArrayDimension(size=size) for size in shape])
+        self.senders[node]["observation"].publish(Float64MultiArray(layout=layout, data=data))
 
     def ask(self, node, service, arguments):
         """Returns a number for `answer`."""

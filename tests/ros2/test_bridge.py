@@ -91,6 +91,34 @@ def test_old_gradients_are_refused(bridge, daemon, client):
     assert opened.status()["steps"] == 1
 
 
+def test_observations_teach_a_shadow_set_whose_candidate_is_tried_and_kept(bridge, daemon, client):
+    opened = client.create("arm", arm(shadow=True, screen=False))
+    node, done = bridge(daemon.endpoint, timeout=30), (True, "")
+    node.ready()
+    node.observe([1.0, 0.0, 0.0, 2.0, 0.0, 1.0, 0.0, 3.0])
+    node.observe([0.0, 0.0, 1.0, 4.0, 0.5], [1, 5])
+    report = node.next("diagnostics", lambda report: report.get("steps") == "2")
+    assert (report["message"], report["candidate_loss"]) == ("learning in shadow", "8.0")
+    for data, shape in (([1.0] * 5, []), ([], []), ([1.0] * 8, [1, 4]), ([1.0] * 6, [1, 6])):
+        start = len(node.heard("diagnostics"))
+        node.observe(data, shape)
+        reports(node, start, WARN, "an observation is rows of 4 numbers, or of 5 with weights")
+
+    assert not node.call("trial", {"mass": 4.0})[0]
+    assert node.call("trial", {"mass": 4.0, "for_s": 60}) == done
+    shows(node, [4.0, 0.0, 0.0])
+    node.next("diagnostics", lambda report: report["message"] == "on trial")
+    assert node.call("end_trial") == done and "a client ended it" in node.call("keep")[1]
+    assert node.call("promote_params", {"params": ["mass"]}) == done
+    shows(node, [2.0, 0.0, 0.0])
+    assert node.call("trial", {"for_s": 60.0}) == node.call("keep") == done and opened.status()["trial"] is None
+    shows(node, [2.0, 3.0, 4.0])
+    node.observe([1.0, 0.0, 0.0, 2.5])
+    until(lambda: opened.status()["steps"] == 3)
+    assert node.call("promote") == done
+    shows(node, [3.0, 3.0, 4.0])
+
+
 def test_the_services(bridge, daemon, client):
     opened = client.create("arm", arm(guard={"max_loss": 1.0, "smooth_s": 0.0, "for_s": 0.0}))
     node = bridge(daemon.endpoint, timeout=30)

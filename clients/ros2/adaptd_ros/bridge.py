@@ -11,7 +11,7 @@ from rclpy.node import Node
 
 import adaptd
 from adaptd_ros.diagnostics import Diagnostics
-from adaptd_ros.gradients import Gradients
+from adaptd_ros.inputs import Inputs
 from adaptd_ros.services import Services
 from adaptd_ros.values import ValuesRelay
 from adaptd_ros.worker import Worker
@@ -55,10 +55,10 @@ def _start(node: Node, executor: SingleThreadedExecutor, stack: ExitStack) -> No
         return stack.enter_context(Worker(executor, timeout))
 
     values = stack.enter_context(ValuesRelay(node, connect(), name, publish_hz))
-    gradients = Gradients(node, values)
+    inputs = Inputs(node, values)
     commands, questions = worker(), worker()
     Services(node, connect().manage(name), commands)
-    Diagnostics(node, connect(), name, values, gradients, questions, period)
+    Diagnostics(node, connect(), name, values, inputs, questions, period)
 
 
 def main() -> None:

@@ -9,11 +9,11 @@ from rclpy.node import Node
 
 import adaptd
 from adaptd.protocol.layout import canonical
-from adaptd_ros.gradients import Gradients
+from adaptd_ros.inputs import Inputs
 from adaptd_ros.values import ValuesRelay
 from adaptd_ros.worker import Worker
 
-_FIGURES = ("mode", "steps", "since_step", "loss", "lr", "accepted", "missed")
+_FIGURES = ("mode", "steps", "since_step", "loss", "candidate_loss", "lr", "accepted", "missed")
 _LOG_EVERY = 5.0  # seconds, for a warning that keeps coming
 
 
@@ -24,12 +24,12 @@ class Diagnostics:
         client: adaptd.Client,
         name: str,
         values: ValuesRelay,
-        gradients: Gradients,
+        inputs: Inputs,
         worker: Worker,
         period: float,
     ) -> None:
         self._node, self._client, self._name = node, client, name
-        self._values, self._gradients, self._worker = values, gradients, worker
+        self._values, self._inputs, self._worker = values, inputs, worker
         self._status: dict[str, Any] | None = None
         self._refused = self._dropped = 0  # at the previous report
         self._logged = ""
@@ -49,13 +49,13 @@ class Diagnostics:
             self._status = found and {**found, "store": status["store"]}
 
     def _report(self) -> None:
-        sender, gradients = self._values.sender, self._gradients
-        refused, dropped = sender.refused if sender else 0, gradients.dropped.total()
+        sender, inputs = self._values.sender, self._inputs
+        refused, dropped = sender.refused if sender else 0, inputs.dropped.total()
         status = None if self._values.problem else self._status
         level, message = self._verdict(status, refused - self._refused, dropped - self._dropped)
         self._refused, self._dropped = refused, dropped
-        figures = {"received": gradients.received, "refused": refused, "dropped": dropped}
-        figures |= {f"dropped.{reason}": count for reason, count in gradients.dropped.items()}
+        figures = {"received": inputs.received, "refused": refused, "dropped": dropped}
+        figures |= {f"dropped.{reason}": count for reason, count in inputs.dropped.items()}
         if status:
             figures |= {key: status[key] for key in _FIGURES if status[key] is not None}
             figures |= {f"set_refused.{reason}": count for reason, count in status["refused"].items()}
@@ -78,16 +78,18 @@ class Diagnostics:
         if status and status["guard"] and status["guard"]["tripped"]:
             return DiagnosticStatus.ERROR, f"the guard has tripped: {status['guard']['reason']}"
         if dropped:
-            return DiagnosticStatus.WARN, f"{dropped} gradients dropped: {self._gradients.last_drop}"
+            return DiagnosticStatus.WARN, f"{dropped} inputs dropped: {self._inputs.last_drop}"
         # A controller that goes on sending to a frozen or settling set is doing nothing wrong.
         refusal = self._values.sender.last_refusal if refused and self._values.sender else None
         if refusal and refusal.reason not in ("frozen", "settling"):
-            return DiagnosticStatus.WARN, f"{refused} gradients refused: {refusal}"
+            return DiagnosticStatus.WARN, f"{refused} inputs refused: {refusal}"
         if status is None:
             return DiagnosticStatus.WARN, "values arrive, but no status yet"
         if not status["store"]["ok"]:
             return DiagnosticStatus.WARN, f"what is learned is not being saved: {status['store']['error']}"
-        return DiagnosticStatus.OK, status["mode"]
+        if status["trial"]:
+            return DiagnosticStatus.OK, "on trial"
+        return DiagnosticStatus.OK, status["mode"] + (" in shadow" if status["shadow"] else "")
 
     def _log(self, level: bytes, message: str) -> None:
         logger = self._node.get_logger()

@@ -27,26 +27,35 @@ class Services:
         self._trigger("freeze", managed.freeze)
         self._trigger("resume", managed.resume)
         self._trigger("reset", managed.reset)
+        self._trigger("promote", managed.promote)
+        self._trigger("keep", managed.keep)
+        self._trigger("end_trial", managed.end_trial)
         self._trigger("clear_guard", partial(managed.resume, clear_guard=True))
         self._with_arguments("assign", self._assign)
+        self._with_arguments("trial", self._trial)
         self._with_arguments("restore", self._restore)
         self._with_arguments("snapshot", lambda given: managed.snapshot(_options(given, "snapshot")["snapshot"]))
         self._with_arguments("freeze_params", lambda given: managed.freeze(*_options(given, "params")["params"]))
         self._with_arguments("resume_params", lambda given: managed.resume(*_options(given, "params")["params"]))
-        self._with_arguments("reset_params", self._reset_params)
+        self._with_arguments("reset_params", partial(_move_params, managed.reset))
+        self._with_arguments("promote_params", partial(_move_params, managed.promote))
 
     def _assign(self, given: Arguments) -> Receipt:
-        # No value is a bool, so a parameter may be named "immediate" too.
-        immediate = isinstance(given.get("immediate"), bool) and given.pop("immediate")
+        immediate = _take_immediate(given)
         return self._managed.assign(given, immediate)
+
+    def _trial(self, given: Arguments) -> Receipt:
+        """Without values, of a shadow set's candidate."""
+        if "for_s" not in given:
+            raise adaptd.Invalid('"for_s" is required, as the seconds after which the trial ends')
+        for_s, immediate = given.pop("for_s"), _take_immediate(given)
+        if given:
+            return self._managed.assign(given, immediate, for_s=for_s)
+        return self._managed.promote(immediate=immediate, for_s=for_s)
 
     def _restore(self, given: Arguments) -> Receipt:
         options = _options(given, "snapshot", params=[], immediate=False)
         return self._managed.restore(options["snapshot"], *options["params"], immediate=options["immediate"])
-
-    def _reset_params(self, given: Arguments) -> Receipt:
-        options = _options(given, "params", immediate=False)
-        return self._managed.reset(*options["params"], immediate=options["immediate"])
 
     def _trigger(self, name: str, call: Callable[[], Receipt]) -> None:
         async def serve(_: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
@@ -70,6 +79,16 @@ class Services:
             self._node.get_logger().warning(f"{name} failed: {error}")
             return False, str(error)
         return True, receipt.get("warning") or ""
+
+
+def _take_immediate(given: Arguments) -> bool:
+    """No value is a bool, so a parameter may be named "immediate" too."""
+    return isinstance(given.get("immediate"), bool) and given.pop("immediate")
+
+
+def _move_params(move: Callable[..., Receipt], given: Arguments) -> Receipt:
+    options = _options(given, "params", immediate=False)
+    return move(*options["params"], immediate=options["immediate"])
 
 
 def _arguments(parameters: list[Parameter]) -> Arguments:

@@ -1,4 +1,4 @@
-"""Runs the calls that wait for the daemon, so that the executor goes on relaying gradients."""
+"""Runs the calls that wait for the daemon, so that the executor goes on relaying inputs."""
 
 import time
 from collections.abc import Callable

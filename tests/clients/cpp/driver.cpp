@@ -63,6 +63,7 @@ private:
 std::optional<Client> client;
 std::optional<OpenedSet> set;
 std::optional<Loop> loop;
+std::optional<Trial> trial;
 std::list<OpenedSet> many;
 
 bool is_refused_in_a_child(const std::vector<double>& gradient) {
@@ -129,6 +130,17 @@ Data manage(const std::string& op, const Data& call) {
     if (op == "freeze") return managed.freeze(names(call));
     if (op == "resume") return managed.resume(names(call));
     if (op == "assign") return managed.assign(call["values"].table(), how);
+    if (op == "promote") return managed.promote(names(call), how);
+    if (op == "keep") return managed.keep();
+    if (op == "end_trial") return managed.end_trial();
+    if (op == "begin_trial") {
+        const double seconds = call["for_s"].number();
+        trial.emplace(call.find("values") ? managed.trial(call["values"].table(), seconds) : managed.trial(seconds));
+        return trial->wait();
+    }
+    if (op == "trial_ended") return trial->ended();
+    if (op == "keep_trial") return trial->keep();
+    if (op == "drop_trial") return trial.reset(), nullptr;
     if (op == "reset") return managed.reset(names(call), how);
     if (op == "configure") return managed.configure(call["changes"].table());
     if (op == "snapshot") return managed.snapshot(call["name"].text());
@@ -218,6 +230,7 @@ int main() {
         std::fflush(stdout);
     }
     loop.reset();
+    trial.reset();
     many.clear();
     set.reset();
     client.reset();

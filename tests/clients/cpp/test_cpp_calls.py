@@ -141,6 +141,38 @@ def test_a_command_shows_in_the_next_read(connected):
             connected.wait(timeout=0.01)
 
 
+def test_a_trial_ends_with_its_handle_unless_it_is_kept(connected):
+    connected.create(name="s", spec=spec(param={"max_rate": 100.0}))
+    tried = {"values": {"x": [1, 2, 3]}, "for_s": 60}
+    assert connected.begin_trial(**tried) and connected.trial_ended() == ""
+    assert connected.step(numbers=[1, 1, 1])["values"] == [1, 2, 3]
+    connected.drop_trial()
+    until(lambda: connected.latest()["values"] == [0, 0, 0])
+
+    assert not connected.begin_trial(values={"x": [99, 0, 0]}, for_s=0.01) and connected.trial_ended() == "time"
+    with pytest.raises(Refused, match="its time was up"):
+        connected.keep_trial()
+    connected.begin_trial(**tried)
+    connected.keep_trial()
+    connected.drop_trial()
+    assert connected.status()["params"]["x"]["estimate"] == [1, 2, 3]
+
+
+def test_a_shadow_sets_candidate_is_tried_and_promoted(connected):
+    connected.create(name="s", spec=spec(shadow=True))
+    assert connected.fit(numbers=[1, 0, 0], target=[1])["values"] == [0, 0, 0]
+    with pytest.raises(Refused, match="belongs to the published values"):
+        connected.step(numbers=[1, 1, 1])
+    for ending, value in ((connected.end_trial, 0), (connected.keep, 2)):
+        assert connected.begin_trial(for_s=60) and connected.latest()["values"] == [2, 0, 0]
+        ending()
+        assert connected.latest()["values"] == [value, 0, 0]
+    connected.drop_trial()
+    connected.fit(numbers=[0, 1, 0], target=[1])
+    connected.promote()
+    assert connected.latest()["values"] == [2, 2, 0]
+
+
 def test_an_opened_set_outlives_its_client(connected):
     connected.create(name="s", spec=spec())
     assert connected.sets() == ["s"]

@@ -36,6 +36,17 @@ def test_a_bug_soon_after_a_new_payload_does_not_bring_back_the_old_one(daemon):
     assert result["tripped_s"] > 5 and abs(result["payload_kg"] - 2.0) < 0.15
 
 
+def test_the_way_to_a_real_machine():
+    steps = dict(line.split(": ", 1) for line in output_of("going_live.py").splitlines())
+    untaught_error, _, published, candidate = numbers(steps["shadow"])
+    assert published == 0 and abs(candidate - 1.5) < 0.05
+    _, seconds, after = numbers(steps["bad trial"])
+    assert "ended by the guard" in steps["bad trial"] and seconds < 0.5 and after == 0
+    assert numbers(steps["good trial"])[0] < untaught_error / 10
+    error, _, true, learned = numbers(steps["live"])
+    assert error < untaught_error / 10 and abs(learned - true) < 0.05
+
+
 def test_lockstep_is_identical_from_run_to_run():
     first = output_of("lockstep.py")
     assert "checksum" in first and first == output_of("lockstep.py")

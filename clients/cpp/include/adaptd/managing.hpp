@@ -22,6 +22,8 @@ public:
 /// Whether the output moves to new values within `max_rate`, or at once, as for a tool change.
 enum class Move { ramped, immediate };
 
+class Trial;
+
 /// A command returns a receipt: "saved" says whether it is on disk, and "warning" why not.
 class Managing {
 public:
@@ -45,13 +47,31 @@ public:
         return move("assign", {{"values", values}}, how);
     }
 
+    /// Moves a shadow set's output to what it has learned, once.
+    Data promote(const Names& params = {}, Move how = Move::ramped) const {
+        return move("promote", {{"params", params.list}}, how);
+    }
+
+    /// As `assign`, but learning pauses, and the daemon goes back after `seconds` unless the values are kept.
+    [[nodiscard]] Trial trial(const Table& values, double seconds, Move how = Move::ramped) const;
+
+    /// The same for a shadow set's candidate.
+    [[nodiscard]] Trial trial(double seconds, Move how = Move::ramped) const;
+
+    /// These two are for the trial that is running, whoever began it.
+    Data keep() const { return moving_command("keep", {}); }
+    Data end_trial() const { return moving_command("end_trial", {}); }
+
     /// Goes back to `init`, with fresh moments.
     Data reset(const Names& params = {}, Move how = Move::ramped) const {
         return move("reset", {{"params", params.list}}, how);
     }
 
     /// Changes settings: `{{"lr", 1e-3}, {"clip_norm", nullptr}}`.
-    Data configure(const Table& changes) const { return command("configure", {{"changes", changes}}); }
+    Data configure(const Table& changes) const {
+        const Table body{{"changes", changes}};
+        return Data(changes).find("shadow") ? moving_command("configure", body) : command("configure", body);
+    }
 
     Data snapshot(const std::string& called) const { return command("snapshot", {{"name", called}}); }
 
@@ -72,6 +92,7 @@ public:
 
 protected:
     friend class Client;
+    friend class Trial;
 
     Managing(std::shared_ptr<detail::Session> session, std::string name, std::shared_ptr<detail::Mailbox> mailbox)
         : session_(std::move(session)), name_(std::move(name)), mailbox_(std::move(mailbox)) {}
@@ -97,6 +118,10 @@ private:
 
     Data move(const std::string& op, Table body, Move how) const {
         body.emplace_back("immediate", how == Move::immediate);
+        return moving_command(op, std::move(body));
+    }
+
+    Data moving_command(const std::string& op, Table body) const {
         Data receipt = command(op, std::move(body));
         // A loop that moved the values itself knows of it. One in another thread does not.
         if (mailbox_) mailbox_->forget_own_reading();

@@ -7,6 +7,7 @@
 #include "adaptd/detail/input.hpp"
 #include "adaptd/detail/reader.hpp"
 #include "adaptd/managing.hpp"
+#include "adaptd/trial.hpp"
 
 namespace adaptd {
 
