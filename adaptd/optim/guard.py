@@ -118,7 +118,7 @@ def forget_bad_time(learner: Record) -> None:
 def watch_trial(learner: Record) -> None:
     """A trial is judged by the set's own levels. Bad time adds up over trials with no good loss between them."""
     guard = guard_at(learner.guard)
-    bad_s = max(levels_at(guard.levels).bad_s, levels_at(guard.trial_levels).bad_s)
+    bad_s = levels_at(guard.trial_levels).bad_s
     copy_bytes(guard.trial_levels, guard.levels, _LEVELS_BYTES)
     levels_at(guard.trial_levels).bad_s = bad_s
 
@@ -257,8 +257,10 @@ def _worsen(learner: Record, cause: Trip, limit: float, seconds: float, still_ba
     if levels.bad_s < guard.for_s or not still_bad:
         return False
     if learner.shadow and not (on_trial or differ(learner, learner.goal, guard.good)):
-        levels.bad_s = 0.0
-        return False  # there is nothing to undo, and a freeze would only stop the candidate from learning why
+        # There is nothing to undo: the machine has changed, and a candidate must be judged by the loss as it is now.
+        levels.good_level = levels.calm_level = levels.smoothed_loss
+        levels.bad_s = levels.working_level = 0.0
+        return False
     trip.cause, trip.loss, trip.limit, trip.good_level = cause.value, levels.smoothed_loss, limit, levels.good_level
     call(learner.commit, (location(learner), now))
     for i in range(learner.size):

@@ -153,3 +153,12 @@ def test_in_shadow_the_guard_lets_the_candidate_learn_a_change_and_undoes_a_bad_
     assert s.output == approx([1, 2], abs=0.05)
     feed(s, [-5, -5], 50)
     assert s.tripped and s.output.tolist() == [0, 0] and s.estimate.any()
+
+
+def test_a_candidate_can_be_tried_although_a_change_has_made_the_published_values_bad():
+    s = pair("rls", {"max_rate": 1.0}, {"max_rate": 1.0}, shadow=True, guard={**GUARD, "smooth_s": 0.5, "for_s": 0.5})
+    feed(s, [0, 0], 300)
+    feed(s, [1, 2], 600)
+    s.learner.obey(s.learner.promote_order(()).but(trial_id=1, trial_ns=10**10), s.now)
+    feed(s, [1, 2], 300)
+    assert ending(s) == Ending.NONE and s.output == approx([1, 2], abs=0.05)
