@@ -53,6 +53,7 @@ class Arm:
         self.model.dof_frictionloss[:] = dry_friction
         self.data = mujoco.MjData(self.model)
         self.steps = start_step
+        self.parked = False  # the path waits, which it can do smoothly at the start and the middle of a lap
         self.position: Array = self.data.qpos  # live views, in rad and rad/s
         self.velocity: Array = self.data.qvel
         self.position[:], self.velocity[:] = self.target.position, self.target.velocity
@@ -62,7 +63,7 @@ class Arm:
     @property
     def target(self) -> Target:
         """Where the arm should be now."""
-        return path()[self.steps % LAP_STEPS]
+        return _parked_at(self.steps % LAP_STEPS) if self.parked else path()[self.steps % LAP_STEPS]
 
     @property
     def friction(self) -> Array:
@@ -75,11 +76,11 @@ class Arm:
         _add_mass(self.model, payload_kg - self.payload_kg)
         self.payload_kg = payload_kg
 
-    def step(self, torque: ArrayLike) -> None:
-        """Applies `torque` for one millisecond."""
-        self.data.ctrl[:] = torque
+    def step(self, torque: ArrayLike, push: ArrayLike = 0.0) -> None:
+        """Applies `torque` for one millisecond, while something outside adds `push` (N·m) to the joints."""
+        self.data.ctrl[:], self.data.qfrc_applied[:] = torque, push
         mujoco.mj_step(self.model, self.data)
-        self.steps += 1
+        self.steps += not self.parked
 
 
 @cache
@@ -98,6 +99,13 @@ def path() -> tuple[Target, ...]:
     for column in columns:
         column.flags.writeable = False
     return tuple(map(Target, *columns))
+
+
+@cache
+def _parked_at(step: int) -> Target:
+    position, still = path()[step].position, np.zeros(len(JOINTS))
+    empty, one_kg = (_inverse_dynamics(_model(kg), position[None], still[None], still[None])[0] for kg in (0.0, 1.0))
+    return Target(position, still, still, empty, np.column_stack([one_kg - empty, np.diag(still)]))
 
 
 def _model(payload_kg: float) -> mujoco.MjModel:

@@ -9,8 +9,18 @@ import numpy as np
 
 import adaptd
 from adaptd.sim.arm import LAP_STEPS, RATE_HZ, Arm
-from adaptd.sim.demo.node import DRY_FRICTION, KD, KP, SPEC
+from adaptd.sim.demo.node import DRY_FRICTION, KD, KP
 
+SPEC = {
+    "rate_hz": RATE_HZ,
+    "clock": "steps",
+    # Adam's memory, 1 / (1 - beta2) steps, outlasts a change, so its steps shrink as the error does.
+    "optimizer": {"name": "adam", "lr": 2e-4, "beta2": 0.9999},
+    "params": {
+        "payload_kg": {"init": 0.0, "min": 0.0, "max": 5.0, "scale": 5.0, "max_rate": 2.0},
+        "friction": {"init": [0.5, 0.5, 0.5], "min": 0.0, "max": 4.0, "scale": 4.0},
+    },
+}
 # A new payload takes the error above 5 mrad too, but learning brings it back in less than `for_s`.
 GUARD = {"max_loss": 0.005**2, "smooth_s": 0.25, "for_s": 5.0}
 PAYLOAD_KG, PICK_UP_S, BUG_S, END_S = 2.0, 1, 8, 21
@@ -18,7 +28,7 @@ RUNS = {"guard, no bug": (GUARD, math.inf), "bug, no guard": (None, BUG_S), "bug
 
 
 def run(client: adaptd.Client, guard: dict | None, bug_s: float) -> dict:
-    learner = client.create("arm", {**SPEC, "clock": "steps", "guard": guard})
+    learner = client.create("arm", {**SPEC, "guard": guard})
     arm, p, losses, tripped_s = Arm(dry_friction=DRY_FRICTION), learner.latest(), [], None
     for step in range(END_S * RATE_HZ):
         if step == PICK_UP_S * RATE_HZ:

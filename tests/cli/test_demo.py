@@ -33,6 +33,7 @@ def test_lockstep_learns_plots_and_leaves_the_users_daemon_and_state_alone(serve
     monkeypatch.setenv("ADAPTD_STATE", str(folder / "users-state"))
     result = cli_json("demo", "--lockstep", cwd=folder)
     assert_learned(result)
+    assert result["improvement"] > 100
     assert (folder / "adaptd-demo.png").read_bytes().startswith(b"\x89PNG")
     with users.connect() as client:
         assert client.manage("arm").status()["accepted"] == 0
@@ -65,7 +66,7 @@ def test_forever_waits_for_its_daemon_runs_paced_and_stops_on_sigterm(serve, fol
             until(lambda: "Waiting for a daemon" in errors.read_text())
             with serve(CONFIG, endpoint=endpoint).connect() as client:
                 result = json.loads(demo.stdout.readline())
-                until(lambda: client.manage("arm").status()["steps"] > STEPS)
+                until(lambda: client.manage("arm").status()["accepted"] > STEPS)
                 demo.send_signal(signal.SIGTERM)
                 assert demo.wait(30) == 0
         finally:

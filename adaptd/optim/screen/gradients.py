@@ -166,7 +166,7 @@ def _end_block(learner: Record, count: int) -> None:
 
 @compiled
 def _is_only_noise(history: Record, total: float, magnitude: float, peak: float) -> bool:
-    """Whether an element has never had a gradient that stood out from noise: by its mean, its smoothness or its size."""
+    """Whether an element's gradient has never stood out from noise: by its mean, its smoothness or its size."""
     if history.excited:
         return False
     kept, blocks = 1.0 - 1.0 / _HISTORY_BLOCKS, min(history.blocks, _HISTORY_BLOCKS)

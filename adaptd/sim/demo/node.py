@@ -1,9 +1,9 @@
-"""The demo's robot node: an arm that meets a payload and a change of friction, and learns both."""
+"""The demo's robot node: an arm that meets a payload and a change of friction, and learns both through upsets."""
 
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,21 +15,40 @@ SET = "arm"
 # The same as configs/arm.toml, which an installed package does not have.
 SPEC: dict[str, Any] = {
     "rate_hz": RATE_HZ,
-    "optimizer": {"name": "adam", "lr": 2e-4, "beta2": 0.9999},
+    "optimizer": "rls",
     "params": {
-        "payload_kg": {"init": 0.0, "min": 0.0, "max": 5.0, "scale": 5.0, "max_rate": 2.0, "unit": "kg"},
-        "friction": {"init": list(FRICTION), "min": 0.0, "max": 4.0, "scale": 4.0, "unit": "N m s/rad"},
+        "payload_kg": {"init": 0.0, "min": 0.0, "max": 5.0, "max_rate": 2.0, "unit": "kg"},
+        "friction": {"init": list(FRICTION), "min": 0.0, "max": 4.0, "unit": "N m s/rad"},
     },
 }
 
 NOMINAL = np.array([0.0, *FRICTION])
 STEPS = 5 * LAP_STEPS
 SETTLED = slice(STEPS - LAP_STEPS, STEPS)  # where the errors are compared
-# From each step on: what happens, and the true payload and friction.
+
+
+class Event(NamedTuple):
+    """What holds from one step on."""
+
+    caption: str
+    true: Array  # payload and friction
+    is_upset: bool = False  # it changes no true value, so the learned ones should not move either
+    parked: bool = False
+    push: tuple[float, ...] = (0.0, 0.0, 0.0)  # N·m from outside
+    misread: float = 0.0  # rad/s in the measured velocities
+
+
+_WORN = np.array([2.0, 2.5, 1.8, 1.2])
 EVENTS = {
-    0: ("empty gripper", NOMINAL),
-    2 * RATE_HZ: ("picks up 2 kg", np.array([2.0, *FRICTION])),
-    8 * RATE_HZ: ("friction rises", np.array([2.0, 2.5, 1.8, 1.2])),
+    0: Event("empty gripper", NOMINAL),
+    2 * RATE_HZ: Event("picks up 2 kg", np.array([2.0, *FRICTION])),
+    6 * RATE_HZ: Event("friction rises", _WORN),
+    10 * RATE_HZ: Event("rests, leaning", _WORN, True, parked=True, push=(0.0, 3.0, 1.0)),
+    12 * RATE_HZ: Event("moves on", _WORN),
+    13 * RATE_HZ: Event("glitch", _WORN, True, misread=100.0),
+    13 * RATE_HZ + 1: Event("after a glitch", _WORN),
+    29 * RATE_HZ // 2: Event("bump", _WORN, True, push=(15.0, -10.0, 5.0)),
+    29 * RATE_HZ // 2 + 300: Event("after a bump", _WORN),
 }
 
 KP = np.array([400.0, 400.0, 200.0])  # N·m/rad
@@ -48,7 +67,7 @@ class Trace:
     true: Array
     steps: int = 0
     seconds: float = 0.0
-    unsent: int = 0  # gradients that `push` could not hand over
+    unsent: int = 0  # samples that `observe` could not hand over
 
     def rms_error(self, steps: slice = SETTLED) -> float:
         return float(np.sqrt(self.loss[steps].mean()))
@@ -90,21 +109,23 @@ def play(
     metronome, start = Metronome(), time.monotonic()
     for step in range(STEPS):
         if step in EVENTS:
-            _, true = EVENTS[step]
-            arm.set_payload(true[0])
-            arm.set_friction(true[1:])
+            event = EVENTS[step]
+            arm.set_payload(event.true[0])
+            arm.set_friction(event.true[1:])
+            arm.parked = event.parked
         want = arm.target
         error = want.position - arm.position
-        feedback = KP * error + KD * (want.velocity - arm.velocity - noise[step])
-        arm.step(want.torque + want.regressor @ believed + feedback)
+        feedback = KP * error + KD * (want.velocity - arm.velocity - noise[step] - event.misread)
+        arm.step(want.torque + want.regressor @ believed + feedback, event.push)
 
-        # Feedback supplies the torque that the model misses, so it stands in for the model's error.
-        gradient, loss = -want.regressor.T @ feedback, float(error @ error) / error.size
-        trace.loss[step], trace.believed[step], trace.true[step], trace.steps = loss, believed, true, step + 1
+        trace.loss[step], trace.believed[step], trace.true[step] = error @ error / error.size, believed, event.true
+        trace.steps = step + 1
+
+        # Feedback supplies the torque that the model misses, so it is the model's residual.
         if opened and lockstep:
-            believed = opened.step(gradient, loss).values
+            believed = opened.fit(want.regressor, residual=feedback).values
         elif opened:
-            trace.unsent += not opened.push(gradient, loss)
+            trace.unsent += not opened.observe(want.regressor, residual=feedback)
             metronome.wait()
             believed = opened.latest().values
         trace.seconds = time.monotonic() - start

@@ -1,5 +1,6 @@
 """The demo's plot."""
 
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,14 @@ from adaptd.sim.arm import JOINTS, RATE_HZ, Array
 from adaptd.sim.demo.node import EVENTS, SETTLED, STEPS, Trace
 
 _RED, _BLUE, _GREY, _INK = "#d1495b", "#1f6fd0", "#8a9099", "#2b2f36"
+_AMBER = "#f2c14e"
 _JOINT_COLOURS = ("#0b8f7a", "#e08a00", "#7a55c7")
-_WINDOW_STEPS = RATE_HZ // 2
+_WINDOW_STEPS = RATE_HZ // 4
+_CAPTIONS = {
+    step: event.caption
+    for (_, before), (step, event) in pairwise(EVENTS.items())
+    if event.is_upset or not np.array_equal(event.true, before.true)
+}
 
 
 def save_plot(fixed: Trace, adapted: Trace, path: Path) -> None:
@@ -26,9 +33,8 @@ def save_plot(fixed: Trace, adapted: Trace, path: Path) -> None:
     error.yaxis.set_major_formatter("{x:g}")
     error.minorticks_off()
     error.axvspan(SETTLED.start / RATE_HZ, SETTLED.stop / RATE_HZ, color=_GREY, alpha=0.1, linewidth=0)
-    captions = {step: event for step, (event, _) in EVENTS.items() if step} | {SETTLED.start: "errors compared"}
-    for step, caption in captions.items():
-        error.text(step / RATE_HZ + 0.15, 0.93, caption, color=_INK, transform=error.get_xaxis_transform())
+    for step, caption in {**_CAPTIONS, SETTLED.start: "errors compared"}.items():
+        error.text(step / RATE_HZ + 0.12, 0.93, caption, color=_INK, size=9, transform=error.get_xaxis_transform())
 
     panels = [(payload, "learned", _BLUE), *zip([friction] * len(JOINTS), JOINTS, _JOINT_COLOURS, strict=True)]
     for column, (axes, name, colour) in enumerate(panels):
@@ -43,7 +49,7 @@ def save_plot(fixed: Trace, adapted: Trace, path: Path) -> None:
     friction.set_xlim(0, STEPS / RATE_HZ)
     friction.set_xticks(range(0, STEPS // RATE_HZ + 1, 2))
     friction.set_xlabel("seconds", color=_INK)
-    error.set_title("A simulated arm learns its payload and friction at 1 kHz", loc="left", color=_INK, weight="bold")
+    error.set_title("A simulated arm learns its payload and friction at 1 kHz, with nothing tuned", loc="left", color=_INK, weight="bold")
     figure.align_ylabels()
     figure.savefig(path)
 
@@ -64,5 +70,8 @@ def _tidy(axes: Axes, label: str) -> None:
     axes.spines[["left", "bottom"]].set_color(_GREY)
     axes.tick_params(color=_GREY, labelcolor=_INK)
     axes.grid(axis="y", color=_GREY, alpha=0.2)
-    for step in filter(None, EVENTS):
+    for (step, event), (end, _) in pairwise(EVENTS.items()):
+        if event.is_upset:
+            axes.axvspan(step / RATE_HZ, end / RATE_HZ, color=_AMBER, alpha=0.25, linewidth=0)
+    for step in _CAPTIONS:
         axes.axvline(step / RATE_HZ, color=_GREY, linewidth=0.8, alpha=0.6)

@@ -38,9 +38,9 @@ class Progress:
         if trace.steps % (RATE_HZ // 8 if self._live else 2 * RATE_HZ):
             return
         now, recent = trace.steps - 1, slice(max(trace.steps - _RECENT_STEPS, 0), trace.steps)
-        event = EVENTS[max(step for step in EVENTS if step <= now)][0]
+        event = EVENTS[max(step for step in EVENTS if step <= now)].caption
         if trace.unsent:
-            event += f"; {trace.unsent:,} gradients unsent"
+            event += f"; {trace.unsent:,} samples unsent"
         fixed, adapted = 1e3 * self._fixed.rms_error(recent), 1e3 * trace.rms_error(recent)
         if not self._live:
             errors = f"error {adapted:5.2f} mrad (fixed {fixed:5.2f})"
@@ -80,7 +80,7 @@ def described(result: dict[str, Any]) -> str:
         f"{'  adapted':<20}{1e3 * result['rms_error_adapted']:8.3f} mrad, {_compared(result['improvement'])}",
         "",
         f"{result['steps']:,} steps at {result['rate_hz']:,.0f} Hz; "
-        f"{result['refused']:,} gradients refused, {result['unsent']:,} unsent",
+        f"{result['refused']:,} samples refused, {result['unsent']:,} unsent",
     ]
     if result["last_refusal"]:
         lines.append(f"Last refusal: {result['last_refusal']}")
