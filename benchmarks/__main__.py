@@ -22,6 +22,7 @@ GROUPS = (
     "control_loop",
     "cpp",
     "beside_large",
+    "observations",
     "monitors",
     "footprint",
     "startup",

@@ -67,10 +67,10 @@ def key_file(key: Path | None) -> Path | None:
 
 @contextmanager
 def connected(endpoint: str | None, key: Path | None) -> Iterator[adaptd.Client]:
-    """Says soon that there is no daemon, but gives one that is there time for a large set."""
-    with adaptd.connect(endpoint, key_file(key), timeout=_REACH_SECONDS) as client:
+    """Says soon that there is no daemon, but gives one that is there time, should it be busy or have a large set."""
+    with adaptd.connect(endpoint, key_file(key), timeout=_ANSWER_SECONDS) as client:
+        client.reach_timeout = _REACH_SECONDS
         client.request("hello")
-        client.timeout = _ANSWER_SECONDS
         yield client
 
 

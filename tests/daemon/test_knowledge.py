@@ -26,7 +26,9 @@ def learn(opened, count=300, seed=0):
 
 def known(opened):
     uncertainty = opened.status(full=True)["uncertainty"]
-    order = np.argsort(np.repeat(list(uncertainty["std"]), [np.size(s) for s in uncertainty["std"].values()]), kind="stable")
+    order = np.argsort(
+        np.repeat(list(uncertainty["std"]), [np.size(s) for s in uncertainty["std"].values()]), kind="stable"
+    )
     std = np.hstack(list(uncertainty["std"].values()))
     return np.hstack([std[order], uncertainty["correlation"][np.ix_(order, order)].ravel()])
 
@@ -128,6 +130,6 @@ def test_status_shows_what_was_screened_unidentified_and_frozen(daemon, client):
     opened.freeze("a[1]")
     status = opened.status()
     assert (status["screened"]["spike"], status["refused"], status["params"]["a"]["frozen_elements"]) == (1, {}, [1])
-    assert learn(opened, 10, 1).latest()["a"][1] == before["a"][1]
     shown = cli("--endpoint", daemon.endpoint, "status", "s").stdout
-    assert "spike" in shown and '"a"' in shown
+    assert "spike" in shown and 'by the data: "a"' in shown
+    assert learn(opened, 10, 1).latest()["a"][1] == before["a"][1]

@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import adaptd
-from adaptd.protocol.frames import Reason
+from adaptd.protocol.frames import Kind, Reason
 from tests.support import ROOT, spec, until
 
 COUNT_ALLOCATIONS = """
@@ -23,7 +23,7 @@ from numba.core.runtime import rtsys
 from tests.support import spec, until
 
 busy = {"param": {"max_rate": 5.0}, "batch": 2, "clip_norm": 1.0, "guard": {"max_loss": 9}, "max_age": float("inf")}
-sets = {"adam": spec(16, "adam", **busy), "rls": spec(4, {"name": "rls", "forgetting": 0.99}, max_age=float("inf"))}
+sets = {"adam": spec(16, "adam", **busy), "rls": spec(4, "rls", max_age=float("inf"))}
 with adaptd.Daemon({"sets": sets}) as daemon, adaptd.connect(daemon.endpoint) as client:
     with adaptd.connect(daemon.endpoint, shared_memory=True) as near:
         adam, rls, gradient = client.open("adam"), near.open("rls"), np.ones(16)
@@ -59,6 +59,25 @@ def test_each_set_is_published_on_its_own_grid_and_to_its_own_subscribers(client
         assert set(headers["period"]) == {10**9 // rate}
         assert np.all(np.diff(headers["stamp"] // headers["period"]) >= 1)
         socket.close()
+
+
+@pytest.mark.parametrize(("size", "optimizer"), [(1, "sgd"), (32, "rls"), (32, {"name": "rls", "forgetting": 1})])
+def test_other_sets_are_published_in_the_middle_of_the_largest_observation(client, raw, size, optimizer):
+    client.create("other", spec(rate_hz=10_000))
+    client.create("s", spec(size, optimizer))
+    rows = (2**20 - 48) // 8 // (size + 1)
+    regressors, socket = np.random.default_rng(0).normal(size=(rows, size)), raw.subscribe("other")
+    payload, sender = [*regressors.ravel(), *regressors.sum(axis=1)], raw.socket(zmq.DEALER)
+    raw.receive(socket)
+
+    def is_published_meanwhile():
+        sender.send(raw.frame("s", payload, kind=Kind.OBSERVATION, rows=rows))
+        answer, stamps = raw.receive(sender)[0], [0]
+        while stamps[-1] < answer["stamp"]:
+            stamps.append(raw.receive(socket)[0]["stamp"])
+        return answer["stepped_at"] and sum(answer["stepped_at"] < stamp < answer["stamp"] for stamp in stamps) >= 3
+
+    until(is_published_meanwhile)
 
 
 def test_missed_deadlines_are_counted_and_not_made_up(serve, raw):

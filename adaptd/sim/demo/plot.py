@@ -49,7 +49,12 @@ def save_plot(fixed: Trace, adapted: Trace, path: Path) -> None:
     friction.set_xlim(0, STEPS / RATE_HZ)
     friction.set_xticks(range(0, STEPS // RATE_HZ + 1, 2))
     friction.set_xlabel("seconds", color=_INK)
-    error.set_title("A simulated arm learns its payload and friction at 1 kHz, with nothing tuned", loc="left", color=_INK, weight="bold")
+    error.set_title(
+        "A simulated arm learns its payload and friction at 1 kHz, with nothing tuned",
+        loc="left",
+        color=_INK,
+        weight="bold",
+    )
     figure.align_ylabels()
     figure.savefig(path)
 

@@ -210,7 +210,7 @@ def test_a_damaged_store_is_refused_and_untouched(folder, damage):
     assert_refused_and_untouched(folder, r"state.db is damaged .* Put back a copy")
 
 
-@pytest.mark.parametrize("damage", [DAMAGE["a changed column"], os.unlink])
+@pytest.mark.parametrize("damage", [DAMAGE["noise"], os.unlink])
 def test_damage_beside_a_write_ahead_log_leaves_both_untouched(folder, damage):
     damage(as_after_a_crash(folder))
     assert_refused_and_untouched(folder, "is damaged")

@@ -58,7 +58,7 @@ def test_steps_after_a_clean_stop_are_bit_identical(folder):
         with running(folder, sets) as client:
             found |= feed(client, turns)
     assert found == expected
-    assert expected["adam full"]["guard"]["tripped"] and expected["adam plain"]["steps"] == 44
+    assert expected["adam full"]["guard"]["tripped"] and expected["adam plain"]["steps"] == 36  # then spikes
 
 
 def test_sigterm_saves_the_last_step_and_exits_cleanly(serve):
