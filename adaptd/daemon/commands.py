@@ -13,6 +13,7 @@ from adaptd.daemon.registry import Registry
 from adaptd.daemon.server import Caller, Later, Operation, Reply
 from adaptd.daemon.sharing import Sharing
 from adaptd.daemon.store.saver import Saver
+from adaptd.daemon.watch import record_trial_endings
 from adaptd.protocol import requests
 from adaptd.protocol.errors import Refused, quoted
 from adaptd.protocol.keys import Role
@@ -148,8 +149,9 @@ class Commands:
         return self._recorded(hosted.name, caller, op, detail, with_frame(reading))
 
     def _recorded(self, name: str, caller: Caller, op: str, detail: str, reply: Reply) -> Reply | Later:
-        self._saver.record(name, caller.name, op, detail)
         hosted = self._registry.find(name)
+        record_trial_endings(self._saver, hosted)
+        self._saver.record(name, caller.name, op, detail)
         if hosted and (frozen := self._freezer.repeat_overtaking(hosted)) and "frame" in reply:
             reply = {**reply, **with_frame(frozen)}
         return once_saved(self._saver, name, reply)

@@ -14,6 +14,7 @@ from adaptd.daemon.server import Caller, Later, Operation, Reply
 from adaptd.daemon.status import LISTED_ELEMENTS, summary
 from adaptd.daemon.store.saver import DISK_PATIENCE, Saver
 from adaptd.daemon.store.snapshots import Snapshot
+from adaptd.daemon.watch import record_trial_endings
 from adaptd.protocol import requests
 from adaptd.protocol.errors import Invalid, Refused, quoted
 from adaptd.protocol.keys import Role
@@ -112,6 +113,7 @@ class Recall:
         return {"saved": self._saver.on_disk}
 
     def _recorded(self, name: str, caller: Caller, op: str, detail: str, reply: Reply) -> Reply | Later:
+        record_trial_endings(self._saver, self._registry.find(name))
         self._saver.record(name, caller.name, op, detail)
         return once_saved(self._saver, name, reply)
 

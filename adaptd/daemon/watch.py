@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 
-from adaptd.daemon.hosted import capture_sets
+from adaptd.daemon.hosted import HostedSet, capture_sets
 from adaptd.daemon.registry import Registry
 from adaptd.daemon.status import guard_reason, refusal_counts
 from adaptd.daemon.store.saver import Saver
@@ -15,6 +15,13 @@ log = logging.getLogger("adaptd")
 
 INTERVAL = 0.5
 _QUIET_ROUNDS = 20  # after a line about a set's refusals, before the next
+
+
+def record_trial_endings(saver: Saver, hosted: HostedSet | None) -> None:
+    """Also comes before a command's own entry, so that the history is in order."""
+    if hosted:
+        for ending in hosted.take_trial_endings():
+            saver.record(hosted.name, "daemon", "end_trial", explained(ending))
 
 
 class Watch:
@@ -36,8 +43,7 @@ class Watch:
         for hosted in sets:
             counts = refusal_counts(hosted.engine.answers(hosted.set_id))
             self._log_refusals(hosted.set_id, f"set {quoted(hosted.name)}" if counts else "", counts, logged)
-            for ending in hosted.take_trial_endings():
-                self._saver.record(hosted.name, "daemon", "end_trial", explained(ending))
+            record_trial_endings(self._saver, hosted)
             if hosted.learner.state.is_tripped:
                 tripped.add(hosted.set_id)
                 for capture in capture_sets([hosted], arrays=False) if hosted.set_id not in self._tripped else ():

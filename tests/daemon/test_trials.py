@@ -109,6 +109,15 @@ def test_a_trial_is_refused_where_the_operator_has_said_no(client):
     assert reason(opened.trial, [0, 0, 0]) == "frozen" and opened.latest().values.tolist() == [0, 0, 0]
 
 
+def test_the_history_has_each_ending_in_its_place(client):
+    opened = client.create("s", spec())
+    opened.trial(TRIED, 60)
+    opened.trial(TRIED, 30).keep()
+    history = opened.history()[1:]
+    assert [entry["action"] for entry in history] == ["assign", "end_trial", "assign", "keep"]
+    assert "on trial for 60 s" in history[0]["detail"] and history[1]["detail"] == "another trial took its place"
+
+
 def test_a_trip_ends_a_trial(client):
     opened = client.create("s", spec(guard={"max_loss": 1.0, "smooth_s": 0.0, "for_s": 0.0}))
     own = opened.step([1, 1, 1], loss=0.5).values.tolist()
