@@ -33,6 +33,7 @@ GROUPS = (
     "transports",
     "calls",
     "managing",
+    "replay",
     "frameworks",
 )
 # Ray and DDS reach for the network when they start, and leave processes outside their parent's group.

@@ -3,7 +3,7 @@
 import io
 import sys
 
-from adaptd.cli import dashboard, demo, doctor, inspect, keys, manage, saved, serve, top, transfer, tune
+from adaptd.cli import dashboard, demo, doctor, inspect, keys, manage, replay, saved, serve, top, transfer, tune
 from adaptd.cli.common import app
 from adaptd.protocol.errors import AdaptdError
 
@@ -16,6 +16,7 @@ __all__ = [
     "keys",
     "main",
     "manage",
+    "replay",
     "saved",
     "serve",
     "top",

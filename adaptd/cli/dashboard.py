@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import adaptd
-from adaptd.cli.common import Endpoint, KeyFile, app, key_file, needing, needing_dashboard, yield_to_control_loops
+from adaptd.cli.common import Endpoint, KeyFile, app, key_file, needing_dashboard, yield_to_control_loops
 from adaptd.cli.inspect import PANEL
 from adaptd.cli.signals import stop_flag
 from adaptd.protocol.errors import Invalid, Refused, Unavailable
@@ -76,28 +76,39 @@ def relay(
 def record(
     file: Annotated[Path, typer.Argument(help="The MCAP file to write.")],
     seconds: Annotated[float | None, typer.Option(help="Stop after this long; by default at Ctrl-C.")] = None,
+    inputs: Annotated[
+        bool, typer.Option("--inputs", help='Also record inputs and commands, for "adaptd replay".')
+    ] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
     endpoint: Endpoint = None,
     key: KeyFile = None,
 ) -> None:
     """Record telemetry to an MCAP file, for Foxglove."""
-    recording = needing("record", "adaptd.monitor.exporters.recording", "mcap")
+    from adaptd.monitor.exporters.inputs import InputStream
+    from adaptd.monitor.exporters.recording import Recording
+
     if seconds is not None and not seconds > 0:
         raise Invalid(f"--seconds must be above 0, not {seconds:g}")
     yield_to_control_loops()
     stopped = stop_flag()
-    with _subscribed(endpoint, key) as telemetry:
+    with _subscribed(endpoint, key) as telemetry, adaptd.connect(endpoint, key_file(key)) as client:
         # No file is made, or replaced, until there is something to put in it.
         while not (first := telemetry.receive(_SLICE)):
             if telemetry.state != "connecting" or stopped():
                 raise Unavailable(f"{telemetry.problem}; nothing was recorded")
+        stream, client.reach_timeout = InputStream(client), _SLICE
+        opening = stream.news() if inputs else {}
         end = time.monotonic() + (seconds or math.inf)
-        with recording.Recording(file, force) as out:
+        with Recording(file, force) as out:
+            out.write_inputs(opening)
             out.write(first)
             print(f"Recording to {file}; Ctrl-C stops.", file=sys.stderr)
             for message in _messages(telemetry, lambda: stopped() or time.monotonic() >= end):
+                out.write_inputs(stream.news() if inputs else {})
                 out.write(message)
-    print(f"{file}: {out.messages:,} messages")
+            out.write_inputs(stream.news(last=True) if inputs else {})
+    gaps = f"; gaps in the inputs: {stream.gaps:,}" if inputs else ""
+    print(f"{file}: {out.messages:,} messages{gaps}")
 
 
 def _subscribed(endpoint: str | None, key: Path | None) -> "Telemetry":

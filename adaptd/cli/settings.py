@@ -36,6 +36,19 @@ def parse_settings(texts: Iterable[str]) -> dict[str, Any]:
     return changes
 
 
+def parse_choices(texts: Iterable[str]) -> dict[str, Any]:
+    """As `parse_settings`, but `lr=0.1,0.01` and `optimizer=[rls,nlms]` give tuples."""
+
+    def split(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: split(item) for key, item in value.items()}
+        if isinstance(value, str) and "," in value:
+            return tuple(_value(item.strip()) for item in value.removeprefix("[").removesuffix("]").split(","))
+        return value
+
+    return split(parse_settings(texts))
+
+
 def _pairs(texts: Iterable[str], form: re.Pattern[str], example: str) -> dict[str, Any]:
     parsed: dict[str, Any] = {}
     for text in texts:

@@ -54,7 +54,7 @@ def unlike_config(declared: SetSpec, running: SetSpec) -> list[str]:
     return [f"{'.'.join(path)} is {shown(live)}, not {shown(filed)}" for path, filed, live in changes]
 
 
-def configured(spec: SetSpec, changes: Mapping[str, Any]) -> SetSpec:
+def configured(spec: SetSpec, changes: Mapping[str, Any], is_running: bool = True) -> SetSpec:
     """Optimizer settings may be given flat, tables are merged, and None brings back a default."""
     if not changes:
         raise Invalid("configure needs a setting to change, such as lr")
@@ -73,7 +73,7 @@ def configured(spec: SetSpec, changes: Mapping[str, Any]) -> SetSpec:
     for key in _FIXED:
         if getattr(new, key) != getattr(spec, key):
             raise Invalid(f"{key} cannot change on a running set; edit the config and restart, or create another")
-    if new.layout.fields != spec.layout.fields or new.is_large != spec.is_large:
+    if new.layout.fields != spec.layout.fields or (is_running and new.is_large != spec.is_large):
         raise Invalid("that changes the set's layout, units or engine; edit the config and restart, or create another")
     return new
 

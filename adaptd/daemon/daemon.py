@@ -25,6 +25,8 @@ from adaptd.daemon.keyring import Keyring
 from adaptd.daemon.listener import Listener, locked_folder
 from adaptd.daemon.queries import Queries
 from adaptd.daemon.recall import Recall
+from adaptd.daemon.recorder import trips
+from adaptd.daemon.recorder.recorder import PAGING_INTERVAL, Recorder
 from adaptd.daemon.registry import Registry
 from adaptd.daemon.server import ControlServer
 from adaptd.daemon.sharing import Sharing
@@ -61,7 +63,7 @@ class Daemon:
     keys: a folder from "adaptd keys"; by default the user's own, where the endpoint needs keys
     group: a Unix group that may use the ipc sockets too
     cpu, priority, lock_memory: real-time requests; `.grants` says which were granted
-    memory_budget: bytes for all sets and shared memory together
+    memory_budget: bytes for all sets, their flight recorders and shared memory together
 
     Meanwhile, Python switches threads at least every 0.5 ms, so that a busy one cannot hold a freeze up.
     """
@@ -126,9 +128,13 @@ class Daemon:
         saver = Saver(database, registry)
         events = Events()
         saver.listeners.append(events.add)  # before start-up records the config's edits
+        registry.rings.sets_to_come = len(self.config.sets)
         bring_up(self.config, database, registry, saver)
         saver.start()
         stack.callback(saver.stop)
+        reader, writer = (stack.enter_context(ThreadPoolExecutor(1, f"adaptd-{job}")) for job in ("inputs", "trips"))
+        self._recorder = Recorder(registry, self._keyring, self._state, reader, writer)
+        saver.listeners.append(self._recorder.note)
         self._watch = watch.Watch(registry, saver)
         stack.callback(self._watch.look)  # so that a trip in the last moments reaches the history
         stack.callback(self._engines.close_inputs)
@@ -157,6 +163,7 @@ class Daemon:
         queries = Queries(registry, sharing, saver, monitor, worker, facts)
         chores = [
             Chore(sharing.serve, 0.5, sharing.fileno()),
+            Chore(self._recorder.page_in, PAGING_INTERVAL),
             Chore(self._watch.look, watch.INTERVAL),
             Chore(lambda: revocation.enforce(listener, sharing), revocation.INTERVAL),
         ]
@@ -167,6 +174,7 @@ class Daemon:
             **queries.operations(),
             **Commands(registry, sharing, saver, freezer).operations(),
             **Recall(registry, saver).operations(),
+            **self._recorder.operations(),
         }
         operations |= {op: freezer.overtakable(operations[op]) for op in ("restore", "rollback")}
 
@@ -206,7 +214,8 @@ class Daemon:
         if folder := self._state:
             try:
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                if folder.stat().st_uid == os.geteuid() and all(p.name.startswith("state.") for p in folder.iterdir()):
+                is_own = all(p.name.startswith("state.") or p.name == trips.FOLDER_NAME for p in folder.iterdir())
+                if folder.stat().st_uid == os.geteuid() and is_own:
                     with suppress(OSError):  # a read-only disk shows in the store's status
                         folder.chmod(0o700)
                 taken = f"another daemon is saving in {folder}; choose another --state"

@@ -4,6 +4,7 @@ import secrets
 
 from adaptd.daemon.engines import Engines
 from adaptd.daemon.hosted import HostedSet, Reading
+from adaptd.daemon.recorder.rings import RingAllowance
 from adaptd.engine.records import SLOT_MASK
 from adaptd.optim.learner import Learner, memory_needed
 from adaptd.protocol.errors import Refused, quoted
@@ -24,7 +25,7 @@ class Registry:
     def __init__(self, engines: Engines, memory_budget: int) -> None:
         self.engines, self.memory_budget = engines, memory_budget
         self.generation = secrets.randbits(48)  # changes whenever a client may have to open a set again
-        self.memory_used = 0
+        self.memory_used, self.rings = 0, RingAllowance(memory_budget)
         self._sets: dict[str, HostedSet] = {}
         self._free_slots = set(range(MAX_SETS))
 
@@ -59,9 +60,11 @@ class Registry:
         slot, engine = min(self._free_slots), self.engines.large if learner.spec.is_large else self.engines.small
         # Under 2^53, so that an id survives a language whose numbers are all floats.
         set_id = (secrets.randbits(52) | 2**52) & ~SLOT_MASK | slot
-        hosted = self._sets[name] = HostedSet(name, set_id, engine, learner, declared, origin)
+        hosted, cost = HostedSet(name, set_id, engine, learner, declared, origin), _cost(learner.spec)
+        cost += self.rings.give_ring(hosted, self.memory_budget - self.memory_used - cost)
+        self._sets[name] = hosted
         self._free_slots.remove(slot)
-        self._changed(_cost(learner.spec))
+        self._changed(cost)
         return hosted
 
     def reconfigure(self, hosted: HostedSet, spec: SetSpec) -> Reading:
@@ -75,7 +78,7 @@ class Registry:
         hosted.remove()
         del self._sets[hosted.name]
         self._free_slots.add(hosted.set_id & SLOT_MASK)
-        self._changed(-_cost(hosted.spec))
+        self._changed(-_cost(hosted.spec) - self.rings.take_back(hosted))
 
     def _changed(self, growth: int) -> None:
         self.memory_used += growth

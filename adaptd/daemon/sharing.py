@@ -60,6 +60,8 @@ class _Channel:
             self._end = new_end(address_of(np.frombuffer(self._memory, np.uint8)), shape)
             self._end["scratch"], self._end["scratch_bytes"] = address_of(self._scratch), self._scratch.size
             self._end["sender"] = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)  # its first field
+            if hosted.ring:
+                hosted.ring.channels.append((int(self._end["sender"][0]), key))
             hosted.engine.watch(self._doorbell)
             hosted.engine.run([Command(Action.ATTACH, hosted.set_id, address_of(self._end))])
             with suppress(OSError):  # it has left already, which its connection will show

@@ -23,7 +23,7 @@ def valid_requests(name):
     made = spec(3, {"name": "adam", "lr": 0.1, "eps": 1e-8}, param, dtype="float64", clock="wall", **settings)
     moving = {"params": ["x"], "immediate": True, "for_s": 5.0}
     bodies = [
-        *((op, {}) for op in ("open", "spec", "snapshots", "own_values")),
+        *((op, {}) for op in ("open", "spec", "snapshots", "own_values", "dump")),
         ("status", {"full": True}),
         ("get", {"binary": True}),
         *(("step", {"gradient": gradient, "loss": 1.0}) for gradient in ([1.0] * 3, {"x": [1.0] * 3})),
@@ -44,4 +44,5 @@ def valid_requests(name):
         ("diff", {"name": "x", "other": "x"}),
         ("history", {"limit": 5}),
     ]
-    return [{"op": op, "by": "fuzz", "set": name, **body} for op, body in bodies]
+    inputs = {"op": "inputs", "by": "fuzz", "cursors": {name: {"set_id": 1, "position": 0}}, "last": True}
+    return [*({"op": op, "by": "fuzz", "set": name, **body} for op, body in bodies), inputs]

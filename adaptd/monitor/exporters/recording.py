@@ -1,8 +1,7 @@
-"""Telemetry in an MCAP file, as JSON channels with schemas that Foxglove reads."""
+"""Telemetry in an MCAP file, as JSON channels with schemas that Foxglove reads, and with it any inputs."""
 
 import json
 import time
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from adaptd.client.telemetry import Message
 from adaptd.monitor.exporters.finite import finite
 from adaptd.monitor.exporters.mcap_file import SealedFile
 from adaptd.protocol.frames import Reason
+from adaptd.protocol.recordings import Excerpt, ExcerptWriter, start_file
 
 FLUSH_SECONDS = 1.0
 _INFO, _WARNING = 2, 3  # foxglove.Log's levels
@@ -50,7 +50,8 @@ class Recording:
     def __init__(self, path: Path, overwrite: bool = False) -> None:
         self._file = SealedFile(path, overwrite)
         self._writer = Writer(self._file)  # type: ignore[arg-type]
-        self._writer.start(library=f"adaptd {version('adaptd')}")
+        start_file(self._writer)
+        self._inputs = ExcerptWriter(self._writer)
         self._channels: dict[tuple[str, str], int] = {}  # by topic and schema
         self._layouts: dict[str, tuple[Any, int]] = {}  # by set: what its schema depends on, and its channel
         self._findings: set[tuple[Any, ...]] = set()
@@ -67,6 +68,10 @@ class Recording:
             self._log_news(message, self._began)
         if time.monotonic() >= self._flush_at:
             self._flush()
+
+    def write_inputs(self, excerpts: dict[str, Excerpt]) -> None:
+        for name, excerpt in excerpts.items():
+            self._inputs.write(name, excerpt)
 
     def __enter__(self) -> Self:
         return self

@@ -1,0 +1,52 @@
+"""How large a ring each set gets."""
+
+from adaptd.daemon.hosted import HostedSet
+from adaptd.engine.contents import packed_settings
+from adaptd.engine.engine import Command
+from adaptd.engine.recording import CHECKPOINTS_A_LAP
+from adaptd.engine.records import Action
+from adaptd.engine.ring import Ring
+from adaptd.native.memory import address_of
+from adaptd.protocol.entries import ENTRY_BYTES
+from adaptd.protocol.limits import MAX_SETS
+
+BUDGET_SHARE = 8  # all rings together take at most the memory budget over this
+_LEAST_WANTED, _MOST_WANTED = 8 * 2**20, 32 * 2**20
+_INPUTS_WANTED = 60_000  # of one row each
+_CHECKPOINTS_THAT_FIT = 8  # or the ring would hold little else, and copying them would slow the set
+
+
+class RingAllowance:
+    """A quarter is kept back, so that the last of 1,024 sets still gets a small ring."""
+
+    def __init__(self, memory_budget: int) -> None:
+        self._reserved = memory_budget // BUDGET_SHARE // 4 // MAX_SETS & -8  # for each set
+        self._shared = memory_budget // BUDGET_SHARE - self._reserved * MAX_SETS
+        self.sets_to_come = 0  # at start-up, where they can have equal shares
+
+    def give_ring(self, hosted: HostedSet, room: int) -> int:
+        """Starts recording a new set, unless it is too large for that. Returns the bytes that it took."""
+        learner = hosted.learner
+        input_bytes = ENTRY_BYTES + (learner.spec.layout.size + 2) * learner.dtype.itemsize
+        # A replay starts at a checkpoint, and checkpoints take room too.
+        wanted = _INPUTS_WANTED * input_bytes * (CHECKPOINTS_A_LAP + 3) // CHECKPOINTS_A_LAP
+        offered = self._reserved + max(self._shared, 0) // max(self.sets_to_come, 4)
+        size = min(max(wanted, _LEAST_WANTED), _MOST_WANTED, offered, room) & -8
+        self.sets_to_come -= 1
+        if size < _CHECKPOINTS_THAT_FIT * learner.state.block.size:
+            return 0
+        settings = packed_settings(learner)
+        if size < _CHECKPOINTS_THAT_FIT * (learner.state.block.size + settings.size):
+            return 0
+        ring = Ring(size, settings)
+        content = {"content": address_of(settings), "content_bytes": settings.size}
+        hosted.engine.run([Command(Action.RECORD, hosted.set_id, ring.address, **content)])
+        hosted.ring = ring
+        self._shared -= size - self._reserved
+        return size
+
+    def take_back(self, hosted: HostedSet) -> int:
+        if not hosted.ring:
+            return 0
+        self._shared += hosted.ring.size - self._reserved
+        return hosted.ring.size

@@ -1,0 +1,30 @@
+"""Names for the connections that sent inputs."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from adaptd.daemon.keyring import Grant
+from adaptd.engine.ring import Ring
+
+
+def sender_names(ring: Ring, grants: Mapping[str, Grant]) -> list[tuple[int, str]]:
+    """With their numbers."""
+    places = [(pid, f"{_process(str(pid))} over shared memory", key) for pid, key in ring.channels.copy()]
+    for number, (address, key) in ring.connections().items():
+        is_ipc = address.startswith("localhost:")  # and then the user, the group and the process
+        places.append((number, _process(address.rpartition(":")[2]) if is_ipc else address or "a connection", key))
+    return [(number, f"key {grants[key].name}, {place}" if key in grants else place) for number, place, key in places]
+
+
+def _process(pid: str) -> str:
+    """With its program's name, or a Python script's, while it runs. Other arguments may be secrets."""
+    with suppress(OSError):
+        program, *arguments = map(
+            os.path.basename, Path("/proc", pid, "cmdline").read_text("utf-8", "replace").split("\0")
+        )
+        scripts = [name for name in arguments[:2] if program.startswith("python") and name.endswith(".py")]
+        if name := scripts[0] if scripts else program:
+            return f"{name[:80]} (process {pid})"
+    return f"process {pid}"

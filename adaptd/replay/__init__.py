@@ -1,0 +1,1 @@
+"""Runs the learner's own code over a flight recording, without a daemon."""

@@ -1,0 +1,160 @@
+"""The compiled loop over recorded inputs. Python handles every other entry, and whatever is worth telling."""
+
+import math
+from enum import IntEnum
+
+import numpy as np
+from numba import types
+
+from adaptd.native.jit import PythonKernel, compiled
+from adaptd.native.memory import Address, Record, bits_of, call, plus_product, pointer, record_view
+from adaptd.optim.guard import trip_at
+from adaptd.optim.records import (
+    ADDRESS,
+    FLAG,
+    FLOAT,
+    INTEGER,
+    Screened,
+    doubles,
+    element,
+    learner_at,
+    progress_at,
+    record,
+)
+from adaptd.optim.trial import trial_at
+from adaptd.protocol.entries import ENTRY, ENTRY_BYTES, EntryKind
+from adaptd.protocol.frames import Reason
+
+MOST_SENDERS = 64  # the last stands for all further ones
+REASONS, SCREENED = len(Reason), len(Screened)
+LOSS_BIN_SHIFT = 46  # a loss's bits, shifted by this, number its bin; neighbours are about 1% apart
+
+# For each sender, one of these for each Reason and then for each Screened.
+COUNT = record(count=INTEGER, first_at=INTEGER, last_at=INTEGER)
+PLAYER = record(
+    learner=ADDRESS,
+    is_what_if=FLAG,
+    cursor=ADDRESS,
+    end=ADDRESS,
+    now=INTEGER,
+    inputs_left=INTEGER,
+    gradients=INTEGER,  # that the live learner accepted
+    loss_sum=FLOAT,
+    loss_count=INTEGER,
+    loss_bins=ADDRESS,
+    sender_count=INTEGER,
+    senders=(INTEGER, MOST_SENDERS),
+    counts=ADDRESS,
+    moves=ADDRESS,  # for each sender, how far it has moved each element's estimate
+    accounted=ADDRESS,  # the estimate, as far as its moves have been put down to someone
+    screened=(INTEGER, SCREENED),  # the learner's counts before the input
+)
+_player_at, _entry_at, _count_at = record_view(PLAYER), record_view(ENTRY), record_view(COUNT)
+
+
+class Stop(IntEnum):
+    NEEDS_MORE = 0
+    OTHER_ENTRY = 1  # a whole one, at the cursor
+    COUNTED_DOWN = 2
+    TRIPPED = 3
+    NOTICED_CHANGE = 4
+    TRIAL_RAN_OUT = 5
+    DAMAGED = 6
+
+
+def _play(address: Address) -> int:
+    player = _player_at(address)
+    learner, stop = learner_at(player.learner), Stop.NEEDS_MORE.value
+    while stop == Stop.NEEDS_MORE.value and player.end - player.cursor >= ENTRY_BYTES:
+        entry = _entry_at(player.cursor)
+        following = player.cursor + ENTRY_BYTES + ((np.int64(entry.length) + 7) & -8)
+        if following > player.end:
+            break
+        if player.learner and trial_at(learner.trial).running and entry.at >= trial_at(learner.trial).deadline:
+            stop = Stop.TRIAL_RAN_OUT.value
+            player.now = trial_at(learner.trial).deadline
+        elif entry.kind != EntryKind.INPUT.value:
+            stop = Stop.OTHER_ENTRY.value
+            player.now = entry.at
+        elif not player.inputs_left:
+            stop = Stop.COUNTED_DOWN.value
+        else:
+            stop = _take_input(player, learner, entry, player.cursor + ENTRY_BYTES).value
+            player.cursor, player.now = following, entry.at
+            player.inputs_left -= 1
+    if player.learner:
+        call(learner.follow, (player.learner, player.now))
+    return stop
+
+
+@compiled
+def _take_input(player: Record, learner: Record, entry: Record, payload: Address) -> Stop:
+    rows, weighted, code = np.int64(entry.rows), np.int64(entry.weighted != 0), np.int64(entry.outcome)
+    # Under other settings the set might not have been frozen, or on its way back, at that time.
+    is_sound = code == Reason.ACCEPTED.value or code == Reason.FROZEN.value or code == Reason.SETTLING.value
+    if not player.learner or code >= REASONS:
+        return Stop.DAMAGED
+    numbers = rows * (learner.size + 1 + weighted) if rows else learner.size
+    if (entry.submitted or is_sound) and entry.length != numbers * learner.itemsize:
+        return Stop.DAMAGED
+    player.gradients += not rows and code == Reason.ACCEPTED.value
+    if rows and is_sound:
+        _score(player, learner, payload, rows, weighted)
+
+    progress, sender = progress_at(learner.progress), _sender_index(player, entry.sender)
+    changes, was_tripped = progress.changes, trip_at(learner.trip).cause
+    for index in range(SCREENED):
+        player.screened[index] = progress.screened[index]
+    if entry.submitted or (is_sound and player.is_what_if):
+        code = call(learner.submit, (player.learner, payload, rows, weighted, entry.loss, entry.at))
+    _count(player, sender, code, entry.at)
+    for index in range(SCREENED):
+        if progress.screened[index] != player.screened[index]:
+            _count(player, sender, REASONS + index, entry.at)
+    if trip_at(learner.trip).cause and not was_tripped:
+        return Stop.TRIPPED
+    moves, accounted = doubles(player.moves + 8 * sender * learner.size), doubles(player.accounted)
+    for i in range(learner.size):
+        value = element(learner, learner.estimate, i)
+        moves[i] += value - accounted[i]
+        accounted[i] = value
+    return Stop.NOTICED_CHANGE if progress.changes != changes else Stop.NEEDS_MORE
+
+
+@compiled
+def _score(player: Record, learner: Record, payload: Address, rows: int, weighted: int) -> None:
+    """The mean weighted squared error of rows that have not been learned from, whether or not they will be."""
+    size, squares, has_weight = learner.size, 0.0, False
+    for row in range(rows):
+        weight = element(learner, payload, rows * (size + 1) + row) if weighted else 1.0
+        if weight > 0.0:
+            error = -element(learner, payload, rows * size + row)
+            for i in range(size):
+                regressor = element(learner, payload, row * size + i)
+                error = plus_product(error, regressor, element(learner, learner.estimate, i))
+            squares, has_weight = squares + weight * error * error, True
+    if has_weight and math.isfinite(squares):
+        player.loss_sum += squares / rows
+        player.loss_count += 1
+        pointer(player.loss_bins, np.int64)[bits_of(squares / rows) >> LOSS_BIN_SHIFT] += 1
+
+
+@compiled
+def _sender_index(player: Record, sender: int) -> int:
+    for index in range(player.sender_count):
+        if player.senders[index] == sender:
+            return index
+    if player.sender_count < MOST_SENDERS:
+        player.senders[player.sender_count] = sender
+        player.sender_count += 1
+    return player.sender_count - 1
+
+
+@compiled
+def _count(player: Record, sender: int, index: int, now: int) -> None:
+    count = _count_at(player.counts, sender * (REASONS + SCREENED) + index)
+    count.first_at, count.last_at = count.first_at if count.count else now, now
+    count.count += 1
+
+
+PLAY = PythonKernel("replay_play", types.int64(types.int64), _play, blocks=True)

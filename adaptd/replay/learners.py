@@ -1,0 +1,98 @@
+"""Learners from a recording's checkpoints, and the orders that they were given."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adaptd.engine.contents import unpacked_order
+from adaptd.optim.carry import Side, carry_saved
+from adaptd.optim.described import described_parts, parts_in
+from adaptd.optim.learner import Learner, parts_of
+from adaptd.optim.orders import Order, Verb
+from adaptd.optim.state import Arrays
+from adaptd.protocol import wire
+from adaptd.protocol.entries import ENTRY, ENTRY_BYTES
+from adaptd.protocol.sets import SetSpec
+
+
+class Settings(NamedTuple):
+    spec: SetSpec
+    parts: dict[str, Any]
+
+    @classmethod
+    def unpack(cls, content: bytes) -> "Settings":
+        message = wire.unpack(content)
+        return cls(SetSpec.check(message["spec"]), message["parts"])
+
+    def state(self, block: bytes) -> Arrays:
+        return Arrays(parts_in(block, self.parts))
+
+
+def first_spec(entries: np.ndarray) -> SetSpec | None:
+    """From the SETTINGS entry that a recording starts with, once that is whole."""
+    if entries.size < ENTRY_BYTES:
+        return None
+    stop = ENTRY_BYTES + int(entries[:ENTRY_BYTES].view(ENTRY)["length"][0])
+    return Settings.unpack(entries[ENTRY_BYTES:stop].tobytes()).spec if stop <= entries.size else None
+
+
+def recorded_learner(settings: Settings, block: bytes, now: int) -> Learner:
+    """Bit for bit, unless another release laid the state out differently."""
+    learner = Learner(settings.spec)
+    if wire.pack(described_parts(learner.state_layout)) != wire.pack(settings.parts):
+        return carried_over(settings.spec, settings.state(block), settings.spec, now)
+    learner.state.block[:] = np.frombuffer(block, np.uint8)
+    return learner
+
+
+def what_if_learner(settings: Settings, block: bytes, spec: SetSpec, now: int) -> Learner:
+    """A set that has only just been made is made anew, so that another `init` or `std` counts in full."""
+    recorded = recorded_learner(settings, block, now)
+    state = recorded.state
+    init = recorded.initial_values()
+    has_moved = any(not np.array_equal(values, init) for values in (state.goal, state.arrays["estimate"]))
+    if state.progress["inputs"] or state.arrays["frozen"].any() or has_moved:
+        return successor(recorded, spec, now)
+    learner = Learner(spec)
+    learner.state.arrays["stamps"][:] = state.arrays["stamps"]
+    return learner
+
+
+def successor(learner: Learner, spec: SetSpec, now: int) -> Learner:
+    """As `configure` makes it, except that values are brought inside bounds that it would refuse."""
+    new = Learner(spec)
+    return carried_over(learner.spec, learner.state, spec, now) if new.obey(new.adopt_order(learner), now) else new
+
+
+def carried_over(old: SetSpec, state: Arrays, spec: SetSpec, now: int) -> Learner:
+    """As a restart does it, but on the same clock."""
+    learner = Learner(spec)
+    learner.load(old, state, spec.params)
+    timed = {name: part for name, part in learner.state_layout.parts.items() if not part.lasts_restart}
+    side = Side(spec, {name: part._replace(lasts_restart=True) for name, part in timed.items()})
+    carry_saved(state, Side(old, parts_of(old)), learner.state, side, spec.params)
+    learner.obey(Order(Verb.ADOPT, chosen=np.zeros(spec.layout.size, np.uint8)), now)
+    return learner
+
+
+def order_for(learner: Learner, content: bytes) -> Order:
+    """What depends on the settings is worked out again, since they may not be the recorded ones."""
+    order = unpacked_order(wire.unpack(content), learner)
+    fields: dict[str, Any] = order.fields
+    _require_fit(order, learner)
+    if order.verb == Verb.RESET:
+        names = [name for name, field in learner.spec.layout.fields.items() if fields["chosen"][field.start]]
+        fields = {**fields, **learner.reset_order(names, fields["immediate"]).fields}
+    elif order.verb == Verb.ASSIGN:
+        learner.inside(fields["values"])
+        fields = fields if learner.estimator.has_knowledge else {**fields, "knowledge": None}
+    return Order(order.verb, **fields)
+
+
+def _require_fit(order: Order, learner: Learner) -> None:
+    """Compiled code checks no bounds."""
+    size, itemsize = learner.spec.layout.size, learner.dtype.itemsize
+    lengths = {"chosen": size, "values": size * itemsize, "knowledge": 8 * size * (size + 1)}
+    for name, length in lengths.items():
+        if (array := order.fields.get(name)) is not None and np.asarray(array).nbytes != length:
+            raise ValueError(f"{name} does not fit the set")

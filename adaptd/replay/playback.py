@@ -1,0 +1,131 @@
+"""Reads a file once, and takes every run through it."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adaptd.engine.precompile import precompile
+from adaptd.protocol.errors import Invalid, listing, quoted
+from adaptd.protocol.layout import canonical
+from adaptd.protocol.recordings import PieceReader
+from adaptd.replay.learners import first_spec
+from adaptd.replay.run import CannotGoOn, Run
+from adaptd.replay.variants import variants
+
+_BATCH_BYTES = 4 * 2**20
+_GRADIENTS = (
+    "it holds gradients, which depended on the values of the time, so it cannot show what other settings would have "
+    "done; replay it without settings, or record a set that learns from observe()"
+)
+
+
+@dataclass
+class Playback:
+    name: str = ""  # of the set
+    actual: Run = field(default_factory=Run)
+    what_ifs: dict[str, Run] = field(default_factory=dict)  # by their settings, in words
+    sender_names: dict[int, str] = field(default_factory=dict)
+    problem: str | None = None  # why it ended early
+
+    @property
+    def runs(self) -> list[Run]:
+        return [self.actual, *self.what_ifs.values()]
+
+
+class _Batch(NamedTuple):
+    pieces: list[bytes]
+    clock_offset: int | None  # where a stretch begins
+
+
+def play(
+    path: Path,
+    settings: Mapping[str, Any] | None = None,
+    set_name: str | None = None,
+    on_progress: Callable[[int], object] = lambda bytes_read: None,
+) -> Playback:
+    playback = Playback()
+    with path.open("rb") as file, ThreadPoolExecutor(len(os.sched_getaffinity(0)) + 1) as pool:
+        reader = PieceReader(file)
+        try:
+            batches = _batches(reader, set_name and canonical(set_name), playback)
+            _play(playback, _read_ahead(batches, pool), settings or {}, pool, lambda: on_progress(file.tell()))
+            playback.problem = reader.problem and f"the file is {reader.problem}"
+        except CannotGoOn as error:
+            playback.problem = str(error)
+        except Invalid as error:
+            raise Invalid(f"{path}: {error}", error.reason) from None
+    if playback.actual.started is None:
+        raise Invalid(f"{path}: {_why_empty(playback, reader, set_name)}")
+    for run in playback.runs:
+        run.finish()
+    return playback
+
+
+def _play(
+    playback: Playback,
+    batches: Iterator[_Batch],
+    settings: Mapping[str, Any],
+    pool: Executor,
+    tell: Callable[[], object],
+) -> None:
+    rest, actual, clock_offset = b"", playback.actual, None
+    for index, batch in enumerate(batches):
+        if not index:
+            precompile()
+        if batch.clock_offset is not None:
+            rest, clock_offset = b"", batch.clock_offset
+            for run in playback.runs:
+                run.begin_stretch(clock_offset)
+        entries = np.frombuffer(b"".join([rest, *batch.pieces]), np.uint8)
+        if settings and not playback.what_ifs and (spec := first_spec(entries)):
+            playback.what_ifs = {variant.label: Run(variant.changes) for variant in variants(settings, spec)}
+            for run in playback.what_ifs.values():
+                run.begin_stretch(clock_offset or 0)
+        feeding = [pool.submit(run.feed, entries) for run in playback.what_ifs.values()]
+        rest = entries[actual.feed(entries) :].tobytes()
+        if settings and actual.gradients:
+            raise Invalid(_GRADIENTS)
+        for future in feeding:
+            future.result()
+        tell()
+
+
+def _batches(reader: PieceReader, set_name: str | None, playback: Playback) -> Iterator[_Batch]:
+    batch, size = None, 0
+    for name, piece in reader:
+        if not set_name and len(names := list(dict.fromkeys(reader.names.values()))) > 1:
+            raise Invalid(f"it holds the inputs of several sets, such as {listing(names)}; choose one with --set")
+        if name != (set_name or name):
+            continue
+        playback.name = name
+        for number, sender in piece.get("senders", ()):
+            playback.sender_names.setdefault(number, sender)  # a process that has ended has lost its name
+        begins = batch is None or piece.get("gap")
+        if batch is None or begins or size >= _BATCH_BYTES:
+            yield from [batch] if batch else ()
+            batch, size = _Batch([], piece["clock_offset"] if begins else None), 0
+        batch.pieces.append(piece["entries"])
+        size += len(piece["entries"])
+    yield from [batch] if batch else ()
+
+
+def _read_ahead(batches: Iterator[_Batch], pool: Executor) -> Iterator[_Batch]:
+    coming = pool.submit(next, batches, None)
+    while batch := coming.result():
+        coming = pool.submit(next, batches, None)
+        yield batch
+
+
+def _why_empty(playback: Playback, reader: PieceReader, set_name: str | None) -> str:
+    if set_name and reader.names and not playback.name:
+        return f"it has no set {quoted(set_name)}, but {listing(dict.fromkeys(reader.names.values()))}"
+    return (
+        f"{playback.problem} before its first state, so there is nothing to replay"
+        if playback.problem
+        else 'it holds no inputs; make one with "adaptd dump" or "adaptd record --inputs"'
+    )

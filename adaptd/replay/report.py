@@ -1,0 +1,113 @@
+"""What a replay found, as data. `adaptd replay --json` prints it, and the story is told from it."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from adaptd.daemon.status import mode_of
+from adaptd.optim.records import Screened
+from adaptd.protocol.entries import CONTROL_SOCKET
+from adaptd.protocol.frames import Reason
+from adaptd.replay.kernel import MOST_SENDERS, REASONS
+from adaptd.replay.playback import Playback
+from adaptd.replay.run import Run
+
+Report = dict[str, Any]
+_SPANS = 50  # a parameter's largest move is sought over stretches of one in so many of the inputs
+_WORDS = [reason.name.lower() for reason in (*Reason, *Screened)]
+
+
+def report(playback: Playback) -> Report:
+    actual, names = playback.actual, _sender_names(playback)
+    layout = actual.learner.spec.layout
+    return {
+        "set": playback.name,
+        "started": (actual.started or 0) * 1e-9,
+        "seconds": actual.seconds,
+        "inputs": actual.timeline.inputs,
+        "gradients": actual.gradients,
+        "exact": actual.is_exact,
+        "ended_early": playback.problem,
+        "gaps": sum(event.action == "gap" for event in actual.events),
+        "start": layout.split(actual.timeline.windows[0].estimate),
+        **_outcome(actual),
+        "moved_most": _largest_moves(actual, names),
+        "senders": [_sender(actual, index, name) for index, name in enumerate(names)],
+        "events": [event._asdict() for event in actual.events],
+        "events_left_out": actual.events_left_out,
+        "what_if": [
+            {"label": label, "settings": run.changes, **_outcome(run)} for label, run in playback.what_ifs.items()
+        ],
+    }
+
+
+def _outcome(run: Run) -> Report:
+    state, layout, windows = run.learner.state, run.learner.spec.layout, run.timeline.windows
+    totals, scored = run.counts["count"].sum(axis=0).tolist(), sum(window.loss_count for window in windows)
+    return {
+        "values": layout.split(state.output),
+        "estimate": layout.split(state.arrays["estimate"]),
+        "mode": mode_of(state),
+        "shadow": run.learner.spec.shadow,
+        "loss": sum(window.loss_sum for window in windows) / scored if scored else None,
+        "median_loss": run.median_loss,
+        "accepted": totals[Reason.ACCEPTED],
+        "refused": {_WORDS[index]: totals[index] for index in range(1, REASONS) if totals[index]},
+        "screened": {_WORDS[index]: totals[index] for index in range(REASONS, len(totals)) if totals[index]},
+        "trips": [event.time for event in run.events if event.action == "trip"],
+    }
+
+
+def _sender_names(playback: Playback) -> list[str]:
+    names, seen = [], Counter[str]()
+    for number in playback.actual.senders:
+        name = "the control socket" if number == CONTROL_SOCKET else playback.sender_names.get(number, "a sender")
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name}, connection {seen[name]}")
+    return [*names[:-1], "further senders"] if len(names) == MOST_SENDERS else names
+
+
+def _sender(run: Run, index: int, name: str) -> Report:
+    def stretches(start: int, stop: int) -> Report:
+        return {
+            word: {"count": count, "first": run.seconds_at(first), "last": run.seconds_at(last)}
+            for word, (count, first, last) in zip(_WORDS[start:stop], counts[start:stop].tolist(), strict=True)
+            if count
+        }
+
+    counts = run.counts[index]
+    inputs = int(counts["count"][:REASONS].sum())
+    return {
+        "name": name,
+        "inputs": inputs,
+        "refused": stretches(1, REASONS),
+        "screened": stretches(REASONS, len(counts)),
+    }
+
+
+def _largest_moves(run: Run, names: list[str]) -> dict[str, Report | None]:
+    """For each parameter: of its element that moved furthest within one stretch of inputs, or in one jump."""
+    windows, layout = run.timeline.windows, run.learner.spec.layout
+    span, nothing = max(1, len(windows) // _SPANS), np.zeros(layout.size)
+    travelled = np.cumsum([nothing, *(sum(window.moves.values(), nothing) for window in windows)], axis=0)
+    moves = travelled[span:] - travelled[:-span]
+    firsts = np.abs(moves).argmax(axis=0)
+    learned = moves[firsts, np.arange(layout.size)]
+    furthest = np.maximum(np.abs(learned), np.abs(run.jumps["move"]))
+    found: dict[str, Report | None] = {}
+    for name, field in layout.fields.items():
+        i = field.start + int(furthest[field.start : field.stop].argmax())
+        place = [int(index) for index in np.unravel_index(i - field.start, field.shape)]
+        about = {"element": f"{name}{place or ''}", "unit": field.unit}
+        if not furthest[i]:
+            found[name] = None
+        elif abs(learned[i]) < furthest[i]:
+            move, time, by = run.jumps[i].tolist()
+            found[name] = {**about, "move": move, "from": time, "to": time, "by": by, "sender": None}
+        else:
+            stretch = [w for w in windows[firsts[i] : firsts[i] + span] if any(m[i] for m in w.moves.values())]
+            shares = [sum(w.moves[key][i] for w in stretch if key in w.moves) / learned[i] for key in range(len(names))]
+            times = {"from": stretch[0].start, "to": stretch[-1].end}
+            found[name] = {**about, "move": learned[i], **times, "by": "inputs", "sender": names[np.argmax(shares)]}
+    return found
