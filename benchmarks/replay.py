@@ -1,0 +1,63 @@
+"""`adaptd replay` of an hour at 1 kHz, as a whole command with its plot."""
+
+import os
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from adaptd.monitor.exporters.recording import Recording
+from adaptd.protocol.entries import ENTRY, ENTRY_BYTES, EntryKind
+from benchmarks.harness import work
+from benchmarks.harness.bench import Bench
+from benchmarks.harness.processes import module
+
+_SIZE, _RATE, _HOUR = 16, 1000, 3600
+
+
+def measure(bench: Bench) -> None:
+    adam = work.spec(_SIZE, _RATE, names=_SIZE)
+    sets = {"rls": {**adam, "optimizer": "rls"}, "adam": adam}
+    with bench.scope():
+        client = bench.connect(bench.serve(sets))
+        starts = {name: client.request("dump", set=name) for name in sets}
+    _replay(_recording(bench, starts["rls"], 1, 1))  # compiles
+    short = _replay(_recording(bench, starts["rls"], bench.scaled(_HOUR // 10), 1))[1]
+    for name, what, rows in (("rls", "observations, `rls`", 1), ("adam", "gradients, `adam`", 0)):
+        seconds, megabytes = _replay(_recording(bench, starts[name], bench.scaled(_HOUR), rows))
+        bench.report(f"Replay of an hour of {what}", seconds, under=10)
+        if rows:
+            bench.report("Its peak memory", megabytes, "MB", "a tenth as long", short, within=1.2)
+
+
+def _recording(bench: Bench, start: dict[str, Any], seconds: int, rows: int) -> Path:
+    """As `record --inputs` writes it. The entries are made here, since the daemon's clock cannot be hurried."""
+    path, random = bench.path("recording"), np.random.default_rng(0)
+    inputs = np.zeros(_RATE, [("header", ENTRY), ("numbers", float, _SIZE + rows)])
+    header, numbers, truth = inputs["header"], inputs["numbers"], random.normal(0, 0.2, _SIZE)
+    header["length"], header["kind"], header["submitted"] = inputs.itemsize - ENTRY_BYTES, EntryKind.INPUT, 1
+    header["rows"], header["at"] = rows, time.monotonic_ns() + np.arange(_RATE) * (10**9 // _RATE)
+    with Recording(path) as out:
+        out.write_inputs({"arm": start})
+        for _ in range(seconds):
+            numbers[:] = random.normal(size=numbers.shape)
+            if rows:
+                numbers[:, -1] = numbers[:, :-1] @ truth + 0.05 * numbers[:, -1]
+            out.write_inputs({"arm": {**start, "entries": inputs.tobytes()}})
+            out.write(None)
+            header["at"] += 10**9
+    return path
+
+
+def _replay(path: Path) -> tuple[float, float]:
+    """Seconds and megabytes."""
+    began = time.perf_counter()
+    process = subprocess.Popen(module("adaptd", "replay", path), stdout=subprocess.DEVNULL)
+    _, process.returncode, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - began
+    path.unlink()
+    if process.returncode:
+        raise RuntimeError("adaptd replay failed")
+    return seconds, usage.ru_maxrss * 1024 / 1e6
