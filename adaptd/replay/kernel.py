@@ -2,6 +2,7 @@
 
 import math
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 from numba import types
@@ -50,6 +51,7 @@ PLAYER = record(
     screened=(INTEGER, SCREENED),  # the learner's counts before the input
 )
 _player_at, _entry_at, _count_at = record_view(PLAYER), record_view(ENTRY), record_view(COUNT)
+_wide: Any = np.int64  # mixed with unsigned types, Numba's arithmetic would give floats
 
 
 class Stop(IntEnum):
@@ -67,7 +69,7 @@ def _play(address: Address) -> int:
     learner, stop = learner_at(player.learner), Stop.NEEDS_MORE.value
     while stop == Stop.NEEDS_MORE.value and player.end - player.cursor >= ENTRY_BYTES:
         entry = _entry_at(player.cursor)
-        following = player.cursor + ENTRY_BYTES + ((np.int64(entry.length) + 7) & -8)
+        following = player.cursor + ENTRY_BYTES + ((_wide(entry.length) + 7) & -8)
         if following > player.end:
             break
         if player.learner and trial_at(learner.trial).running and entry.at >= trial_at(learner.trial).deadline:
@@ -89,7 +91,7 @@ def _play(address: Address) -> int:
 
 @compiled
 def _take_input(player: Record, learner: Record, entry: Record, payload: Address) -> Stop:
-    rows, weighted, code = np.int64(entry.rows), np.int64(entry.weighted != 0), np.int64(entry.outcome)
+    rows, weighted, code = _wide(entry.rows), _wide(entry.weighted != 0), _wide(entry.outcome)
     # Under other settings the set might not have been frozen, or on its way back, at that time.
     is_sound = code == Reason.ACCEPTED.value or code == Reason.FROZEN.value or code == Reason.SETTLING.value
     if not player.learner or code >= REASONS:

@@ -41,7 +41,7 @@ def save_plot(playback: Playback, path: Path) -> None:
         panels[-1].set_yscale("log")
     for axes in panels[-columns:]:
         axes.set_xlabel("seconds")
-    lines = {line.get_label(): line for axes in panels for line in axes.get_lines()}
+    lines = {str(line.get_label()): line for axes in panels for line in axes.get_lines()}
     legend = figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=columns + 2, frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)

@@ -43,7 +43,8 @@ def _alternatives(keys: Keys, value: Any, spec: SetSpec) -> list[Any]:
     if not value:
         raise Invalid(f"{quoted('.'.join(keys))} has an empty list")
     param = spec.params.get(keys[1]) if len(keys) == 3 and keys[0] == "params" else None
-    shape, first = [], value
+    shape: list[int] = []
+    first = value
     while isinstance(first, list) and first:
         shape, first = [*shape, len(first)], first[0]
     return [value] if param and shape and tuple(shape) == tuple(param.dimensions) else list(value)

@@ -22,7 +22,7 @@ from tests.support import ROOT, cli, cli_json, missing, spec, until
 
 LEAST = {
     Role.MONITOR: "hello sets open spec status get snapshots snapshot_values diff history own_values trial",
-    Role.NODE: "step share freeze end_trial",
+    Role.NODE: "step share dump inputs freeze end_trial",
     Role.OPERATOR: "resume assign reset promote keep configure create delete snapshot delete_snapshot restore rollback",
 }
 SOCKETS = {
