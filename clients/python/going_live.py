@@ -3,6 +3,11 @@
 python clients/python/going_live.py
 """
 
+import json
+import subprocess
+import sys
+import tempfile
+
 import numpy as np
 
 import adaptd
@@ -35,6 +40,15 @@ def drive(arm: Arm, learner: adaptd.OpenedSet) -> str:
     return f"error {1e3 * np.sqrt(np.mean(np.square(errors[-RATE_HZ:]))):.2f} mrad after {len(errors) / RATE_HZ:.1f} s"
 
 
+def replayed(endpoint: str, *settings: str) -> dict:
+    """Runs what the flight recorder holds through the learner again: as it was, and with other settings."""
+    command = [sys.executable, "-m", "adaptd"]
+    with tempfile.TemporaryDirectory() as folder:
+        file = f"{folder}/arm.mcap"
+        subprocess.check_output([*command, "dump", "arm", file, "--endpoint", endpoint])
+        return json.loads(subprocess.check_output([*command, "replay", file, *settings, "--no-plot", "--json"]))
+
+
 def main() -> None:
     arm = Arm(PAYLOAD_KG, dry_friction=DRY_FRICTION)
     with adaptd.Daemon() as daemon, adaptd.connect(daemon.endpoint) as client:
@@ -42,6 +56,10 @@ def main() -> None:
 
         outcome, payload = drive(arm, learner), learner.status()["params"]["payload_kg"]
         print(f"shadow: {outcome}; it runs on {payload['value']:.2f} kg, and has learned {payload['candidate']:.2f} kg")
+
+        found = replayed(daemon.endpoint, "forgetting=0.9,0.999")
+        others = "; ".join(f"{other['loss']:.3f} with {other['label']}" for other in found["what_if"])
+        print(f"replay: {'exact' if found['exact'] else 'not exact'}; loss {found['loss']:.3f} as it was; {others}")
 
         with learner.trial({"payload_kg": MISTYPED_KG}, for_s=60) as trial:
             outcome = drive(arm, learner)

@@ -40,6 +40,7 @@ def test_the_way_to_a_real_machine():
     steps = dict(line.split(": ", 1) for line in output_of("going_live.py").splitlines())
     untaught_error, _, published, candidate = numbers(steps["shadow"])
     assert published == 0 and abs(candidate - 1.5) < 0.05
+    assert steps["replay"].startswith("exact") and len(set(re.findall(r"(\S+) (?:as|with) ", steps["replay"]))) == 3
     _, seconds, after = numbers(steps["bad trial"])
     assert "ended by the guard" in steps["bad trial"] and seconds < 0.5 and after == 0
     assert numbers(steps["good trial"])[0] < untaught_error / 10
