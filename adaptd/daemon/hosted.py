@@ -80,8 +80,9 @@ class HostedSet:
     def own_values(self) -> tuple[np.ndarray, Capture]:
         """What it publishes, or would without a trial. The capture has at least the counters and the uncertainty."""
         with self.lock:
-            shows_trial = self.learner.state.shows_trial
-            capture = self.capture(arrays=shows_trial or self.learner.estimator.has_knowledge)
+            capture = self.capture(arrays=self.learner.estimator.has_knowledge)
+            if capture.state.shows_trial and not capture.state.is_whole:
+                capture = self.capture()
             if capture.state.shows_trial:
                 capture.state.undo_trial()
                 return capture.state.output, capture
