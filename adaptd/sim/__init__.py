@@ -1,1 +1,1 @@
-"""Simulators in the loop: tuning from a cost, and the demo."""
+"""A simulated arm, and the demo that runs on it."""
