@@ -17,7 +17,7 @@ _NOT_NUMBERS = {bool: "true or false", np.bool_: "true or false", str: "text", b
 _DEEPEST = 32
 _ITEMS_AT_ONCE = 2**14  # NumPy holds the GIL while it reads a list
 
-_INDEXED = re.compile(r"(.+?)((?:\[ *\d{1,9}(?: *, *\d{1,9})* *\])+)")
+_INDEXED = re.compile(r"(.+)\[( *\d{1,9}(?: *, *\d{1,9})* *)\]")
 
 
 class Field(NamedTuple):
@@ -117,7 +117,7 @@ class Layout:
         if canonical(str(name)) in self.fields or not found or found[1] not in self.fields:
             return slice(*self.fields[self.known(name)][:2])
         start, stop, shape, _ = self.fields[found[1]]
-        indices = [int(index) for index in re.findall(r"\d+", found[2])]
+        indices = [int(index) for index in found[2].split(",")]
         if len(indices) > len(shape) or any(index >= length for index, length in zip(indices, shape, strict=False)):
             raise Invalid(f"no element {quoted(name)}; {quoted(found[1])} has shape {shape}", "unknown_param")
         for index, length in zip(indices, shape, strict=False):

@@ -101,6 +101,17 @@ def test_a_freeze_stops_a_client_that_is_catching_up(node, endpoint, shared_memo
         until(lambda: moving(node) == [True, True], 10)
 
 
+def test_a_freeze_of_one_element_stops_only_that_one_catching_up(node, endpoint):
+    node.connect(endpoint)
+    node.open(name="s", fallback={"a": [50.0, 50.0]})
+    with serving(endpoint, spec(params={"a": slow([1.0, 1.0])})) as operator:
+        assert moving(node) == [True, True]
+        operator.freeze("a[1]")
+        until(lambda: moving(node) == [True, False], 10)
+        operator.resume("a[1]")
+        until(lambda: moving(node) == [True, True], 10)
+
+
 def test_values_that_were_frozen_earlier_or_by_the_guard_arrive(node, endpoint):
     guard = {"max_loss": 1.0, "smooth_s": 0.0, "for_s": 0.0}
     with serving(endpoint, spec(params={"a": slow(1.0), "b": slow(1.0)}, guard=guard)) as operator:

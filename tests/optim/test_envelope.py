@@ -227,7 +227,7 @@ def test_single_elements_can_be_frozen_and_resumed():
     s.order(Verb.FREEZE, "x[0, 1]", "x[1]")
     s.step([-1, -1e6, -1, -1])
     assert s.output.tolist() == [1, 0, 0, 0]
-    s.order(Verb.RESUME, "x[1][0]")
+    s.order(Verb.RESUME, "x[1, 0]")
     s.step([0, -1, -1, -1])
     assert s.output.tolist() == [1.5, 0, 1, 0]
     s.order(Verb.FREEZE, "x[0,0]", "x[1,0]")

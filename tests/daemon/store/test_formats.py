@@ -26,6 +26,13 @@ def test_a_store_of_each_format_carries_on_where_it_stopped(folder, fixture):
         assert found[key] == (pytest.approx(expected, rel=1e-5) if key.endswith("later") else expected), key
 
 
+def test_rls_is_as_sure_as_it_was(folder, fixture):
+    """Five rows with forgetting 0.9, whose residuals leave each std well under the prior's 50."""
+    with running(folder, CONFIG) as client:
+        status = client.manage("rls").status()
+    assert status["unidentified"] == [] and max(status["params"]["x"]["std"]) < 2
+
+
 def test_its_automatic_saves_and_its_dormant_set_are_usable(folder, fixture):
     with running(folder, {**CONFIG, "left": CONFIG["tripped"]}) as client:
         client.manage("adam").rollback(0)
