@@ -39,7 +39,7 @@ def _recording(bench: Bench, start: dict[str, Any], seconds: int, rows: int) -> 
     header, numbers, truth = inputs["header"], inputs["numbers"], random.normal(0, 0.2, _SIZE)
     header["length"], header["kind"], header["submitted"] = inputs.itemsize - ENTRY_BYTES, EntryKind.INPUT, 1
     header["rows"], header["at"] = rows, time.monotonic_ns() + np.arange(_RATE) * (10**9 // _RATE)
-    with Recording(path) as out:
+    with Recording(path, has_inputs=True) as out:
         out.write_inputs({"arm": start})
         for _ in range(seconds):
             numbers[:] = random.normal(size=numbers.shape)

@@ -83,7 +83,7 @@ def record(
     endpoint: Endpoint = None,
     key: KeyFile = None,
 ) -> None:
-    """Record telemetry to an MCAP file, for Foxglove."""
+    """Record telemetry to an MCAP file, for Foxglove, and with --inputs what "adaptd replay" needs."""
     from adaptd.monitor.exporters.inputs import InputStream
     from adaptd.monitor.exporters.recording import Recording
 
@@ -99,7 +99,7 @@ def record(
         stream, client.reach_timeout = InputStream(client), _SLICE
         opening = stream.news() if inputs else {}
         end = time.monotonic() + (seconds or math.inf)
-        with Recording(file, force) as out:
+        with Recording(file, force, inputs) as out:
             out.write_inputs(opening)
             out.write(first)
             print(f"Recording to {file}; Ctrl-C stops.", file=sys.stderr)

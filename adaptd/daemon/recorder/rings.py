@@ -10,7 +10,7 @@ from adaptd.native.memory import address_of
 from adaptd.protocol.entries import ENTRY_BYTES
 from adaptd.protocol.limits import MAX_SETS
 
-BUDGET_SHARE = 8  # all rings together take at most the memory budget over this
+_BUDGET_SHARE = 8  # all rings together take at most the memory budget over this
 _LEAST_WANTED, _MOST_WANTED = 8 * 2**20, 32 * 2**20
 _INPUTS_WANTED = 60_000  # of one row each
 _CHECKPOINTS_THAT_FIT = 8  # or the ring would hold little else, and copying them would slow the set
@@ -20,18 +20,18 @@ class RingAllowance:
     """A quarter is kept back, so that the last of 1,024 sets still gets a small ring."""
 
     def __init__(self, memory_budget: int) -> None:
-        self._reserved = memory_budget // BUDGET_SHARE // 4 // MAX_SETS & -8  # for each set
-        self._shared = memory_budget // BUDGET_SHARE - self._reserved * MAX_SETS
+        self._reserved = memory_budget // _BUDGET_SHARE // 4 // MAX_SETS & -8  # for each set
+        self._shared = memory_budget // _BUDGET_SHARE - self._reserved * MAX_SETS
         self.sets_to_come = 0  # at start-up, where they can have equal shares
 
     def give_ring(self, hosted: HostedSet, room: int) -> int:
-        """Starts recording a new set, unless it is too large for that. Returns the bytes that it took."""
+        """Starts recording a new set, unless it is too large for that. Returns how much it took of `room`."""
         learner = hosted.learner
         input_bytes = ENTRY_BYTES + (learner.spec.layout.size + 2) * learner.dtype.itemsize
         # A replay starts at a checkpoint, and checkpoints take room too.
         wanted = _INPUTS_WANTED * input_bytes * (CHECKPOINTS_A_LAP + 3) // CHECKPOINTS_A_LAP
         offered = self._reserved + max(self._shared, 0) // max(self.sets_to_come, 4)
-        size = min(max(wanted, _LEAST_WANTED), _MOST_WANTED, offered, room) & -8
+        size = min(max(wanted, _LEAST_WANTED), _MOST_WANTED, offered, room // 4) & -8
         self.sets_to_come -= 1
         if size < _CHECKPOINTS_THAT_FIT * learner.state.block.size:
             return 0

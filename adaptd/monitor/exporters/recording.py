@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from mcap.writer import Writer
+from mcap.writer import CompressionType, Writer
 from typing_extensions import Self
 
 from adaptd.client.telemetry import Message
@@ -47,9 +47,11 @@ def _daemon_example(daemon: Message) -> Message:
 class Recording:
     """A context manager. Call `write` often, with None while nothing arrives."""
 
-    def __init__(self, path: Path, overwrite: bool = False) -> None:
+    def __init__(self, path: Path, overwrite: bool = False, has_inputs: bool = False) -> None:
         self._file = SealedFile(path, overwrite)
-        self._writer = Writer(self._file)  # type: ignore[arg-type]
+        # Floats hardly shrink, and LZ4 reads them back several times faster.
+        compression = CompressionType.LZ4 if has_inputs else CompressionType.ZSTD
+        self._writer = Writer(self._file, compression=compression)  # type: ignore[arg-type]
         start_file(self._writer)
         self._inputs = ExcerptWriter(self._writer)
         self._channels: dict[tuple[str, str], int] = {}  # by topic and schema
