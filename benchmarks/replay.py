@@ -1,23 +1,27 @@
 """`adaptd replay` of an hour at 1 kHz, as a whole command with its plot."""
 
-import os
 import subprocess
+import sys
 import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from adaptd.monitor.exporters.recording import Recording
+from adaptd.monitor.exporters import recording
 from adaptd.protocol.entries import ENTRY, ENTRY_BYTES, EntryKind
 from benchmarks.harness import work
 from benchmarks.harness.bench import Bench
-from benchmarks.harness.processes import module
 
 _SIZE, _RATE, _HOUR = 16, 1000, 3600
+# It reports its own peak memory, since the figure that a parent can ask for includes the parent's.
+_COMMAND = """import atexit, pathlib, adaptd.cli
+atexit.register(lambda: print(pathlib.Path("/proc/self/status").read_text()))
+adaptd.cli.main()"""
 
 
 def measure(bench: Bench) -> None:
+    recording.FLUSH_SECONDS = 0.0  # a flush for each second of inputs, as there is live
     adam = work.spec(_SIZE, _RATE, names=_SIZE)
     sets = {"rls": {**adam, "optimizer": "rls"}, "adam": adam}
     with bench.scope():
@@ -39,7 +43,7 @@ def _recording(bench: Bench, start: dict[str, Any], seconds: int, rows: int) -> 
     header, numbers, truth = inputs["header"], inputs["numbers"], random.normal(0, 0.2, _SIZE)
     header["length"], header["kind"], header["submitted"] = inputs.itemsize - ENTRY_BYTES, EntryKind.INPUT, 1
     header["rows"], header["at"] = rows, time.monotonic_ns() + np.arange(_RATE) * (10**9 // _RATE)
-    with Recording(path, has_inputs=True) as out:
+    with recording.Recording(path, has_inputs=True) as out:
         out.write_inputs({"arm": start})
         for _ in range(seconds):
             numbers[:] = random.normal(size=numbers.shape)
@@ -54,10 +58,7 @@ def _recording(bench: Bench, start: dict[str, Any], seconds: int, rows: int) -> 
 def _replay(path: Path) -> tuple[float, float]:
     """Seconds and megabytes."""
     began = time.perf_counter()
-    process = subprocess.Popen(module("adaptd", "replay", path), stdout=subprocess.DEVNULL)
-    _, process.returncode, usage = os.wait4(process.pid, 0)
+    done = subprocess.run([sys.executable, "-c", _COMMAND, "replay", path], capture_output=True, text=True, check=True)
     seconds = time.perf_counter() - began
     path.unlink()
-    if process.returncode:
-        raise RuntimeError("adaptd replay failed")
-    return seconds, usage.ru_maxrss * 1024 / 1e6
+    return seconds, int(done.stdout.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
