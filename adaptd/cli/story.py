@@ -91,6 +91,8 @@ def _events(report: dict[str, Any]) -> Iterator[str]:
 def _event(event: dict[str, Any]) -> str:
     if event["action"] == "trip":
         return f"the guard tripped: {event['detail']}"
+    if event["action"] == "end_trial" and event["who"] == "daemon":
+        return f"the trial ended: {event['detail']}"
     if event["who"] in ("learner", "recorder"):
         return f"{event['action']}: {event['detail']}"
     return f"{event['action']} {event['detail']}".strip() + f" (by {event['who']})"

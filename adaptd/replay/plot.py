@@ -25,12 +25,15 @@ def save_plot(playback: Playback, path: Path) -> None:
     runs = [(label, run, f"C{index % 10}") for index, (label, run) in enumerate(playback.what_ifs.items())]
     for label, run, color in [*runs, ("as recorded", actual, "black")]:
         windows = run.timeline.windows
-        times = [window.end for window in windows]
+        # Between two windows the estimate stands still, for however long.
+        times = [time for window in windows for time in (window.start, window.end)][1:]
         for axes, i in zip(panels, elements, strict=False):
             estimate, output = ([getattr(window, key)[i] for window in windows] for key in ("estimate", "output"))
-            axes.plot(times, estimate, color=color, linewidth=1.2, label=label)
+            axes.plot(times, np.repeat(estimate, 2)[:-1], color=color, linewidth=1.2, label=label)
             if run is actual and output != estimate:
-                axes.plot(times, output, "--", color="0.5", linewidth=1.2, label="what controllers got")
+                axes.plot(
+                    times, np.repeat(output, 2)[:-1], "--", color="0.5", linewidth=1.2, label="what controllers got"
+                )
         if has_loss:
             panels[-1].plot(*_losses(run), color=color, linewidth=1.2, label=label)
     for axes, title in zip(panels, [*elements.values(), "loss before learning"], strict=False):
@@ -39,6 +42,10 @@ def save_plot(playback: Playback, path: Path) -> None:
         _mark_events(axes, actual)
     if has_loss and min(_losses(actual)[1]) > 0:
         panels[-1].set_yscale("log")
+    busy = [time for window in actual.timeline.windows if window.inputs for time in (window.start, window.end)]
+    busy += [event.time for event in actual.events if event.action != "create"]
+    if busy and (margin := 0.04 * (max(busy) - min(busy))):  # a set may have been idle for hours before or after
+        first.set_xlim(min(busy) - margin, max(busy) + margin)
     for axes in panels[-columns:]:
         axes.set_xlabel("seconds")
     lines = {str(line.get_label()): line for axes in panels for line in axes.get_lines()}

@@ -90,9 +90,10 @@ class Run:
         player, play, address, base = self._player, PLAY.function, address_of(self._memory), address_of(entries)
         player["cursor"], player["end"] = base, base + entries.size
         while (stop := play(address)) != Stop.NEEDS_MORE:
-            if stop == Stop.OTHER_ENTRY:
-                start = int(player["cursor"]) - base + ENTRY_BYTES
+            start = int(player["cursor"]) - base + ENTRY_BYTES
+            if stop in (Stop.OTHER_ENTRY, Stop.COUNTED_DOWN):
                 entry = entries[start - ENTRY_BYTES : start].view(ENTRY)[0]
+            if stop == Stop.OTHER_ENTRY:
                 try:
                     self._take(entry, entries[start : start + int(entry["length"])].tobytes())
                 except Invalid:
@@ -103,7 +104,7 @@ class Run:
             elif stop == Stop.DAMAGED or self._needs_start:
                 raise CannotGoOn("the file is damaged")
             elif stop == Stop.COUNTED_DOWN:
-                self._close_window()
+                self._open_window(entry["at"])
             elif stop == Stop.TRIPPED:
                 self._tell("guard", "trip", guard_reason(self.learner.state) or "")
                 self._account("the guard")
@@ -168,11 +169,7 @@ class Run:
             if is_real
             else what_if_learner(self._settings, block, spec, now)
         )
-        self._accounted[:], self._needs_start, self._window_start = (
-            self.learner.state.arrays["estimate"],
-            False,
-            self.seconds,
-        )
+        self._accounted[:], self._needs_start = self.learner.state.arrays["estimate"], False
         self._close_window()
 
     def _use(self, learner: Learner) -> None:
@@ -190,17 +187,23 @@ class Run:
         self._accounted[:] = estimate
         self._close_window()
 
+    def _open_window(self, first_input_at: int) -> None:
+        if self._window_width:
+            self._close_window()
+        self._window_start = self.seconds_at(first_input_at)
+        self._player["inputs_left"] = self._window_width = self.timeline.width
+
     def _close_window(self) -> None:
+        """Where none is open, it adds one without inputs, for the present values."""
         player, state, end = self._player, self.learner.state, self.seconds
         used = self._moves[: player["sender_count"]]
         moves = {index: move.copy() for index, move in enumerate(used) if move.any()}
         inputs = self._window_width - int(player["inputs_left"])
         values = state.arrays["estimate"].astype(float), state.output.astype(float)
         losses = float(player["loss_sum"]), int(player["loss_count"])
-        self.timeline.add(Window(self._window_start, end, inputs, *values, moves, *losses))
+        self.timeline.add(Window(self._window_start if inputs else end, end, inputs, *values, moves, *losses))
         used[:], player["loss_sum"], player["loss_count"] = 0.0, 0.0, 0
-        self._window_start = end
-        player["inputs_left"] = self._window_width = self.timeline.width
+        player["inputs_left"] = self._window_width = 0
 
     def _tell(self, who: str, action: str, detail: str) -> None:
         if len(self.events) < _MOST_EVENTS:

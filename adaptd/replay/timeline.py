@@ -11,7 +11,7 @@ _MOST_NUMBERS = 2**20
 class Window(NamedTuple):
     """Some inputs in a row. Times are seconds from the recording's start."""
 
-    start: float
+    start: float  # of its first input
     end: float
     inputs: int
     estimate: np.ndarray  # at its end
@@ -40,4 +40,4 @@ class Timeline:
 def _merged(first: Window, second: Window) -> Window:
     moves = {**first.moves, **{key: move + first.moves.get(key, 0.0) for key, move in second.moves.items()}}
     sums = {key: getattr(first, key) + getattr(second, key) for key in ("inputs", "loss_sum", "loss_count")}
-    return second._replace(start=first.start, moves=moves, **sums)
+    return second._replace(start=first.start if first.inputs else second.start, moves=moves, **sums)

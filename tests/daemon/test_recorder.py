@@ -1,4 +1,8 @@
+import ctypes
 import logging
+import mmap
+import platform
+import re
 import signal
 import subprocess
 from contextlib import suppress
@@ -12,6 +16,7 @@ from adaptd.daemon.keyring import Keyring
 from adaptd.daemon.recorder import rings, trips
 from adaptd.monitor.exporters.inputs import InputStream
 from adaptd.monitor.exporters.recording import Recording
+from adaptd.native.foreign import libc
 from adaptd.protocol.keys import Role
 from adaptd.protocol.limits import DEFAULT_MEMORY_BUDGET, MAX_SETS
 from adaptd.protocol.sets import SetSpec
@@ -31,6 +36,19 @@ def test_the_ring_holds_a_minute_of_a_small_set_and_counts_in_the_budget(daemon,
             assert found["exact"] and found["inputs"] >= min(sent, 60_000)
         assert found["inputs"] < sent
     assert 10e6 < daemon._registry.get("s").ring.size < daemon._registry.memory_used
+
+
+def test_a_ring_takes_memory_just_ahead_of_its_inputs(daemon, client):
+    def resident():
+        pages = np.zeros(-(-ring.size // mmap.PAGESIZE), np.uint8)
+        assert libc.mincore(ring._data.ctypes.data_as(ctypes.c_void_p), ctypes.c_size_t(ring.size), pages.ctypes) == 0
+        return int((pages & 1).sum()) * mmap.PAGESIZE
+
+    opened, ring = client.create("s", fitting()), daemon._registry.get("s").ring
+    assert resident() < ring.size / 32
+    if tuple(map(int, re.findall(r"\d+", platform.release())[:2])) >= (5, 14):
+        fit_rows(opened, 5000)
+        until(lambda: resident() >= ring.written + ring.size // 64)
 
 
 def test_all_of_the_most_sets_are_recorded_within_an_eighth_of_the_budget(daemon):

@@ -205,6 +205,12 @@ def with_inputs(client, folder, count, **header):
     return folder / "made.mcap"
 
 
+def test_a_wait_for_the_first_input_is_no_part_of_a_move(client, folder):
+    client.create("s", fitting())
+    most = replayed(with_inputs(client, folder, 5000))["moved_most"]["x"]
+    assert 1000 <= most["from"] < most["to"] < most["from"] + 0.2
+
+
 def test_an_input_that_claims_more_rows_than_it_has_ends_the_replay(client, folder):
     client.create("s", fitting())
     found = replayed(with_inputs(client, folder, 5, rows=[1, 1, 2**31, 1, 1]))
