@@ -1,6 +1,7 @@
 """`dashboard`, `relay` and `record`."""
 
 import math
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -18,6 +19,7 @@ from adaptd.protocol.errors import Invalid, Refused, Unavailable
 if TYPE_CHECKING:
     from adaptd.client.telemetry import Telemetry
 
+_TOKEN_VARIABLE = "ADAPTD_DASHBOARD_TOKEN"
 _SLICE = 0.2  # seconds between looks at whether to stop
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 picks a free one.")]
@@ -29,13 +31,16 @@ def dashboard(
     host: Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs a token.")] = "127.0.0.1",
     token: Annotated[
         str | None,
-        typer.Option(envvar="ADAPTD_DASHBOARD_TOKEN", help="What readers must show; off loopback, random by default."),
+        typer.Option(envvar=_TOKEN_VARIABLE, help="What readers must show; off loopback, random by default."),
     ] = None,
     allow_host: Annotated[list[str] | None, typer.Option(help="Also answer to this host name.")] = None,
     endpoint: Endpoint = None,
     key: KeyFile = None,
 ) -> None:
     """Serve a live web page, and Prometheus metrics at /metrics."""
+    if token == "":
+        raise Invalid("--token is empty; give a token, or leave the option out")
+    token = token or os.environ.get(_TOKEN_VARIABLE)  # Typer takes an empty variable for an absent one
     web = needing_dashboard()
     yield_to_control_loops()
     stopped = stop_flag()

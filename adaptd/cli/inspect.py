@@ -7,7 +7,8 @@ import typer
 
 from adaptd.cli.common import AsJson, Endpoint, KeyFile, Params, SetName, app, connected
 from adaptd.cli.output import print_json, print_table, short
-from adaptd.protocol.errors import listing, quoted
+from adaptd.monitor.wording import held_back, losses, notes, recent_loss, refusals, urgency
+from adaptd.protocol.errors import quoted
 from adaptd.protocol.layout import Layout
 
 PANEL = "Look"
@@ -39,20 +40,23 @@ def status(
 
 def _print_diagnosis(findings: list[dict[str, Any]], name_sets: bool) -> None:
     print("\ndiagnosis:" if findings else "\ndiagnosis: nothing wrong found")
-    for finding in findings[:_MOST_FINDINGS]:
+    for finding in sorted(findings, key=lambda finding: -urgency([finding]))[:_MOST_FINDINGS]:
         place = f"set {quoted(finding['set'])}: " if name_sets and finding["set"] else ""
         print(f"- {place}{finding['message']}")
     if len(findings) > _MOST_FINDINGS:
         print(f"- and {len(findings) - _MOST_FINDINGS:,} more; --json lists them all")
 
 
-def _mode(found: dict[str, Any]) -> str:
-    tripped = " by its guard" if found["guard"] and found["guard"]["tripped"] else ""
-    return found["mode"] + tripped + (", ON THE STEPS CLOCK" if found["clock"] == "steps" else "")
+def _state(found: dict[str, Any]) -> str:
+    words = {"tripped": "frozen by its guard", "waiting": "waiting for motion"}
+    if found["trial"]:
+        words["trial"] = f"on trial for {found['trial']['seconds_left']:,.0f} s more"
+    remarks = ", in shadow" * found["shadow"] + ", ON THE STEPS CLOCK" * (found["clock"] == "steps")
+    return words.get(found["activity"], found["activity"]) + remarks
 
 
-def _refusals(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {reason}" for reason, count in counts.items()) or "none"
+def _loss(found: dict[str, Any]) -> str:
+    return losses(recent_loss(found), recent_loss(found, "candidate_loss"), 6)
 
 
 def _print_daemon(found: dict[str, Any]) -> None:
@@ -60,21 +64,22 @@ def _print_daemon(found: dict[str, Any]) -> None:
     for grant in found["realtime"].values():
         print(f"{grant['what']} {'granted' if grant['granted'] else 'NOT GRANTED'}: {grant['detail']}")
     if found["refused"]:
-        print(f"refused frames that named no set: {_refusals(found['refused'])}")
+        print(f"refused frames that named no set: {refusals(found['refused'])}")
     if not found["sets"]:
         print('no sets yet; "adaptd create" makes one')
         return
     print_table(
-        ("set", "mode", "optimizer", "rate_hz", "steps", "loss", "refused"),
+        ("set", "state", "optimizer", "rate_hz", "steps", "loss", "held back", "refused"),
         (
             (
                 name,
-                _mode(s),
+                _state(s),
                 s["optimizer"],
                 f"{s['rate_hz']:g}",
                 f"{s['steps']:,}",
-                short(s["loss"]),
-                _refusals(s["refused"]),
+                _loss(s),
+                held_back(s),
+                refusals(s["refused"]),
             )
             for name, s in found["sets"].items()
         ),
@@ -88,15 +93,17 @@ def _frozen(param: dict[str, Any]) -> str:
 def _print_set(found: dict[str, Any]) -> None:
     last = "" if found["since_step"] is None else f", the last {found['since_step']:.1f} s ago"
     scheduled = "" if found["scheduled_lr"] == found["lr"] else f" (scheduled {found['scheduled_lr']:.3g})"
-    print(f"{found['name']}: {_mode(found)}")
+    print(f"{found['name']}: {_state(found)}")
     rule = f"{found['optimizer']}, lr {found['lr']:g}{scheduled}"
-    print(f"{rule}; {found['steps']:,} steps{last}; loss {short(found['loss'])}")
-    print(f"published at {found['rate_hz']:g} Hz, {found['missed']:,} missed; refused: {_refusals(found['refused'])}")
-    print(f"screened: {_refusals(found['screened'])}{'; at rest now' * found['resting']}")
-    if found.get("unidentified"):
-        print(f"not yet told apart by the data: {listing(found['unidentified'])}")
+    print(f"{rule}; {found['steps']:,} steps{last}; loss {_loss(found)}")
+    print(f"published at {found['rate_hz']:g} Hz, {found['missed']:,} missed; refused: {refusals(found['refused'])}")
+    changes = f"; changes noticed: {found['changes']:,}" if found["changes"] else ""
+    print(f"held back: {held_back(found)}{changes}")
+    for note in notes(found):
+        print(f"{note.title}: {note.text}")
     print()
-    columns = ["value", *(["std"] if "unidentified" in found else []), "min", "max", "effective_lr"]
+    first = next(iter(found["params"].values()))
+    columns = [key for key in ("value", "candidate", "std", "min", "max", "effective_lr") if key in first]
     print_table(
         ("parameter", *columns, "unit", ""),
         (

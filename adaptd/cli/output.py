@@ -11,6 +11,7 @@ import numpy as np
 import typer
 
 from adaptd.client.managing import Receipt
+from adaptd.monitor.wording import number
 
 _NOT_SAVED = 3  # exit code: the command took effect, but is not on disk
 
@@ -32,16 +33,12 @@ def print_json(data: Any) -> None:
 
 def short(value: Any) -> str:
     """A number, an array or a summary, for a person."""
-    if value is None:
-        return "-"
     if isinstance(value, dict):
         return f"{short(value['min'])} .. {short(value['max'])} (median {short(value['median'])})"
     flat = np.ravel(value)
     if np.ndim(value) == 0:
-        return f"{flat[0]:.6g}"
-    return (
-        f"[{' '.join(f'{number:.4g}' for number in flat[:6])}{f' ... {flat.size:,} in all' if flat.size > 6 else ''}]"
-    )
+        return number(flat[0], 6)
+    return f"[{' '.join(number(each, 4) for each in flat[:6])}{f' ... {flat.size:,} in all' if flat.size > 6 else ''}]"
 
 
 def moment(seconds: float) -> str:

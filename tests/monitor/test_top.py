@@ -63,6 +63,20 @@ def test_many_sets_and_long_names_fit_any_terminal():
         assert words in screen
 
 
+def test_names_with_a_long_common_start_are_told_apart_and_repeated_actions_take_one_line(daemon, client):
+    params = {f"a_very_long_name_of_a_parameter_{side}": {"init": 0.0, "min": 0.0, "max": 1.0} for side in "lr"}
+    for index in (17, 27):
+        opened = client.create(f"warehouse_robot_{index}_left_arm_controller", spec(params=params))
+    opened.freeze()
+    for _ in range(20):
+        opened.assign([0.5, 0.5])
+    with Telemetry(daemon.endpoint) as telemetry:
+        trends = watch_briefly(telemetry, None)
+    lines = View(Console(width=80, height=40), telemetry, trends, Choice(opened.name)).screen()
+    for words in ("…ot_17_left", "…ot_27_left", "parameter_l ", "parameter_r ", ": freeze", ": assign ×20"):
+        assert any(words in line.plain for line in lines), words
+
+
 @pytest.fixture
 def terminal():
     ours, theirs = pty.openpty()

@@ -114,7 +114,8 @@ class Diagnosis:
 
 def verdict(capture: Capture, activity: str, findings: list[Finding]) -> dict[str, Any]:
     """Adds what the capture shows by itself. `activity` is what the set's inputs have lately amounted to."""
-    mode = "tripped" if capture.state.is_tripped else mode_of(capture.state)
+    state = capture.state
+    mode = "tripped" if state.is_tripped else "trial" if state.record("trial")["running"] else mode_of(state)
     return {
         "activity": activity if mode == "learning" else mode,
         "diagnosis": [finding.table(capture.name) for finding in (*_tripped(capture), *findings)],
@@ -126,7 +127,7 @@ def _tripped(capture: Capture) -> Iterator[Finding]:
         optimizer = capture.learner.spec.optimizer
         message = (
             f"the guard has tripped: {reason}, so the set went back to its last good values and is frozen; "
-            f"find the cause (often {'lr, or ' * optimizer.has_rate_to_tune}a wrong sign or a bad sensor), "
+            f"find the cause (often {'lr, ' * optimizer.has_rate_to_tune}a wrong sign or a bad sensor), "
             f'then run "adaptd resume {shlex.quote(capture.name)} --clear-guard"'
         )
         yield Finding("guard_tripped", message, "guard")

@@ -116,7 +116,7 @@ def _remedy(windows: Windows) -> str:
 
 def loss_rising(windows: Windows, floor: float) -> Iterator[Finding]:
     """A steady climb to new heights. A jump is a change in the world, and learning is the answer to that."""
-    losses = [loss for window in windows.kept if (loss := window.tally.loss) is not None]
+    losses = [loss for window in windows.kept if (loss := window.tally.estimate_loss) is not None]
     for count in (8, 16, WINDOWS):
         if len(losses) < count or losses[-1] <= max(losses[: -count // 2]) or abs(losses[-1]) < floor:
             continue

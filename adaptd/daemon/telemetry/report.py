@@ -13,6 +13,7 @@ from adaptd.daemon.status import overview, refusal_counts
 from adaptd.daemon.telemetry.packing import packed_with
 from adaptd.daemon.telemetry.selection import Selection
 from adaptd.daemon.telemetry.tally import Column, Tally, arrays_of
+from adaptd.optim.estimators.interface import Knowledge
 from adaptd.optim.learner import Learner
 
 LISTED_ELEMENTS = 64  # a larger parameter is summarised
@@ -56,11 +57,15 @@ class Reporter:
             "newly_refused": refusal_counts(tally.answers),
             "newly_missed": tally.missed,
             "loss": tally.loss if tally.loss_count else entry["loss"],
+            "candidate_loss": tally.estimate_loss if tally.candidate_loss_count else entry["candidate_loss"],
             "clipped": tally.clipped_steps / max(tally.steps, 1),
             "lateness": _lateness(tally, capture.traffic),
             **judged,
         }
-        return packed_with(entry, "params", len(self._params), self._param_entries(capture, tally))
+        knowledge = self.learner.estimator.knowledge(self.learner, arrays_of(capture))
+        if knowledge:
+            entry["unidentified"] = self.learner.spec.layout.element_names(knowledge.unidentified)
+        return packed_with(entry, "params", len(self._params), self._param_entries(capture, tally, knowledge))
 
     def _rates(self, tally: Tally) -> tuple[float, float]:
         self._recent.append((tally.seconds, tally.steps, int(tally.answers.sum()) - tally.inputs))
@@ -69,13 +74,17 @@ class Reporter:
             self._recent.popleft()
         return steps / seconds, refusals / seconds
 
-    def _param_entries(self, capture: Capture, tally: Tally) -> Iterator[tuple[str, dict[str, Any]]]:
+    def _param_entries(
+        self, capture: Capture, tally: Tally, knowledge: Knowledge | None
+    ) -> Iterator[tuple[str, dict[str, Any]]]:
         """One at a time: thousands of live maps would set off a full garbage collection."""
         learner, where = self.learner, self._selection.where
         state = arrays_of(capture)
-        rows = {"value": state.output[where], "estimate": state.arrays["estimate"][where]}
+        rows = {"value": state.output[where], "estimate": state.goal[where]}
+        if learner.spec.shadow:
+            rows["candidate"] = state.candidate[where]
         rows["effective_lr"] = learner.estimator.effective_lr(learner, state, where)
-        if knowledge := learner.estimator.knowledge(learner, state):
+        if knowledge:
             rows["std"] = knowledge.uncertainty.std[where]
             rows["unidentified"] = knowledge.unidentified[where]
         moments = {name: moment[where] for name, moment in learner.estimator.moments(state).items()}
@@ -88,9 +97,9 @@ class Reporter:
             **learner.estimator.step_counts(capture.state),
             "at_bound": tally.params[Column.AT_BOUND] / (steps * self._selection.sizes),
             "at_rate": tally.params[Column.AT_RATE] / (steps * self._selection.sizes),
-            "gradient_norm": np.sqrt(tally.params[Column.GRADIENT_SQUARES] / max(tally.steps, 1)),
-            "step_norm": np.sqrt(tally.params[Column.STEP_SQUARES] / max(tally.steps, 1)),
         }
+        for key, column in (("gradient_norm", Column.GRADIENT_SQUARES), ("step_norm", Column.STEP_SQUARES)):
+            columns[key] = np.sqrt(tally.params[column] / tally.steps) if tally.steps else np.full(steps.size, None)
         numbers = zip(*(column.tolist() for column in columns.values()), strict=True)
         for name, fixed, shown, own in zip(self._selection.names, self._fixed, elements, numbers, strict=True):
             entry = {

@@ -23,7 +23,7 @@ class Baseline:
         self._first_squares = np.zeros(param_count)
 
     def note(self, window: Tally) -> None:
-        if (loss := window.loss) is not None:
+        if (loss := window.estimate_loss) is not None:
             self._first_loss, self._lowest_loss = self._first_loss or abs(loss), min(self._lowest_loss, loss)
         squares = window.params[Column.GRADIENT_SQUARES] / window.steps
         self._first_squares = np.where(self._first_squares > 0, self._first_squares, squares)

@@ -34,6 +34,8 @@ class Tally(NamedTuple):
     clipped_steps: int
     loss_count: int
     loss_sum: float
+    candidate_loss_count: int
+    candidate_loss_sum: float
     missed: int
     lateness_sum: int
     lateness: np.ndarray  # by bucket
@@ -52,6 +54,8 @@ class Tally(NamedTuple):
             int(progress["clipped_steps"]),
             int(progress["loss_count"]),
             float(progress["loss_sum"]),
+            int(progress["candidate_loss_count"]),
+            float(progress["candidate_loss_sum"]),
             int(traffic["missed"]),
             int(traffic["lateness_sum"]),
             traffic["lateness"].copy(),
@@ -65,7 +69,9 @@ class Tally(NamedTuple):
         params = self.params.copy()
         params[_GROWING] -= earlier.params[_GROWING]
         counts = Tally._make(a - b for a, b in self._beside(earlier))
-        return counts._replace(seconds=self.seconds, loss_sum=self.loss_sum, params=params)
+        return counts._replace(
+            seconds=self.seconds, loss_sum=self.loss_sum, candidate_loss_sum=self.candidate_loss_sum, params=params
+        )
 
     def plus(self, other: "Tally") -> "Tally":
         return Tally._make(a + b for a, b in self._beside(other))
@@ -76,6 +82,11 @@ class Tally(NamedTuple):
     @property
     def loss(self) -> float | None:
         return self.loss_sum / self.loss_count if self.loss_count else None
+
+    @property
+    def estimate_loss(self) -> float | None:
+        """That of what is being learned, which in a shadow set is not what is published."""
+        return self.candidate_loss_sum / self.candidate_loss_count if self.candidate_loss_count else self.loss
 
 
 def arrays_of(capture: Capture) -> State:

@@ -24,6 +24,7 @@ _WAYS_OUT: dict[Reason, tuple[str | None, str]] = {
     Reason.TOO_LARGE: ("scale", "; check the sender's units, and scale"),
     Reason.STALE: ("max_age", ""),
     Reason.SETTLING: ("max_rate", "; wait, raise max_rate, or assign with immediate"),
+    Reason.SHADOW: ("shadow", ""),
     Reason.NO_LOSS: ("guard", "; send loss=, or remove the guard"),
     Reason.NEEDS_OBSERVATION: ("optimizer", "; call observe(), or choose another optimizer"),
 }
@@ -65,7 +66,8 @@ class Traffic:
     def _silence(self, capture: Capture, silent: float, patience: float) -> Iterator[Finding]:
         if silent > patience and not capture.state.progress["frozen"]:
             since = f"have arrived for {silent:,.0f} s" if self._arrivals.has_begun else "have arrived yet"
-            inputs = "inputs" if capture.learner.spec.optimizer.takes_gradients else "observations"
+            spec = capture.learner.spec
+            inputs = "inputs" if spec.optimizer.takes_gradients and not spec.shadow else "observations"
             way_out = "check that the sender runs, with this endpoint and this set's name"
             yield Finding("no_gradients", f"no {inputs} {since}; {way_out}")
 

@@ -19,7 +19,7 @@ class WatchedSet:
         self._counters: Tally | None = None
         self._reporter: Reporter | None = None
         self._losses, self._steps = Pace(), Pace()
-        self._measured_by = {self._losses: ("loss",), self._steps: ("gradient_norm", "step_norm")}
+        self._measured_by = {self._losses: ("loss", "candidate_loss"), self._steps: ("gradient_norm", "step_norm")}
 
     @property
     def is_large(self) -> bool:

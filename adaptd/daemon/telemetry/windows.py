@@ -33,7 +33,7 @@ class Stretch:
         self._params = np.array([window.tally.params for window in windows])
         self.totals = self._params.sum(axis=0)
         whole = reduce(Tally.plus, (window.tally for window in windows))
-        self.loss, self.inputs = whole.loss, whole.inputs
+        self.loss, self.inputs = whole.estimate_loss, whole.inputs
         self.gradient_norms = np.sqrt(self.totals[Column.GRADIENT_SQUARES] / whole.steps)  # root mean squares
 
     @cached_property

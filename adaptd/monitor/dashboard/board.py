@@ -3,19 +3,18 @@
 import math
 import threading
 import time
-from collections import deque
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from adaptd.client.telemetry import Message, Telemetry
-from adaptd.monitor.dashboard.history import SECONDS, SEPARATE_LINES, SUMMARY, History, lines
+from adaptd.monitor import wording
+from adaptd.monitor.dashboard.timeline import Timeline
+from adaptd.monitor.dashboard.tracks import SECONDS, SEPARATE_LINES, SUMMARY, Tracks, lines
 from adaptd.monitor.exporters.finite import finite
 from adaptd.protocol.errors import AdaptdError
 
 PARAMS_PER_PAGE = 6
-_EVENTS = 2000
-_SHOWN_EVENTS = 100
 
 
 class Known(NamedTuple):
@@ -34,8 +33,7 @@ class Board:
         self._telemetry = telemetry
         self.known = Known(telemetry.state, telemetry.problem, {}, {})
         self._lock = threading.Lock()
-        self._history = History()
-        self._events: deque[Message] = deque(maxlen=_EVENTS)
+        self._tracks, self._timeline = Tracks(), Timeline()
         self._heard: float | None = None
         self._run: str | None = None
 
@@ -54,15 +52,13 @@ class Board:
                 self.known = Known(telemetry.state, telemetry.problem, telemetry.daemon, telemetry.sets)
 
     def _take(self, message: Message, now: float) -> None:
-        offset = now - message["time"]
-        if self._run not in (None, message["run"]):
-            started = now - message["daemon"]["uptime"]
-            self._events.append({"at": started, "set": None, "who": "", "action": "restart", "detail": "of the daemon"})
+        if restarted := self._run not in (None, message["run"]):
+            self._tracks.interrupt()
         self._heard, self._run = now, message["run"]
-        self._events.extend({**event, "at": event["time"] + offset} for event in message["events"])
+        self._timeline.note(message, now, restarted)
         for name, entry in message["sets"].items():
-            self._history.add(name, entry, now)
-        self._history.keep_only(message["names"])
+            self._tracks.add(name, entry, now)
+        self._tracks.keep_only(message["names"])
 
     def view(self, wanted: str | None, find: str, page: int, since: float) -> dict[str, Any]:
         """The list of sets, and one of them with its history after `since`. With no set named, the first."""
@@ -76,7 +72,7 @@ class Board:
                 "problem": known.problem,
                 "silence": self._heard and now - self._heard,
                 "endpoint": self._telemetry.endpoint,
-                "diagnosis": known.daemon.get("diagnosis", []),
+                "diagnosis": _graded(known.daemon.get("diagnosis", [])),
                 "sets": [_listed(entry) for entry in known.sets.values()],
                 "set": shown,
             }
@@ -90,35 +86,50 @@ class Board:
         params = []
         for param in found[page * PARAMS_PER_PAGE :][:PARAMS_PER_PAGE]:
             state = entry["params"][param]
-            track = self._history.of_param(name, param, state, now)
+            track = self._tracks.of_param(name, param, state, now)
             params.append({**_described(state), "name": param, "track": track.after(since)})
-        events = [event for event in self._events if event["set"] in (name, None) and event["at"] > now - SECONDS]
+        events, left_out = self._timeline.of_set(name)
         return {
             **entry,
             "params": params,
             "paged": len(entry["params"]) > PARAMS_PER_PAGE,
             "page": page,
             "pages": pages,
-            "track": self._history.of_set(name).after(since),
-            "events": sorted(events, key=lambda event: event["at"])[-_SHOWN_EVENTS:],
+            "track": self._tracks.of_set(name).after(since),
+            "events": events,
+            "events_left_out": left_out,
+            "diagnosis": _graded(entry["diagnosis"]),
+            "notes": [note._asdict() for note in wording.notes(entry)],
+            "refusals": wording.refusals(entry["refused"]),
+            "held_back": wording.held_back(entry),
         }
 
 
+def _graded(findings: list[Message]) -> list[Message]:
+    """Each with its urgency, the gravest first."""
+    graded = [{**finding, "urgency": wording.urgency([finding])} for finding in findings]
+    return sorted(graded, key=lambda finding: -finding["urgency"])
+
+
 def _listed(entry: Message) -> dict[str, Any]:
-    codes = list(dict.fromkeys(finding["code"] for finding in entry["diagnosis"]))
-    return {"name": entry["name"], "mode": entry["mode"], "steps_per_s": entry["steps_per_s"], "codes": codes}
+    return {
+        **{key: entry[key] for key in ("name", "activity", "shadow", "steps_per_s")},
+        "codes": list(dict.fromkeys(finding["code"] for finding in _graded(entry["diagnosis"]))),
+        "urgency": wording.urgency(entry["diagnosis"]),
+    }
 
 
 def _described(state: Message) -> dict[str, Any]:
     shape = state["shape"]
-    if isinstance(state["value"], dict) or math.prod(shape) > SEPARATE_LINES:
-        labels = list(SUMMARY)
-    else:
-        labels = [str(list(index)) if shape else "" for index in np.ndindex(*shape)]
-    kept = ("shape", "unit", "frozen", "at_bound", "at_rate", "sampled")
+    summarised = isinstance(state["value"], dict) or math.prod(shape) > SEPARATE_LINES
+    kept = ("shape", "unit", "frozen", "frozen_count", "at_bound", "at_rate", "sampled")
     return {
         **{key: state[key] for key in kept},
-        "labels": labels,
-        "low": min(lines(state["min"])),
-        "high": max(lines(state["max"])),
+        "summarised": summarised,
+        "labels": list(SUMMARY) if summarised else [str(list(index)) if shape else "" for index in np.ndindex(*shape)],
+        "lows": lines(state["min"]),
+        "highs": lines(state["max"]),
+        "has_std": "std" in state,
+        "has_candidate": "candidate" in state,
+        "unidentified": lines(state.get("unidentified", [])),
     }

@@ -28,6 +28,8 @@ class Gate:
         if token and not re.fullmatch(r"[!-~]{1,256}", token):
             raise Invalid("the dashboard's token must be up to 256 ASCII characters, without spaces")
         self._local = all(ipaddress.ip_address(address).is_loopback for address in bound)
+        if token == "" and self._local:
+            raise Invalid("the dashboard's token is empty; give one, or leave it out to serve without one")
         self.token = token or (None if self._local else secrets.token_urlsafe(24))
         own = [] if self._local else [socket.gethostname(), f"{socket.gethostname()}.local"]
         self._names = {name.lower() for name in ("localhost", *own, *names)}

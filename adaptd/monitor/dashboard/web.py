@@ -4,6 +4,7 @@ import json
 import math
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from bokeh.util.paths import static_path
 from prometheus_client.exposition import choose_encoder
@@ -40,11 +41,16 @@ class _Guarded(web.RequestHandler):
             self._refuse(403, f"this dashboard does not answer to {quoted(host)}; use its address, or --allow-host")
         cookie = f"adaptd-{port or 80}"  # browsers share cookies between ports
         scheme, _, bearer = self.request.headers.get("Authorization", "").partition(" ")
-        if gate.token and gate.admits(self.get_query_argument("token", "")):
+        if gate.token and any(map(gate.admits, self._tokens_in_address())):
             self.set_cookie(cookie, gate.cookie, httponly=True, samesite="Lax")
         elif not gate.admits(bearer if scheme.lower() == "bearer" else "", self.get_cookie(cookie, "")):
             self.set_header("WWW-Authenticate", "Bearer")
-            self._refuse(401, 'this dashboard needs its token; open the address that "adaptd dashboard" printed')
+            self._refuse(401, "this dashboard needs its token; open /?token=TOKEN, with any # in it written as %23")
+
+    def _tokens_in_address(self) -> list[str]:
+        """Encoded, or pasted as it is: a token may have +, & or % in it."""
+        pasted = self.request.query.partition("token=")[2]
+        return [pasted, unquote(pasted), unquote(pasted.partition("&")[0])]
 
     def _refuse(self, status: int, why: str) -> None:
         self.set_status(status)

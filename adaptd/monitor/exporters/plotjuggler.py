@@ -8,6 +8,7 @@ from typing_extensions import Self
 
 from adaptd.client.telemetry import Message
 from adaptd.monitor.exporters.finite import finite
+from adaptd.monitor.wording import ACTIVITIES
 from adaptd.protocol.endpoints import Endpoint, Port
 from adaptd.protocol.errors import AdaptdError
 from adaptd.protocol.frames import MODE_NAMES
@@ -20,14 +21,16 @@ def _numbers(table: dict[str, Any], *without: str) -> dict[str, Any]:
 
 
 def plottable(entry: Message) -> dict[str, Any]:
-    """PlotJuggler ignores text, so the mode and the diagnoses become numbers."""
+    """PlotJuggler ignores text, so the mode, the activity and the diagnoses become numbers."""
     return finite(
         {
-            **_numbers(entry, "time", "diagnosis"),
+            **_numbers(entry, "time", "diagnosis", "unidentified"),
             "timestamp": entry["time"],
             "mode": {mode: entry["mode"] == mode for mode in MODE_NAMES},
+            "activity": {word: entry["activity"] == word for word in ACTIVITIES},
             "diagnoses": len(entry["diagnosis"]),
             "lateness": _numbers(entry["lateness"], "buckets"),
+            "trial": entry["trial"] and _numbers(entry["trial"], "id"),
             "guard": entry["guard"] and _numbers(entry["guard"]),
             "params": {name: _numbers(state, "shape") for name, state in entry["params"].items()},
         }

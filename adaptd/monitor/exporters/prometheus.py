@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from adaptd.client.telemetry import Message
+from adaptd.monitor.wording import ACTIVITIES, SCREEN_REASONS
 from adaptd.protocol.frames import MODE_NAMES, Reason
 
 # The metric's name, telemetry's key, and the help text.
@@ -20,7 +21,10 @@ _OF_SET = [
     ("published_total", "published", "Publications of the values."),
     ("missed_deadlines_total", "missed", "Publishing deadlines missed."),
     ("since_step_seconds", "since_step", "Time since the last step."),
-    ("loss", "loss", "The loss that senders report."),
+    ("changes_total", "changes", "Lasting changes of the plant that were noticed."),
+    ("loss", "loss", "The loss that senders report, while they do."),
+    ("shadow", "shadow", "Whether the set learns without publishing what it learns."),
+    ("candidate_loss", "candidate_loss", "The loss of what a shadow set has learned."),
     ("gradient_norm", "gradient_norm", "Norm of the last scaled gradient, before clipping."),
     ("step_norm", "step_norm", "Norm of the last step."),
     ("learning_rate", "lr", "The base learning rate."),
@@ -36,6 +40,9 @@ _OF_ELEMENT = [
     ("param_lower_bound", "min", "The lower bound."),
     ("param_upper_bound", "max", "The upper bound."),
     ("param_effective_learning_rate", "effective_lr", "What multiplied the gradient in the last step."),
+    ("param_candidate", "candidate", "What a shadow set has learned."),
+    ("param_std", "std", "The estimate's standard deviation."),
+    ("param_unidentified", "unidentified", "Whether the data have yet to determine the element."),
 ]
 # Each is there from the start, at zero, so that increase() sees the first refusal.
 _REASONS = [reason.name.lower() for reason in Reason if reason]
@@ -90,8 +97,16 @@ class Metrics(Collector):
         yield _family("healthy", "Whether the set has no diagnosis.", ["set"], healthy)
         tripped = ((name, entry["guard"]["tripped"]) for name, entry in sets if entry["guard"])
         yield _family("guard_tripped", "Whether the guard has tripped.", ["set"], tripped)
+        trials = ((name, entry["trial"]["seconds_left"]) for name, entry in sets if entry["trial"])
+        yield _family("trial_remaining_seconds", "Time until the values on trial go back.", ["set"], trials)
         modes = ((name, mode, entry["mode"] == mode) for name, entry in sets for mode in MODE_NAMES)
         yield _family("mode", "1 for the mode that the set is in.", ["set", "mode"], modes)
+        activities = ((name, word, entry["activity"] == word) for name, entry in sets for word in ACTIVITIES)
+        yield _family("activity", "1 for what the set is doing.", ["set", "activity"], activities)
+        screened = (
+            (name, reason, entry["screened"].get(reason, 0)) for name, entry in sets for reason in SCREEN_REASONS
+        )
+        yield _family("screened_total", "Inputs that the screen held back.", ["set", "reason"], screened)
         refused = ((name, reason, entry["refused"].get(reason, 0)) for name, entry in sets for reason in _REASONS)
         yield _family("refused_total", "Gradients and observations refused.", ["set", "reason"], refused)
 
@@ -99,10 +114,12 @@ class Metrics(Collector):
         params = [
             (name, param, state) for name, entry in self._sets.items() for param, state in entry["params"].items()
         ]
+        units = ((name, param, state["unit"] or "", 1) for name, param, state in params)
+        yield _family("param_info", "The unit that the parameter's values are in.", ["set", "param", "unit"], units)
         for metric, key, text in _OF_PARAM:
             yield _family(metric, text, ["set", "param"], ((name, param, state[key]) for name, param, state in params))
         for metric, key, text in _OF_ELEMENT:
-            rows = ((name, param, *element) for name, param, state in params for element in _elements(state[key]))
+            rows = ((name, param, *element) for name, param, state in params for element in _elements(state.get(key)))
             yield _family(metric, text, ["set", "param", "element"], rows)
 
     def _lateness(self) -> Metric:

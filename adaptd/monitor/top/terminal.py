@@ -24,7 +24,7 @@ _REDRAW_SECONDS = 0.5  # slow enough for SSH over a poor link
 _WATCH_SECONDS, _LONGEST_WATCH = 1.0, 30.0  # for one report
 _KEY = re.compile(r"\x1b[\[O][0-9;]*.|.", re.DOTALL)
 _MOVES = {"j": 1, "k": -1, "\x1b[B": 1, "\x1b[A": -1, "\x1bOB": 1, "\x1bOA": -1, "\x1b[6~": 10, "\x1b[5~": -10}
-_IN_ASCII = str.maketrans("▁▂▃▄▅▆▇█─●›…µ↑↓", "_.-:=+*#-o>~u^v")
+_IN_ASCII = str.maketrans("▁▂▃▄▅▆▇█─●›…µ↑↓–×", "_.-:=+*#-o>~u^v-x")
 
 
 def watch_briefly(telemetry: Telemetry, name: str | None) -> Trends:

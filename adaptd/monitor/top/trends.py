@@ -21,8 +21,15 @@ class Row(NamedTuple):
     high: float
     rate: float
     std: float | None
+    unidentified: float | None
+    candidate: float | None
     param: dict[str, Any]
     is_element: bool
+
+    @property
+    def key(self) -> tuple[str, str | None]:
+        """Numbers in another unit do not continue a trend."""
+        return self.label, self.param["unit"]
 
 
 def _median(numbers: Any) -> float:
@@ -31,7 +38,9 @@ def _median(numbers: Any) -> float:
 
 def rows(entry: dict[str, Any]) -> Iterator[Row]:
     for name, param in entry["params"].items():
-        columns = [param.get(key) for key in ("value", "min", "max", "effective_lr", "std")]
+        columns = [
+            param.get(key) for key in ("value", "min", "max", "effective_lr", "std", "unidentified", "candidate")
+        ]
         if not param["shape"]:
             yield Row._make([name, *columns, param, False])
         elif isinstance(param["value"], list) and len(param["value"]) <= _OWN_ROWS:
@@ -45,7 +54,7 @@ class SetTrends:
     def __init__(self) -> None:
         self.noted_at = -math.inf
         self.loss: deque[float | None] = deque(maxlen=POINTS)
-        self.rows: dict[str, deque[tuple[float, float]]] = {}  # value and effective rate
+        self.rows: dict[object, deque[tuple[float, float]]] = {}  # value and effective rate
 
 
 class Trends:
@@ -58,18 +67,20 @@ class Trends:
         """`known` holds the newest entry of every set."""
         if message["run"] != self._run:
             self._run, self.sets = message["run"], {}
-        self.events.extend(message["events"])
+        for event in message["events"]:
+            repeats = self.events and all(self.events[-1][key] == event[key] for key in ("set", "action"))
+            self.events.append({**event, "count": self.events.pop()["count"] + 1 if repeats else 1})
         self.sets = {name: self.sets.get(name) or SetTrends() for name in known}
         cheap = sum(entry["size"] for entry in known.values()) <= _CHEAP_ELEMENTS
         now = message["daemon"]["uptime"]
         for name, entry in message["sets"].items():
             if (trends := self.sets.get(name)) and now - trends.noted_at > 0.9 * _POINT_SECONDS:
                 trends.noted_at = now
-                trends.loss.append(entry["loss"] if entry["steps_per_s"] else None)
+                trends.loss.append(entry["loss"])
                 earlier, trends.rows = trends.rows, {}
                 for row in rows(entry) if cheap or name == shown else ():
-                    trends.rows[row.label] = earlier.get(row.label) or deque(maxlen=POINTS)
-                    trends.rows[row.label].append((row.value, row.rate))
+                    trends.rows[row.key] = earlier.get(row.key) or deque(maxlen=POINTS)
+                    trends.rows[row.key].append((row.value, row.rate))
 
 
 def sparkline(series: Sequence[float | None], width: int, log: bool = False, least_span: float = 0.0) -> str:

@@ -2,18 +2,23 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import zip_longest
 from typing import Any
 
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
 from adaptd.client.telemetry import Telemetry
 from adaptd.monitor.top.trends import Row, Trends, gauge, rows, sparkline
+from adaptd.monitor.wording import NOT_MEASURED, held_back, losses, notes, number, refusals, urgency
 
-_MODE_STYLES = {"learning": "green", "settling": "cyan", "frozen": "blue", "tripped": "bold red"}
+_ACTIVITY_STYLES = {"learning": "green", "idle": "", "frozen": "blue", "tripped": "bold red"}
+_CONTEXT = 3  # characters of a shared start that stay
 _HELP = "↑↓ set   n next with findings   space more parameters   q quit"
 
 Cell = tuple[str, int] | tuple[str, int, str]  # text, width (negative aligns it right) and style
@@ -44,24 +49,30 @@ def _line(*cells: Cell, style: str = "") -> Text:
     return line
 
 
-def _number(value: float | None, digits: int = 3) -> str:
-    return "-" if value is None else f"{value:.{digits}g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
-
-
 def _rate(value: float) -> str:
     return f"{value / 1000:.0f}k" if value >= 1e5 else f"{value:.0f}" if value >= 10 or not value else f"{value:.1f}"
 
 
 def _duration(seconds: float | None) -> str:
     if seconds is None:
-        return "-"
+        return NOT_MEASURED
     units = (("s", 1), ("ms", 1e-3))
     unit, size = next((pair for pair in units if seconds >= 2 * pair[1]), ("µs", 1e-6))
     return f"{seconds / size:.0f} {unit}"
 
 
-def _mode(entry: dict[str, Any]) -> str:
-    return "tripped" if entry["guard"] and entry["guard"]["tripped"] else entry["mode"]
+def _told_apart(names: Sequence[str], width: int) -> list[str]:
+    """Names that would look alike when cut to `width` lose the start that they share, instead of their ends."""
+    alike: defaultdict[str, list[str]] = defaultdict(list)
+    for name in names:
+        alike[set_cell_size(name, width - 1)].append(name)
+    shortened: dict[str, str] = {}
+    for group in alike.values():
+        differences = (at for at, letters in enumerate(zip_longest(*group)) if len(set(letters)) > 1)
+        shared = next(differences, 0) - _CONTEXT
+        cut = min(shared, max(map(cell_len, group)) - width + 1)
+        shortened |= {name: f"…{name[cut:]}" if cut > 1 else name for name in group}
+    return [shortened[name] for name in names]
 
 
 class View:
@@ -130,7 +141,7 @@ class View:
         label, trend = 15 + self._spare // 3, 16 + self._spare // 2
         title = "  set" if room >= len(names) else f"  set {at + 1}/{len(names)}"
         heads: list[Cell] = [
-            ("mode", 8),
+            ("state", 8),
             ("steps/s", -7),
             ("loss", -9),
             ("", trend),
@@ -138,56 +149,74 @@ class View:
             ("p99 late", -8),
         ]
         lines = [_line((title, label + 2), *heads, style="bold")]
-        for name in names[first : first + room]:
+        for name, short in list(zip(names, _told_apart(names, label), strict=True))[first : first + room]:
             entry, trends = self._sets[name], self._trends.sets.get(name)
             mark = ("›" if name == self._choice.name else " ") + ("!" if entry["diagnosis"] else " ")
             style = ("bold " if name == self._choice.name else "") + ("yellow" if entry["diagnosis"] else "")
+            # What a frozen set turns away is no fault.
+            refused = 0.0 if entry["mode"] == "frozen" else entry["refused_per_s"]
             cells: list[Cell] = [
-                (mark + name, label + 2, style),
-                (_mode(entry), 8, _MODE_STYLES[_mode(entry)]),
+                (mark + short, label + 2, style),
+                (
+                    "shadow" if entry["shadow"] and entry["activity"] == "learning" else entry["activity"],
+                    8,
+                    _ACTIVITY_STYLES.get(entry["activity"], "cyan"),
+                ),
                 (_rate(entry["steps_per_s"]), -7),
-                (_number(entry["loss"]), -9),
+                (number(entry["loss"]), -9),
                 (sparkline(trends.loss if trends else [], trend, log=True), trend, "cyan"),
-                (_rate(entry["refused_per_s"]), -9, "yellow" if entry["refused_per_s"] else ""),
+                (_rate(refused), -9, "yellow" if refused else ""),
                 (_duration(entry["lateness"]["p99"]), -8),
             ]
             lines.append(_line(*cells))
         return lines
 
     def _about(self, entry: dict[str, Any]) -> list[Text]:
-        scheduled = "" if entry["scheduled_lr"] == entry["lr"] else f" (now {_number(entry['scheduled_lr'])})"
-        refused = ", ".join(f"{count:,} {reason}" for reason, count in entry["refused"].items()) or "none"
+        scheduled = "" if entry["scheduled_lr"] == entry["lr"] else f" (now {number(entry['scheduled_lr'])})"
         clock = ("  ON THE STEPS CLOCK", "magenta") if entry["clock"] == "steps" else ""
-        rule = f"  {entry['optimizer']}, lr {_number(entry['lr'])}{scheduled}, {entry['rate_hz']:g} Hz"
-        norms = f"gradient {_number(entry['gradient_norm'])}, step {_number(entry['step_norm'])}"
+        rule = f"  {entry['optimizer']}, lr {number(entry['lr'])}{scheduled}, {entry['rate_hz']:g} Hz"
+        loss = losses(entry["loss"], entry["candidate_loss"])
+        norms = f"loss {loss}, gradient {number(entry['gradient_norm'])}, step {number(entry['step_norm'])}"
+        inputs = f"refused: {refusals(entry['refused'])}; held back: {held_back(entry)}"
+        changes = f"; changes noticed: {entry['changes']:,}" if entry["changes"] else ""
         return [
             Text.assemble(_text(entry["name"], "bold"), rule, f", {entry['steps']:,} steps", clock),
-            _text(f"{norms}; missed {entry['missed']:,}; refused {refused}"),
+            *self._wrapped(_text(f"{norms}; missed {entry['missed']:,}; {inputs}{changes}")),
+            *(line for note in notes(entry) for line in self._wrapped(_text(f"{note.title}: {note.text}", "cyan"), 2)),
         ]
 
     def _param_table(self, entry: dict[str, Any], room: float) -> list[Text]:
-        shown, title = list(rows(entry)), "parameter"
+        widths = label, trend, rate_trend = 17 + self._spare // 3, 12 + self._spare // 3, 8 + self._spare // 4
+        every_row, title = list(rows(entry)), "parameter"
+        shown = list(zip(_told_apart([row.label for row in every_row], label), every_row, strict=True))
         if len(shown) > room:
             pages = math.ceil(len(shown) / room)
             page = self._choice.page % pages
             shown, title = shown[page * int(room) :][: int(room)], f"parameter {page + 1}/{pages}"
-        widths = label, trend, rate_trend = 17 + self._spare // 3, 12 + self._spare // 3, 8 + self._spare // 4
         last: Cell = ("std", -rate_trend) if _has_std(entry) else ("", rate_trend)
-        heads: list[Cell] = [("value", -10), ("", trend), ("min … max", 9), ("eff. lr", -8), last, ("held by", 10)]
+        heads: list[Cell] = [
+            ("value", -10),
+            ("candidate" * entry["shadow"], -trend),
+            ("min … max", 9),
+            ("eff. lr", -8),
+            last,
+            ("held by", 10),
+        ]
         trends = self._trends.sets.get(entry["name"])
         ailing = {finding["param"] for finding in entry["diagnosis"]}
         flagged = {id(param) for name, param in entry["params"].items() if name in ailing}
         return [
             _line((title, label), *heads, style="bold"),
             *(
-                _param_line(row, trends.rows.get(row.label, ()) if trends else (), id(row.param) in flagged, widths)
-                for row in shown
+                _param_line(name, row, trends.rows.get(row.key, ()) if trends else (), id(row.param) in flagged, widths)
+                for name, row in shown
             ),
         ]
 
     def _findings(self, room: float) -> list[Text]:
         chosen = sorted(self._sets.values(), key=lambda entry: entry["name"] != self._choice.name)
         findings = [finding for owner in (self._telemetry.daemon, *chosen) for finding in owner.get("diagnosis", ())]
+        findings.sort(key=lambda finding: -urgency([finding]))
         lines: list[Text] = []
         for count, finding in enumerate(findings):
             words = Text.assemble(_text(f"! {finding['set'] or 'daemon'}: ", "bold yellow"), _text(finding["message"]))
@@ -198,15 +227,18 @@ class View:
                     Text(f'  and {len(findings) - count:,} more; "adaptd top --once" lists them all', "dim"),
                 ]
             lines += wrapped
-        return lines or ([Text("nothing wrong found", "green")] if self._sets else [])
+        return lines or ([Text("nothing wrong found", "green")] if self._sets and self._telemetry.state == "live" else [])
 
 
 def _event_line(event: dict[str, Any]) -> Text:
     when = time.strftime("%H:%M:%S", time.localtime(event["time"]))
-    return _text(f"{when} {event['set']}: {event['action']} {event['detail']} ({event['who']})", "dim")
+    action = event["action"] + f" ×{event['count']:,}" * (event["count"] > 1)
+    return _text(f"{when} {event['set']}: {action} {event['detail']} ({event['who']})", "dim")
 
 
-def _param_line(row: Row, trend: Sequence[tuple[float, float]], flagged: bool, widths: tuple[int, int, int]) -> Text:
+def _param_line(
+    name: str, row: Row, trend: Sequence[tuple[float, float]], flagged: bool, widths: tuple[int, int, int]
+) -> Text:
     label, value_width, rate_width = widths
     span, param = row.high - row.low, row.param
     shares = {"bound": param["at_bound"], "rate": param["at_rate"]}
@@ -215,15 +247,17 @@ def _param_line(row: Row, trend: Sequence[tuple[float, float]], flagged: bool, w
         shares["bound"] = min(1.0, shares["bound"] * len(param["value"])) if at_bound else 0.0
     limit = max(shares, key=shares.__getitem__)
     held = "frozen" if param["frozen"] else f"{limit} {shares[limit]:.0%}" if shares[limit] >= 0.005 else ""
+    held = held or "weak data" * bool(row.unidentified)
     least_span = 0.02 * span if span < math.inf else 0.0
+    drawn = sparkline([value for value, _ in trend], value_width, least_span=least_span)
     last: Cell = (sparkline([rate for _, rate in trend], rate_width, log=True), rate_width, "magenta")
     return _line(
-        (row.label, label, "yellow" if flagged else ""),
-        (_number(row.value, 5), -10),
-        (sparkline([value for value, _ in trend], value_width, least_span=least_span), value_width, "cyan"),
+        (name, label, "yellow" if flagged else ""),
+        (number(row.value, 5), -10),
+        (drawn, value_width, "cyan") if row.candidate is None else (number(row.candidate, 5), -value_width, "cyan"),
         (gauge(row.value, row.low, row.high, 9), 9),
-        (_number(row.rate), -8),
-        last if row.std is None else (_number(row.std), -rate_width),
+        (number(row.rate), -8),
+        last if row.std is None else (number(row.std), -rate_width),
         (held, 10, "blue" if param["frozen"] else "yellow"),
     )
 

@@ -8,12 +8,16 @@ from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 
 import adaptd
+from adaptd.monitor.wording import recent_loss
 from adaptd.protocol.layout import canonical
 from adaptd_ros.inputs import Inputs
 from adaptd_ros.values import ValuesRelay
 from adaptd_ros.worker import Worker
 
-_FIGURES = ("mode", "steps", "since_step", "loss", "candidate_loss", "lr", "accepted", "missed")
+_LOSSES = ("loss", "candidate_loss")
+_FIGURES = ("mode", "activity", "shadow", "steps", "since_step", *_LOSSES, "lr", "accepted", "missed", "changes")
+# The bridge has words of its own for refusals, and may be there only to publish values.
+_NOT_PASSED_ON = ("refused", "no_gradients", "deadlines_missed")
 _LOG_EVERY = 5.0  # seconds, for a warning that keeps coming
 
 
@@ -46,7 +50,11 @@ class Diagnostics:
             self._status = None
         else:
             found = status["sets"].get(canonical(self._name))
-            self._status = found and {**found, "store": status["store"]}
+            self._status = found and {
+                **found,
+                **{key: recent_loss(found, key) for key in _LOSSES},
+                "store": status["store"],
+            }
 
     def _report(self) -> None:
         sender, inputs = self._values.sender, self._inputs
@@ -59,6 +67,8 @@ class Diagnostics:
         if status:
             figures |= {key: status[key] for key in _FIGURES if status[key] is not None}
             figures |= {f"set_refused.{reason}": count for reason, count in status["refused"].items()}
+            figures |= {f"screened.{reason}": count for reason, count in status["screened"].items()}
+            figures |= {"trial_seconds_left": status["trial"]["seconds_left"]} if status["trial"] else {}
         report = DiagnosticStatus(
             level=level,
             name=f"{self._node.get_name()}: {self._name}",
@@ -87,6 +97,9 @@ class Diagnostics:
             return DiagnosticStatus.WARN, "values arrive, but no status yet"
         if not status["store"]["ok"]:
             return DiagnosticStatus.WARN, f"what is learned is not being saved: {status['store']['error']}"
+        for finding in status["diagnosis"]:
+            if finding["code"] not in _NOT_PASSED_ON:
+                return DiagnosticStatus.WARN, finding["message"]
         if status["trial"]:
             return DiagnosticStatus.OK, "on trial"
         return DiagnosticStatus.OK, status["mode"] + (" in shadow" if status["shadow"] else "")

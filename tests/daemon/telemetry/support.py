@@ -50,7 +50,7 @@ class Rehearsal:
     def look(self):
         learner = self.driven.learner
         capture = Capture("a", learner, State(learner.state_layout, learner.state.block.copy()), self.traffic.copy())
-        learner.state.progress["loss_sum"] = 0
+        learner.state.progress["loss_sum"] = learner.state.progress["candidate_loss_sum"] = 0
         for drained in ("gradient_squares", "step_squares"):
             learner.state.tallies[drained] = 0
         with np.errstate(all="ignore"):

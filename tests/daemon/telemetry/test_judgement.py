@@ -64,6 +64,14 @@ def test_a_parked_robot_is_waiting_for_motion_and_that_is_no_fault():
     assert run.activity == "idle"
 
 
+def test_a_shadow_set_is_judged_by_its_candidate():
+    run = Rehearsal(spec(1, {"name": "sgd", "lr": 0.2}, shadow=True, screen=False))
+    run.run(
+        20, run.observing(lambda: (regressor := 1 + run.noise(0.1), regressor[0] * run.seconds + run.noise(0.1)[0]))
+    )
+    assert run.first_seen == {}  # although the loss of the live values climbs
+
+
 @pytest.mark.parametrize("rule", ["adam", "sgd"])
 def test_noise_alone_is_waited_out(rule):
     run = rehearsal(rule, 3e-3)

@@ -63,7 +63,7 @@ def test_the_effective_rate_gives_the_step_really_taken(client, telemetry, rule)
 
 def test_any_subscriber_can_read_it_and_every_key_is_documented(client):
     client.create("a", spec(2, "adam", guard={"ratio": 2.0}))
-    client.create("b", spec(2, {"name": "rls", "forgetting": 0.99}))
+    client.create("b", spec(2, {"name": "rls", "forgetting": 0.99}, shadow=True))
     with client.dialer.dial(zmq.SUB, Port.TELEMETRY, subscribe=b"") as socket:
         message = until(lambda: len((m := msgpack.unpackb(socket.recv()))["sets"]) == 2 and m)
     a, b = message["sets"]["a"], message["sets"]["b"]
@@ -120,6 +120,17 @@ def test_a_frozen_set_shows_the_loss_that_it_is_sent(client, telemetry):
     for opened, loss in ((a, 342.0), (b, 25.0)):
         status = opened.status()
         assert (status["loss"], status["params"]["x"]["value"], list(status["refused"])) == (loss, [3.0], ["frozen"])
+
+
+def test_a_shadow_set_has_its_candidate_and_both_mean_losses(client, telemetry):
+    a = client.create("a", spec(1, {"name": "sgd", "lr": 0.5}, shadow=True))
+    entry_where(telemetry, "a")
+    for _ in range(2):  # the first takes the candidate all the way
+        a.fit([1.0], 2.0)
+    entry = after(telemetry, 2)
+    assert [entry["params"]["x"][key] for key in ("value", "estimate", "candidate")] == [[0.0], [0.0], [2.0]]
+    assert entry["loss"] == 4.0 and entry["candidate_loss"] in (0.0, 2.0)  # as they fell in two intervals, or one
+    entry_where(telemetry, "a", lambda entry: entry["loss"] is entry["candidate_loss"] is None)
 
 
 def test_a_restart_brings_the_configs_edits_and_no_figures_of_the_old_run(folder):

@@ -1,136 +1,174 @@
-"""The page in headless Chromium."""
+"""What the page says of a set, and that it says nothing old or wrong."""
 
+import math
 import re
-import shutil
 
-import pytest
+import numpy as np
 
 from adaptd.monitor.dashboard import Dashboard
-from tests.monitor.dashboard.helpers import MARKUP
-from tests.support import missing, spec, until
-
-# What the plots hold, read from BokehJS itself.
-PLOTS = """() => Bokeh.documents.map((document) => document.roots()[0]).map((plot) => {
-    const [bounds, actions, lines] = plot.renderers.map((renderer) => renderer.data_source.data);
-    const newest = (data) => data.ys.map((line) => line.at(-1));
-    return {log: plot.y_scale.type === "LogScale", lines: newest(lines), bounds: newest(bounds), actions: actions.text,
-            range: [plot.y_range.start, plot.y_range.end], gaps: lines.ys.some((line) => line.some(Number.isNaN))};
-})"""
+from tests.monitor.dashboard.helpers import MARKUP, SLOW
+from tests.monitor.dashboard.plots import plot, plots
+from tests.support import spec, until
 
 
-@pytest.fixture(scope="module")
-def browser():
-    try:
-        from playwright.sync_api import sync_playwright
-    except ImportError:
-        missing("playwright")
-    if not (chromium := shutil.which("chromium")):
-        missing("chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+def scalar(name="x", **param):
+    return spec(params={name: {"init": 1.5, "min": 0.0, "max": 5000.0, **param}})
 
 
-@pytest.fixture
-def page(browser):
-    """Any script error or warning, and any request to another origin, fails the test."""
-    with browser.new_context(viewport={"width": 1400, "height": 1100}) as context:
-        page, faults, origins = context.new_page(), [], set()
-        page.set_default_timeout(60_000)
-        page.on("pageerror", lambda error: faults.append(str(error)))
-        page.on("console", lambda said: said.type in ("warning", "error") and faults.append(said.text))
-        context.on("request", lambda request: origins.update(re.findall(r"^\w+://[^/]+", request.url)))
-        yield page
-        assert [fault for fault in faults if "net::ERR_" not in fault] == []  # as when the server has stopped
-        assert len(origins) == 1
-
-
-def shows(page, selector, text):
-    page.locator(selector).filter(has_text=text).first.wait_for()
-
-
-def plot(page, **wanted):
-    return until(lambda: next((each for each in page.evaluate(PLOTS) if wanted.items() <= each.items()), None), 60)
+def while_sending(send, page, selector, text):
+    until(lambda: (send(), any(text in shown for shown in page.texts(selector)))[1], 60)
 
 
 def test_it_plots_values_in_bounds_rates_and_actions(page, client):
     opened = client.create("arm", spec(2, {"name": "sgd", "lr": 0.5}))
-    with Dashboard(client, token="sesame") as served:
-        page.goto(served.url)
-        opened.step([2.0, -4.0], loss=-3.0)
+    with Dashboard(client, token="q7Zk+3vA/x9Lr2+Pw0==") as served:
+        page.goto(f"http://127.0.0.1:{served.port}/?token={served.token}")
+        opened.step([2.0, -4.0])
         low, high = plot(page, lines=[-1, 2], bounds=[-100, 100], log=False)["range"]
         assert low < -100 and high > 100
         plot(page, lines=[0.5, 0.5], log=True)
-        # A log axis could not show this loss.
-        until(
-            lambda: opened.step([0.0, 0.0], loss=-3.0) and any(each["lines"] == [-3] for each in page.evaluate(PLOTS))
-        )
-        page.click("text=Zoom to values")
+        opened.step([0.0, 0.0], loss=-3.0)
+        plot(page, drawn=[-3], log=False)  # a log axis could not show this loss
+        page.click("[value=values]")
         until(lambda: plot(page, lines=[-1, 2])["range"][1] < 3)
         opened.assign({"x": [5.0, 6.0]})
         until(lambda: "assign" in plot(page, lines=[5, 6])["actions"])
-        shows(page, ".action", "assign")
-        assert "token" not in page.url
+        page.shows(".action", "assign")
+        assert "token" not in page.evaluate("location.href")
         page.reload()
         plot(page, lines=[5, 6])
 
 
-def test_a_diagnosis_is_on_top_and_names_stay_text(page, client):
-    table = spec(param={"unit": "<b>$$m$$</b>"})
+def test_a_diagnosis_is_on_top_and_names_stay_text(page, client, served):
     client.create("other", spec())
-    opened = client.create(MARKUP, {**table, "params": {MARKUP: table["params"]["x"]}})
+    opened = client.create(MARKUP, scalar(MARKUP, unit="<b>$$m$$</b>"))
     opened.snapshot(MARKUP)
-    with Dashboard(client) as served:
-        page.goto(served.url)
-        page.locator("nav a").filter(has_text=MARKUP).click()
-        for selector in ("h1", ".param h3", ".action"):
-            shows(page, selector, MARKUP)
-        shows(page, ".param", "<b>$$m$$</b>")
-
-        def refusals_are_explained():
-            opened.push([float("nan")] * 3)
-            return page.locator(".diagnosis").filter(has_text=re.compile("refused", re.I)).count()
-
-        until(refusals_are_explained, 60)
-        assert page.locator(".diagnosis").first.bounding_box()["y"] < 200
-        assert page.title().startswith("⚠")
-        assert page.evaluate("window.injected") is None and page.locator("main img, main b, nav img").count() == 0
+    page.goto(served.url)
+    page.click("nav a:last-child:not(:first-child)")
+    for selector in ("h1", ".param h3", ".action"):
+        page.shows(selector, MARKUP)
+    page.shows(".param", "<b>$$m$$</b>")
+    while_sending(lambda: opened.push([math.nan]), page, "#diagnoses .error", "Refused")
+    assert page.boxes("#diagnoses .diagnosis")[0]["y"] < 200
+    assert page.evaluate("document.title").startswith("⚠")
+    assert page.evaluate("window.injected") is None and page.boxes("main img, main b, nav img") == []
 
 
-def test_it_says_when_the_daemon_or_the_server_is_gone_and_recovers(page, serve):
-    daemon = serve({"arm": spec(1)})
+@SLOW
+def test_a_loss_is_shown_only_while_it_is_sent_and_a_frozen_set_shows_its_own(page, client, served):
+    opened = client.create("arm", spec(1))
+    page.goto(served.url)
+    while_sending(lambda: opened.push([1e-9], 2**-20), page, ".key", "9.54e-7")
+    while_sending(lambda: opened.push([1e-9], math.nan), page, "#overview .card:first-child .key", "–")
+    page.shows(".key", "gradient –")
+    plot(page, drawn=[2**-20], lines=[None])
+    opened.freeze()
+    opened.assign([20.0])
+    while_sending(lambda: opened.push([1.0], 342.0), page, ".key", "342")
+    while_sending(lambda: opened.push([1.0], 342.0), page, ".figure", "while frozen")
+    assert page.texts("#diagnoses .info strong") == ["Frozen"]
+    assert [text for text in page.texts(".error, .warning") if "Refused" in text] == []
+
+
+def test_an_outage_is_a_gap_and_the_page_recovers(page, serve):
+    sets = {"arm": spec(params={**scalar(unit="kg")["params"], **scalar("y", init=7.0)["params"]})}
+    daemon = serve(sets)
     with daemon.connect() as client:
         with Dashboard(client) as served:
             page.goto(served.url)
-            plot(page, lines=[0], bounds=[-100, 100])
+            opened = client.open("arm")
+            while_sending(lambda: opened.step([0.0, 0.0], 0.25), page, ".key", "0.25")
+            opened.snapshot("saved")  # and so is the loss
             daemon.kill()
-            shows(page, "#outage", "The daemon is gone")
-            assert "Healthy" not in page.inner_text("#diagnoses")
-            serve({"arm": spec(1)})
-            shows(page, "#link", "Live")
-            shows(page, ".action", "restart")
-            assert page.locator("#outage").is_hidden()
-            plot(page, lines=[0], bounds=[-100, 100], gaps=True)
-        shows(page, "#outage", "The dashboard does not answer")
+            page.shows("#outage", "The daemon is gone")
+            page.shows(".reading", "– –")
+            assert "Healthy" not in page.texts("#diagnoses")[0] and "Steps per second –" in page.texts(".figure")[0]
+
+            sets["arm"]["params"]["x"] |= {"unit": "g", "init": 900.0}
+            serve(sets)
+            page.shows("#link", "Live")
+            page.shows(".action", "restart")
+            page.shows(".action", "params.x.unit: kg -> g")
+            assert page.boxes("#outage") == []
+            plot(page, lines=[900], drawn=[900])
+            plot(page, drawn=[0.25], lines=[None])
+            plot(page, lines=[7], gaps=True)
+
+            page.click("#pause")
+            readings = ""
+            for across in np.arange(0.95, 0.2, -0.02):  # back from now, through the outage
+                page.point(".param:last-child .plot", across=across)
+                readings += page.texts(".param:last-child .reading:last-child td")[1]
+                if re.search("–+7", readings):
+                    break
+            assert re.fullmatch("7*–+7", readings)
+            page.click("#resume")
+            page.point("h1")
+        page.shows("#outage", "The dashboard does not answer")
+        page.shows(".reading", "– –")
         with Dashboard(client, port=served.port):
-            client.manage("arm").assign([4.0])
+            client.manage("arm").assign([4.0, 5.0])
             plot(page, lines=[4])
-            assert page.locator("#outage").is_hidden()
+            assert page.boxes("#outage") == []
 
 
-def test_long_lists_of_sets_and_parameters_can_be_searched(page, client):
-    params = {f"p{index}": {"init": float(index), "min": -1e308, "max": 1e308} for index in range(20)}
-    with Dashboard(client) as served:
-        page.goto(served.url)
-        shows(page, "#empty", "no parameter sets")
-        for index in range(10):
-            client.request("create", set=f"s{index}", spec=spec(rate_hz=1, params=params))
-        page.fill("#filter", "s7")
-        until(lambda: page.locator("nav strong").all_inner_texts() == ["s7"])
-        page.click("nav a")
-        shows(page, "h1", "s7")
-        page.click("#next")
-        shows(page, "#page", "2 of 4")
-        page.fill("#find", "P19")
-        plot(page, lines=[19])
-        client.delete("s7")
-        shows(page, "#empty", 'no set "s7"')
+def test_a_paused_page_looks_paused_and_never_shows_another_set(page, client, served):
+    opened = client.create("arm", scalar())
+    page.goto(served.url)
+    page.shows(".reading", "1.5")
+    page.click("#pause")
+    page.shows("#link", "Paused")
+    figures = page.texts(".figure")
+    opened.step([-1.0])
+    opened.freeze()
+    page.shows("#diagnoses", "Frozen")
+    assert page.texts(".figure") == figures and "1.5" in page.texts(".reading")[1]
+    marks = page.each("#figures .card, #overview .card, .param", "(card) => getComputedStyle(card, '::after').content")
+    assert set(marks) == {'"paused"'} and page.texts("#paused")[0].startswith("Paused at")
+    client.create("other", scalar(init=9.0))
+    client.delete("arm")
+    page.shows("#empty", 'no set "arm"')
+    assert page.texts(".reading") == []
+    page.click("nav a")
+    page.shows(".reading", "9")
+    assert page.texts("#link") == ["Live"]
+
+
+@SLOW
+def test_a_set_that_does_not_learn_is_not_healthy(page, client, served):
+    opened = client.create("arm", spec(1, dead_zone=100.0))
+    page.goto(served.url)
+    while_sending(lambda: [opened.push([5.0], 6.25) for _ in range(5)], page, "#diagnoses", "dead_zone of 100")
+    assert "Healthy" not in page.texts("#diagnoses")[0]
+
+
+@SLOW
+def test_it_shows_what_the_learner_knows(page, client, served):
+    opened, random = client.create("arm", spec(3, "rls", clock="steps")), np.random.default_rng(0)
+
+    def send(truth, motion=1.0):
+        for _ in range(100):
+            regressor = np.array([1.0, 1.0, 0.0]) * (1 + motion * random.normal(size=3))
+            opened.fit(regressor, regressor @ truth + 0.01 * random.normal())
+
+    page.goto(served.url)
+    while_sending(lambda: send([1, 2, 3]), page, ".flags", "[2] not identified")
+    page.shows("#diagnoses", 'not yet determined "x[2]"')
+    page.shows(".reading", "value std")
+    until(lambda: any(each["bands"] == 3 for each in plots(page)))
+    while_sending(lambda: send([4, 2, 3]), page, ".figure", "Changes noticed 1")
+    page.shows(".action", "the plant has changed")
+    while_sending(lambda: send([4, 2, 3], 1e-5), page, "#diagnoses .info", "Waiting for motion")
+    page.shows(".figure", "at rest")
+
+
+def test_it_shows_a_shadows_candidate_and_a_trials_time(page, client, served):
+    opened = client.create("arm", spec(1, {"name": "sgd", "lr": 0.5}, shadow=True))
+    page.goto(served.url)
+    while_sending(lambda: opened.fit([1.0], 2.0), page, "#overview .caption", "live 4 candidate 0")
+    page.shows(".reading", "[0] 0 2")
+    page.shows("#diagnoses .info", "Shadow")
+    plot(page, lines=[0], dotted=[2])
+    with opened.trial([3.0], for_s=600):
+        page.shows("#diagnoses .info", "go back in 59")
+        assert page.texts("#mode") == ["trial"]

@@ -60,6 +60,21 @@ def test_a_token_also_guards_loopback(absent):
         pass
 
 
+@pytest.mark.parametrize("token", ["q7Zk+3vA/x9Lr2+Pw0==", "+a+", "a&b=c", "100%41", "%ff"])
+def test_a_token_can_be_pasted_into_the_address(absent, token):
+    with Dashboard(absent, token=token) as served:
+        assert statuses(served.port, f"?token={token}") == {200}
+        assert statuses(served.port, f"?token=x{token}") == statuses(served.port, "?token=a") == {401}
+
+
+def test_an_empty_token_is_an_error(absent):
+    with pytest.raises(adaptd.AdaptdError, match="token is empty"), Dashboard(absent, token=""):
+        pass
+    for options, variables in ((["--token", ""], {}), ([], {"ADAPTD_DASHBOARD_TOKEN": ""})):
+        done = cli("dashboard", "--port", 0, *options, check=False, env={**os.environ, **variables})
+        assert done.returncode == 1 and "token is empty" in done.stderr
+
+
 def test_it_only_reads_and_serves_only_its_own_files(absent):
     with Dashboard(absent) as served:
         assert {fetch(served.port, path, method).status for path in PATHS for method in ("POST", "PUT")} == {405}
@@ -89,7 +104,7 @@ def test_the_view_has_values_rates_bounds_and_actions(client):
         since = view(served.port)["now"]
         shown = until(lambda: len(rows((now := view(served.port, since=since)["set"])["track"])) and now)
     assert rows(shown["track"])[:, 0].min() > since
-    newest = rows(shown["params"][0]["track"])[-1, 1:].reshape(4, 2).tolist()
+    newest = rows(shown["params"][0]["track"])[-1, 1:9].reshape(4, 2).tolist()
     assert newest[0] == [-1.0, 2.0] and newest[2:] == [[-7.0, -7.0], [float("inf")] * 2]
     assert newest[1] == client.manage("a").status()["params"]["x"]["effective_lr"]
     assert [event["action"] for event in shown["events"]] == ["create", "freeze"]

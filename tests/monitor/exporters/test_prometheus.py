@@ -31,6 +31,8 @@ def test_metrics_say_what_the_daemon_did(client):
         strict = fetch(served.port, "/metrics", Accept="application/openmetrics-text; version=1.0.0").text
     expected = {
         ("adaptd_up",): 1,
+        ("adaptd_activity", "frozen", MARKUP): 1,
+        ("adaptd_screened_total", "spike", MARKUP): 0,
         ("adaptd_steps_total", MARKUP): 1,
         ("adaptd_mode", "frozen", MARKUP): 1,
         ("adaptd_refused_total", "stale", MARKUP): 0,
@@ -40,9 +42,25 @@ def test_metrics_say_what_the_daemon_did(client):
         ("adaptd_param_effective_learning_rate", "0", "x", MARKUP): 0.5,
     }
     assert {key: found[key] for key in expected} == expected
+    assert ("adaptd_loss", "large") not in found and ("adaptd_gradient_norm", "large") not in found
     assert 0 < found["adaptd_publish_lateness_seconds_count", MARKUP] <= found["adaptd_published_total", MARKUP]
     manual = (ROOT / "docs/exporters.md").read_text()
     assert [f.name for f in open_metrics.text_string_to_metric_families(strict) if f"`{f.name}" not in manual] == []
+
+
+def test_what_the_learner_knows_is_there_too(client):
+    opened = client.create("a", spec(2, "rls", {"unit": "kg"}, shadow=True, clock="steps"))
+    for x in range(1, 200):
+        opened.fit([math.sin(x), 0.0], 2 * math.sin(x))
+    with Dashboard(client) as served, opened.trial([3.0, 0.0], for_s=600):
+        found = until(
+            lambda: opened.observe([1, 0], 2) and ("adaptd_candidate_loss", "a") in (now := scrape(served.port)) and now
+        )
+    assert found["adaptd_param_candidate", "0", "x", "a"] == pytest.approx(2, abs=0.01)
+    assert [found["adaptd_param_unidentified", element, "x", "a"] for element in "01"] == [0, 1]
+    assert found["adaptd_param_std", "0", "x", "a"] < found["adaptd_param_std", "1", "x", "a"]
+    assert 0 < found["adaptd_trial_remaining_seconds", "a"] <= 600
+    assert found["adaptd_shadow", "a"] == found["adaptd_param_info", "x", "a", "kg"] == 1
 
 
 def test_a_diagnosis_is_a_metric_and_a_daemon_that_is_gone_leaves_none(serve):

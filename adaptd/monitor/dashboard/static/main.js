@@ -1,75 +1,105 @@
 // The controls, and the loop that keeps the page up to date.
 
-import { byId } from "./dom.js";
+import { addressOf, chosen } from "./address.js";
+import { byId, clockTime, write } from "./dom.js";
 import { Feed } from "./feed.js";
-import { showDaemon, showOutage, showSet } from "./panels.js";
+import { showActions, showFigures, showPager, showVerdict } from "./panels.js";
 import { drawPlots } from "./plots.js";
+import { showConnection, showSets } from "./sets.js";
 
 const PERIOD_MS = 500;
 const HIDDEN_PERIOD_MS = 5000; // only the tab's title shows
 const REST = 3; // times as long as drawing took, so that a slow machine is not kept busy
 
-const choices = { seconds: 30, fit: "bounds", page: 0, paused: false };
 const feed = new Feed();
-let plotted = null; // kept while the plots are paused
+let newest = null; // the server's last answer, with its tracks and when it came
+let held = null; // the answer that a paused page shows
 let hurry = () => {};
 
-function choose(changes) {
-  Object.assign(choices, changes);
-  for (const [id, chosen] of [["window", choices.seconds], ["fit", choices.fit]]) {
-    for (const button of byId(id).children) button.ariaPressed = button.value === String(chosen);
+// What the server is asked for. A pause cannot outlast a change of it.
+const query = ({ set, find, page } = chosen()) => ({ set: set || (newest?.set?.name ?? ""), find, page: page - 1 });
+
+// Typing replaces the address, so that Back does not go letter by letter.
+function choose(changes, how = "pushState") {
+  const address = addressOf({ set: query().set, ...changes });
+  if (address !== location.hash) history[how](null, "", address);
+  followAddress();
+}
+
+function followAddress() {
+  const view = chosen();
+  if (held && (held.set?.name !== query().set || held.asked !== JSON.stringify(query()))) held = null;
+  for (const id of ["seconds", "fit"]) {
+    for (const button of byId(id).children) button.ariaPressed = button.value === view[id];
   }
-  byId("pause").ariaPressed = choices.paused;
-  if (plotted) drawPlots(...plotted, choices);
+  for (const id of ["find", "filter"]) if (byId(id).value !== view[id]) byId(id).value = view[id];
+  byId("pause").ariaPressed = Boolean(held);
+  byId("paused").hidden = !held;
+  document.body.classList.toggle("paused", Boolean(held));
+  if (held) {
+    write(byId("paused-at"), `Paused at ${clockTime(held.received / 1000)}`);
+    showNumbers(held);
+  }
   hurry();
 }
 
-byId("window").onclick = ({ target }) => target.value && choose({ seconds: Number(target.value) });
+function togglePause() {
+  held = held ? null : { ...newest, asked: JSON.stringify(query()) };
+  choose({}, "replaceState"); // names the set, so that no other can take its place
+}
+
+byId("seconds").onclick = ({ target }) => target.value && choose({ seconds: target.value });
 byId("fit").onclick = ({ target }) => target.value && choose({ fit: target.value });
-byId("pause").onclick = () => choose({ paused: !choices.paused });
-byId("previous").onclick = () => choose({ page: plotted[0].page - 1, paused: false });
-byId("next").onclick = () => choose({ page: plotted[0].page + 1, paused: false });
-byId("find").oninput = () => choose({ page: 0, paused: false });
-byId("filter").oninput = document.onvisibilitychange = () => hurry();
-window.onhashchange = () => {
-  byId("find").value = "";
-  choose({ page: 0, paused: false });
-};
-// Plots take their colours once.
-matchMedia("(prefers-color-scheme: dark)").onchange = () => location.reload();
+byId("pause").onclick = byId("resume").onclick = togglePause;
+byId("previous").onclick = () => choose({ page: newest.set.page });
+byId("next").onclick = () => choose({ page: newest.set.page + 2 });
+byId("find").oninput = ({ target }) => choose({ find: target.value, page: 1 }, "replaceState");
+byId("filter").oninput = ({ target }) => choose({ filter: target.value }, "replaceState");
+document.onvisibilitychange = () => hurry();
+window.onhashchange = followAddress;
 // A cookie stands for the token now.
 history.replaceState(null, "", location.pathname + location.hash);
 
+function showNumbers(answer) {
+  showFigures(answer);
+  showPager(answer.set, chosen().find);
+  drawPlots(answer, chosen());
+}
+
+function show(answer) {
+  showSets(answer, chosen(), Boolean(held));
+  if (!answer.set || document.hidden) return;
+  showVerdict(answer);
+  showActions(answer);
+  if (!held) showNumbers(answer);
+}
+
 async function refresh() {
-  const set = new URLSearchParams(location.hash.slice(1)).get("set") ?? "";
-  let view;
+  let answer;
   try {
-    view = await feed.ask({ set, find: byId("find").value, page: choices.page });
+    answer = newest = { ...(await feed.ask({ ...query(), set: chosen().set })), tracks: feed.tracks, received: Date.now() };
   } catch (error) {
     feed.since = null; // the next server may be another one
     const detail = 'Is "adaptd dashboard" still running? This page reconnects by itself.';
-    showOutage(...(error.cause ? ["The dashboard turned this page away", error.message] : ["The dashboard does not answer", detail]));
+    const outage = error.cause ? ["The dashboard turned this page away", error.message] : ["The dashboard does not answer", detail];
+    showConnection({ outage });
+    const received = Date.now();
+    if (newest) show((newest = { ...newest, state: "gone", now: newest.now + (received - newest.received) / 1000, received }));
     return 0;
   }
   const began = performance.now();
-  showDaemon(view, set);
-  if (view.set && !document.hidden) {
-    showSet(view);
-    if (!choices.paused) {
-      plotted = [view.set, feed.tracks, view.now];
-      drawPlots(...plotted, choices);
-      await new Promise((painted) => setTimeout(painted, 20));
-    }
-  }
+  showConnection(answer, Boolean(held));
+  show(answer);
+  await new Promise((painted) => setTimeout(painted, 20));
   return performance.now() - began;
 }
 
-choose({});
+followAddress();
 for (;;) {
   const hurried = new Promise((resolve) => (hurry = resolve));
   const spent = await refresh().catch((error) => {
     // A page that has stopped must not go on saying that all is well.
-    showOutage("This page has a fault", String(error));
+    showConnection({ outage: ["This page has a fault", String(error)] });
     reportError(error);
     return 0;
   });

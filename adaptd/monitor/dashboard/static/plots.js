@@ -1,47 +1,61 @@
-// The set's plots and its parameters' rows. history.py sets the order of a track's columns.
+// The set's plots and its parameters' rows. tracks.py sets the order of a track's columns.
 
-import { COLORS, Chart } from "./chart.js";
+import { Chart, ago } from "./chart.js";
 import { byId, count, duration, element, fill, number, write } from "./dom.js";
+
+const PARAM_COLUMNS = ["values", "rates", "lows", "highs", "stds", "candidates"];
+const BAND_STDS = 2;
+const ROW_SECONDS = 0.25; // for which a row stands where a gap follows it
+const SILENCE_SECONDS = 2;
 
 const charts = new Set();
 let shown = null; // what was last drawn
-let pointer = null; // where the mouse is on the time axis, from 0 to 1
+let pointer = null; // where the mouse or the last tap is on the time axis, from 0 to 1
+
+function point(share) {
+  pointer = share;
+  readOut();
+}
+
+// A finger cannot leave a plot as a mouse does, so a tap elsewhere ends the reading.
+document.addEventListener("pointerdown", ({ target }) => target.closest(".plot") || point(null));
 
 function chart(title, options = {}) {
-  const made = new Chart(title, { ...options, pointed: (share) => ((pointer = share), readOut()) });
+  const made = new Chart(title, { ...options, pointed: point });
   charts.add(made);
   return made;
 }
 
 function swatch(index) {
   const made = element("span", "status");
-  made.style.setProperty("--tone", COLORS[index]);
+  made.style.setProperty("--tone", `var(--line-${index})`);
   return made;
 }
 
-function overviewChart(title, first, names, options) {
+function overviewChart(title, first, options) {
   const made = chart(title, { log: true, ...options });
-  const keys = names.map((_, index) => made.caption.appendChild(element("span", "key", swatch(index))).firstChild);
+  const keys = [0, 1].map((index) => made.caption.appendChild(element("span", "key", swatch(index))));
   byId("overview").append(element("div", "card", made.node));
-  return { chart: made, first, names, keys, format: options?.label ?? ((value) => number(value, 3)) };
+  return { chart: made, first, keys, format: options?.label ?? ((value) => number(value, 3)) };
 }
 
 const overview = [
-  overviewChart("Loss", 0, [""], { namesActions: true }),
-  overviewChart("Norms", 1, ["gradient", "step"]),
-  overviewChart("Publishing lateness", 3, ["p50", "p99"], { label: duration }),
+  overviewChart("Loss", 0, { namesActions: true }),
+  overviewChart("Norms", 2),
+  overviewChart("Lateness", 4, { label: duration }),
 ];
+const lineNames = (set) => [set.shadow ? ["live", "candidate"] : [""], ["gradient", "step"], ["p50", "p99"]];
 
 // Rows are kept for reuse, since a Bokeh plot is slow to make.
 const rows = [];
 
 function paramRow() {
   const row = {
-    name: element("h3"), about: element("p"), flags: element("div", "flags"), readings: element("div"),
-    values: chart("Value", { namesActions: true }), rates: chart("Effective learning rate", { log: true }),
+    name: element("h3"), about: element("p"), flags: element("div", "flags"), readings: element("table", "readings"),
+    values: chart("", { namesActions: true }), second: chart("", { log: true }),
   };
   const about = element("div", "about", row.name, row.about, row.readings, row.flags);
-  row.node = byId("params").appendChild(element("div", "param card", about, row.values.node, row.rates.node));
+  row.node = byId("params").appendChild(element("div", "param card", about, row.values.node, row.second.node));
   return row;
 }
 
@@ -52,60 +66,113 @@ function cut([times, ...columns], now, seconds) {
   return { x: Float64Array.from(times.slice(from), (time) => time - now), columns: columns.map((c) => c.slice(from)) };
 }
 
-export function drawPlots(set, tracks, now, { seconds, fit }) {
+export function drawPlots({ set, tracks, now, state }, view) {
+  const seconds = Number(view.seconds);
   const actions = set.events.map((event) => ({ x: event.at - now, action: event.action })).filter(({ x }) => x > -seconds);
   const whole = cut(tracks.get(set.track.id), now, seconds);
-  for (const { chart, first, names } of overview) {
-    const lines = whole.columns.slice(first, first + names.length);
+  const names = lineNames(set);
+  overview.forEach(({ chart, first }, index) => {
+    const lines = whole.columns.slice(first, first + names[index].length);
     // A loss can be negative, as a reward's is.
-    chart.draw({ x: whole.x, lines, seconds, actions, log: !lines[0].some((y) => y < 0) });
-  }
+    chart.draw({ x: whole.x, lines, seconds, actions, log: !lines.flat().some((y) => y < 0) });
+  });
   while (rows.length < set.params.length) rows.push(paramRow());
   rows.forEach((row, index) => (row.node.hidden = index >= set.params.length));
   const params = set.params.map((param, index) => {
     const { x, columns } = cut(tracks.get(param.track.id), now, seconds);
-    const size = columns.length / 4;
-    const [values, rates, lows, highs] = [0, 1, 2, 3].map((part) => columns.slice(part * size, (part + 1) * size));
-    const bounds = [...distinct(lows), ...distinct(highs)];
+    const size = param.labels.length;
+    const past = Object.fromEntries(PARAM_COLUMNS.map((key, part) => [key, columns.slice(part * size, (part + 1) * size)]));
     describe(rows[index], param);
-    rows[index].values.draw({ x, lines: values, bounds, fitBounds: fit === "bounds", seconds, actions });
-    rows[index].rates.draw({ x, lines: rates, seconds, actions });
-    return { x, values, rates, labels: param.labels };
+    rows[index].values.draw({
+      x, seconds, actions, lines: past.values, dotted: past.candidates, bands: param.summarised ? [] : bandsOf(past),
+      bounds: [...boundLines(past.lows), ...boundLines(past.highs)], fitBounds: view.fit === "bounds",
+    });
+    rows[index].second.draw({ x, seconds, actions, lines: param.has_std ? past.stds : past.rates });
+    return { ...param, past, x };
   });
-  shown = { whole, params, seconds };
+  // How long the newest row may stand for the present.
+  const patience = state === "live" ? set.interval + SILENCE_SECONDS : ROW_SECONDS;
+  shown = { whole, names, params, seconds, patience };
   readOut();
 }
 
-const distinct = (lines) => lines.filter((line, at) => !at || line.some((y, row) => !Object.is(y, lines[at - 1][row])));
+// The std is that of what has been learned, which in a shadow set is the candidate.
+function bandsOf({ values, candidates, stds, lows, highs }) {
+  return stds.map((spread, line) => {
+    const centre = (row) => (Number.isNaN(candidates[line][row]) ? values : candidates)[line][row];
+    return [
+      spread.map((std, row) => Math.max(centre(row) - BAND_STDS * std, lows[line][row])),
+      spread.map((std, row) => Math.min(centre(row) + BAND_STDS * std, highs[line][row])),
+    ];
+  });
+}
+
+// One line where the elements share the bound, and otherwise one in each element's colour.
+function boundLines(lines) {
+  const shared = lines.every((line) => line.every((y, row) => Object.is(y, lines[0][row])));
+  return shared ? [{ ys: lines[0] }] : lines.map((ys, line) => ({ ys, line }));
+}
+
+// JSON has null for an infinite bound.
+const range = (low, high) => `${low === null ? "−∞" : number(low, 6)}\u00a0to\u00a0${high === null ? "∞" : number(high, 6)}`;
+const sharesBounds = ({ lows, highs }) => new Set(lows).size === 1 && new Set(highs).size === 1;
 
 function describe(row, param) {
+  const { lows, highs, labels, unit } = param;
   write(row.name, param.name);
-  const size = param.shape.length ? `${param.shape.map(count).join(" × ")} elements${param.sampled ? ", sampled" : ""} · ` : "";
-  const bound = (value, infinite) => (value === undefined ? infinite : number(value));
-  write(row.about, `${size}${bound(param.low, "−∞")}\u00a0to\u00a0${bound(param.high, "∞")} ${param.unit ?? ""}`);
-  write(row.values.title, param.unit ? `Value, ${param.unit}` : "Value");
+  const size = param.shape.length && `${param.shape.map(count).join(" × ")} element${labels.length > 1 ? "s" : ""}${param.sampled ? ", sampled" : ""}`;
+  const bounds = sharesBounds(param) ? range(lows[0], highs[0]) : param.summarised ? `bounds differ, within ${range(lows[0], highs.at(-1))}` : "";
+  write(row.about, [size, `${bounds} ${unit ?? ""}`.trim()].filter(Boolean).join(" · "));
+  const band = param.has_std && !param.summarised ? ` ± ${BAND_STDS} std` : "";
+  const inUnit = unit ? `, ${unit}` : "";
+  write(row.values.title, `Value${param.has_candidate ? " and candidate (dotted)" : ""}${band}${inUnit}`);
+  write(row.second.title, param.has_std ? `Standard deviation${inUnit}` : "Effective learning rate");
   const share = (part, what) => part >= 0.005 && [`${Math.round(part * 100)}% ${what}`, "warning"];
-  const flags = [param.frozen && ["frozen", "info"], share(param.at_bound, "at a bound"), share(param.at_rate, "rate-limited")];
+  const unknown = labels.filter((_, line) => param.unidentified[line]);
+  const which = unknown.length === labels.length ? "" : param.summarised ? "in part " : `${unknown.join(" ")} `;
+  const flags = [
+    param.frozen_count > 0 && [param.frozen ? "frozen" : `${count(param.frozen_count)} frozen`, "info"],
+    unknown.length > 0 && [`${which}not identified`, "info"],
+    share(param.at_bound, "at a bound"), share(param.at_rate, "rate-limited"),
+  ];
   fill(row.flags, flags.filter(Boolean), () => element("span"), (node, [text, tone]) => write(node, text, `badge ${tone}`));
 }
 
-// The numbers beside the plots are those under the mouse, or else the newest.
+// Gives a function from a column to its number at `time`, which is NaN in a gap.
+function reader(x, time) {
+  const row = x.findLastIndex((each) => each <= time);
+  const age = time - x[row];
+  const ended = (column) => (row === x.length - 1 ? age > shown.patience : age > ROW_SECONDS && Number.isNaN(column[row + 1]));
+  return (column) => (row < 0 || ended(column) ? NaN : column[row]);
+}
+
+// The numbers beside the plots are those under the pointer, or else the newest.
 function readOut() {
   if (!shown) return;
-  const time = pointer === null ? Infinity : (pointer - 1) * shown.seconds;
-  const rowAt = (x) => x.findLastIndex((each) => each <= time);
-  for (const each of charts) each.point(pointer, shown.seconds);
-  const at = rowAt(shown.whole.x);
-  for (const { first, names, keys, format } of overview) {
-    keys.forEach((key, index) => write(key, `${names[index]} ${format(shown.whole.columns[first + index][at])}`));
-  }
-  shown.params.forEach(({ x, values, rates, labels }, index) => {
-    const at = rowAt(x);
-    const cells = labels.map((label, line) => [label, number(values[line][at], 5), number(rates[line][at], 3)]);
-    let made = rows[index].readings.children.length;
-    const make = () => element("div", "reading", made++ ? swatch(made - 2) : element("span"), element("span"), element("span"));
-    fill(rows[index].readings, [["", "value", "effective lr"], ...cells], make, (node, texts) =>
-      texts.forEach((text, cell) => write(node.children[cell], text)),
-    );
+  const time = pointer === null ? 0 : (pointer - 1) * shown.seconds;
+  const when = pointer === null ? "" : ago(Math.round(time * 10) / 10);
+  for (const each of charts) each.point(pointer, when);
+  const read = reader(shown.whole.x, time);
+  overview.forEach(({ first, keys, format }, index) => {
+    keys.forEach((key, line) => {
+      key.hidden = line >= shown.names[index].length;
+      if (!key.hidden) write(key.firstChild, `${shown.names[index][line]} ${format(read(shown.whole.columns[first + line]))}`);
+    });
   });
+  shown.params.forEach((param, index) => showReadings(rows[index].readings, param, reader(param.x, time), when));
+}
+
+function showReadings(table, param, read, when) {
+  const columns = [
+    [when, (line) => param.labels[line]],
+    ["value", (line) => number(read(param.past.values[line]), 5)],
+    param.has_candidate && ["candidate", (line) => number(read(param.past.candidates[line]), 5)],
+    param.has_std ? ["std", (line) => number(read(param.past.stds[line]), 2)] : ["effective lr", (line) => number(read(param.past.rates[line]), 3)],
+    !sharesBounds(param) && !param.summarised && ["bounds", (line) => range(param.lows[line], param.highs[line]).replaceAll("\u00a0", " ")],
+  ].filter(Boolean);
+  const texts = [columns.map(([title]) => title), ...param.labels.map((_, line) => columns.map(([, text]) => text(line)))];
+  const make = () => element("tr", "reading", element("td", "", table.children.length ? swatch(table.children.length - 1) : element("span")));
+  fill(table, texts, make, (row, cells) =>
+    fill(row, cells, () => element("td", "", element("span")), (cell, text) => write(cell.firstChild, text)),
+  );
 }

@@ -17,6 +17,7 @@ PARAM_BUDGET = 128 * 2**20  # bytes, for the parameters of all sets together
 UNASKED_PARAMS = 12  # of each set are kept before anyone looks at them
 SEPARATE_LINES = 8  # a parameter with more elements is drawn as its minimum, median and maximum
 SUMMARY = ("min", "median", "max")
+PARAM_KEYS = ("value", "effective_lr", "min", "max", "std", "candidate")
 
 _ROWS = SECONDS * ROWS_PER_SECOND
 _GAP_SECONDS = 2.0
@@ -25,9 +26,10 @@ _GAP_SECONDS = 2.0
 class Track:
     """A ring of rows, each a time and then numbers. A row of NaN stands for a gap."""
 
-    def __init__(self, columns: int) -> None:
-        self.id, self.columns = secrets.token_hex(8), columns
+    def __init__(self, columns: int, meaning: object = None) -> None:
+        self.id, self.columns, self.meaning = secrets.token_hex(8), columns, meaning
         self.viewed = -math.inf
+        self.interrupted = False  # a gap comes before the next row, however soon that is
         self._rows = np.empty((_ROWS, 1 + columns))
         self._count, self._newest = 0, -math.inf
 
@@ -39,14 +41,15 @@ class Track:
         return time * ROWS_PER_SECOND >= self._newest * ROWS_PER_SECOND // 1 + 1 or not self._count
 
     def add(self, time: float, interval: float, numbers: Sequence[float | None]) -> None:
-        if self._count and time - self._newest > interval + _GAP_SECONDS:
+        if self._count and (self.interrupted or time - self._newest > interval + _GAP_SECONDS):
             # At the gap's end: a page that was open all along asks only for newer rows.
             self._append([math.nextafter(time, 0), *[None] * self.columns])
         self._append([time, *numbers])
-        self._newest = time
+        self._newest, self.interrupted = time, False
 
     def newest(self) -> list[float]:
-        return self._rows[(self._count - 1) % _ROWS, 1:].tolist() if self._count else [math.nan] * self.columns
+        known = self._count and not self.interrupted
+        return self._rows[(self._count - 1) % _ROWS, 1:].tolist() if known else [math.nan] * self.columns
 
     def after(self, time: float) -> dict[str, Any]:
         """The newer rows, as little-endian doubles in base64: JSON has no NaN or infinity."""
@@ -73,10 +76,16 @@ def lines(elements: Any) -> list[float]:
 
 
 def _param_row(param: Message) -> list[float]:
-    return [number for key in ("value", "effective_lr", "min", "max") for number in lines(param[key])]
+    absent = [math.nan] * len(lines(param["value"]))
+    return [number for key in PARAM_KEYS for number in (lines(param[key]) if key in param else absent)]
 
 
-class History:
+def _meaning(param: Message) -> object:
+    """Where this changes, the old numbers must not be drawn under the new labels."""
+    return param["unit"], param["shape"], isinstance(param["value"], dict)
+
+
+class Tracks:
     """static/plots.js knows the order of the columns."""
 
     def __init__(self, budget: int = PARAM_BUDGET) -> None:
@@ -90,21 +99,27 @@ class History:
         if earlier := self._worst.pop(name, None):
             lateness = [max(pair, key=lambda late: late or 0) for pair in zip(earlier, lateness, strict=True)]
         if name not in self._sets:
-            self._sets[name], self._params[name] = Track(5), {}
+            self._sets[name], self._params[name] = Track(6), {}
         if not self._sets[name].due(time):
             self._worst[name] = lateness
             return
         if lateness[0] is None:  # a slow set has not published since; lone points would draw no line
             lateness = self._sets[name].newest()[-len(lateness) :]
-        row = [entry["loss"], entry["gradient_norm"], entry["step_norm"], *lateness]
+        row = [entry["loss"], entry["candidate_loss"], entry["gradient_norm"], entry["step_norm"], *lateness]
         self._sets[name].add(time, entry["interval"], row)
         params, tracks = entry["params"], self._params[name]
         for param in {**dict.fromkeys(itertools.islice(params, UNASKED_PARAMS)), **tracks}:
-            numbers = _param_row(params[param]) if param in params else []
-            if param in tracks and tracks[param].columns != len(numbers):
+            if param in tracks and (param not in params or tracks[param].meaning != _meaning(params[param])):
                 self._drop(name, param)
-            if numbers and (track := tracks.get(param) or self._admit(name, param, len(numbers))):
-                track.add(time, entry["interval"], numbers)
+            if param in params and (track := tracks.get(param) or self._admit(name, param, params[param])):
+                track.add(time, entry["interval"], _param_row(params[param]))
+
+    def interrupt(self) -> None:
+        """No line may join two runs of the daemon."""
+        self._worst.clear()
+        for name, own in self._sets.items():
+            for track in (own, *self._params[name].values()):
+                track.interrupted = True
 
     def keep_only(self, names: Sequence[str]) -> None:
         for name in self._sets.keys() - names:
@@ -118,20 +133,20 @@ class History:
 
     def of_param(self, name: str, param: str, state: Message, now: float) -> Track:
         """One that is not kept yet takes the place of those that nobody has looked at for longest."""
-        columns = len(_param_row(state))
-        if param in self._params[name] and self._params[name][param].columns != columns:
+        if param in self._params[name] and self._params[name][param].meaning != _meaning(state):
             self._drop(name, param)
-        while not (track := self._params[name].get(param) or self._admit(name, param, columns)):
+        while not (track := self._params[name].get(param) or self._admit(name, param, state)):
             held = ((kept.viewed, s, p) for s, tracks in self._params.items() for p, kept in tracks.items())
             self._drop(*min(held)[1:])
         track.viewed = now
         return track
 
-    def _admit(self, name: str, param: str, columns: int) -> Track | None:
+    def _admit(self, name: str, param: str, state: Message) -> Track | None:
+        columns = len(_param_row(state))
         if Track.bytes_for(columns) > self._room:
             return None
         self._room -= Track.bytes_for(columns)
-        self._params[name][param] = Track(columns)
+        self._params[name][param] = Track(columns, _meaning(state))
         return self._params[name][param]
 
     def _drop(self, name: str, param: str) -> None:

@@ -1,0 +1,78 @@
+"""The words and numbers in which every view describes a set. An `entry` is a set's telemetry, or its status."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from adaptd.protocol.errors import listing
+
+Entry = Mapping[str, Any]
+
+NOT_MEASURED = "–"
+ACTIVITIES = ("learning", "waiting", "idle", "trial", "settling", "frozen", "tripped")
+SCREEN_REASONS = {
+    "spike": "as spikes",
+    "rest": "at rest",
+    "unexcited": "with unexcited elements",
+    "empty": "without weight",
+}
+
+_GRAVE = ("guard_tripped", "store_failing", "refused")
+_RECENT_SECONDS, _RECENT_PERIODS = 2.0, 3
+
+
+class Note(NamedTuple):
+    """Something to know about a set that is no fault."""
+
+    title: str
+    text: str
+
+
+_OF_ACTIVITY = {
+    "waiting": Note("Waiting for motion", "Inputs arrive, but hold nothing to learn from, so the values stay."),
+    "idle": Note("Idle", "No input is being accepted."),
+    "settling": Note("Settling", "The output is on its way to values that were given to it."),
+    "frozen": Note("Frozen", "Values are published, but not learned."),
+}
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    return NOT_MEASURED if value is None else f"{value:.{digits}g}"
+
+
+def urgency(findings: list[dict[str, Any]]) -> int:
+    """0 for no finding, 1 for warnings, and 2 where one of them is grave."""
+    return max((2 if finding["code"] in _GRAVE else 1 for finding in findings), default=0)
+
+
+def recent_loss(status: Entry, key: str = "loss") -> float | None:
+    """A status keeps its last loss for as long as the daemon runs."""
+    age = status["since_loss"]
+    return status[key] if age is not None and age <= max(_RECENT_SECONDS, _RECENT_PERIODS / status["rate_hz"]) else None
+
+
+def losses(loss: float | None, candidate_loss: float | None, digits: int = 3) -> str:
+    return number(loss, digits) + ("" if candidate_loss is None else f" (candidate {number(candidate_loss, digits)})")
+
+
+def refusals(counts: Mapping[str, int]) -> str:
+    """What a frozen set turns away is no fault of the sender's, and is worded so."""
+    words = {reason: "while frozen" if reason == "frozen" else reason for reason in counts}
+    return ", ".join(f"{count:,} {words[reason]}" for reason, count in counts.items()) or "none"
+
+
+def held_back(entry: Entry) -> str:
+    return ", ".join(f"{count:,} {SCREEN_REASONS[reason]}" for reason, count in entry["screened"].items()) or "none"
+
+
+def notes(entry: Entry) -> Iterator[Note]:
+    explained = entry["activity"] == "idle" and entry["diagnosis"]
+    if entry["activity"] in _OF_ACTIVITY and not explained:
+        yield _OF_ACTIVITY[entry["activity"]]
+    if trial := entry["trial"]:
+        yield Note(
+            "Trial", f"Learning is paused. The values go back in {trial['seconds_left']:,.0f} s, unless they are kept."
+        )
+    if entry["shadow"]:
+        yield Note("Shadow", "It learns a candidate, which is not published until it is promoted.")
+    if entry.get("unidentified"):
+        yield Note("Not identified", f"The data have not yet determined {listing(entry['unidentified'], 6)}.")
