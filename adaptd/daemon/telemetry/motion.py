@@ -11,6 +11,8 @@ from adaptd.daemon.telemetry.windows import WINDOWS, Stretch, Windows
 # Shares of a parameter's yardstick, below which a motion is not worth a finding.
 _SWING, _JITTER, _ALTERNATION = 0.1, 0.3, 0.02
 _LEGS = 4  # from turn to turn: two whole swings
+_LEAST_WINDOWS = 20  # noise can pass for a few quick swings, so those must be more
+_REPEATING = 0.93  # the correlation of a value with itself one period earlier
 _TRACED = 16  # parameters that are searched for a slow swing, those that move most
 
 
@@ -52,7 +54,7 @@ def oscillating(windows: Windows, stretch: Stretch) -> Iterator[Finding]:
 
 def swinging_slowly(windows: Windows) -> Iterator[Finding]:
     """Swings that take several windows each, traced in the values themselves, where noise cannot hide them."""
-    if len(windows.trail) <= 2 * _LEGS or not windows.spec.optimizer.has_rate_to_tune:
+    if len(windows.trail) <= _LEAST_WINDOWS or not windows.spec.optimizer.has_rate_to_tune:
         return
     selection = windows.selection
     times, values = np.cumsum([seconds for seconds, _ in windows.trail]), np.array([at for _, at in windows.trail])
@@ -93,18 +95,22 @@ def _turns(values: list[float], least: float) -> list[int]:
 def _steady_swing(
     times: np.ndarray, values: np.ndarray, on_bound: np.ndarray, least: float
 ) -> tuple[float, float] | None:
-    """The size and period of the last two swings, if they are regular, still going on and not dying down."""
-    turns = _turns(values.tolist(), least)[-_LEGS - 1 :]
-    if len(turns) <= _LEGS:
+    """The size and period of the last swings, if they are regular, still going on and not dying down."""
+    turns = _turns(values.tolist(), least)
+    starts = [at for at in range(len(turns) - _LEGS) if turns[-1] - turns[at] >= _LEAST_WINDOWS]
+    if not starts:
         return None
-    sizes, periods = np.abs(np.diff(values[turns])), times[turns][2:] - times[turns][:-2]
-    regular = periods.max() < 1.5 * periods.min() and sizes[2:].sum() > 0.7 * sizes[:2].sum()
+    turns = turns[starts[-1] :]
+    sizes, period = np.abs(np.diff(values[turns])), float(np.mean(times[turns][2:] - times[turns][:-2]))
+    if sizes[-2:].sum() < 0.7 * sizes[:2].sum() or times[-1] - times[turns[-1]] > period:
+        return None
+    # A value that follows changes in the world arrives and stays.
     moves = np.abs(np.diff(values[turns[0] : turns[-1] + 1]))
-    # A value that follows changes in the world arrives and stays. One that wanders on noise takes a long way round.
     stays = np.mean((moves < 0.1 * moves.max()) & ~on_bound[turns[0] : turns[-1]]) > 1 / 3
-    if not regular or stays or moves.sum() > 1.3 * sizes.sum() or times[-1] - times[turns[-1]] > periods.max():
-        return None
-    return float(sizes.mean()), float(periods.mean())
+    # One that wanders on noise does not repeat itself.
+    later = times >= times[turns[0]] + period
+    repeats = np.corrcoef(values[later], np.interp(times[later] - period, times, values))[0, 1] > _REPEATING
+    return (float(sizes.mean()), period) if repeats and not stays else None
 
 
 def _remedy(windows: Windows) -> str:

@@ -12,6 +12,7 @@ from adaptd.daemon.telemetry.windows import Stretch, Windows
 _FALLEN = 0.1  # of the first loss, or of the first squared gradient
 _RISEN = 100.0  # times the lowest loss
 _NEGLIGIBLE = 1e-6  # of the first loss
+_NEAR = 1e-4  # of a value's size: so short a way is not worth a finding
 _ONE_SIDED = 0.6  # the balance of a gradient that points one way on four steps in five
 
 
@@ -20,30 +21,31 @@ class Baseline:
 
     def __init__(self, param_count: int) -> None:
         self._first_loss, self._lowest_loss = 0.0, math.inf
-        self._first_squares = np.zeros(param_count)
+        # Of each parameter's gradient, in the first and the last window in which it was not zero.
+        self._first_squares = self._last_squares = np.zeros(param_count)
 
     def note(self, window: Tally) -> None:
         if (loss := window.estimate_loss) is not None:
             self._first_loss, self._lowest_loss = self._first_loss or abs(loss), min(self._lowest_loss, loss)
         squares = window.params[Column.GRADIENT_SQUARES] / window.steps
         self._first_squares = np.where(self._first_squares > 0, self._first_squares, squares)
+        self._last_squares = np.where(squares > 0, squares, self._last_squares)
 
     @property
     def negligible_loss(self) -> float:
         return _NEGLIGIBLE * self._first_loss
 
-    def is_high(self, loss: float) -> bool:
-        return loss > max(self.negligible_loss, min(_FALLEN * self._first_loss, _RISEN * self._lowest_loss))
-
     def has_not_arrived(self, stretch: Stretch) -> np.ndarray:
-        """By parameter. Without a positive loss to judge by, it asks whether the gradient has shrunk."""
-        if stretch.loss is not None and stretch.loss >= 0:
-            return np.full(self._first_squares.size, self.is_high(stretch.loss))
-        return np.square(stretch.gradient_norms) > _FALLEN * self._first_squares
+        """By parameter: neither its gradient nor the loss has fallen, or the loss has risen again."""
+        unshrunk, loss = self._last_squares >= _FALLEN * self._first_squares, stretch.loss
+        if loss is None or loss < 0:
+            return unshrunk
+        risen = loss > max(self.negligible_loss, _RISEN * abs(self._lowest_loss))
+        return risen | (unshrunk & (loss > _FALLEN * self._first_loss))
 
 
 def zero_gradient(stretch: Stretch, baseline: Baseline) -> Iterator[Finding]:
-    if not stretch.gradient_norms.any() and stretch.loss is not None and baseline.is_high(stretch.loss):
+    if not stretch.gradient_norms.any() and (stretch.loss or 0.0) > 0 and baseline.has_not_arrived(stretch).all():
         message = (
             f"nothing is learned: every gradient is exactly zero, while the loss stays at {stretch.loss:.3g}; "
             "check that the sender fills in its gradient or regressor"
@@ -75,6 +77,9 @@ def rounded_away(windows: Windows, stretch: Stretch, baseline: Baseline, rates: 
     gaps = np.spacing(np.abs(values).astype(dtype))
     inside = (values - gaps > windows.low) & (values + gaps < windows.high)
     elements = (steps > 0) & (steps < gaps) & inside & ~stretch.moves.any(axis=0) & ~windows.frozen
+    if stretch.loss is not None and stretch.loss >= 0:
+        way_left = 2 * stretch.loss / stretch.gradient_norms  # were the loss a parabola that reaches zero
+        elements &= way_left[selection.owners] > _NEAR * windows.yardstick()
     wider = ', or set dtype to "float64"' if dtype.itemsize < 8 else ""
 
     def describe(index: int) -> Finding:

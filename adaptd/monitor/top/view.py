@@ -227,7 +227,9 @@ class View:
                     Text(f'  and {len(findings) - count:,} more; "adaptd top --once" lists them all', "dim"),
                 ]
             lines += wrapped
-        return lines or ([Text("nothing wrong found", "green")] if self._sets and self._telemetry.state == "live" else [])
+        return lines or (
+            [Text("nothing wrong found", "green")] if self._sets and self._telemetry.state == "live" else []
+        )
 
 
 def _event_line(event: dict[str, Any]) -> Text:

@@ -180,10 +180,24 @@ def test_steps_below_the_gap_between_floats_are_found_and_foreseen(dtype, expect
     assert ["lost in rounding" in note for note in advice("a", run.driven.learner.spec)] == [True] * len(expected)
 
 
-def test_a_float32_set_that_has_converged_to_its_last_digit_raises_nothing():
-    run = rehearsal("sgd", 0.05, dtype="float32")
-    run.run(15, bowl(run, target=1.1))
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("init", "floor"), [(0.0, 0.0), (0.0, 5.0), (1.1 + 1e-7, 0.0)])
+@pytest.mark.parametrize("lr", [0.05, 0.2])
+def test_a_set_that_has_converged_to_its_last_digit_raises_nothing(dtype, init, floor, lr):
+    run = rehearsal("sgd", lr, size=1, param={"init": init}, dtype=dtype)
+    run.run(15, lambda x: (error := x.astype(float) - 1.1, floor + error[0] ** 2))
     assert run.first_seen == {}
+
+
+def test_a_long_delay_in_the_loop_swings_slowly():
+    run, seen = rehearsal(lr=0.005, size=1), [np.zeros(1)] * 300
+
+    def late(x):
+        seen.append(x)
+        return seen.pop(0) - 0.5 + run.noise(0.05)
+
+    assert run.run(40, late) == ["oscillating"]
+    assert re.search(r"every [5-8] s", only(run)["message"])
 
 
 @pytest.mark.parametrize("period", [2.5, 4, 10, 20])
@@ -191,8 +205,15 @@ def test_a_float32_set_that_has_converged_to_its_last_digit_raises_nothing():
 def test_a_slow_swing_oscillates_until_it_ends(period, top):
     run = rehearsal("sgd", 0.1, size=1, param={"max": top}, rate_hz=100)
     swing = lambda x: x - math.sin(2 * math.pi * run.seconds / period) + run.noise(0.05)  # noqa: E731
-    assert "oscillating" in run.run(3.5 * period, swing)
+    assert "oscillating" in run.run(max(18, 3.5 * period), swing)
     assert run.run(period + 4, bowl(run, 0.05, 0.0)) == []
+
+
+@pytest.mark.parametrize("seed", range(10, 14))
+def test_wandering_about_the_optimum_on_heavy_noise_is_no_swing(seed):
+    run = Rehearsal(spec(3, {"name": "sgd", "lr": 0.01}, {"min": -2.0, "max": 2.0}, rate_hz=100), seed)
+    run.run(60, bowl(run, 1.0))
+    assert run.first_seen == {}
 
 
 def test_a_slow_swing_that_dies_down_raises_nothing():
