@@ -75,4 +75,4 @@ def notes(entry: Entry) -> Iterator[Note]:
     if entry["shadow"]:
         yield Note("Shadow", "It learns a candidate, which is not published until it is promoted.")
     if entry.get("unidentified"):
-        yield Note("Not identified", f"The data have not yet determined {listing(entry['unidentified'], 6)}.")
+        yield Note("Not identified", f"Not yet determined by the data: {listing(entry['unidentified'], 6)}.")

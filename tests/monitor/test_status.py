@@ -28,14 +28,14 @@ def test_what_the_learner_knows(client, printed):
         x = random.normal()
         opened.fit([x, 0.0], (2 if step < 500 else 5) * x + 0.01 * random.normal())
     text = printed("a")
-    for words in (" std ", 'not yet determined "x[1]"', "with unexcited elements", "changes noticed: 1"):
+    for words in (" std ", 'by the data: "x[1]"', "with unexcited elements", "changes noticed: 1"):
         assert words in text
 
 
 def test_a_shadows_candidate_and_a_trials_time(client, printed):
     opened = client.create("a", spec(1, {"name": "sgd", "lr": 0.5}, shadow=True))
     opened.fit([1.0], 2.125)
-    with opened.trial([3.0], for_s=600):
+    with opened.trial([3.0], for_s=499):
         text = printed("a")
-    for words in (" candidate ", "2.125", "Shadow: ", "go back in 5"):
+    for words in (" candidate ", "2.125", "Shadow: ", "go back in 4"):
         assert words in text

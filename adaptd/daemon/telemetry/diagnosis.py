@@ -21,16 +21,18 @@ _HOLDS = {"loss_rising": 4, "rate_collapsed": 4}  # windows that a finding outla
 
 
 class Epoch(NamedTuple):
-    """What an operator's command changes. Evidence from before one says nothing about after it."""
+    """What a command, or a noticed change of the plant, alters. Evidence from before either says nothing of after."""
 
     learner: Learner
     moved_at: int
     frozen: bytes
+    changes: int
 
     @classmethod
     def of(cls, capture: Capture) -> "Epoch":
         state = capture.state
-        return cls(capture.learner, int(state.record("stamps")["moved_at"]), state.tallies["frozen_count"].tobytes())
+        moved_at, changes = int(state.record("stamps")["moved_at"]), int(state.progress["changes"])
+        return cls(capture.learner, moved_at, state.tallies["frozen_count"].tobytes(), changes)
 
 
 class Diagnosis:
@@ -41,6 +43,7 @@ class Diagnosis:
         if not from_init:
             self._windows.restart(self._values(capture))
         self._baseline = stalls.Baseline(len(capture.state.tallies))
+        self._jumps = motion.Jumps()
         self._unjudged: Tally | None = None
         self._window: Tally | None = None
         self._window_at = now
@@ -52,21 +55,23 @@ class Diagnosis:
         """Any thread may call it. `capture` may be newer than the last update."""
         epoch, of_traffic, of_learning = self._published
         return verdict(
-            capture, self._traffic.activity, of_traffic + (of_learning if epoch == Epoch.of(capture) else [])
+            capture, self._traffic.activity(capture), of_traffic + (of_learning if epoch == Epoch.of(capture) else [])
         )
 
     def update(self, capture: Capture, tally: Tally, now: float) -> None:
-        commanded = Epoch.of(capture) != self._epoch
+        epoch = Epoch.of(capture)
+        is_new_epoch, seconds = epoch != self._epoch, _seconds(capture, tally)
+        jumping = self._jumps.findings(epoch.changes - self._epoch.changes, seconds)
         self._unjudged = self._unjudged.plus(tally) if self._unjudged else tally
-        if self._unjudged.seconds >= _WINDOW_SECONDS or commanded:
+        if self._unjudged.seconds >= _WINDOW_SECONDS or is_new_epoch:
             self._of_traffic, self._unjudged = self._traffic.findings(capture, self._unjudged, now), None
-        if commanded:
+        if is_new_epoch:
             self._restart(capture)
         elif (tally.inputs or self._window) and not waits_for_motion(capture, tally):
             self._learn_from(capture, tally, now)
         if now - self._window_at > _EXPIRY:
             self._held = {}
-        self._published = (self._epoch, self._of_traffic, [finding for finding, _ in self._held.values()])
+        self._published = (self._epoch, self._of_traffic, [*jumping, *(finding for finding, _ in self._held.values())])
 
     def _restart(self, capture: Capture) -> None:
         if capture.learner is not self._epoch.learner:
@@ -75,9 +80,8 @@ class Diagnosis:
         self._epoch, self._window, self._held = Epoch.of(capture), None, {}
 
     def _learn_from(self, capture: Capture, tally: Tally, now: float) -> None:
-        spec = capture.learner.spec
         window = self._window = self._window.plus(tally) if self._window else tally
-        seconds = max(window.seconds, window.inputs / spec.rate_hz if spec.clock == "steps" else 0.0)
+        seconds = _seconds(capture, window)
         if seconds < _WINDOW_SECONDS or window.steps < _WINDOW_STEPS:
             return
         self._windows.add(Window(seconds, window, self._values(capture)))
@@ -120,6 +124,12 @@ def verdict(capture: Capture, activity: str, findings: list[Finding]) -> dict[st
         "activity": activity if mode == "learning" else mode,
         "diagnosis": [finding.table(capture.name) for finding in (*_tripped(capture), *findings)],
     }
+
+
+def _seconds(capture: Capture, tally: Tally) -> float:
+    """On the set's clock, or on the wall clock where that ran faster."""
+    spec = capture.learner.spec
+    return max(tally.seconds, tally.inputs / spec.rate_hz if spec.clock == "steps" else 0.0)
 
 
 def _tripped(capture: Capture) -> Iterator[Finding]:

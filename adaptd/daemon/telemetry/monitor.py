@@ -18,6 +18,7 @@ from adaptd.daemon.telemetry.diagnosis import verdict
 from adaptd.daemon.telemetry.events import Events
 from adaptd.daemon.telemetry.health import DaemonHealth
 from adaptd.daemon.telemetry.publisher import Publisher
+from adaptd.daemon.telemetry.traffic import Traffic
 from adaptd.daemon.telemetry.turns import Turns
 from adaptd.daemon.telemetry.watched import WatchedSet
 
@@ -39,7 +40,9 @@ class Monitor:
     def verdict(self, hosted: HostedSet, capture: Capture) -> dict[str, Any]:
         """The set's `activity` and `diagnosis`. Any thread may call it."""
         watched = self._watched.get(hosted.set_id)
-        return watched.diagnosis.verdict(capture) if watched and watched.diagnosis else verdict(capture, "idle", [])
+        if watched and watched.diagnosis:
+            return watched.diagnosis.verdict(capture)
+        return verdict(capture, Traffic(time.monotonic()).activity(capture), [])
 
     def run(self, describe_daemon: Callable[[], dict[str, Any]], tend_socket: Callable[[], None]) -> None:
         due = time.monotonic()

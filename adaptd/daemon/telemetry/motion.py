@@ -1,5 +1,6 @@
 """Findings about how values and the loss move: swinging, and getting worse."""
 
+from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,7 +14,28 @@ _SWING, _JITTER, _ALTERNATION = 0.1, 0.3, 0.02
 _LEGS = 4  # from turn to turn: two whole swings
 _LEAST_WINDOWS = 20  # noise can pass for a few quick swings, so those must be more
 _REPEATING = 0.93  # the correlation of a value with itself one period earlier
+_MANY_JUMPS, _JUMP_SECONDS = 10, 20.0
 _TRACED = 16  # parameters that are searched for a slow swing, those that move most
+
+
+class Jumps:
+    """The changes that an estimator notices. Each starts the other findings afresh, so many must be one themselves."""
+
+    def __init__(self) -> None:
+        self._now = 0.0
+        self._times: deque[float] = deque(maxlen=_MANY_JUMPS)
+
+    def findings(self, count: int, seconds: float) -> list[Finding]:
+        """`count` have come in the `seconds` since the last call."""
+        self._now += seconds
+        self._times.extend([self._now] * min(count, _MANY_JUMPS))
+        if len(self._times) < _MANY_JUMPS or self._now - self._times[0] > _JUMP_SECONDS:
+            return []
+        message = (
+            f"the values jump about: {_MANY_JUMPS} changes of the plant were noticed within {_JUMP_SECONDS:g} s; "
+            "unless it does change that often, the model lacks a term or a sensor is unreliable"
+        )
+        return [Finding("oscillating", message)]
 
 
 def oscillating(windows: Windows, stretch: Stretch) -> Iterator[Finding]:

@@ -32,24 +32,31 @@ _WAYS_OUT: dict[Reason, tuple[str | None, str]] = {
 
 def waits_for_motion(capture: Capture, tally: Tally) -> bool:
     """Whether the screen found nothing to learn from in nearly all of the inputs."""
-    without_news = tally.screened.sum() - tally.screened[Screened.SPIKE]
-    return without_news > 0.9 * tally.inputs and (capture.state.progress["resting"] or tally.steps < 0.1 * tally.inputs)
+    spikes, few = tally.screened[Screened.SPIKE], 0.1 * tally.inputs
+    held_back = tally.screened.sum() - spikes > tally.inputs - few
+    return held_back and spikes < few and (capture.state.progress["resting"] or tally.steps < few)
 
 
 class Traffic:
     def __init__(self, now: float) -> None:
         self._recent: deque[tuple[float, Tally]] = deque()
         self._began, self._arrivals, self._accepted_at = now, Pace(), -np.inf
-        self.activity = "idle"  # or "waiting" for motion, or "learning"
+        self._activity, self._accepted = "idle", 0
         self._passing_since = self._passing_at = -np.inf
+
+    def activity(self, capture: Capture) -> str:
+        """One of "learning", "waiting" for motion and "idle". `capture` may be newer than the last findings."""
+        has_woken = self._activity == "idle" and capture.traffic["answers"][Reason.ACCEPTED] > self._accepted
+        return "learning" if has_woken else self._activity
 
     def findings(self, capture: Capture, tally: Tally, now: float) -> list[Finding]:
         self._arrivals.note(int(tally.answers.sum()), now)
         patience = max(_SILENCE, 3 * self._arrivals.usual_gap, 3 / capture.learner.spec.rate_hz)
         if tally.inputs:
-            self._accepted_at, self.activity = now, "waiting" if waits_for_motion(capture, tally) else "learning"
+            self._accepted_at, self._activity = now, "waiting" if waits_for_motion(capture, tally) else "learning"
         elif now - self._accepted_at > patience:
-            self.activity = "idle"
+            self._activity = "idle"
+        self._accepted = int(capture.traffic["answers"][Reason.ACCEPTED])
         if any(tally.answers[reason] for reason in _PASSING):
             self._passing_since = now if now - tally.seconds - self._passing_at > patience else self._passing_since
             self._passing_at = now

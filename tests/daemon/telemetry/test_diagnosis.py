@@ -64,6 +64,13 @@ def test_each_fault_is_named_in_status(client, clock):
     assert "refused as non_finite" in found["refused"]["message"]
 
 
+def test_a_set_is_no_longer_idle_from_its_first_input(client):
+    a = client.create("a", spec())
+    assert a.status()["activity"] == "idle"
+    a.step([1.0, 1.0, 1.0])
+    assert (status := a.status())["activity"] == "learning" or status["since_step"] > 2
+
+
 def test_a_simulation_that_is_over_in_a_moment_is_judged_on_its_own_clock(client):
     a = client.create("a", spec(param={"min": -1.0}, clock="steps", rate_hz=10))
     for _ in range(200):
@@ -121,8 +128,9 @@ def test_the_demo_is_healthy():
         def latest(self):
             return self
 
-        def step(self, gradient, loss):
-            run.send(gradient, loss)
+        def fit(self, regressor, residual):
+            run.traffic["answers"][run.driven.observe(regressor, regressor @ self.values + residual)] += 1
+            run.send()
             return self
 
     arm = node.new_arm()

@@ -64,6 +64,20 @@ def test_a_parked_robot_is_waiting_for_motion_and_that_is_no_fault():
     assert run.activity == "idle"
 
 
+@pytest.mark.parametrize(("every", "expected"), [(1, ["oscillating"]), (5, [])])
+def test_noticed_changes_are_a_fault_only_when_they_never_end(every, expected):
+    run, activities = Rehearsal(spec(1, "rls")), set()
+
+    def rows():
+        activities.add(run.activity)
+        return (regressor := run.noise()), regressor[0] * (1 + run.seconds // every % 2) + run.noise(0.01)[0]
+
+    run.run(1, run.observing(lambda: (regressor := run.noise(), regressor[0] + run.noise(0.01)[0])))
+    run.run(30, run.observing(rows))
+    assert list(run.first_seen) == expected and run.driven.progress["changes"] > 4
+    assert activities == {"learning"}  # errors that are held back as spikes are no rest
+
+
 def test_a_shadow_set_is_judged_by_its_candidate():
     run = Rehearsal(spec(1, {"name": "sgd", "lr": 0.2}, shadow=True, screen=False))
     run.run(

@@ -153,7 +153,7 @@ def test_it_shows_what_the_learner_knows(page, client, served):
 
     page.goto(served.url)
     while_sending(lambda: send([1, 2, 3]), page, ".flags", "[2] not identified")
-    page.shows("#diagnoses", 'not yet determined "x[2]"')
+    page.shows("#diagnoses", 'by the data: "x[2]"')
     page.shows(".reading", "value std")
     until(lambda: any(each["bands"] == 3 for each in plots(page)))
     while_sending(lambda: send([4, 2, 3]), page, ".figure", "Changes noticed 1")
@@ -169,6 +169,6 @@ def test_it_shows_a_shadows_candidate_and_a_trials_time(page, client, served):
     page.shows(".reading", "[0] 0 2")
     page.shows("#diagnoses .info", "Shadow")
     plot(page, lines=[0], dotted=[2])
-    with opened.trial([3.0], for_s=600):
-        page.shows("#diagnoses .info", "go back in 59")
+    with opened.trial([3.0], for_s=499):
+        page.shows("#diagnoses .info", "go back in 4")
         assert page.texts("#mode") == ["trial"]
