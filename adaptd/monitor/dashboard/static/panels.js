@@ -28,20 +28,20 @@ export function showVerdict({ set, sets, diagnosis, state }) {
 
 export function showFigures({ set, state }) {
   const now = (text) => (state === "live" ? text : NOT_MEASURED);
-  const lastStep = set.since_step === undefined ? NOT_MEASURED : set.since_step < 1 ? "just now" : `${duration(set.since_step)} ago`;
+  const lastStep = set.since_step >= 1 ? `, the last ${duration(set.since_step)} ago` : "";
+  const clipped = set.clipped ? `, ${Math.round(set.clipped * 100)}% clipped` : "";
   const faults = { ...set.refused, frozen: 0 };
   const watching = set.mode === "frozen" || set.loss === undefined ? NOT_MEASURED : number(set.guard?.smoothed_loss, 3);
   const figures = [
-    ["Steps per second", now(number(set.steps_per_s, 3)), `${count(set.steps)} in all`],
-    ["Last step", now(lastStep), set.clipped ? `${Math.round(set.clipped * 100)}% clipped` : ""],
+    ["Steps per second", now(number(set.steps_per_s, 3)), `${count(set.steps)} in all${state === "live" ? lastStep + clipped : ""}`],
     (set.optimizer !== "rls" || set.scheduled_lr !== 1) && ["Learning rate", number(set.steps ? set.scheduled_lr : set.lr), `base ${number(set.lr)}`],
     set.changes > 0 && ["Changes noticed", count(set.changes), "in the plant"],
-    ["Held back", count(sum(set.screened)), sum(set.screened) ? set.held_back : "by the screen"],
     ["Refused", count(sum(faults)), sum(set.refused) ? set.refusals : `${count(set.accepted)} accepted`,
       set.diagnosis.some(({ code }) => code === "refused") && "warning"],
     ["Missed deadlines", count(set.missed), `${count(set.published)} published`],
     ["Guard", !set.guard ? "off" : set.guard.tripped ? "tripped" : now("watching"),
       set.guard ? `smoothed loss ${now(watching)}` : "none is set", set.guard?.tripped && "error"],
+    ["Held back, whole or in part", count(sum(set.screened)), sum(set.screened) ? set.held_back : "by the screen"],
   ];
   fill(byId("figures"), figures.filter(Boolean), parts("div", "", "span", "strong", "small"), (node, [title, value, detail, tone]) => {
     node.className = `figure card ${tone || ""}`;
