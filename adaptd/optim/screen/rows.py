@@ -7,7 +7,7 @@ from adaptd.native.memory import Address, Record, call, from_bits, location, rec
 from adaptd.optim.estimators.interface import estimator_at
 from adaptd.optim.records import ADDRESS, FLAG, FLOAT, INTEGER, doubles, record
 from adaptd.optim.rows import CHANNELS, Verdict, row_at
-from adaptd.optim.screen.stays import STAY, judge_stay, stay_at
+from adaptd.optim.screen.stays import CENTRES, STAY, judge_stay, stay_at
 from adaptd.optim.stage import Stage
 from adaptd.optim.state import Part, Per
 from adaptd.protocol.sets import SetSpec
@@ -42,7 +42,7 @@ def stage(spec: SetSpec, judge: Kernel, patient: bool) -> Stage:
     parts = {
         "gates": Part(GATE, Per.SET, CHANNELS, resets=True),
         "stays": Part(STAY, Per.SET, CHANNELS, resets=True),
-        "stay_centres": Part(np.float64, Per.LAYOUT, CHANNELS * 2 * spec.layout.size, resets=True),
+        "stay_centres": Part(np.float64, Per.LAYOUT, CHANNELS * CENTRES * spec.layout.size, resets=True),
     }
     return Stage(ROW_SCREEN, {"judge": judge, "patient": patient}, parts, {})
 
@@ -61,7 +61,7 @@ def judge(learner: Record, rows: Address, count: int, seconds: float) -> None:
         row.spike_run = gate.spike_run = gate.spike_run + 1 if spike else 0
         row.noise_variance = gate.variance if gate.rows else squared
         if not 0 < row.spike_run <= _GLITCH_ROWS:
-            centres = doubles(own.stay_centres + 16 * learner.size * channel)
+            centres = doubles(own.stay_centres + 8 * CENTRES * learner.size * channel)
             row.verdict = judge_stay(learner, stay_at(own.stays, channel), centres, row, count, seconds)
         if not row.prior_variance:
             row.verdict, gate.spike_run = Verdict.EMPTY.value, 0

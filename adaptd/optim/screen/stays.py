@@ -2,7 +2,7 @@
 
 A stay is a stretch in which the regressor hardly changes, against how much it changes at work. A long one is a rest:
 its errors are stiction and its regressor is noise, and neither is in the model. A channel that has never moved has no
-rests, and motion that the target follows is motion, however small or slow.
+rests. Motion that keeps a course, or that the target follows, is motion, however small or slow.
 """
 
 from adaptd.native.jit import compiled
@@ -17,6 +17,11 @@ _SMOOTHING_S = 0.5
 _BLOCK_S, _AGREEMENT_BLOCKS, _AGREEMENT = 0.1, 24, 0.7
 _SETTLED_S, _MOVING_S, _LONG_S = 0.05, 0.25, 2.0
 _UNUSUAL = 4.0  # times the noise's variance
+_TREND_S = 0.1
+_OVER_SCATTER, _FAINTEST_TREND = 4.0, 1e-5  # a trend must pass these shares of the scatter and the working variation
+
+# Means of the regressor: in the stay, at work, over the last _TREND_S, and of that mean over as long again.
+CENTRES = 4
 
 STAY = record(
     stays=INTEGER,
@@ -26,6 +31,9 @@ STAY = record(
     work_variation=FLOAT,
     work_target=FLOAT,
     work_target_variation=FLOAT,
+    # Mean squares of how far the regressor travels in _TREND_S, and of its scatter about that course.
+    trend=FLOAT,
+    scatter=FLOAT,
     # The present stay.
     rows=INTEGER,
     seconds=FLOAT,
@@ -48,7 +56,7 @@ stay_at = record_view(STAY)
 
 @compiled
 def judge_stay(learner: Record, stay: Record, centres: Floats, row: Record, count: int, seconds: float) -> int:
-    """Returns PASSED, STILL or REST. `centres` holds the regressor's mean in the stay, and then its mean at work."""
+    """Returns PASSED, STILL or REST. `centres` holds the channel's CENTRES."""
     n = learner.size
     expects_motion = stay.learned_in_motion and n > count and stay.work_variation * row.weight < row.noise_variance
     scale = _STILL**-1 * row.noise_variance / row.weight if expects_motion else stay.work_variation
@@ -72,16 +80,38 @@ def judge_stay(learner: Record, stay: Record, centres: Floats, row: Record, coun
     surprise = min(row.weight * row.error**2 / stay.noise_variance, 100.0) if stay.noise_variance else 0.0
     stay.surprise += max(1.0 / stay.rows, seconds / _SETTLED_S) * (surprise - stay.surprise)
     _compare_blocks(stay, row, seconds)
+    travels = _travels(learner, stay, centres, row, seconds)
 
     followed = not moves or stay.agreement > _AGREEMENT
     row.moving = followed or stay.seconds < _MOVING_S
     if row.moving and not row.spike_run:
         _note_work(learner, stay, centres, row, seconds)
-    if followed or stay.seconds < _SETTLED_S:
+    if followed or travels or stay.seconds < _SETTLED_S:
         return Verdict.PASSED.value
     if stay.seconds > _LONG_S:
         return Verdict.REST.value
     return Verdict.STILL.value if stay.surprise > _UNUSUAL else Verdict.PASSED.value
+
+
+@compiled
+def _travels(learner: Record, stay: Record, centres: Floats, row: Record, seconds: float) -> bool:
+    """Whether the regressor keeps a course, as in a slow move. At rest it only scatters."""
+    n, regressor, share = learner.size, doubles(row.regressor), min(seconds / _TREND_S, 0.25)
+    trend = scatter = 0.0
+    for i in range(n):
+        weight = deviation(learner, i, element(learner, learner.estimate, i))
+        recent, earlier = centres[2 * n + i], centres[3 * n + i]
+        recent = regressor[i] - (1.0 - share) * (regressor[i] - recent)
+        earlier = recent - (1.0 - share) * (recent - earlier)
+        centres[2 * n + i], centres[3 * n + i] = recent, earlier
+        trend = summed(trend, ((recent - earlier) * weight) ** 2)
+        scatter = summed(scatter, ((regressor[i] - 2.0 * recent + earlier) * weight) ** 2)
+    trend, scatter = min(trend, 1e200), min(scatter, 1e200)
+    stay.trend = trend - (1.0 - share) * (trend - stay.trend)
+    stay.scatter = scatter - (1.0 - share) * (scatter - stay.scatter)
+    if stay.seconds < _SMOOTHING_S:  # the means still hold the motion before the stay
+        return False
+    return min(trend, stay.trend) > max(_OVER_SCATTER * stay.scatter, _FAINTEST_TREND * stay.work_variation)
 
 
 @compiled
