@@ -26,8 +26,8 @@ _ON_FIRST_USE = {"Daemon": "adaptd.daemon", "Tuner": "adaptd.tuning.tuner"}
 
 
 def __getattr__(name: str) -> Any:
-    if name == "optim":
-        return import_module("adaptd.optim")
+    if name in ("models", "optim"):
+        return import_module(f"adaptd.{name}")
     if name in _ON_FIRST_USE:
         return getattr(import_module(_ON_FIRST_USE[name]), name)
     raise AttributeError(f"module 'adaptd' has no attribute {name!r}")

@@ -3,7 +3,21 @@
 import io
 import sys
 
-from adaptd.cli import dashboard, demo, doctor, inspect, keys, manage, replay, saved, serve, top, transfer, tune
+from adaptd.cli import (
+    dashboard,
+    demo,
+    doctor,
+    identify,
+    inspect,
+    keys,
+    manage,
+    replay,
+    saved,
+    serve,
+    top,
+    transfer,
+    tune,
+)
 from adaptd.cli.common import app
 from adaptd.protocol.errors import AdaptdError
 
@@ -12,6 +26,7 @@ __all__ = [
     "dashboard",
     "demo",
     "doctor",
+    "identify",
     "inspect",
     "keys",
     "main",

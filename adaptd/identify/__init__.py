@@ -1,0 +1,1 @@
+"""Identifies an arm from a recorded log. See docs/arm.md."""

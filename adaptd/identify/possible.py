@@ -1,0 +1,83 @@
+"""The values nearest to learned ones that a URDF can hold: possible bodies, friction, and nothing else.
+
+Nearness is measured by the torques along the log, so the change goes into combinations that hardly show there. That is
+a convex problem, solved by Newton's method with a logarithmic barrier on each body's pseudo-inertia.
+"""
+
+import numpy as np
+
+from adaptd.models.arm import Rows
+from adaptd.models.bodies import pseudo_inertia, ten_numbers
+from adaptd.models.priors import BODY_SIZE, JOINT_TERMS
+
+_BODY_BASIS = np.array([pseudo_inertia(unit) for unit in np.eye(BODY_SIZE)])
+_FRICTIONS = [JOINT_TERMS.index(term) for term in ("viscous_friction", "dry_friction")]
+_LAST_BARRIER, _BARRIER_FALL, _NEWTON_STEPS, _CONVERGED = 0.01, 4.0, 200, 1e-3
+_SAMPLED_HZ = 25.0  # enough for filtered rows
+_ERROR_S = 0.5  # for how long an error of the model stays alike
+_PRECISION, _REWEIGHINGS = 1e-4, 5
+
+# Some elements, and the matrix that each adds to a sum that must stay positive definite.
+Cone = tuple[np.ndarray, np.ndarray]
+
+
+class Exposure:
+    """How the rows of a log depend on the values: for each joint, the sum of its rows' outer products."""
+
+    def __init__(self, joints: int, size: int, rate_hz: float) -> None:
+        self.products, self.counts, self.rate_hz = np.zeros((joints, size, size)), np.zeros(joints), rate_hz
+        self._stride, self._seen = max(1, round(rate_hz / _SAMPLED_HZ)), 0
+
+    def add(self, rows: Rows) -> None:
+        self._seen += 1
+        if self._seen % self._stride == 0:
+            weighted = rows.regressor * (self._stride * rows.weights)[:, None]
+            self.products += weighted[:, :, None] * rows.regressor[:, None, :]
+            self.counts += self._stride * rows.weights
+
+
+def nearest_possible(values: np.ndarray, exposure: Exposure, prior_stds: np.ndarray) -> np.ndarray:
+    """All in the order of a whole arm's set. Rotor inertias, load frictions and offsets become 0."""
+    joints = exposure.counts.size
+    bodies = np.arange(BODY_SIZE * joints).reshape(joints, -1)
+    frictions = np.arange(bodies.size, values.size).reshape(joints, -1)[:, _FRICTIONS].ravel()
+    free = np.concatenate([bodies.ravel(), frictions])
+
+    # From here on, in units of the prior's stds.
+    products, learned = exposure.products * np.outer(prior_stds, prior_stds), values / prior_stds
+    miss, counts = -learned, np.maximum(exposure.counts, 1.0)
+    least = _PRECISION**2 * (products @ learned @ learned / counts).max() + 1e-30
+    for _ in range(_REWEIGHINGS):
+        # What a URDF cannot hold is each joint's noise, and must not drag the links far from what was learned.
+        noise = (products @ miss @ miss / counts + least) * _ERROR_S * exposure.rate_hz
+        information = np.tensordot(1 / noise, products, 1) + np.eye(values.size)
+        curvature, pull = information[np.ix_(free, free)], (information @ learned)[free]
+        miss[free] = np.linalg.solve(curvature, pull) - learned[free]
+
+    cones: list[Cone] = [(body, _BODY_BASIS * prior_stds[body, None, None]) for body in bodies]
+    cones += [(np.array([place]), np.ones((1, 1, 1))) for place in range(bodies.size, free.size)]
+    point = np.ones(free.size)
+    for body in bodies:
+        point[body] = ten_numbers(np.diag(prior_stds[body[[0, 4, 4, 4]]])) / prior_stds[body]
+    barrier = max(float(np.abs(curvature @ point - pull).max()), 1.0)
+    while barrier > _LAST_BARRIER:
+        barrier /= _BARRIER_FALL
+        _centre(point, curvature / barrier, pull / barrier, cones)
+    possible = np.zeros(values.size)
+    possible[free] = point * prior_stds[free]
+    return possible
+
+
+def _centre(point: np.ndarray, curvature: np.ndarray, pull: np.ndarray, cones: list[Cone]) -> None:
+    """Minimises `x' curvature x / 2 - pull' x - sum of log det`, in place. A damped step stays inside every cone."""
+    for _ in range(_NEWTON_STEPS):
+        gradient, hessian = curvature @ point - pull, curvature.copy()
+        for places, basis in cones:
+            slopes = np.linalg.inv(np.tensordot(point[places], basis, 1)) @ basis
+            gradient[places] -= np.einsum("ijj->i", slopes)
+            hessian[np.ix_(places, places)] += np.einsum("iab,jba->ij", slopes, slopes)
+        step = np.linalg.solve(hessian, gradient)
+        decrement = np.sqrt(abs(step @ gradient))
+        point -= step / (1 + decrement)
+        if decrement < _CONVERGED:
+            return

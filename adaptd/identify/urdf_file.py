@@ -1,0 +1,88 @@
+"""Writes an arm's values back into its URDF."""
+
+import copy
+from collections.abc import Iterable
+from typing import Any, BinaryIO
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+import numpy as np
+import pinocchio
+
+from adaptd.models import Arm
+from adaptd.models.bodies import about_centre, made_possible, pseudo_inertia, ten_numbers
+from adaptd.models.priors import BODY_SIZE, JOINT_TERMS
+from adaptd.models.urdf import INERTIA_KEYS
+
+_TOKEN = pinocchio.Inertia(1e-3, np.zeros(3), np.zeros((3, 3)))  # for a moving link without mass
+_PARENT = "parentJoint" if hasattr(pinocchio.Frame, "parentJoint") else "parent"  # NumPy 1 goes with Pinocchio 2
+
+
+def with_values(arm: Arm, possible: np.ndarray) -> Element:
+    """`possible` is from `nearest_possible`. All else in the URDF stays."""
+    urdf, count = arm.urdf, len(arm.joints)
+    moving = {urdf.child(joint) for joint in urdf.movable}
+    links = {name: urdf.inertia(name) for name in urdf.links}
+    links = {
+        name: inertia if inertia.mass else _TOKEN for name, inertia in links.items() if inertia.mass or name in moving
+    }
+    matrices = {name: made_possible(inertia) for name, inertia in links.items()}
+    for joint, body in zip(arm.joints, possible[: BODY_SIZE * count].reshape(count, -1), strict=True):
+        _share_out(arm.model, arm.model.getJointId(joint), pseudo_inertia(body), matrices)
+
+    robot = copy.deepcopy(urdf.robot)
+    for link in robot.findall("link"):
+        if (name := link.get("name", "")) in matrices:
+            _write_inertial(link, matrices[name])
+    terms = dict(zip(arm.joints, possible[BODY_SIZE * count :].reshape(count, -1), strict=True))
+    for element in robot.findall("joint"):
+        if (name := element.get("name", "")) in terms:
+            dynamics, learned = _only(element, "dynamics"), dict(zip(JOINT_TERMS, terms[name], strict=True))
+            dynamics.set("damping", _text([learned["viscous_friction"]]))
+            dynamics.set("friction", _text([learned["dry_friction"]]))
+    return robot
+
+
+def without_meshes(robot: Element) -> Element:
+    """MuJoCo loads no URDF whose meshes it cannot find or read, and it follows no package:// path."""
+    robot = copy.deepcopy(robot)
+    for link in robot.findall("link"):
+        link[:] = [part for part in link if part.find("geometry/mesh") is None]
+    return robot
+
+
+def write(robot: Element, file: BinaryIO) -> None:
+    ElementTree.indent(robot)
+    file.write(ElementTree.tostring(robot, "utf-8", xml_declaration=True) + b"\n")
+
+
+def _share_out(model: Any, index: int, whole: np.ndarray, matrices: dict[str, np.ndarray]) -> None:
+    """Links that are fixed together were learned as one body. The same stretch of space takes all of them to it."""
+    placements = {
+        frame.name: np.roll(frame.placement.homogeneous, 1, axis=(0, 1))
+        for frame in model.frames
+        if frame.type == pinocchio.FrameType.BODY and getattr(frame, _PARENT) == index and frame.name in matrices
+    }
+    before = sum(placement @ matrices[name] @ placement.T for name, placement in placements.items())
+    stretch = np.linalg.cholesky(whole) @ np.linalg.inv(np.linalg.cholesky(before))
+    for name, placement in placements.items():
+        local = np.linalg.solve(placement, stretch @ placement)
+        stretched = ten_numbers(local @ matrices[name] @ local.T)
+        matrices[name] = made_possible(pinocchio.Inertia.FromDynamicParameters(stretched))  # it may have become flat
+
+
+def _write_inertial(link: Element, matrix: np.ndarray) -> None:
+    mass, centre, tensor = about_centre(matrix)
+    inertial = _only(link, "inertial")
+    _only(inertial, "origin").attrib = {"xyz": _text(centre), "rpy": "0 0 0"}
+    _only(inertial, "mass").set("value", _text([mass]))
+    _only(inertial, "inertia").attrib = {key: _text([entry]) for key, entry in zip(INERTIA_KEYS, tensor, strict=True)}
+
+
+def _only(parent: Element, tag: str) -> Element:
+    found = parent.find(tag)
+    return ElementTree.SubElement(parent, tag) if found is None else found
+
+
+def _text(numbers: Iterable[float]) -> str:
+    return " ".join(f"{number:.12g}" for number in numbers)

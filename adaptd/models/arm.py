@@ -1,0 +1,193 @@
+"""An arm's dynamics as a parameter set."""
+
+import copy
+import math
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pinocchio
+
+from adaptd.client.transfer.value_files import read_json, read_npz
+from adaptd.client.values import BY_NAME
+from adaptd.models.filters import Differentiator, LowPass
+from adaptd.models.priors import BODY_SIZE, JOINT_TERMS, LEVER_M, Params, arm_params, payload_params
+from adaptd.models.sliding import Sliding
+from adaptd.models.urdf import Urdf
+from adaptd.protocol.errors import Invalid, listing, quoted
+from adaptd.protocol.layout import numbers
+
+_CUTOFF_HZ = 5.0  # above an arm's motion, and below its vibration
+_FILLS_S, _FORGETS_S = 0.15, 0.4  # how long that filter takes to rise, and to lose a wrong input
+
+
+class Rows(NamedTuple):
+    """One row for each joint. Its weight is 0 while the joint stands still or its torque is missing."""
+
+    regressor: np.ndarray
+    target: np.ndarray
+    weights: np.ndarray
+
+
+class Arm:
+    """Link inertias, rotor inertias, friction and offsets; or with `payload_of`, only what the last link carries.
+
+        arm = Arm("robot.urdf")
+        opened = client.create("arm", arm.spec(rate_hz=500))
+        if rows := arm.rows(t, q, dq, torque):
+            opened.observe(*rows)
+        feedforward = arm.torque(opened.latest(), q, dq, ddq)
+
+    urdf: a file, or the XML itself
+    payload_of: the values of the arm with nothing in its hand, or a file of them
+    joints: those to model, in the order of your arrays; by default all but a gripper's <mimic> joints, base first
+    locked: positions of joints that do not move; any other joint that is left out is taken to be at 0
+    gravity: in the frame of the URDF's root link, m/s²
+
+    A number for each joint is an array in the order of `arm.joints`, or a dict by name. Use it from one thread.
+    """
+
+    def __init__(
+        self,
+        urdf: str | os.PathLike | Urdf,
+        payload_of: Any = None,
+        *,
+        joints: Sequence[str] | None = None,
+        locked: Mapping[str, float] | None = None,
+        gravity: Sequence[float] = (0.0, 0.0, -9.81),
+    ) -> None:
+        self.urdf = urdf if isinstance(urdf, Urdf) else Urdf(urdf)
+        self.model = model = self.urdf.model(joints, locked or {})
+        self.joints: tuple[str, ...] = tuple(model.names[1:] if joints is None else joints)
+        if np.shape(gravity) != (3,) or not np.isfinite(gravity).all():
+            raise Invalid(f"gravity needs three finite numbers, not {quoted(gravity)}")
+        model.gravity = pinocchio.Motion(np.array(gravity, float), np.zeros(3))
+        self._data, count = model.createData(), len(self.joints)
+
+        # Between Pinocchio's order of joints and `self.joints`.
+        order = np.array([model.getJointId(name) - 1 for name in self.joints])
+        self._to_model = np.argsort(order)
+        body_columns = (BODY_SIZE * order[:, None] + np.arange(BODY_SIZE)).ravel()
+        self._from_model = np.ix_(order, body_columns)
+        terms = BODY_SIZE * count + np.arange(count * len(JOINT_TERMS)).reshape(count, -1).T
+        self._term_places, self._load_frictions = (np.arange(count), terms), terms[JOINT_TERMS.index("load_friction")]
+
+        self._params = arm_params(self.urdf, model, self.joints)
+        self._size = count * (BODY_SIZE + len(JOINT_TERMS))
+        self._urdf_bodies = self.flat(self.nominal)[: BODY_SIZE * count]
+        self._known: np.ndarray | None = None
+        self.payload_link: str | None = None  # in whose frame the payload's moment and inertia are
+        if payload_of is not None:
+            self._known, last = _flat(_loaded(payload_of), self._params, "payload_of"), self._last_joint()
+            self._payload = slice(BODY_SIZE * last, BODY_SIZE * (last + 1))
+            self._params = payload_params(self.urdf, model, int(order[last]) + 1)
+            self.payload_link = self.urdf.child(self.joints[last])
+
+        prismatic = np.array([self.urdf.is_prismatic(name) for name in self.joints])
+        self._levers, self._ones = np.where(prismatic, LEVER_M, 1.0), np.ones(count)
+        self.torque_units = tuple("N" if slides else "N·m" for slides in prismatic)
+        self.known_torque = np.zeros(count)  # the empty arm's part of the torque, which the last rows' targets lack
+        self._differentiator = Differentiator(~prismatic)
+
+    @property
+    def nominal(self) -> dict[str, Any]:
+        """The values that the set starts from: the URDF's, or no payload."""
+        return {name: copy.copy(param["init"]) for name, param in self._params.items()}
+
+    def spec(self, rate_hz: float) -> dict[str, Any]:
+        """A table for `create`."""
+        return {"rate_hz": rate_hz, "optimizer": "rls", "params": copy.deepcopy(self._params)}
+
+    def rows(self, t: float, q: Any, dq: Any, torque: Any) -> Rows | None:
+        """Takes in the sample at `t` seconds, and returns the arguments for `observe` or `fit`.
+
+        `dq` may be None, and NaN stands for a missing number. Returns None for a sample that is of no use, and for
+        0.3 s after the start or a gap.
+        """
+        sample = np.empty((3, len(self.joints)))
+        sample[0], sample[2] = self._by_joint(q, "q"), self._by_joint(torque, "torque")
+        sample[1] = math.nan if dq is None else self._by_joint(dq, "dq")
+        if (motion := self._differentiator.step(float(t), sample)) is None:
+            return None
+        regressor, known = self._split(motion.position, motion.velocity, motion.acceleration)
+        # The same filter on both sides keeps the equation true, whatever it does to the signals.
+        sides = np.concatenate([regressor, known[:, None], motion.torque[:, None]], axis=1)
+        if not motion.age:
+            self._filter = LowPass(_CUTOFF_HZ, np.zeros_like(sides))
+            self._sliding, self._usable_at = Sliding(self._levers, motion.position), np.zeros(len(self.joints))
+        sides, sliding = self._filter.step(motion.seconds, sides), self._sliding.step(motion)
+        self._usable_at[motion.torque_lost] = motion.age + _FORGETS_S
+        if motion.age < _FILLS_S:
+            return None
+        self.known_torque, usable = sides[:, -2], sliding & (self._usable_at < motion.age)
+        return Rows(sides[:, :-2], sides[:, -1] - self.known_torque, usable.astype(float))
+
+    def torque(self, p: Any, q: Any, dq: Any, ddq: Any) -> np.ndarray:
+        """The whole arm's inverse dynamics with friction, for the set's values `p`: N·m, or N for a prismatic joint."""
+        regressor, known = self._split(self._by_joint(q, "q"), self._by_joint(dq, "dq"), self._by_joint(ddq, "ddq"))
+        if not np.isfinite(torque := regressor @ self.flat(p) + known).all():
+            raise Invalid(f"q, dq and ddq need a finite number for each of {listing(self.joints)}")
+        return torque
+
+    def regressor(self, q: Any, dq: Any, ddq: Any) -> np.ndarray:
+        """What each of the set's elements adds to each joint's torque, unfiltered."""
+        return self._split(self._by_joint(q, "q"), self._by_joint(dq, "dq"), self._by_joint(ddq, "ddq"))[0]
+
+    def flat(self, p: Any) -> np.ndarray:
+        """Values by name, in the order of the rows' columns."""
+        return _flat(p, self._params, "p")
+
+    def _split(self, q: np.ndarray, dq: np.ndarray, ddq: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The torque is `regressor @ values + known`."""
+        order, regressor = self._to_model, np.zeros((q.size, self._size))
+        bodies = pinocchio.computeJointTorqueRegressor(self.model, self._data, q[order], dq[order], ddq[order])
+        regressor[:, : BODY_SIZE * q.size] = bodies.reshape(q.size, -1)[self._from_model]
+        # A gear loses a share of what it carries. The URDF's own figure for that keeps the model linear.
+        load, direction = regressor[:, : self._urdf_bodies.size] @ self._urdf_bodies, np.sign(dq)
+        regressor[self._term_places] = ddq, dq, direction, direction * np.abs(load), self._ones
+        if self._known is None:
+            return regressor, np.zeros(q.size)
+        geared = 1.0 + self._known[self._load_frictions] * direction * np.sign(load)  # a payload adds to the load
+        return regressor[:, self._payload] * geared[:, None], regressor @ self._known
+
+    def _by_joint(self, given: Any, what: str) -> np.ndarray:
+        if type(given) is not np.ndarray and isinstance(given, Mapping):
+            given = [given.get(name, math.nan) for name in self.joints]
+        array = np.asarray(given if type(given) is np.ndarray else numbers(given, what), float)
+        if array.shape != (len(self.joints),):
+            raise Invalid(f"{what} needs one number for each of {listing(self.joints)}, not shape {array.shape}")
+        return array
+
+    def _last_joint(self) -> int:
+        ends = [name for name in self.joints if len(self.model.subtrees[self.model.getJointId(name)]) == 1]
+        if len(ends) > 1:
+            raise self.urdf.invalid(
+                f"a payload needs one last link, but the arm ends in {listing(ends)}; name its joints"
+            )
+        return self.joints.index(ends[0])
+
+
+def _loaded(values: Any) -> Any:
+    if not isinstance(values, str | os.PathLike):
+        return values
+    read = read_npz if Path(values).suffix.lower() == ".npz" else read_json
+    try:
+        return {name: entry.value for name, entry in read(Path(values)).params.items()}
+    except (Invalid, OSError) as error:
+        raise Invalid(f"{values}: {getattr(error, 'strerror', error)}") from None
+
+
+def _flat(values: Any, params: Params, what: str) -> np.ndarray:
+    sizes = [len(param["init"]) if isinstance(param["init"], list) else 1 for param in params.values()]
+    if isinstance(values, BY_NAME):
+        try:
+            values = np.concatenate([values[name] for name in params], axis=None)
+        except KeyError:
+            missing = listing(name for name in params if name not in values)
+            raise Invalid(f"{what} lacks {missing}; is it of this arm, with the same joints?") from None
+    flat = np.array(numbers(values, what), float)
+    if flat.shape != (sum(sizes),) or not np.isfinite(flat).all():
+        raise Invalid(f"{what} needs {sum(sizes)} finite numbers for this arm, and has shape {flat.shape}")
+    return flat

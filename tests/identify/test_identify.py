@@ -1,0 +1,125 @@
+import json
+import re
+import sys
+
+import mujoco
+import numpy as np
+import pinocchio
+import pytest
+
+import adaptd
+from adaptd.cli import main
+from adaptd.client.transfer import import_values
+from adaptd.identify import learning, urdf_file
+from adaptd.identify.possible import Exposure, nearest_possible
+from adaptd.models import Arm
+from adaptd.models.bodies import pseudo_inertia
+from adaptd.models.urdf import Urdf
+from tests.identify.logs import csv_text, write_bag
+from tests.models import gantry
+from tests.support import cli
+
+UNSEEN = gantry.motion(np.linspace(0, 20, 200), seed=9)
+
+
+@pytest.fixture
+def identify(folder, monkeypatch, capsys):
+    """Runs the command in this process, and returns its JSON or its complaint."""
+    (folder / "robot.urdf").write_text(gantry.urdf())
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr("adaptd.cli.identify.interrupt_on_sigterm", lambda: None)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["adaptd", "identify", "robot.urdf", *map(str, arguments), "--json"])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        printed = capsys.readouterr()
+        return printed.err if exit.value.code else json.loads(printed.out)
+
+    return run
+
+
+def assert_possible(path):
+    urdf = Urdf(path)
+    bodies = [inertia.toDynamicParameters() for inertia in map(urdf.inertia, urdf.links) if inertia.mass]
+    assert len(bodies) >= 8 and all(np.linalg.eigvalsh(pseudo_inertia(body))[0] > 0 for body in bodies)
+    assert mujoco.MjModel.from_xml_path(str(path)).nv == 6
+    assert pinocchio.buildModelFromUrdf(str(path)).nv == 6
+
+
+def test_a_bag_gives_values_a_plot_and_a_possible_urdf_and_then_a_payload(identify, folder):
+    found = identify(write_bag(folder / "bag", gantry.record(30)))
+    errors, results = found["percent_error"], folder / "identified"
+    assert errors["before"] > 15 and errors["after"] < 1 and errors["urdf"] < 5  # it has no rotors or offsets
+    assert sum(found["samples"].values()) == 3000 and 400 < found["samples"]["checked"] < 800
+    assert found["locked"] == {"grip": 0.002, "grip_2": 0.0}
+    assert "carriage.moment" in found["unidentified"]  # it never turns
+    assert "turret.dry_friction" not in found["unidentified"]
+    assert 15 < found["directions"]["identified"] <= found["directions"]["visible"] < found["directions"]["all"] == 60
+    assert (results / "torques.png").read_bytes().startswith(b"\x89PNG")
+
+    assert_possible(results / "identified.urdf")
+    written, (_, dq, _) = (results / "identified.urdf").read_text(), UNSEEN
+    model = mujoco.MjModel.from_xml_string(written)
+    friction = model.dof_damping[:4] * dq + model.dof_frictionloss[:4] * np.sign(dq)
+    true = gantry.torques(*UNSEEN)
+    assert np.linalg.norm(gantry.rigid_torques(written, *UNSEEN) + friction - true) < 0.05 * np.linalg.norm(true)
+    assert "<!-- kept -->" in written and "package://a/b.stl" in (results / "identified-with-meshes.urdf").read_text()
+
+    with adaptd.Daemon(results / "set.toml") as daemon, adaptd.connect(daemon.endpoint) as client:
+        assert import_values(client, "arm", results / "values.json")["left"] == []
+        dry = client.manage("arm").status()["params"]["turret.dry_friction"]
+        assert dry["value"] == pytest.approx(0.9, rel=0.05) and dry["std"] < 0.05
+
+    (folder / "loaded.csv").write_text(csv_text(gantry.record(10, seed=3, payload_kg=0.8)))
+    assert "exists; choose another name" in identify("loaded.csv")
+    loaded = identify("loaded.csv", "--payload-of", results / "values.json")
+    assert loaded["params"]["payload_kg"]["value"] == pytest.approx(0.8, rel=0.03)
+
+
+def test_the_report_says_what_a_joint_that_stood_still_leaves_unknown(folder):
+    (folder / "robot.urdf").write_text(gantry.urdf())
+    for name, seed in (("a.csv", 0), ("b.csv", 1)):
+        times = np.arange(0, 12, 0.01)
+        q, dq, ddq = (part * [0, 1, 1, 1] for part in gantry.motion(times, seed))
+        currents = gantry.torques(q, dq, ddq) / [10, 2, 2, 5]
+        (folder / name).write_text(csv_text((times, q, currents), words=("position", "current")))
+    report = cli("identify", "robot.urdf", "a.csv", "--validate", "b.csv", "--scale", "10,2,2,5", cwd=folder).stdout
+    identified, _, rest = report.partition("Not identified on their own:")
+    assert "elbow.dry_friction" in identified and "rail." not in identified and "rail.dry_friction" in rest
+    assert "Learned from 1,200 samples. Torque error (RMS) on 1,200 others" in rest
+    assert rest.partition("\nrail ")[2].split()[:6] == ["no", "data"] * 3
+    assert float(rest.partition("all, of the torque")[2].split()[1].rstrip("%")) < 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["absent.csv"], "absent.csv: No such file"),
+        (["still.csv"], "the arm hardly moves"),
+        (["still.csv", "--scale", "1,2"], '--scale needs one number, or one for each of "rail"'),
+        (["still.csv", "--scale", "1,x"], '--scale needs a finite number, not "x"'),
+        (["still.csv", "--lock", "elbow"], "--lock JOINT=POSITION needs a finite number"),
+        (["still.csv", "--joints", "wrist"], 'no movable joint "wrist"'),
+        (["."], "not a whole ROS 2 bag"),
+    ],
+)
+def test_a_mistake_is_one_line_and_writes_nothing(identify, folder, arguments, message):
+    (folder / "still.csv").write_text(csv_text((np.arange(300) / 100, *np.full((3, 300, 4), 1e-3))))
+    complaint = identify(*arguments)
+    assert message in complaint and complaint.count("\n") == 1 and not (folder / "identified").exists()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_values_and_any_urdf_become_possible(folder, seed):
+    arm = Arm(re.sub('ixx="[^"]*"', 'ixx="0.5"', gantry.urdf()))  # more than the other two together
+    random, stds = np.random.default_rng(seed), learning.prior_stds(arm)
+    exposure = Exposure(4, stds.size, 100)
+    for rows in filter(None, map(arm.rows, *gantry.record(1 + 4 * seed))):
+        exposure.add(rows)
+    possible = nearest_possible(arm.flat(arm.nominal) + 3 * stds * random.normal(size=stds.size), exposure, stds)
+    with (folder / "new.urdf").open("wb") as file:
+        urdf_file.write(urdf_file.without_meshes(urdf_file.with_values(arm, possible)), file)
+    assert_possible(folder / "new.urdf")
+    written = Arm(folder / "new.urdf")
+    np.testing.assert_allclose(written.flat(written.nominal), possible, atol=1e-5)
