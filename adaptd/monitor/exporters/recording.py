@@ -11,6 +11,7 @@ from typing_extensions import Self
 from adaptd.client.telemetry import Message
 from adaptd.monitor.exporters.finite import finite
 from adaptd.monitor.exporters.mcap_file import SealedFile
+from adaptd.monitor.wording import SCREEN_REASONS
 from adaptd.protocol.frames import Reason
 from adaptd.protocol.recordings import Excerpt, ExcerptWriter, start_file
 
@@ -21,6 +22,11 @@ _INFO, _WARNING = 2, 3  # foxglove.Log's levels
 _REFUSALS = {reason.name.lower(): 0 for reason in Reason if reason}
 _FINDINGS = [dict.fromkeys(("code", "set", "param", "setting", "message"), "")]
 _GUARD = {"tripped": False, "reason": "", "smoothed_loss": 0.0, "good_level": 0.0}
+_OF_LEARNER = {
+    "screened": dict.fromkeys(SCREEN_REASONS, 0),
+    "trial": {"id": 0, "seconds_left": 0.0},
+    "unidentified": [""],
+}
 _LOG = {"timestamp": {"sec": 0, "nsec": 0}, "level": 0, "message": "", "name": "", "file": "", "line": 0}
 
 
@@ -34,9 +40,12 @@ def _schema(example: Any) -> dict[str, Any]:
 
 
 def _set_example(entry: Message) -> Message:
-    params = {name: {**state, "max_rate": state["value"], "unit": ""} for name, state in entry["params"].items()}
+    params = {
+        name: {**state, **dict.fromkeys(("max_rate", "candidate"), state["value"]), "unit": ""}
+        for name, state in entry["params"].items()
+    }
     absent = {"refused": _REFUSALS, "newly_refused": _REFUSALS, "diagnosis": _FINDINGS, "guard": _GUARD}
-    return {**entry, **absent, "params": params}
+    return {**entry, **absent, **_OF_LEARNER, "params": params}
 
 
 def _daemon_example(daemon: Message) -> Message:

@@ -68,6 +68,17 @@ def test_the_file_is_whole_however_the_recorder_ends(client, folder, number):
         assert (make_reader(file).get_summary() is None) == (number == signal.SIGKILL)
 
 
+def test_the_schema_has_room_for_what_appears_later(client, folder):
+    opened, path = client.create("arm", spec(2, "rls")), folder / "run.mcap"
+    with running("record", path, "-e", client.endpoint):
+        until(lambda: so_far(path, "/sets/arm"))
+        opened.fit([1.0, 0.0], 1.0, weights=0.0)
+        opened.configure(shadow=True)
+        with opened.trial([1.0, 1.0], for_s=600):
+            last = until(lambda: "trial" in (entry := [{}, *so_far(path, "/sets/arm")][-1]) and entry)
+    assert last["screened"] == {"empty": 1} and "candidate" in last["params"]["x"]
+
+
 def test_a_file_is_replaced_only_when_asked_and_only_by_a_recording(daemon, folder):
     path = folder / "run.mcap"
     path.write_bytes(b"precious" * 10_000)
