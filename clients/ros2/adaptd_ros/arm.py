@@ -21,7 +21,7 @@ from adaptd.models import Arm
 from adaptd.models.bodies import about_centre, made_possible
 from adaptd.models.urdf import INERTIA_KEYS
 from adaptd.protocol.errors import listing, quoted
-from adaptd_ros.bridge import _declared, _number, _text
+from adaptd_ros.bridge import declared_parameter, number_parameter, text_parameter
 from adaptd_ros.worker import Worker
 
 _REPORT_S, _TIMEOUT_S = 0.1, 5.0
@@ -32,18 +32,20 @@ _LEAST_KG = 0.01  # a lighter payload has no centre to speak of
 class ArmLearner:
     def __init__(self, node: Node, executor: SingleThreadedExecutor, stack: ExitStack) -> None:
         self._node = node
-        learn = _text(node, "learn", 'What to learn: "payload", the default, or "arm"') or "payload"
+        learn = text_parameter(node, "learn", 'What to learn: "payload", the default, or "arm"') or "payload"
         if learn not in ("payload", "arm"):
             raise adaptd.Invalid(f'parameter "learn" must be "payload" or "arm", not {quoted(learn)}')
         self._learns_payload = learn == "payload"
-        self._name = _text(node, "set", "The set to make and feed; by default named as what it learns") or learn
-        self._values = _text(node, "values", "A file of the empty arm's values; by default the URDF's")
-        self._rate_hz = _number(node, "rate_hz", 100.0, 0.1, "How often the set publishes its values")
+        self._name = (
+            text_parameter(node, "set", "The set to make and feed; by default named as what it learns") or learn
+        )
+        self._values = text_parameter(node, "values", "A file of the empty arm's values; by default the URDF's")
+        self._rate_hz = number_parameter(node, "rate_hz", 100.0, 0.1, "How often the set publishes its values")
         self._joints = _listed(node, "joints", str, [], "The joints to model; by default all but <mimic> joints")
         self._scales = _listed(node, "scale", float, [1.0], "Each joint's torque for a unit of its effort")
         self._gravity = _listed(node, "gravity", float, [0.0, 0.0, -9.81], "In the frame of the URDF's root")
-        endpoint = _text(node, "endpoint", "The daemon; by default ADAPTD_ENDPOINT, or this user's")
-        key = _text(node, "key", "A key file, for a daemon on another machine")
+        endpoint = text_parameter(node, "endpoint", "The daemon; by default ADAPTD_ENDPOINT, or this user's")
+        key = text_parameter(node, "key", "A key file, for a daemon on another machine")
         self._client = stack.enter_context(adaptd.connect(endpoint, key, timeout=_TIMEOUT_S))
         self._worker = stack.enter_context(Worker(executor, _TIMEOUT_S))
         self._opened: adaptd.OpenedSet | None = None
@@ -51,7 +53,9 @@ class ArmLearner:
         self._lacking, self._quiet_s = "nothing has come on robot_description", 0.0
 
         latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-        if description := _text(node, "robot_description", "The URDF itself; by default from the topic of this name"):
+        if description := text_parameter(
+            node, "robot_description", "The URDF itself; by default from the topic of this name"
+        ):
             self._describe(description)
         else:
             node.create_subscription(String, "robot_description", lambda sent: self._describe(sent.data), latched)
@@ -140,7 +144,7 @@ class ArmLearner:
 
 
 def _listed(node: Node, name: str, kind: type, default: list, description: str) -> list:
-    value = _declared(node, name, None, description)
+    value = declared_parameter(node, name, None, description)
     try:
         return default if value is None else [kind(item) for item in np.atleast_1d(value)]
     except ValueError:

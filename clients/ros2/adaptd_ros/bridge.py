@@ -17,33 +17,33 @@ from adaptd_ros.values import ValuesRelay
 from adaptd_ros.worker import Worker
 
 
-def _declared(node: Node, name: str, default: object, description: str) -> object:
+def declared_parameter(node: Node, name: str, default: object, description: str) -> object:
     # Dynamic, since ROS would otherwise refuse 100 where it expects 100.0.
     descriptor = ParameterDescriptor(description=description, read_only=True, dynamic_typing=True)
     return node.declare_parameter(name, default, descriptor).value
 
 
-def _text(node: Node, name: str, description: str) -> str:
-    value = _declared(node, name, "", description)
+def text_parameter(node: Node, name: str, description: str) -> str:
+    value = declared_parameter(node, name, "", description)
     if not isinstance(value, str):  # its spelling is lost by now: 007 has become 7
         raise adaptd.Invalid(f'ROS read parameter "{name}" as {value!r}; quote it, as in: -p "{name}:=\'007\'"')
     return value
 
 
-def _number(node: Node, name: str, default: float, least: float, description: str) -> float:
-    value = _declared(node, name, default, description)
+def number_parameter(node: Node, name: str, default: float, least: float, description: str) -> float:
+    value = declared_parameter(node, name, default, description)
     if not isinstance(value, int | float) or not least <= value < math.inf:
         raise adaptd.Invalid(f'parameter "{name}" must be a number of at least {least}, not {value!r}')
     return float(value)
 
 
 def _start(node: Node, executor: SingleThreadedExecutor, stack: ExitStack) -> None:
-    name = _text(node, "set", "The parameter set to bridge")
-    endpoint = _text(node, "endpoint", "The daemon; by default ADAPTD_ENDPOINT, or this user's")
-    key = _text(node, "key", "A key file, for a daemon on another machine")
-    publish_hz = _number(node, "publish_hz", 0.0, 0, "Publish at most this often; 0 for the set's rate_hz")
-    timeout = _number(node, "timeout", 5.0, 0.1, "Seconds that a service waits for the daemon")
-    period = _number(node, "diagnostics_period", 1.0, 0.01, "Seconds between two reports on /diagnostics")
+    name = text_parameter(node, "set", "The parameter set to bridge")
+    endpoint = text_parameter(node, "endpoint", "The daemon; by default ADAPTD_ENDPOINT, or this user's")
+    key = text_parameter(node, "key", "A key file, for a daemon on another machine")
+    publish_hz = number_parameter(node, "publish_hz", 0.0, 0, "Publish at most this often; 0 for the set's rate_hz")
+    timeout = number_parameter(node, "timeout", 5.0, 0.1, "Seconds that a service waits for the daemon")
+    period = number_parameter(node, "diagnostics_period", 1.0, 0.01, "Seconds between two reports on /diagnostics")
     if not name:
         raise adaptd.Invalid("name the set to bridge, as in: --ros-args -p set:=arm")
 
