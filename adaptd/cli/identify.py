@@ -88,7 +88,7 @@ def _print_report(found: dict[str, Any]) -> None:
         print(f"\nNot identified on their own: {', '.join(left)}")
     every, visible, identified = found["directions"].values()
     print(f"\nThe log identifies {identified} independent combinations of the {every} numbers.", end=" ")
-    print(f"Of the rest, {max(visible - identified, 0)} need richer motion, and {every - visible} never show.")
+    print(f"Richer motion could show {max(visible - identified, 0)} more, and no motion can show {every - visible}.")
     for name, position in found["locked"].items():
         print(f"{name} was left out, and taken to stand at {position:g}.")
 

@@ -31,6 +31,7 @@ _LEVEL_RISE = 30.0  # the good level rises this many times slower than the guard
 _CALM = 1.5  # values count as good only while the loss is within this multiple of the calm level
 _STEADY = 0.85  # a good level that keeps this much of itself over one smoothing time is not being learned down
 _REST = 2.0  # a loss this many times below a steady level is a rest, unless the values earned the fall
+_QUIET = 5.0  # so is one that has dropped to below this share of itself at a stroke
 _EARNING_MOVE = 0.05  # of an element's range
 _SPIKE = 10.0  # a brief loss counts as this multiple of the limit at most
 
@@ -67,6 +68,7 @@ LEVELS = record(
     checked_level=FLOAT,
     checked_s=FLOAT,
     falling_checks=INTEGER,
+    quiet_from=FLOAT,  # the smoothed loss when every loss began to lie far below it
     rest_s=FLOAT,  # for which the loss still shows a rest
 )
 TRIP = record(cause=INTEGER, loss=FLOAT, limit=FLOAT, good_level=FLOAT)
@@ -148,7 +150,7 @@ def see_loss(learner: Record, loss: float, now: int) -> bool:
     seconds = max(min(credited(learner, elapsed), max(learner.period, (guard.smooth_s + guard.for_s) / 4)), 1e-9)
     if math.isnan(loss):
         return _worsen(learner, Trip.NOT_FINITE, 0.0, seconds, True, now)
-    if progress_at(learner.progress).resting and loss <= guard.max_loss:
+    if progress_at(learner.progress).still and loss <= guard.max_loss:
         return False  # a loss at rest says nothing of the values
 
     warming_up = levels.watched_s <= _WARM_UP * guard.smooth_s
@@ -156,6 +158,8 @@ def see_loss(learner: Record, loss: float, now: int) -> bool:
     # A plain mean at first, so that the first loss does not outweigh the next ones.
     share = max(_share(seconds, guard.smooth_s), seconds / levels.watched_s)
     limit = guard.max_loss if warming_up else _limit(guard, levels)
+    if not levels.quiet_from or _QUIET * loss > levels.quiet_from:
+        levels.quiet_from = levels.smoothed_loss if 2.0 * _QUIET * loss < levels.smoothed_loss else 0.0
     levels.smoothed_loss += share * (_without_spike(guard, levels, loss, limit, seconds) - levels.smoothed_loss)
     smoothed, resting = levels.smoothed_loss, _is_resting(learner, seconds)
     if not resting:
@@ -192,11 +196,13 @@ def _without_spike(guard: Record, levels: Record, loss: float, limit: float, sec
 
 @compiled
 def _is_resting(learner: Record, seconds: float) -> bool:
-    """A loss that drops from a steady level while the values stay is a robot that has stopped working."""
+    """A loss that drops from a steady level or at a stroke, while the values stay, is a robot that has stopped."""
     guard = guard_at(learner.guard)
     levels = _levels(learner)
     fall = min(_REST, guard.ratio) if guard.ratio else _REST
-    if levels.working_level > 0.0 and levels.smoothed_loss * fall < levels.working_level:
+    if not levels.working_level and levels.smoothed_loss * fall < levels.quiet_from:  # it was still falling
+        levels.working_level, levels.quiet_from = levels.quiet_from, 0.0
+    if levels.working_level > 0.0 and levels.smoothed_loss * fall <= levels.working_level:
         if levels.rest_s <= 0.0 and _has_moved_far(learner):
             levels.working_level = 0.0
             return False

@@ -12,12 +12,13 @@ from adaptd.optim.check import Observation, all_finite, check_rows, measure, nor
 from adaptd.optim.clock import count_input
 from adaptd.optim.envelope import credited, envelope_at, rates_for
 from adaptd.optim.estimators.interface import estimator_at
-from adaptd.optim.guard import guard_at
+from adaptd.optim.guard import guard_at, restart_levels
 from adaptd.optim.output import ramp_at
 from adaptd.optim.records import (
     ADDRESS,
     FLOAT,
     STEP,
+    Hindsight,
     Screened,
     doubles,
     element,
@@ -97,7 +98,7 @@ def submit(learner: Record, observation: Observation, loss: float, now: int, rea
     if (math.isfinite(loss) and _trips_guard(learner, progress.loss, now)) or trial.running:
         return Reason.ACCEPTED
 
-    progress.resting = False
+    progress.resting = progress.still = False
     held_back = _learn(learner, observation, squares, now, real)
     for index in range(_REASONS if held_back else 0):
         progress.screened[index] += held_back >> index & 1
@@ -166,6 +167,7 @@ def _learn(learner: Record, observation: Observation, squares: float, now: int, 
     """Returns a bit for each reason for which something was held back."""
     pipeline, estimator = pipeline_at(learner.pipeline), estimator_at(learner.estimator)
     step, gradient, held_back = step_at(pipeline.step), observation.payload, 0
+    step.skipped = _skipped(learner, 0, 0)
     if observation.rows:
         outcome = call(pipeline.learn_rows, (location(learner), observation.payload, step.rows, observation.weighted))
         gradient, held_back = pipeline.own_gradient, outcome >> 1
@@ -179,7 +181,7 @@ def _learn(learner: Record, observation: Observation, squares: float, now: int, 
             held_back |= reasons
             if held < 0:
                 return held_back
-        step.skipped = _skipped(learner, held)
+        step.skipped = _skipped(learner, held, step.skipped)
         if step.skipped:
             gradient = _without(learner, gradient, step.skipped, real)
         if batch_at(learner.batch).length > 1:
@@ -203,12 +205,14 @@ def learn_rows(learner: Record, observation: Observation, real: Real) -> int:
     for i in range(learner.size):
         gradient[i] = 0.0
     step.power, passed, stepping, held_back = 0.0, False, 0, 0
+    moving = False
     for first in range(0, observation.rows, CHANNELS):
         count = load_rows(learner, observation, first, pipeline.rows, pipeline.row_copies, estimator.solution, real)
         if learner.row_screen:
             screen.judge_rows(learner, pipeline.rows, count, step.sample_seconds)
         for index in range(count):
             row = row_at(pipeline.rows, index)
+            moving |= row.moving and row.verdict != Verdict.EMPTY.value
             if row.verdict == Verdict.PASSED.value:
                 regressor = row_of(learner, observation, first + index, real)[0]
                 slope = real(-2.0 * row.weight * row.error / observation.rows)
@@ -218,30 +222,33 @@ def learn_rows(learner: Record, observation: Observation, real: Real) -> int:
                 passed, stepping = True, 1
             elif row.verdict != Verdict.EMPTY.value:
                 held_back |= _SPIKE if row.verdict == Verdict.SPIKE.value else _REST
-        if estimator.absorb:
-            held = screen.judge_columns(learner, pipeline.rows, count, step) if learner.column_screen else 0
+        if learner.column_screen:
+            held = screen.judge_columns(learner, pipeline.rows, count, step)
             held_back |= _UNEXCITED if held and passed else 0
-            step.skipped = _skipped(learner, held)
+            step.skipped = _skipped(learner, held, 0)
+            if learner.guard and step.hindsight == Hindsight.WOKE.value:
+                restart_levels(learner, stamps_at(learner.stamps).clock)  # they were those of a rest
+        if estimator.absorb:
             _prepare(learner, measure(learner, gradient, pipeline.square_norms, real)[1])
             stepping |= call(estimator.absorb, (location(learner), pipeline.step, pipeline.rows, count, first))
         if first + count < observation.rows:
             pause(learner)
     progress_at(learner.progress).resting = held_back == _REST and not passed
+    progress_at(learner.progress).still = not moving
     return stepping | (held_back if stepping or held_back else _EMPTY) << 1
 
 
 @compiled
-def _skipped(learner: Record, held: Address) -> Address:
-    """Flags for the elements that the screen holds, or that are frozen within a parameter that is not; or 0."""
-    partly_frozen = False
-    for index in range(learner.param_count):
+def _skipped(learner: Record, held: Address, earlier: Address) -> Address:
+    """Flags for the elements that are `held`, skipped `earlier`, or frozen within a parameter that is not; or 0."""
+    for index in range(0 if earlier else learner.param_count):
         tally = tally_at(learner.tallies, index)
-        partly_frozen |= tally.frozen_count > 0 and not tally.frozen
-    if not (held and partly_frozen):
-        return learner.frozen if partly_frozen else held
+        earlier = learner.frozen if tally.frozen_count > 0 and not tally.frozen else earlier
+    if not (held and earlier):
+        return held or earlier
     skipped = pipeline_at(learner.pipeline).skipped
     for i in range(learner.size):
-        flags(skipped)[i] = flags(held)[i] | flags(learner.frozen)[i]
+        flags(skipped)[i] = flags(held)[i] | flags(earlier)[i]
     return skipped
 
 

@@ -86,6 +86,14 @@ class Screened(IntEnum):
     EMPTY = 3
 
 
+class Hindsight(IntEnum):
+    """What the screen has just found of the rows that it let through earlier."""
+
+    NONE = 0
+    RETRACT = 1  # they were a glitch or noise, so the estimator should go back to what it knew before them
+    WOKE = 2  # they were all one rest, which has now ended
+
+
 PROGRESS = record(
     steps=INTEGER,
     inputs=INTEGER,  # accepted gradients and observations
@@ -103,6 +111,7 @@ PROGRESS = record(
     clipped_steps=INTEGER,
     screened=(INTEGER, len(Screened)),
     changes=INTEGER,  # lasting changes of the plant that the estimator has noticed
+    still=FLAG,  # no row of the last input showed motion
     resting=FLAG,  # the screen took all of the last input as rest
     # Since a monitor last drained it: after one spike, a total of floats would never change again.
     loss_sum=FLOAT,
@@ -139,12 +148,15 @@ TALLY = record(
     step_squares=FLOAT,
 )
 
+HELD_AS_NOISE = 2  # the bit of a skipped element's flag that says that its column holds nothing to learn later either
+
 # What the pipeline hands an estimator, and the estimator the envelope.
 STEP = record(
     gradient=ADDRESS,
     active=ADDRESS,  # a flag for each named parameter: neither frozen nor in its dead zone
     skipped=ADDRESS,  # a flag for each element: frozen, or held by the screen; 0 where none is
     excitation=ADDRESS,  # for each element, from 0 to 1, how much it is moving; 0 where that is not measured
+    hindsight=INTEGER,
     max_rate=ADDRESS,
     lr=FLOAT,
     clip=FLOAT,  # what clip_norm multiplies the gradient by

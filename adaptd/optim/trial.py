@@ -52,7 +52,8 @@ def begin(learner: Record, trial_id: int, deadline: int) -> None:
     trial.id, trial.running, trial.deadline = trial_id, True, deadline
     trial.previous_ending, trial.ending = trial.ending, Ending.NONE.value
     copy_bytes(learner.before_trial, learner.goal, learner.size * learner.itemsize)
-    progress_at(learner.progress).resting = False  # the screen will not say when a rest is over
+    progress = progress_at(learner.progress)
+    progress.resting = progress.still = False  # the screen will not say when a rest is over
 
 
 @compiled

@@ -49,7 +49,8 @@ class Driven:
             payload = np.array(gradient, float).astype(self.learner.dtype)
         return Reason(self._call(self.learner, "submit", payload.ctypes.data, 0, 0, float(loss)))
 
-    def observe(self, regressor, target, weights=None):
+    def observe(self, regressor, target, weights=None, after=0.0):
+        self.now += round(after * 1e9)
         size = self.learner.spec.layout.size
         payload, rows = observation_payload(regressor, target, weights, size, self.learner.dtype)
         return Reason(self._call(self.learner, "submit", payload.ctypes.data, rows, weights is not None, math.nan))

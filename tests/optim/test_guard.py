@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 
 from adaptd.optim.guard import Trip
@@ -146,3 +147,21 @@ def test_after_a_rest_it_goes_back_to_values_that_were_proved_in_motion(limit):
     assert s.output[0] == pytest.approx(12)
     assert run(s, 10, 100.0)
     assert s.output[0] == 0
+
+
+@pytest.mark.parametrize("working_s", [2, 5, 8])
+def test_a_rest_while_the_loss_is_still_falling_does_not_trip_the_ratio(working_s):
+    s = pair(guard={"ratio": 3.0})
+    run(s, working_s, lambda t: 1 + 30 * math.exp(-t / 2))
+    assert run(s, 10, 1e-4) is None and run(s, 10, 1.0) is None
+
+
+@pytest.mark.parametrize("working_s", [0, 3, 5])
+def test_a_rest_that_the_rows_show_does_not_trip_the_ratio(working_s):
+    s, random = pair("rls", guard={"ratio": 4.0}), np.random.default_rng(0)
+    for seconds, moving in ((working_s, 1), (10, 0), (10, 1)):
+        for t in np.arange(100 * seconds) / 100:
+            row = [moving * math.sin(2 * t), 1.0]
+            assert (
+                s.observe(row, 3 * row[0] + 1 + random.normal(0, 0.005 + 0.1 * moving), after=0.01) == Reason.ACCEPTED
+            )

@@ -153,7 +153,7 @@ def test_a_model_that_is_not_linear_is_learned_from_a_start_that_is_tenfold_off(
         slopes = np.array([1, fall, 2 * p[1] * fall * speed**2 / p[2] ** 3, speed])
         return p[0] + p[1] * fall + p[3] * speed, slopes
 
-    for speed in 0.3 * np.abs(np.sin(np.arange(20_000) / 300)):
+    for speed in 0.3 * np.abs(np.sin(np.arange(30_000) / 300)):
         predicted, jacobian = friction(s.output, speed)
         s.observe(jacobian, friction(truth, speed)[0] + random.normal(0, 0.02) - predicted + jacobian @ s.output)
     assert s.output == approx(truth, rel=0.02)
@@ -167,3 +167,11 @@ def test_a_model_that_is_not_linear_is_learned_from_a_start_that_is_tenfold_off(
 def test_mistakes_are_named(param, message):
     with pytest.raises(Invalid, match=message):
         Driven(spec(param=param))
+
+
+@both_kinds
+def test_a_truth_far_beyond_the_default_std_of_an_unbounded_parameter_is_learned(optimizer):
+    s, random = one(optimizer, -np.inf, np.inf, 1.0, size=2, param={"scale": 1.0}), np.random.default_rng(0)
+    for row in random.normal(size=(8000, 2)):
+        s.observe(row, row @ [500, -2000] + random.normal())
+    assert s.output == approx([500, -2000], abs=0.5)

@@ -58,6 +58,12 @@ actions = st.one_of(
 )
 
 
+def learned_bytes(s):
+    """A frozen set refuses inputs, but shows monitors their loss."""
+    shown = ("progress", "stamps") if s.progress["frozen"] else ()
+    return {name: array.tobytes() for name, array in s.learner.state.arrays.items() if name not in shown}
+
+
 @settings(max_examples=400, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(specs(), st.lists(st.tuples(pauses, actions), min_size=10, max_size=30))
 def test_the_envelope_holds(table, sequence):
@@ -69,9 +75,9 @@ def test_the_envelope_holds(table, sequence):
     previous, version = s.output, s.record("ramp")["version"]
     for pause, (action, first, second) in sequence:
         s.wait(pause)
-        between, state = s.output, s.learner.state.block.tobytes()
+        between, state = s.output, learned_bytes(s)
         if action in ("step", "observe") and getattr(s, action)(first, second) != Reason.ACCEPTED:
-            assert s.learner.state.block.tobytes() == state or "guard" in table  # which sees refused inputs too
+            assert learned_bytes(s) == state or "guard" in table  # which sees refused inputs too
         elif action == "order":
             s.order(first, *second, clear_guard=True)
         elif action == "assign":
@@ -83,8 +89,9 @@ def test_the_envelope_holds(table, sequence):
         assert not_finite(learned) == []
         assert np.all((low <= output) & (output <= high))
         # Time too short for a tick is carried over, and a point on a straight line is rounded.
+        rounding = np.spacing(np.abs(s.output))
         tick = s.learner._tables["follower"]["tick"][0] * 1e-9
-        assert np.all(np.abs(output - previous) <= rate * (pause + 2 * tick) * (1 + 1e-6))
+        assert np.all(np.abs(output - previous) <= rate * (pause + 2 * tick) * (1 + 1e-6) + rounding)
         unchanged = np.array_equal(previous, between) and np.array_equal(between, output)
         assert (s.record("ramp")["version"] == version) == unchanged
         previous, version = output, s.record("ramp")["version"]

@@ -189,3 +189,72 @@ def test_without_the_screen_a_spike_reaches_the_rule():
     s = one(screen=False)
     repeat(s, 500, [1], 8.0)
     assert repeat(s, 1, [1], 1e6) == 20 and s.screened == {}
+
+
+AXIS = np.array([8.0, 3.0, 2.0, 1.0])
+
+
+def work(s, seconds, random, rate_hz):
+    t = np.arange(seconds * rate_hz) / rate_hz
+    for row in np.column_stack([2 * np.sin(2 * t), np.cos(2 * t), np.sign(np.cos(2 * t)), np.ones_like(t)]):
+        s.observe(row, row @ AXIS + random.normal(0, 0.05), after=1 / rate_hz)
+
+
+def park(s, count, random, rate_hz, flicker):
+    for noise in random.normal(0, [0.02, 0.002, 0.02], (count, 3)):
+        s.observe([*noise[:2], flicker * np.sign(noise[1]), 1], 1.5 + noise[2], after=1 / rate_hz)
+
+
+@pytest.mark.parametrize("optimizer", [FORGETFUL, "rls"])
+@pytest.mark.parametrize("flicker", [0, 1])
+@pytest.mark.parametrize(("rate_hz", "seed"), [(100, 0), (100, 1), (200, 2), (1000, 3)])
+def test_a_robot_that_boots_parked_keeps_its_init_and_a_later_rest_keeps_what_it_learned(
+    optimizer, flicker, rate_hz, seed
+):
+    s, random = one(optimizer, size=4, param={"init": [8.0, 4.0, 2.5, 1.0]}), np.random.default_rng(seed)
+    park(s, 2000, random, rate_hz, flicker)
+    assert s.output[:3].tolist() == [8, 4, 2.5] and s.knowledge.unidentified[:3].all()
+    work(s, 8 if rate_hz == 1000 else 30, random, rate_hz)
+    park(s, 3000, random, rate_hz, flicker)
+    assert s.output == approx(AXIS, abs=0.05 if optimizer == "rls" else 0.6)
+
+
+@pytest.mark.parametrize("at", [0, 5, 12])
+def test_a_glitch_in_a_regressor_among_the_first_rows_is_taken_back(at):
+    s = one(FORGETFUL, 1.0, 6.0, 2.0)
+    repeat(s, at, [1], 3.5), repeat(s, 1, [1000], 3.5)
+    assert repeat(s, 3000, [1], 4.5) == approx(4.5, abs=0.01)
+
+
+@pytest.mark.parametrize("optimizer", [FORGETFUL, "rls"])
+@pytest.mark.parametrize("smooth", [True, False])
+def test_a_large_change_is_learned_from_small_motion(optimizer, smooth):
+    s, random, t = one(optimizer, size=2), np.random.default_rng(0), np.arange(30_000) / 1000
+    rows = np.column_stack([np.sin(3 * t), np.cos(3 * t)]) if smooth else random.normal(size=(t.size, 2))
+    for part, size, truth in ((rows[:5000], 1.0, [2, 3]), (rows[5000:], 0.15, [9, 0.5])):
+        for row in size * part:
+            s.observe(row, row @ truth + random.normal(0, 0.002))
+    assert s.output == approx(truth, abs=0.05)
+
+
+@pytest.mark.parametrize("optimizer", [FORGETFUL, "rls"])
+def test_a_plant_that_only_holds_setpoints_relearns(optimizer):
+    s, random = one(optimizer, size=8), np.random.default_rng(0)
+    for visits, third in ((3, 3.0), (8, 4.0)):
+        for cell in np.tile(np.repeat(range(8), 100), visits):
+            s.observe(np.eye(8)[cell], (third if cell == 3 else cell) + random.normal(0, 0.05), after=0.01)
+    assert s.output[3] == approx(4, abs=0.05)
+
+
+def test_a_slow_rule_is_not_held_for_having_large_errors_at_first():
+    s, textbook = one({"name": "sgd", "lr": 1e-6}, size=3), Optimizer(np.full(3, 5.0), "sgd", lr=1e-6, scale=20.0)
+    for row in np.random.default_rng(0).normal(size=(1000, 3)):
+        s.observe(row, row @ [15, 0.5, 12]), textbook.observe(row, row @ [15, 0.5, 12])
+    assert s.output == approx(textbook.x, abs=0.2)
+
+
+def test_a_new_push_is_soon_told_from_a_long_history_of_noise():
+    s = one({"name": "sgd", "lr": 1e-3}, -1.0, 1.0, 0.0)
+    for step, noise in enumerate(np.random.default_rng(1).normal(size=41_000)):
+        s.step(2 * (s.output - 0.2 * (step >= 40_000)) + noise)
+    assert s.output > 0.1

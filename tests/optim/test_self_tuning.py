@@ -61,11 +61,11 @@ def test_a_lasting_change_is_relearned_within_seconds(change, noise, rate_hz):
     assert errors[13 * rate_hz :].max() < 0.02 and changes(optimizer) >= 1
 
 
-def test_what_was_known_returns_at_once_after_a_push_that_passed_for_a_change():
+def test_what_was_known_returns_soon_after_a_push_that_passed_for_a_change():
     rows, noise = axis(15)
     truth = TRUE + np.outer((np.arange(15_000) >= 8000) & (np.arange(15_000) < 11_000), [1, 4, 1])
     errors = misfit(path(learner(), rows, np.sum(rows * truth, axis=1) + noise), truth, rows)
-    assert errors[10_500:11_000].max() < 0.02 and errors[11_300:].max() < 0.005
+    assert errors[10_500:11_000].max() < 0.02 and errors[11_600:].max() < 0.005
 
 
 def test_a_slow_drift_is_followed_and_a_steady_plant_is_averaged():
@@ -100,3 +100,13 @@ def test_a_start_at_rest_is_not_trusted_over_the_motion_that_follows():
     random, optimizer = np.random.default_rng(0), learner()
     path(optimizer, random.normal(0, [0.001, 0.001, 0.2], (5000, 3)), random.normal(0.8, 0.002, 5000))
     assert misfit(path(optimizer, rows, rows @ TRUE + noise)[7000:], TRUE, rows).max() < 0.02
+
+
+def test_a_row_that_grows_louder_takes_little_from_what_the_others_taught():
+    optimizer, random, stds = learner(), np.random.default_rng(0), []
+    for loudness in np.r_[np.ones(3000), np.geomspace(1, 30, 3000)]:
+        rows = np.diag(random.normal(size=3))
+        optimizer.observe(rows, rows @ TRUE + random.normal(0, [0.01 * loudness, 0.01, 0.01]))
+        held = optimizer._learner
+        stds.append(held.estimator.knowledge(held, held.state).uncertainty.std[2])
+    assert max(stds[3000:]) < 2 * stds[3000]

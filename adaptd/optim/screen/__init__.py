@@ -1,7 +1,7 @@
 """The screen decides what is evidence. What it holds back is counted, and is no refusal.
 
-`rows` and `stays` judge whole rows of an observation. Then `columns` judges each element for an estimator that learns
-from rows, and `gradients` for one that learns from a gradient.
+`rows` and `stays` judge whole rows of an observation, and `columns` and `first_rows` each element of them. `gradients`
+judges each element of a gradient, for an estimator that learns from one.
 """
 
 import numpy as np
@@ -46,10 +46,11 @@ _GRADIENTS = {real.__name__: _gradient_kernel(real) for real in (np.float32, np.
 def stages(spec: SetSpec, estimator: Estimator) -> dict[str, Stage]:
     if not spec.screen:
         return {}
-    found = {"row_screen": rows.stage(spec, _ROWS, estimator.notices_changes)} if spec.layout.size <= WIDEST_ROW else {}
-    if estimator.absorbs_rows:
-        return {**found, "column_screen": columns.stage(spec, _COLUMNS)}
-    return {**found, "gradient_screen": gradients.stage(spec, _GRADIENTS[spec.dtype])}
+    found = {} if estimator.absorbs_rows else {"gradient_screen": gradients.stage(spec, _GRADIENTS[spec.dtype])}
+    if spec.layout.size <= WIDEST_ROW:
+        found["row_screen"] = rows.stage(spec, _ROWS, estimator.notices_changes)
+        found["column_screen"] = columns.stage(spec, _COLUMNS)
+    return found
 
 
 @compiled

@@ -1,8 +1,8 @@
 """Finds the elements that the rows do not excite.
 
 Noise in a regressor pulls its element to zero. So an element is in doubt while its column has collapsed against its
-working level, or is too faint to show above the noise anywhere in its range. It is then held, unless the target
-follows that column.
+working level, or is too faint to show above the noise anywhere in its range, or has been noise from the start.
+It is then held, unless the target follows that column.
 """
 
 import math
@@ -12,9 +12,23 @@ import numpy as np
 from adaptd.native.jit import Kernel, compiled
 from adaptd.native.memory import Address, Record, record_view
 from adaptd.optim.estimators.interface import estimator_at
-from adaptd.optim.records import ADDRESS, FLAG, FLOAT, INTEGER, doubles, flags, prior_at, record
+from adaptd.optim.records import (
+    ADDRESS,
+    FLAG,
+    FLOAT,
+    HELD_AS_NOISE,
+    INTEGER,
+    Hindsight,
+    doubles,
+    element,
+    flags,
+    prior_at,
+    record,
+)
 from adaptd.optim.rows import Verdict, row_at
+from adaptd.optim.screen import first_rows
 from adaptd.optim.screen.levels import WORKING, next_level
+from adaptd.optim.screen.rows import forget_noise
 from adaptd.optim.stage import Scratch, Stage
 from adaptd.optim.state import Part, Per
 from adaptd.protocol.sets import SetSpec
@@ -25,7 +39,10 @@ _SIGNIFICANT, _EVIDENCE_BLOCKS = 5.0, 2**13
 _ONE_SIDED = 0.7  # |mean| over mean magnitude, at which a column is plainly no noise
 _VANISHED = 0.01  # of the working level
 
-COLUMN_SCREEN = record(judge=ADDRESS, columns=ADDRESS, column_block_s=ADDRESS, held=ADDRESS, excitation=ADDRESS)
+COLUMN_SCREEN = record(
+    **dict.fromkeys(("judge", "columns", "column_block_s", "held_columns", "excitation"), ADDRESS),
+    **first_rows.FIRST_ROWS_FIELDS,
+)
 COLUMN = record(
     blocks=INTEGER,
     level=FLOAT,
@@ -46,18 +63,22 @@ column_screen_at, column_at = record_view(COLUMN_SCREEN), record_view(COLUMN)
 
 def stage(spec: SetSpec, judge: Kernel) -> Stage:
     parts = {"columns": Part(COLUMN, Per.ELEMENT, resets=True), "column_block_s": Part(np.float64, Per.SET)}
-    scratch = {"held": Scratch(spec.layout.size, np.uint8), "excitation": Scratch(spec.layout.size)}
-    return Stage(COLUMN_SCREEN, {"judge": judge}, parts, scratch)
+    scratch = {"held_columns": Scratch(spec.layout.size, np.uint8), "excitation": Scratch(spec.layout.size)}
+    return Stage(COLUMN_SCREEN, {"judge": judge}, {**parts, **first_rows.PARTS}, scratch)
 
 
 @compiled
 def judge(learner: Record, rows: Address, count: int, step: Record) -> Address:
-    own, point = column_screen_at(learner.column_screen), doubles(estimator_at(learner.estimator).solution)
+    own, solution = column_screen_at(learner.column_screen), estimator_at(learner.estimator).solution
     heard = passed = False
     for index in range(count):
         verdict = row_at(rows, index).verdict
         heard |= verdict != Verdict.EMPTY.value and verdict != Verdict.REST.value
         passed |= verdict == Verdict.PASSED.value
+    hindsight = first_rows.look_back(learner, own, rows, count, step.sample_seconds) if passed else Hindsight.NONE
+    step.hindsight = hindsight.value
+    if hindsight == Hindsight.WOKE:
+        forget_noise(learner)  # it was that of a rest
     block_s, kept = doubles(own.column_block_s), 1.0 - step.sample_seconds / _RECENT_S if heard else 1.0
     block_s[0] += step.sample_seconds if passed else 0.0
     block_ends, any_held = block_s[0] >= _BLOCK_S, False
@@ -65,21 +86,23 @@ def judge(learner: Record, rows: Address, count: int, step: Record) -> Address:
         column, prior = column_at(own.columns, i), prior_at(learner.priors, i)
         column.recent_peak = column.recent_peak * kept if column.recent_peak > 1e-150 else 0.0
         column.visibility = column.visibility * kept if column.visibility > 1e-150 else 0.0
-        _take_in(column, rows, count, i, point[i], prior.span * point[i] if prior.log else prior.span)
-        held = column.in_doubt and not _is_followed(column, prior)
+        value = doubles(solution)[i] if solution else element(learner, learner.estimate, i)
+        is_noise = first_rows.is_noise(own, i)
+        _take_in(column, rows, count, i, value, prior.high - prior.low, is_noise)
+        held = column.in_doubt and not _is_followed(column, prior, is_noise)
         if block_ends:
             _end_block(column, held)
-        flags(own.held)[i] = held
+        flags(own.held_columns)[i] = (HELD_AS_NOISE if is_noise else 1) if held else 0
         activity = (2.0 * column.recent_peak / column.level) ** 2 if column.level else 1.0
         doubles(own.excitation)[i] = 0.0 if held else min(activity, 1.0)
         any_held |= held
     block_s[0] *= not block_ends
     step.excitation = own.excitation
-    return own.held if any_held else 0
+    return own.held_columns if any_held else 0
 
 
 @compiled
-def _take_in(column: Record, rows: Address, count: int, i: int, value: float, span: float) -> None:
+def _take_in(column: Record, rows: Address, count: int, i: int, value: float, span: float, is_noise: bool) -> None:
     for index in range(count):
         row = row_at(rows, index)
         if row.verdict == Verdict.EMPTY.value or row.verdict == Verdict.REST.value or not doubles(row.regressor)[i]:
@@ -91,7 +114,7 @@ def _take_in(column: Record, rows: Address, count: int, i: int, value: float, sp
         if row.verdict == Verdict.PASSED.value:
             column.block_peak = max(column.block_peak, size)
     was_in_doubt = column.in_doubt
-    column.in_doubt = column.recent_peak < WORKING * column.level or column.visibility < 1.0
+    column.in_doubt = is_noise or column.recent_peak < WORKING * column.level or column.visibility < 1.0
     if not column.in_doubt:
         return
     if not was_in_doubt:
@@ -108,11 +131,11 @@ def _take_in(column: Record, rows: Address, count: int, i: int, value: float, sp
 
 
 @compiled
-def _is_followed(column: Record, prior: Record) -> bool:
+def _is_followed(column: Record, prior: Record, is_noise: bool) -> bool:
     """Whether the target holds this column, by a factor that the element could have."""
     if not prior.low <= (column.products + column.block_products) / column.squares <= prior.high:
         return False
-    if abs(column.total) > _ONE_SIDED * column.magnitude:
+    if abs(column.total) > _ONE_SIDED * column.magnitude and not is_noise:
         return column.squares >= _VANISHED * column.level * column.magnitude
     return column.products**2 > _SIGNIFICANT**2 * column.scatter
 

@@ -69,6 +69,7 @@ HISTORY = record(
     total=FLOAT,
     squares=FLOAT,
     magnitude=FLOAT,
+    recent_total=FLOAT,  # over the last _BLOCK blocks, since a long history of noise would hide a new push
     rectified=FLOAT,  # of their absolute values
     # Where the element stood, and how large its gradient was, when it last worked or made headway.
     anchor=FLOAT,
@@ -174,9 +175,11 @@ def _is_only_noise(history: Record, total: float, magnitude: float, peak: float)
     history.squares = kept * history.squares + total * total
     history.magnitude = kept * history.magnitude + magnitude
     history.rectified = kept * history.rectified + abs(total)
+    history.recent_total = (1.0 - 1.0 / _BLOCK) * history.recent_total + total
     scatter = history.squares - history.total**2 / blocks
     smooth = history.rectified > _SMOOTH * history.magnitude
     stands_out = smooth or history.total**2 > _SIGNIFICANT**2 * scatter or WORKING * peak > history.level
+    stands_out |= blocks > _BLOCK and history.recent_total**2 > _SIGNIFICANT**2 * scatter / blocks * _BLOCK / 2
     history.excited = blocks >= _FEWEST_BLOCKS and stands_out
     return blocks >= _TRUSTED_BLOCKS and not stands_out and abs(history.total) < _ONE_SIDED * history.magnitude
 

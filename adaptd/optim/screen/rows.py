@@ -106,9 +106,14 @@ def _learn_noise(gate: Record, row: Record, squared: float, patient: bool, secon
 
 
 @compiled
-def after_move(learner: Record, learned_in_motion: bool) -> None:
-    own = row_screen_at(learner.row_screen)
+def forget_noise(learner: Record) -> None:
     for channel in range(CHANNELS):
-        stay_at(own.stays, channel).learned_in_motion |= learned_in_motion
-        if not estimator_at(learner.estimator).prediction_variance:
-            gate_at(own.gates, channel).rows = 0
+        gate_at(row_screen_at(learner.row_screen).gates, channel).rows = 0
+
+
+@compiled
+def after_move(learner: Record, learned_in_motion: bool) -> None:
+    for channel in range(CHANNELS):
+        stay_at(row_screen_at(learner.row_screen).stays, channel).learned_in_motion |= learned_in_motion
+    if not estimator_at(learner.estimator).prediction_variance:
+        forget_noise(learner)

@@ -2,7 +2,8 @@
 
 A stay is a stretch in which the regressor hardly changes, against how much it changes at work. A long one is a rest:
 its errors are stiction and its regressor is noise, and neither is in the model. A channel that has never moved has no
-rests. Motion that keeps a course, or that the target follows, is motion, however small or slow.
+rests. Motion that keeps a course, or that the target follows, is motion, however small or slow. For a plant that
+only ever jumps from one setpoint to the next, the first part of each stay is its work.
 """
 
 from adaptd.native.jit import compiled
@@ -16,6 +17,8 @@ _WORK_S = 10.0  # the memory of the working variation
 _SMOOTHING_S = 0.5
 _BLOCK_S, _AGREEMENT_BLOCKS, _AGREEMENT = 0.1, 24, 0.7
 _SETTLED_S, _MOVING_S, _LONG_S = 0.05, 0.25, 2.0
+_JUMP, _JUMPING, _JUMP_STAYS = 1 / 4, 0.4, 8  # of the working variation; the share at which setpoints are the work
+_STIRS, _STIRRING = 3.0**2, 0.3  # a target's change over the noise's variance, and the share of a block that has one
 _UNUSUAL = 4.0  # times the noise's variance
 _TREND_S = 0.1
 _OVER_SCATTER, _FAINTEST_TREND = 4.0, 1e-5  # a trend must pass these shares of the scatter and the working variation
@@ -25,6 +28,7 @@ CENTRES = 4
 
 STAY = record(
     stays=INTEGER,
+    jumps=FLOAT,  # the share of recent stays that lasted, and then ended in a jump
     learned_in_motion=FLAG,  # the values came with what a moving robot had learned
     # Variations are mean squares about a mean. The regressor's is weighted by each element's std.
     work_rows=INTEGER,
@@ -46,6 +50,7 @@ STAY = record(
     blocks=INTEGER,
     agreement=FLOAT,
     block_rows=INTEGER,
+    block_stirring=FLOAT,
     block_target=FLOAT,
     block_prediction=FLOAT,
     last_target=FLOAT,
@@ -63,13 +68,16 @@ def judge_stay(learner: Record, stay: Record, centres: Floats, row: Record, coun
     moves = expects_motion or stay.stays >= _STAYS_AT_WORK
 
     # Cut down, so that a glitch does not end a long stay.
-    distance = min(_distance(learner, row, centres, 0), 4.0 * scale) if scale else _distance(learner, row, centres, 0)
-    share = max(2.0 / (stay.rows + 1), seconds / _SMOOTHING_S)
-    stay.variation += min(share, 1.0) * (distance - stay.variation)
-    stay.target_variation += min(share, 1.0) * ((row.target - stay.target) ** 2 - stay.target_variation)
+    whole_distance = _distance(learner, row, centres, 0)
+    distance = min(whole_distance, 4.0 * scale) if scale else whole_distance
+    share = max(2.0 / (stay.rows + 7), seconds / _SMOOTHING_S)
+    stay.variation += share * (distance * stay.rows / (stay.rows + 1) - stay.variation)
+    stay.target_variation += share * ((row.target - stay.target) ** 2 - stay.target_variation)
     target_moves = stay.target_variation > _STILL * stay.work_target_variation
     if not stay.rows or stay.variation > (_STILL if target_moves else _NEARLY_STILL) * scale:
         stay.stays += 1
+        jumped = stay.seconds > _MOVING_S and whole_distance > _JUMP * scale
+        stay.jumps += (jumped - stay.jumps) / _JUMP_STAYS
         stay.rows = stay.blocks = stay.block_rows = 0
         stay.seconds = stay.variation = stay.target_variation = stay.agreement = 0.0
         stay.noise_variance = row.noise_variance
@@ -79,10 +87,13 @@ def judge_stay(learner: Record, stay: Record, centres: Floats, row: Record, coun
     _move_centre(row, centres, 0, n, 1.0 / stay.rows)
     surprise = min(row.weight * row.error**2 / stay.noise_variance, 100.0) if stay.noise_variance else 0.0
     stay.surprise += max(1.0 / stay.rows, seconds / _SETTLED_S) * (surprise - stay.surprise)
-    _compare_blocks(stay, row, seconds)
+    _compare_blocks(stay, row, whole_distance, seconds)
     travels = _travels(learner, stay, centres, row, seconds)
+    stay.jumps *= not travels  # the sign of a speed jumps too, but its robot also glides
 
-    followed = not moves or stay.agreement > _AGREEMENT
+    # The first block may hold the end of a motion, so one agreement with it does not excuse large errors.
+    followed = not moves or (stay.agreement > _AGREEMENT and (stay.blocks > 2 or stay.surprise <= _UNUSUAL))
+    followed |= stay.jumps > _JUMPING and stay.seconds <= _LONG_S
     row.moving = followed or stay.seconds < _MOVING_S
     if row.moving and not row.spike_run:
         _note_work(learner, stay, centres, row, seconds)
@@ -141,14 +152,22 @@ def _note_work(learner: Record, stay: Record, centres: Floats, row: Record, seco
 
 
 @compiled
-def _compare_blocks(stay: Record, row: Record, seconds: float) -> None:
+def _compare_blocks(stay: Record, row: Record, distance: float, seconds: float) -> None:
+    """A model that is far off foresees no change rightly, so any that the regressor could explain counts as well."""
+    change = (row.target - stay.last_target) ** 2
+    stirs = row.weight * change > _STIRS * stay.noise_variance and distance > _STILL * change
     stay.block_rows += 1
+    stay.block_stirring += (stirs - stay.block_stirring) / stay.block_rows
     stay.block_target += (row.target - stay.block_target) / stay.block_rows
     stay.block_prediction += (row.target - row.error - stay.block_prediction) / stay.block_rows
     if stay.block_rows * seconds < _BLOCK_S:
         return
     if stay.blocks:
-        ratio = (stay.block_prediction - stay.last_prediction) / (stay.block_target - stay.last_target)
-        stay.agreement += ((1 / 3 < ratio < 3.0) - stay.agreement) / min(stay.blocks, _AGREEMENT_BLOCKS)
+        shift = stay.block_target - stay.last_target
+        agrees = 1 / 3 < (stay.block_prediction - stay.last_prediction) / shift < 3.0
+        if stay.surprise > _UNUSUAL:  # noise agrees with noise often enough to let stiction in
+            agrees &= row.weight * shift**2 * stay.block_rows > _STIRS * stay.noise_variance
+        agrees |= stay.blocks > 1 and stay.block_stirring > _STIRRING
+        stay.agreement += (agrees - stay.agreement) / min(stay.blocks, _AGREEMENT_BLOCKS)
     stay.blocks += 1
     stay.block_rows, stay.last_target, stay.last_prediction = 0, stay.block_target, stay.block_prediction

@@ -27,7 +27,7 @@ _ORDINARY, _ALARMING, _GLITCH = 4.0, 9.0, 100.0
 # Factors by which a claim's squared errors must be smaller.
 _BETTER, _NO_PUSH, _FAR_BETTER = 4.0, 8.0, 32.0
 _CONTACT_S, _LONGEST_S = 1.2, 10.0
-_ONSET_S, _QUIET_S, _RETURN_S = 0.02, 0.2, 0.05
+_ONSET_S, _QUIET_S, _RETURN_S = 0.02, 0.2, 0.3  # the last is longer than a rest takes to be recognised
 _FIRST_CLAIM, _FEWEST_SCORED = 16, 8  # groups of rows
 _ROOM = 8.0  # the challenger's prior allows for errors this many times those at its start
 _NEAR_ZERO = 0.25
@@ -165,7 +165,8 @@ def _start(learner: Record, own: Record, rows: Address, count: int) -> None:
     clear(doubles(own.rival), n * (n + 1))
     for i in range(n):
         prior, line = prior_at(learner.priors, i), row_of(own.rival, n, i)
-        line[i] = 1.0 / max(prior.std, min(widening * prior.std, prior.span))
+        as_wide = fit.as_unknown(prior, prior.high) - fit.as_unknown(prior, prior.low)
+        line[i] = 1.0 / max(prior.std, min(widening * prior.std, as_wide))
         line[n] = line[i] * doubles(own.unknowns)[i]
     for channel in range(CHANNELS):
         score = score_at(own.scores, channel)
@@ -216,7 +217,7 @@ def _judge(own: Record, n: int, count: int) -> Winner:
     # Errors below the noise are luck, and must not make a claim look better.
     single = max(state.single_score, min(state.scored_rows, solution / _FAR_BETTER))
     whole = max(state.whole_score, min(state.scored_rows, solution / _FAR_BETTER))
-    if state.ousted_reign_s and solution > _ALARMING * state.scored_rows and state.seconds >= _RETURN_S:
+    if state.ousted_reign_s and solution > _ALARMING * state.scored_rows and state.moving_s >= _RETURN_S:
         as_good = not state.claimed_at or state.ousted_score < _BETTER * min(single, whole)
         if _BETTER * state.ousted_score < solution and as_good and state.ousted_score < _ALARMING * state.scored_rows:
             return Winner.OUSTED

@@ -138,16 +138,18 @@ def any_passed(rows: Address, count: int) -> bool:
 
 
 @compiled
-def linearise(learner: Record, step: Record, row: Record, left_out: Address) -> Floats:
+def linearise(learner: Record, step: Record, row: Record, left_out: int) -> Floats:
     """Turns the row's own copy of its regressor into the weighted slopes by `u`, and returns it.
 
     An element that takes no part counts as known, so that rows from its time out cannot make it leap afterwards.
+    That goes for one that the screen holds if its flag has a bit of `left_out`.
     """
     slopes, solution, root_weight = doubles(row.regressor), doubles(fit_at(learner.estimator).solution), row.weight**0.5
     for index in range(learner.param_count):
         param = param_at(learner.params, index)
         for i in range(param.start, param.stop):
-            takes_part = flags(step.active)[index] and not flags(left_out)[i]
+            held = step.skipped != 0 and flags(step.skipped)[i] & left_out != 0
+            takes_part = flags(step.active)[index] and not (held or flags(learner.frozen)[i])
             slopes[i] *= root_weight * (solution[i] if param.log else 1.0) if takes_part else 0.0
     row.error *= root_weight
     return slopes
@@ -374,6 +376,26 @@ def _reopen(learner: Record, everything: bool, knowledge: Address) -> None:
             flags(fit.anchored)[i], doubles(fit.anchor)[i] = 1, doubles(fit.unknowns)[i]
             if not (knowledge and row_of(knowledge, n, i)[i]):
                 add_prior(learner, fit.factor, i, doubles(fit.anchor)[i], 1.0)
+
+
+@compiled
+def forget_noises(fit: Record) -> None:
+    for channel in range(CHANNELS):
+        noise_at(fit.noises, channel).rows = 0
+
+
+@compiled
+def retract(learner: Record) -> None:
+    """Goes back to what was known after the last order."""
+    fit = fit_at(learner.estimator)
+    copy_bytes(fit.factor, fit.known, system_bytes(learner.size))
+    for i in range(learner.size):
+        if not flags(learner.frozen)[i]:
+            _set_solution(learner, i, doubles(fit.anchor)[i])
+    forget_noises(fit)
+    fit_state_at(fit.fit_state).known_share = 1.0
+    load_unknowns(learner)
+    restart_lag(learner)
 
 
 @compiled

@@ -14,18 +14,21 @@ from adaptd.optim.estimators.least_squares import fit
 from adaptd.optim.estimators.least_squares.covariance import LeastSquares
 from adaptd.optim.estimators.least_squares.noise import noise_at, row_variance
 from adaptd.optim.estimators.least_squares.triangular import clear, fade, system_bytes
-from adaptd.optim.records import ADDRESS, FLOAT, INTEGER, doubles, learner_at, record, step_at
+from adaptd.optim.records import ADDRESS, FLOAT, HELD_AS_NOISE, INTEGER, Hindsight, doubles, learner_at, record, step_at
 from adaptd.optim.rows import Verdict, row_at
 from adaptd.optim.stage import Stage
 from adaptd.optim.state import Part, Per
 from adaptd.protocol.sets import SetSpec
 
+_ROWS_AN_ELEMENT, _MISFIT = 50.0, 100.0  # so many rows' errors, this far above their own best fit's, are the prior's
 _OUTDATED, _FAR_OUTDATED = 1.25, 16.0  # factors by which the weight of the prior may be off: for a while, and at all
 
 FIXED = record(**fit.FIT_FIELDS, forgetting=FLOAT, weighting=ADDRESS)
 WEIGHTING = record(
     variance=FLOAT,  # that `factor` has divided the rows by; 0 before the first
     known_variance=FLOAT,  # the same when `known` was taken
+    rows=FLOAT,  # in `data`, and the squared error that no fit of them explains; both with forgetting
+    residual=FLOAT,
     # Since `factor` was made.
     kept=FLOAT,
     groups=INTEGER,
@@ -50,17 +53,23 @@ def _absorb(address: Address, step_address: Address, rows: Address, count: int, 
         return 1 if fit.is_behind(learner) else 0
     own, n = own_at(learner.estimator), learner.size
     weighting, state = weighting_at(own.weighting), fit.fit_state_at(own.fit_state)
+    if step.hindsight == Hindsight.RETRACT.value:
+        fit.retract(learner)
+        _drop_data(learner)
+        weighting.variance = 0.0
+        return 1
     fit.load_unknowns(learner)
     if first == 0 and own.forgetting < 1.0:
         for system in (own.factor, own.data):
             fade(system, n, math.sqrt(own.forgetting))
+        weighting.rows, weighting.residual = weighting.rows * own.forgetting, weighting.residual * own.forgetting
         weighting.kept *= own.forgetting
         state.known_share *= own.forgetting if state.known_share > 1e-30 else 0.0
     for channel in range(count):
         if row_at(rows, channel).verdict == Verdict.PASSED.value:
-            fit.linearise(learner, step, row_at(rows, channel), learner.frozen)
+            fit.linearise(learner, step, row_at(rows, channel), HELD_AS_NOISE)
     fit.learn_noises(learner, step, rows, count)
-    variance = fit.sharing(own) * _pooled_variance(own, rows, count)
+    variance = fit.sharing(own) * _pooled_variance(own, n, rows, count)
 
     weighting.groups += 1
     off = max(variance / weighting.variance, weighting.variance / variance, weighting.kept**-0.5)
@@ -69,6 +78,10 @@ def _absorb(address: Address, step_address: Address, rows: Address, count: int, 
         row = row_at(rows, channel)
         if row.verdict == Verdict.PASSED.value:
             fit.add_row(learner, own.data, row, step.clip * row.error, 1.0)
+            weighting.rows, weighting.residual = (
+                weighting.rows + 1.0,
+                weighting.residual + doubles(own.equation)[n] ** 2,
+            )
             if not remake:
                 fit.add_row(learner, own.factor, row, step.clip * row.error, weighting.variance)
     if remake:
@@ -79,12 +92,17 @@ def _absorb(address: Address, step_address: Address, rows: Address, count: int, 
 
 
 @compiled
-def _pooled_variance(own: Record, rows: Address, count: int) -> float:
-    total = passed = 0.0
+def _pooled_variance(own: Record, n: int, rows: Address, count: int) -> float:
+    """A prior that is far off causes errors, which must not pass for noise and so keep it in place."""
+    total = plain = passed = least = 0.0
     for channel in range(count):
         if row_at(rows, channel).verdict == Verdict.PASSED.value:
-            total, passed = total + row_variance(noise_at(own.noises, channel)), passed + 1.0
-    return total / passed
+            noise, least = noise_at(own.noises, channel), max(least, fit.least_variance(row_at(rows, channel)))
+            total, plain, passed = total + row_variance(noise), plain + noise.variance, passed + 1.0
+    weighting, most = weighting_at(own.weighting), math.inf
+    if weighting.rows > _ROWS_AN_ELEMENT * n:
+        most = max(_MISFIT * weighting.residual / weighting.rows, least)
+    return total / plain * min(plain / passed, most)
 
 
 @compiled
@@ -100,11 +118,18 @@ def _remake_factor(learner: Record, variance: float) -> None:
     weighting.variance, weighting.kept, weighting.groups = variance, 1.0, 0
 
 
+@compiled
+def _drop_data(learner: Record) -> None:
+    own = own_at(learner.estimator)
+    clear(doubles(own.data), learner.size * (learner.size + 1))
+    weighting_at(own.weighting).rows = weighting_at(own.weighting).residual = 0.0
+
+
 def _tell(address: Address, event: int, chosen: Address, knowledge: Address) -> int:
     learner = learner_at(address)
     own = own_at(learner.estimator)
     if fit.hear(learner, event, chosen, knowledge):
-        clear(doubles(own.data), learner.size * (learner.size + 1))
+        _drop_data(learner)
         weighting_at(own.weighting).known_variance = weighting_at(own.weighting).variance
     return 0
 

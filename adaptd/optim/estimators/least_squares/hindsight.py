@@ -2,34 +2,27 @@
 
 import math
 
+import numpy as np
+
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, record_view
 from adaptd.optim.estimators.least_squares import fit
 from adaptd.optim.estimators.least_squares.memory import USUAL_S
 from adaptd.optim.estimators.least_squares.noise import noise_at, row_variance
 from adaptd.optim.estimators.least_squares.triangular import fade
-from adaptd.optim.records import ADDRESS, FLAG, FLOAT, prior_at, record
+from adaptd.optim.records import ADDRESS, FLOAT, Hindsight, doubles, prior_at, record
 from adaptd.optim.rows import CHANNELS, Verdict, row_at
 from adaptd.optim.state import Part, Per
 
 _OVERTRUSTED = 8.0  # rows that were weighted this much above today's are weighted again
-_WORKING, _WAKING = 3.0, 8.0**2  # a target's variance over the noise's, and one target's square over that variance
-_SHORTEST_REST_S = 0.5
 _AGE_STEP = 1.5
 
-HINDSIGHT_FIELDS = dict.fromkeys(("pasts", "first_rest", "youth"), ADDRESS)
-PAST = record(
-    least_variance=FLOAT,  # that a row in the fit has been divided by
-    target_mean=FLOAT,
-    target_variance=FLOAT,
-)
-FIRST_REST = record(over=FLAG, seconds=FLOAT, groups=FLOAT)
+HINDSIGHT_FIELDS = dict.fromkeys(("least_variances", "youth"), ADDRESS)
 YOUTH = record(seconds=FLOAT, faded_at=FLOAT)
-past_at, first_rest_at, youth_at = record_view(PAST), record_view(FIRST_REST), record_view(YOUTH)
+youth_at = record_view(YOUTH)
 
 PARTS = {
-    "pasts": Part(PAST, Per.SET, CHANNELS, resets=True),
-    "first_rest": Part(FIRST_REST, Per.SET, resets=True),
+    "least_variances": Part(np.float64, Per.SET, CHANNELS, resets=True),  # that a channel's rows have been divided by
     "youth": Part(YOUTH, Per.SET, resets=True),
 }
 
@@ -37,8 +30,10 @@ PARTS = {
 @compiled
 def weigh_again(learner: Record, own: Record, step: Record, rows: Address, count: int) -> None:
     """Before the rows that passed are added. What an order brought, and the prior, keep their weight."""
-    kept = _after_more_noise(own, step, rows, count) * _after_first_rest(own, step, rows, count)
-    kept *= _with_age(learner, own, step)
+    kept = _after_more_noise(own, step, rows, count) * _with_age(learner, own, step)
+    if step.hindsight == Hindsight.WOKE.value:  # the first rest counts as one row
+        state = fit.fit_state_at(own.fit_state)
+        kept, state.groups = kept / state.groups, 1
     if kept < 1.0:
         known = fit.fit_state_at(own.fit_state).known_share
         fade(own.factor, learner.size, math.sqrt(kept))
@@ -47,40 +42,23 @@ def weigh_again(learner: Record, own: Record, step: Record, rows: Address, count
 
 @compiled
 def _after_more_noise(own: Record, step: Record, rows: Address, count: int) -> float:
-    """A robot that starts slowly shows only later how far its model is off."""
-    kept = 1.0
+    """A robot that starts slowly shows only later how far its model is off.
+
+    A fade takes weight from every channel, so each has only its share in it. Or one joint's fade would raise the
+    others' errors, and set off theirs.
+    """
+    kept, least = 1.0, doubles(own.least_variances)
     for channel in range(count):
         if row_at(rows, channel).verdict == Verdict.PASSED.value:
-            past, variance = past_at(own.pasts, channel), row_variance(noise_at(own.noises, channel)) * fit.sharing(own)
-            faded = past.least_variance * (1.0 + step.sample_seconds / USUAL_S)
-            past.least_variance = min(faded, variance) if faded else variance
-            if variance > _OVERTRUSTED * past.least_variance:
-                kept = min(kept, 2.0 * past.least_variance / variance)
+            variance = row_variance(noise_at(own.noises, channel)) * fit.sharing(own)
+            faded = least[channel] * (1.0 + step.sample_seconds / USUAL_S)
+            least[channel] = min(faded, variance) if faded else variance
+            if variance > _OVERTRUSTED * least[channel]:
+                share = (2.0 * least[channel] / variance) ** (1.0 / count)
+                kept, least[channel] = kept * share, variance / 2.0 * share
     for channel in range(CHANNELS if kept < 1.0 else 0):
-        past_at(own.pasts, channel).least_variance = min(past_at(own.pasts, channel).least_variance / kept, 1e250)
+        least[channel] = min(least[channel] / kept, 1e250)
     return kept
-
-
-@compiled
-def _after_first_rest(own: Record, step: Record, rows: Address, count: int) -> float:
-    """Until a robot has moved, the screen cannot know that it is parked. Its first rest then counts as one row."""
-    rest = first_rest_at(own.first_rest)
-    if rest.over:
-        return 1.0
-    rest.seconds, rest.groups = rest.seconds + step.sample_seconds, rest.groups + 1.0
-    working = waking = False
-    for channel in range(count):
-        row, past, noise = row_at(rows, channel), past_at(own.pasts, channel), noise_at(own.noises, channel)
-        if row.verdict == Verdict.PASSED.value:
-            deviation = math.sqrt(row.weight) * row.target - past.target_mean
-            waking |= deviation**2 > _WAKING * max(past.target_variance, fit.least_variance(row))
-            past.target_mean += deviation / noise.rows
-            past.target_variance += ((noise.rows > 1) * deviation**2 - past.target_variance) / noise.rows
-            working |= past.target_variance > _WORKING * noise.variance
-    if rest.seconds < _SHORTEST_REST_S:
-        return 1.0
-    rest.over = working or waking
-    return 1.0 / rest.groups if waking else 1.0
 
 
 @compiled

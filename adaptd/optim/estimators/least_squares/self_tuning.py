@@ -19,7 +19,7 @@ from adaptd.optim.estimators.least_squares.memory import (
 )
 from adaptd.optim.estimators.least_squares.noise import noise_at, row_variance
 from adaptd.optim.estimators.least_squares.triangular import fade, loosen, system_bytes, unexplained
-from adaptd.optim.records import ADDRESS, doubles, flags, learner_at, prior_at, progress_at, record, step_at
+from adaptd.optim.records import ADDRESS, Hindsight, doubles, flags, learner_at, prior_at, progress_at, record, step_at
 from adaptd.optim.rows import CHANNELS, Verdict, row_at
 from adaptd.optim.stage import Stage
 from adaptd.optim.state import Part, Per
@@ -48,10 +48,16 @@ class SelfTuning(LeastSquares):
 def _absorb(address: Address, step_address: Address, rows: Address, count: int, first: int) -> int:
     learner, step = learner_at(address), step_at(step_address)
     own, heard, passed = own_at(learner.estimator), False, fit.any_passed(rows, count)
+    if step.hindsight == Hindsight.RETRACT.value:
+        fit.retract(learner)
+        challenge_at(own.challenge).groups = 0
+        return 1
+    if step.hindsight == Hindsight.WOKE.value:
+        fit.forget_noises(own)
     fit.load_unknowns(learner)
     for channel in range(count):
         if challenger.is_heard(row_at(rows, channel)):
-            fit.linearise(learner, step, row_at(rows, channel), step.skipped or learner.frozen)
+            fit.linearise(learner, step, row_at(rows, channel), 0xFF)
             heard = True
     if passed:
         fit.learn_noises(learner, step, rows, count)
