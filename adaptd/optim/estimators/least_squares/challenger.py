@@ -127,7 +127,7 @@ def challenge(learner: Record, own: Record, step: Record, rows: Address, count: 
 
 @compiled
 def _watch_for_onset(learner: Record, own: Record, step: Record, rows: Address, count: int) -> bool:
-    """Starts again where the errors rise suddenly, unless a claim foresaw that. Returns whether any row counts."""
+    """Starts again where the errors rise suddenly, and those of its claims too. Returns whether any row counts."""
     state, counted, squares, claim_squares = challenge_at(own.challenge), 0, 0.0, 0.0
     for channel in range(count):
         row = row_at(rows, channel)
@@ -145,10 +145,11 @@ def _watch_for_onset(learner: Record, own: Record, step: Record, rows: Address, 
     share = min(step.sample_seconds / _ONSET_S, 0.25)
     state.recent += share * (squares / counted - state.recent)
     state.recent_claim += share * (claim_squares / counted - state.recent_claim)
-    if state.recent < _ORDINARY:
+    best = min(state.recent, state.recent_claim) if state.alarmed else state.recent
+    if best < _ORDINARY:
         state.quiet_s += step.sample_seconds
-    elif state.recent > _ALARMING:
-        if state.quiet_s > _QUIET_S and not (state.alarmed and 2.0 * state.recent_claim < state.recent):
+    elif best > max(_ALARMING, state.recent / 2.0):
+        if state.quiet_s > _QUIET_S:
             state.groups, state.alarmed = 0, True
         state.quiet_s = 0.0
     return True
