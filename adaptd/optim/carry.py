@@ -47,9 +47,13 @@ def transfers(old: Side, new: Side, names: Collection[str]) -> Iterator[Transfer
 
 
 def carry_saved(saved: Arrays, old: Side, state: State, new: Side, names: Collection[str]) -> None:
-    """Fills `state`, which no engine has yet, from one that an earlier daemon saved."""
+    """Fills `state`, which no engine has yet, from one that an earlier daemon saved.
+
+    A part that had another length in that release starts fresh, unless one entry stands for all.
+    """
     for target, source, here, there in transfers(old, new, names):
-        if source in saved.arrays and new.parts[target].lasts_restart:
+        fits = source in saved.arrays and saved.arrays[source].size in (1, old.parts[source].count(old.spec))
+        if fits and new.parts[target].lasts_restart:
             _assign(state.arrays[target][here], saved.arrays[source][there])
     for name, part in new.parts.items():
         fits = name in saved.arrays and name in old.parts and old.parts[name].basis == part.basis

@@ -82,7 +82,9 @@ class PieceReader:
                 elif isinstance(record, Message) and record.channel_id in self.names:
                     yield self.names[record.channel_id], wire.unpack(record.data)
         except InvalidMagic:
-            raise Invalid('it is not an MCAP file; "adaptd dump" and "adaptd record --inputs" make those') from None
+            if not self.names:
+                raise Invalid('it is not an MCAP file; "adaptd dump" and "adaptd record --inputs" make those') from None
+            self.problem = "damaged"  # the same bytes end a file
         except Invalid:
             raise
         except Exception:  # mcap passes on whatever its decoders raise

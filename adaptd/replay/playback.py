@@ -59,7 +59,7 @@ def play(
             playback.problem = str(error)
         except Invalid as error:
             raise Invalid(f"{path}: {error}", error.reason) from None
-    if playback.actual.started is None:
+    if not all(run.has_begun for run in playback.runs):
         raise Invalid(f"{path}: {_why_empty(playback, reader, set_name)}")
     for run in playback.runs:
         run.finish()

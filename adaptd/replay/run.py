@@ -55,6 +55,10 @@ class Run:
         self._window_start, self._window_width = 0.0, 0
 
     @property
+    def has_begun(self) -> bool:
+        return hasattr(self, "learner")
+
+    @property
     def senders(self) -> list[int]:
         return self._player["senders"][: self._player["sender_count"]].tolist()
 
