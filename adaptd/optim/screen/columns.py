@@ -88,7 +88,8 @@ def judge(learner: Record, rows: Address, count: int, step: Record) -> Address:
         column.visibility = column.visibility * kept if column.visibility > 1e-150 else 0.0
         value = doubles(solution)[i] if solution else element(learner, learner.estimate, i)
         is_noise = first_rows.is_noise(own, i)
-        _take_in(column, rows, count, i, value, prior.high - prior.low, is_noise)
+        # A gradient rule's errors stay far above the noise for long, and every column would seem faint beside them.
+        _take_in(column, rows, count, i, value, prior.high - prior.low if solution else math.inf, is_noise)
         held = column.in_doubt and not _is_followed(column, prior, is_noise)
         if block_ends:
             _end_block(column, held)
