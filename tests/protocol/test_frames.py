@@ -57,4 +57,5 @@ def test_the_docs_give_each_operation(client):
     with pytest.raises(Exception, match="no operation") as refusal:
         client.request("?")
     served = set(re.findall(r'"(\w+)"', str(refusal.value)))
-    assert set(re.findall(r"^\| `(\w+)` \|[^+\n]*\| (?:monitor|node|operator) \|$", SPEC, re.M)) == served
+    cells = re.findall(r"^\| (`[\w`, ]+`) \|[^+\n]*\| (?:monitor|node|operator) \|$", SPEC, re.M)
+    assert set(re.findall(r"\w+", " ".join(cells))) == served
