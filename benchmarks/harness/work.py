@@ -33,9 +33,13 @@ def spec(size: int = SIZE, rate_hz: float = 1000, rule: str = "adam", names: int
 
 
 def gradients(size: int = SIZE, dtype: str = "float64") -> list[np.ndarray]:
-    """Both need clipping. In turn they keep the values moving, and away from their bounds."""
+    """Both need clipping. In turn they keep the values moving, and away from their bounds.
+
+    A small set gets each many times in a row, or its screen would take them for noise and spare itself the step.
+    """
     gradient = (1 + np.random.default_rng(0).random(size)).astype(dtype)
-    return [gradient, -gradient]
+    run = 128 if size <= SMALL_SET_ELEMENTS else 1
+    return [gradient] * run + [-gradient] * run
 
 
 def observations(size: int = SIZE, dtype: str = "float64") -> list[tuple[np.ndarray, float]]:
