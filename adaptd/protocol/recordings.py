@@ -1,5 +1,6 @@
 """Asking a daemon for recorded inputs, and keeping them in MCAP. docs/replay.md gives the format."""
 
+from collections import Counter
 from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Annotated, Any, BinaryIO
@@ -37,6 +38,7 @@ class ExcerptWriter:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._channels: dict[str, int] = {}
+        self._pieces: Counter[str] = Counter()
 
     def write(self, name: str, excerpt: Excerpt) -> None:
         """In pieces, so that a file that is cut short loses little."""
@@ -48,7 +50,8 @@ class ExcerptWriter:
         for start in range(0, len(entries), piece_bytes):
             opening = {} if start else {key: excerpt[key] for key in ("senders", "clock_offset", "gap")}
             data = wire.pack({**opening, "entries": entries[start : start + piece_bytes]})
-            self._writer.add_message(self._channels[name], log_time=stamp, publish_time=stamp, data=data)
+            self._pieces[name] += 1
+            self._writer.add_message(self._channels[name], stamp, data, stamp, self._pieces[name] % 2**32)
 
 
 def start_file(writer: Writer) -> None:
@@ -71,6 +74,7 @@ class PieceReader:
         self.problem: str | None = None
 
     def __iter__(self) -> Iterator[tuple[str, Excerpt]]:
+        pieces: Counter[int] = Counter()
         try:
             for record in StreamReader(self._file, validate_crcs=True, record_size_limit=_LONGEST_RECORD).records:
                 if isinstance(record, Channel) and _FORMAT_KEY in record.metadata:
@@ -80,6 +84,11 @@ class PieceReader:
                         )
                     self.names[record.id] = record.metadata["set"]
                 elif isinstance(record, Message) and record.channel_id in self.names:
+                    # MCAP readers skip a chunk whose opcode is damaged. A sequence of 0 says nothing.
+                    pieces[record.channel_id] += 1
+                    if record.sequence not in (0, pieces[record.channel_id] % 2**32):
+                        self.problem = "damaged"
+                        return
                     yield self.names[record.channel_id], wire.unpack(record.data)
         except InvalidMagic:
             if not self.names:

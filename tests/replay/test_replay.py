@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from mcap.reader import make_reader
 from mcap.writer import Writer
 
 import adaptd
@@ -172,6 +173,20 @@ def test_a_file_that_is_cut_or_damaged_anywhere_is_read_as_far_as_it_goes(client
                 assert found["ended_early"] == "the file is cut short"
                 counts.append(found["inputs"])
     assert counts == sorted(counts) and len(set(counts)) > 30 and counts[-1] == 600
+
+
+def test_a_replay_ends_before_a_chunk_that_readers_skip(client, folder):
+    opened = client.create("s", fitting())
+    values = [opened.latest()["x"].tolist(), *(fit_rows(opened, 1, seed=seed)["x"].tolist() for seed in range(600))]
+    path = dumped(client, folder)
+    whole = path.read_bytes()
+    with path.open("rb") as file:
+        starts = [chunk.chunk_start_offset for chunk in make_reader(file).get_summary().chunk_indexes]
+    for start in starts[len(starts) // 2 :][:10]:
+        path.write_bytes(whole[:start] + b"\xff" + whole[start + 1 :])
+        found = replayed(path)
+        assert found["ended_early"] == "the file is damaged"
+        assert found["values"]["x"].tolist() == values[found["inputs"]]
 
 
 def test_other_files_get_a_clear_error(client, folder, monkeypatch):
