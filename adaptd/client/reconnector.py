@@ -58,13 +58,18 @@ class Reconnector:
             if self._unstarted.acquire(blocking=False):
                 self._thread.start()
             elif not control:
-                self.refresh(0)
+                self._wake()
 
     def refresh(self, timeout: float = _PATIENCE) -> None:
         """Has the daemon asked now, and waits until the opened sets have mail of its answer."""
-        self._wakeups.put(ended := queue.SimpleQueue[None]())
+        ended = self._wake()
         with suppress(queue.Empty):
             ended.get(timeout=timeout)
+
+    def _wake(self) -> queue.SimpleQueue[None]:
+        """Does not wait: a SimpleQueue can take a timeout of 0 for an endless one."""
+        self._wakeups.put(ended := queue.SimpleQueue[None]())
+        return ended
 
     def end_sets(self, why: Refused) -> None:
         for followed in self._sets.copy():
@@ -79,7 +84,7 @@ class Reconnector:
 
     def close(self) -> None:
         """Once the dialer is closed and no longer in use."""
-        self.refresh(0)
+        self._wake()
         if self._thread.ident is not None:
             self._thread.join()
         self._drainer.close()

@@ -45,7 +45,8 @@ class Saver:
         self._is_waiting = False  # for a job
         # It stays true, since erasing one, or its snapshots, is as slow as saving it.
         self._has_met_large_set = any(hosted.spec.is_large for hosted in registry.all())
-        self._jobs: queue.SimpleQueue[tuple[Future, Callable[[], Any]] | None] = queue.SimpleQueue()
+        # A SimpleQueue can wait for ever when its timeout is near 0.
+        self._jobs: queue.Queue[tuple[Future, Callable[[], Any]] | None] = queue.Queue()
         self._thread = threading.Thread(target=self._run, name="adaptd-store", daemon=True)
 
     def start(self) -> None:
