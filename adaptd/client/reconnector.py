@@ -60,11 +60,11 @@ class Reconnector:
             elif not control:
                 self._wake()
 
-    def refresh(self, timeout: float = _PATIENCE) -> None:
+    def refresh(self) -> None:
         """Has the daemon asked now, and waits until the opened sets have mail of its answer."""
         ended = self._wake()
         with suppress(queue.Empty):
-            ended.get(timeout=timeout)
+            ended.get(timeout=_PATIENCE)
 
     def _wake(self) -> queue.SimpleQueue[None]:
         """Does not wait: a SimpleQueue can take a timeout of 0 for an endless one."""
