@@ -4,7 +4,7 @@ import numpy as np
 
 from adaptd.optim import Optimizer
 from adaptd.protocol.limits import MAX_RLS_ELEMENTS
-from adaptd.protocol.optimizers import OPTIMIZERS
+from adaptd.schema.optimizers import OPTIMIZERS
 from benchmarks.harness import work
 from benchmarks.harness.bench import Bench
 from benchmarks.harness.steps import DTYPES, compare, keep_to_one_core

@@ -11,8 +11,8 @@ import typer
 
 import adaptd
 from adaptd.cli.common import app
-from adaptd.daemon.config import load_config
 from adaptd.protocol.toml import tomllib
+from adaptd.schema.config import load_config
 from tests.support import ROOT, missing
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

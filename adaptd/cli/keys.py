@@ -7,7 +7,7 @@ import typer
 
 from adaptd.cli.common import AsJson, app
 from adaptd.cli.output import print_json, print_table
-from adaptd.daemon.keyring import Keyring
+from adaptd.daemon.security.keyring import Keyring
 from adaptd.protocol.errors import Invalid, listing, quoted
 from adaptd.protocol.folders import keys_folder
 from adaptd.protocol.keys import Role

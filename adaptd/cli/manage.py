@@ -142,7 +142,7 @@ def create(
     key: KeyFile = None,
 ) -> None:
     """Add a set to the running daemon."""
-    from adaptd.daemon.config import load_config
+    from adaptd.schema.config import load_config
 
     specs = load_config(config).sets
     spec = next(iter(specs.values())) if len(specs) == 1 else specs.get(canonical(name))

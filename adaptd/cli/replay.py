@@ -28,7 +28,7 @@ def dump(
     """Save a set's recent inputs and commands from the flight recorder, for "adaptd replay"."""
     from adaptd.client.transfer.whole_file import whole_file
     from adaptd.protocol.layout import canonical
-    from adaptd.protocol.recordings import write_dump
+    from adaptd.schema.recordings import write_dump
 
     with connected(endpoint, key) as client:
         excerpt = client.request("dump", set=name)

@@ -44,7 +44,7 @@ def serve(
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     log = logging.getLogger("adaptd")
     log.setLevel(logging.INFO)
-    from adaptd.daemon.config import load_config
+    from adaptd.schema.config import load_config
 
     checked = load_config(config)
     from adaptd.daemon import Daemon
@@ -77,8 +77,8 @@ def _stop(*_: object) -> None:
 @app.command(rich_help_panel=PANEL)
 def check(config: Annotated[Path, typer.Argument(help="A TOML file.")], as_json: AsJson = False) -> None:
     """Check a config, and point out settings that are probably not meant."""
-    from adaptd.daemon.advice import advice
-    from adaptd.daemon.config import load_config
+    from adaptd.schema.advice import advice
+    from adaptd.schema.config import load_config
 
     sets = load_config(config).sets
     notes = [note for name, spec in sets.items() for note in advice(name, spec)]

@@ -57,8 +57,8 @@ def tune(
 
     The set itself stays as it is: the result is a snapshot and a file. The same command again resumes a run.
     """
-    from adaptd.daemon.config import load_config
     from adaptd.protocol.layout import canonical
+    from adaptd.schema.config import load_config
     from adaptd.tuning.rollout import Target
 
     sets, name = load_config(config).sets, canonical(name)

@@ -15,21 +15,21 @@ from pathlib import Path
 import zmq
 from typing_extensions import Self
 
-from adaptd.daemon import revocation, watch
-from adaptd.daemon.command_thread import Chore, CommandThread
-from adaptd.daemon.commands import Commands
-from adaptd.daemon.config import ConfigSource, load_config
-from adaptd.daemon.engines import Engines
-from adaptd.daemon.freezer import Freezer
-from adaptd.daemon.keyring import Keyring
-from adaptd.daemon.listener import Listener, locked_folder
-from adaptd.daemon.queries import Queries
-from adaptd.daemon.recall import Recall
+from adaptd.daemon.control.command_thread import Chore, CommandThread
+from adaptd.daemon.control.server import ControlServer
+from adaptd.daemon.hosting import engine_log
+from adaptd.daemon.hosting.engines import Engines
+from adaptd.daemon.hosting.registry import Registry
+from adaptd.daemon.hosting.sharing import Sharing
 from adaptd.daemon.recorder import trips
 from adaptd.daemon.recorder.recorder import PAGING_INTERVAL, Recorder
-from adaptd.daemon.registry import Registry
-from adaptd.daemon.server import ControlServer
-from adaptd.daemon.sharing import Sharing
+from adaptd.daemon.requests.commands import Commands
+from adaptd.daemon.requests.freezer import Freezer
+from adaptd.daemon.requests.queries import Queries
+from adaptd.daemon.requests.snapshots import Recall
+from adaptd.daemon.security import revocation
+from adaptd.daemon.security.keyring import Keyring
+from adaptd.daemon.security.listener import Listener, locked_folder
 from adaptd.daemon.store.database import FILE_NAME, Database
 from adaptd.daemon.store.saver import Saver
 from adaptd.daemon.store.startup import bring_up
@@ -45,6 +45,7 @@ from adaptd.protocol.errors import AdaptdError, Invalid, listing
 from adaptd.protocol.folders import keys_folder, user_path
 from adaptd.protocol.keys import Role
 from adaptd.protocol.limits import DEFAULT_MEMORY_BUDGET, MAX_MESSAGE_BYTES
+from adaptd.schema.config import ConfigSource, load_config
 
 log = logging.getLogger("adaptd")
 
@@ -135,7 +136,7 @@ class Daemon:
         reader, writer = (stack.enter_context(ThreadPoolExecutor(1, f"adaptd-{job}")) for job in ("inputs", "trips"))
         self._recorder = Recorder(registry, self._keyring, self._state, reader, writer)
         saver.listeners.append(self._recorder.note)
-        self._watch = watch.Watch(registry, saver)
+        self._watch = engine_log.Watch(registry, saver)
         stack.callback(self._watch.look)  # so that a trip in the last moments reaches the history
         stack.callback(self._engines.close_inputs)
 
@@ -164,7 +165,7 @@ class Daemon:
         chores = [
             Chore(sharing.serve, 0.5, sharing.fileno()),
             Chore(self._recorder.page_in, PAGING_INTERVAL),
-            Chore(self._watch.look, watch.INTERVAL),
+            Chore(self._watch.look, engine_log.INTERVAL),
             Chore(lambda: revocation.enforce(listener, sharing), revocation.INTERVAL),
         ]
         commands = CommandThread(chores)

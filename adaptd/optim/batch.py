@@ -7,7 +7,7 @@ from adaptd.native.memory import Address, Real, Record, pointer, record_view
 from adaptd.optim.records import ADDRESS, INTEGER, record, set_element
 from adaptd.optim.stage import Stage
 from adaptd.optim.state import Part, Per
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 
 BATCH = record(length=INTEGER, batched=ADDRESS, batch_mean=ADDRESS)
 batch_at = record_view(BATCH)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from adaptd.optim.state import Arrays, Part, Per, State
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 
 
 class Side(NamedTuple):

@@ -20,8 +20,8 @@ from adaptd.optim.records import (
 )
 from adaptd.optim.stage import Scratch, Stage
 from adaptd.optim.state import Part, Per
-from adaptd.protocol.params import ParamSpec, largest_value
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.params import ParamSpec, largest_value
+from adaptd.schema.sets import SetSpec
 
 SETTING_ARRAYS = ("low", "high", "scale", "max_rate", "init")
 

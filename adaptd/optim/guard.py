@@ -23,7 +23,7 @@ from adaptd.optim.records import (
 from adaptd.optim.stage import Scratch, Stage
 from adaptd.optim.state import Part, Per
 from adaptd.optim.trial import Ending, go_back, trial_at
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 
 _WARM_UP = 3.0  # smoothing times before the good level means anything
 _PROBATION = 2.0  # smoothing times that values must outlast, since the smoothed loss lags them

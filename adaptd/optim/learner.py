@@ -15,8 +15,8 @@ from adaptd.optim.orders import COPY, Order, Outcome, Verb
 from adaptd.optim.records import LEARNER, PARAM, PRIOR, PROGRESS, STAMPS, TALLY
 from adaptd.optim.stage import Scratch, Stage
 from adaptd.optim.state import Arrays, Part, Per, State, StateLayout
-from adaptd.protocol.sets import SetSpec
-from adaptd.protocol.uncertainty import Uncertainty
+from adaptd.schema.sets import SetSpec
+from adaptd.schema.uncertainty import Uncertainty
 
 
 def stages(spec: SetSpec) -> dict[str, Stage]:

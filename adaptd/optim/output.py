@@ -14,8 +14,8 @@ from adaptd.optim.envelope import approach, clamped, envelope_at
 from adaptd.optim.records import ADDRESS, FLAG, FLOAT, INTEGER, record, stamps_at
 from adaptd.optim.stage import Stage
 from adaptd.optim.state import Part, Per
-from adaptd.protocol.params import resolution
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.params import resolution
+from adaptd.schema.sets import SetSpec
 
 FOLLOWER = record(tick=INTEGER, origin=ADDRESS)  # nanoseconds in which the slowest element reaches its next float
 RAMP = record(

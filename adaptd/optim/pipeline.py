@@ -36,7 +36,7 @@ from adaptd.optim.schedules import scheduled_lr, steps_taken
 from adaptd.optim.stage import Scratch, Stage
 from adaptd.optim.trial import trial_at
 from adaptd.protocol.frames import Reason
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 
 _LARGEST_LOSS = 1e150  # sums and differences of losses must stay finite
 _SPIKE, _REST, _EMPTY = (1 << reason for reason in (Screened.SPIKE, Screened.REST, Screened.EMPTY))

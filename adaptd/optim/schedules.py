@@ -9,8 +9,8 @@ from adaptd.native.memory import Floats, Record, pointer, record_view
 from adaptd.optim.records import ADDRESS, FLOAT, INTEGER, record
 from adaptd.optim.stage import Stage
 from adaptd.optim.state import Part, Per
-from adaptd.protocol.optimizers import SCHEDULES
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.optimizers import SCHEDULES
+from adaptd.schema.sets import SetSpec
 
 _CODES = {name: code for code, name in enumerate(SCHEDULES)}
 _INVERSE_SQRT, _EXPONENTIAL, _COSINE = _CODES["inverse_sqrt"], _CODES["exponential"], _CODES["cosine"]

@@ -13,8 +13,8 @@ from adaptd.protocol.errors import Invalid
 from adaptd.protocol.frames import Reason, refusal
 from adaptd.protocol.layout import converted, numbers
 from adaptd.protocol.observations import observation_payload
-from adaptd.protocol.optimizers import OPTIMIZER_KEYS
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.optimizers import OPTIMIZER_KEYS
+from adaptd.schema.sets import SetSpec
 
 _PARAM_KEYS = ("min", "max", "scale", "max_rate", "std", "log")
 

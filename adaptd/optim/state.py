@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adaptd.native.memory import zeroed
-from adaptd.protocol.params import ParamSpec
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.params import ParamSpec
+from adaptd.schema.sets import SetSpec
 
 
 class Per(Enum):

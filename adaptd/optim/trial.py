@@ -11,7 +11,7 @@ from adaptd.optim.moves import aim
 from adaptd.optim.output import ramp_at
 from adaptd.optim.records import FLAG, INTEGER, element, flags, progress_at, record
 from adaptd.optim.state import Part, Per
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 
 
 class Ending(IntEnum):

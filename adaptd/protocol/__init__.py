@@ -1,1 +1,1 @@
-"""What daemon and clients agree on: frames, messages, addresses and settings."""
+"""What daemon and clients agree on: frames, messages and addresses. It needs neither pydantic nor Numba."""

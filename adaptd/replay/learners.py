@@ -12,7 +12,7 @@ from adaptd.optim.orders import Order, Verb
 from adaptd.optim.state import Arrays
 from adaptd.protocol import wire
 from adaptd.protocol.entries import ENTRY, ENTRY_BYTES
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 
 
 class Settings(NamedTuple):

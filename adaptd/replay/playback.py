@@ -12,10 +12,10 @@ import numpy as np
 from adaptd.engine.precompile import precompile
 from adaptd.protocol.errors import Invalid, listing, quoted
 from adaptd.protocol.layout import canonical
-from adaptd.protocol.recordings import PieceReader
 from adaptd.replay.learners import first_spec
 from adaptd.replay.run import CannotGoOn, Run
 from adaptd.replay.variants import variants
+from adaptd.schema.recordings import PieceReader
 
 _BATCH_BYTES = 4 * 2**20
 _GRADIENTS = (

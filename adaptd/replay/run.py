@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adaptd.daemon.changes import configured
-from adaptd.daemon.status import guard_reason
-from adaptd.daemon.trials import explained
+from adaptd.daemon.hosting.trials import explained
+from adaptd.daemon.requests.changes import configured
+from adaptd.daemon.requests.status import guard_reason
 from adaptd.native.memory import address_of
 from adaptd.optim.learner import Learner
 from adaptd.protocol import wire
 from adaptd.protocol.entries import ENTRY, ENTRY_BYTES, EntryKind
 from adaptd.protocol.errors import AdaptdError, Invalid
-from adaptd.protocol.sets import SetSpec
 from adaptd.replay.kernel import COUNT, LOSS_BIN_SHIFT, MOST_SENDERS, PLAY, PLAYER, REASONS, SCREENED, Stop
 from adaptd.replay.learners import Settings, order_for, recorded_learner, successor, what_if_learner
 from adaptd.replay.timeline import Timeline, Window
+from adaptd.schema.sets import SetSpec
 
 _MOST_EVENTS = 10_000
 _TRIAL_RAN_OUT = ("daemon", "end_trial", explained("time"))

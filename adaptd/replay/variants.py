@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Any, NamedTuple
 
-from adaptd.daemon.changes import shown
+from adaptd.daemon.requests.changes import shown
 from adaptd.protocol.errors import Invalid, quoted
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 
 MOST_VARIANTS = 64
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from adaptd.client import Client, OpenedSet, connect
-from adaptd.daemon.changes import differences, shown
+from adaptd.daemon.requests.changes import differences, shown
 from adaptd.protocol.errors import AdaptdError, quoted
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 from adaptd.tuning.search.space import Space
 from adaptd.tuning.situation import Situation
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from adaptd.client import OpenedSet, Trial
 from adaptd.protocol.errors import Invalid, quoted
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 from adaptd.tuning.search.space import per_element
 
 ABORTS = ("guard", "freeze")  # endings that say that the values were unsafe

@@ -19,9 +19,10 @@ import numpy as np
 from adaptd.client import Client
 from adaptd.client.transfer import export_values
 from adaptd.client.transfer.whole_file import whole_file
-from adaptd.protocol import requests, wire
+from adaptd.protocol import wire
 from adaptd.protocol.errors import AdaptdError, Invalid, quoted
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema import requests
+from adaptd.schema.sets import SetSpec
 from adaptd.tuning.hosting import own_daemon, shown_in_monitors, situation_of
 from adaptd.tuning.journal import Journal
 from adaptd.tuning.options import Options

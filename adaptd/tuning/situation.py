@@ -6,7 +6,7 @@ import numpy as np
 
 from adaptd.client.managing import Managing
 from adaptd.protocol.errors import Invalid, Refused, quoted
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 from adaptd.tuning.search.space import Space, per_element
 
 _SHAPING = ("min", "max", "std", "log")  # the settings that a search's coordinates depend on

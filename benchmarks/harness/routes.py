@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import adaptd
-from adaptd.daemon.keyring import Keyring
+from adaptd.daemon.security.keyring import Keyring
 from adaptd.protocol.keys import Role
 from benchmarks.harness import work
 from benchmarks.harness.bench import Bench, Served

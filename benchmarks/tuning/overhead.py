@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from adaptd.daemon.config import load_config
+from adaptd.schema.config import load_config
 from adaptd.tuning.options import Options
 from adaptd.tuning.rollout import Target
 from adaptd.tuning.session import Tuning

@@ -8,7 +8,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 from adaptd.tuning.search.space import Space
 
 UNSEEN_SEEDS = range(2**31, 2**31 + 16)

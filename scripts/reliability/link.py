@@ -13,7 +13,7 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from adaptd.daemon.keyring import Keyring
+from adaptd.daemon.security.keyring import Keyring
 from adaptd.protocol.keys import Role
 from tests.daemon.control_loop import ControlLoop, counters
 from tests.support import Served

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from adaptd.protocol.frames import INPUT_HEADER, MAGIC, PROTOCOL, WANTS_REPLY, WEIGHTED, Kind
-from adaptd.protocol.optimizers import OPTIMIZERS
+from adaptd.schema.optimizers import OPTIMIZERS
 from tests.daemon.valid_requests import ODDITIES, valid_requests
 
 FLOATS = [0.0, -0.0, 1.0, -1.0, 0.5, 1e-3, 5e-324, 1e-40, 1e15, 1e38, 1e149, 1.7e308, math.inf, -math.inf, math.nan]

@@ -8,9 +8,9 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from adaptd.daemon.changes import same
-from adaptd.daemon.config import load_config
-from adaptd.protocol.sets import SetSpec
+from adaptd.daemon.requests.changes import same
+from adaptd.schema.config import load_config
+from adaptd.schema.sets import SetSpec
 from adaptd.sim.demo.node import SPEC, STEPS
 from tests.support import ADAPTD, ROOT, cli, cli_json, spec, until
 

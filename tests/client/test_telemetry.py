@@ -5,7 +5,7 @@ import pytest
 import adaptd
 from adaptd.client import telemetry as module
 from adaptd.client.telemetry import Telemetry
-from adaptd.daemon.keyring import Keyring
+from adaptd.daemon.security.keyring import Keyring
 from adaptd.protocol.keys import Role
 from tests.support import spec, until
 

@@ -10,7 +10,7 @@ import yaml
 import adaptd
 from adaptd.client.transfer import export_values, import_values, value_files
 from adaptd.client.transfer.whole_file import whole_file
-from adaptd.daemon.config import load_config
+from adaptd.schema.config import load_config
 from tests.support import cli, cli_json, spec
 
 LEARNED = {"mass": 0.1 + 0.2, "file": [1e-5, -2.5e20], "größe/x": [[1.0, 2.0, 3.0], [4.0, 5.0, 1 / 3]]}

@@ -9,8 +9,8 @@ import pytest
 
 from adaptd import Invalid
 from adaptd.client.transfer.value_files import read_json, read_npz
-from adaptd.daemon.config import load_config
 from adaptd.protocol.limits import MAX_ELEMENTS
+from adaptd.schema.config import load_config
 from tests.support import spec
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import adaptd
-from adaptd.daemon.advice import advice
-from adaptd.daemon.changes import configured, same
-from adaptd.daemon.config import load_config
-from adaptd.protocol.sets import SetSpec
+from adaptd.daemon.requests.changes import configured, same
+from adaptd.schema.advice import advice
+from adaptd.schema.config import load_config
+from adaptd.schema.sets import SetSpec
 from tests.support import ROOT, spec
 
 CLEAN = """\

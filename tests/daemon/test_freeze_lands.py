@@ -9,9 +9,12 @@ import pytest
 import zmq
 
 import adaptd
-from adaptd.daemon import long_messages, queries, registry, watch
-from adaptd.daemon.hosted import HostedSet
-from adaptd.daemon.listener import Listener
+from adaptd.daemon.control import long_messages
+from adaptd.daemon.hosting import engine_log as watch
+from adaptd.daemon.hosting import registry
+from adaptd.daemon.hosting.hosted import HostedSet
+from adaptd.daemon.requests import queries
+from adaptd.daemon.security.listener import Listener
 from adaptd.daemon.store import saved_sets, saver
 from adaptd.daemon.store.snapshots import Snapshots
 from adaptd.protocol import wire

@@ -12,8 +12,8 @@ import zmq
 from zmq.utils.monitor import recv_monitor_message
 
 import adaptd
-from adaptd.daemon import keyring as keyring_module
-from adaptd.daemon.keyring import Keyring
+from adaptd.daemon.security import keyring as keyring_module
+from adaptd.daemon.security.keyring import Keyring
 from adaptd.protocol.endpoints import Endpoint, Port
 from adaptd.protocol.keys import Key, Role
 from adaptd.protocol.sockets import new_socket

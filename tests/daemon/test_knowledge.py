@@ -8,7 +8,7 @@ from pytest import approx
 
 import adaptd
 from adaptd.client.transfer import export_values, import_values
-from adaptd.daemon.config import load_config
+from adaptd.schema.config import load_config
 from tests.daemon.store.helpers import running
 from tests.support import cli
 

@@ -8,13 +8,15 @@ import pytest
 import zmq
 
 import adaptd
-from adaptd.daemon import replies, sharing
-from adaptd.daemon.command_thread import Chore, CommandThread
-from adaptd.daemon.server import ControlServer, Later, Operation
-from adaptd.protocol import requests, wire
+from adaptd.daemon.control import replies
+from adaptd.daemon.control.command_thread import Chore, CommandThread
+from adaptd.daemon.control.server import ControlServer, Later, Operation
+from adaptd.daemon.hosting import sharing
+from adaptd.protocol import wire
 from adaptd.protocol.endpoints import Port
 from adaptd.protocol.keys import Role
 from adaptd.protocol.limits import MAX_ELEMENTS, MAX_MESSAGE_BYTES, MAX_PARAMS, MAX_SETS, MAX_SMALL_FRAME_BYTES
+from adaptd.schema import requests
 from tests.daemon.store.helpers import running
 from tests.support import spec, until
 

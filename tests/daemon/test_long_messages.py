@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adaptd import Refused
-from adaptd.daemon import long_messages
+from adaptd.daemon.control import long_messages
 from adaptd.protocol import wire
 
 LONG = [

@@ -12,14 +12,14 @@ import pytest
 from mcap.reader import make_reader
 
 import adaptd
-from adaptd.daemon.keyring import Keyring
 from adaptd.daemon.recorder import rings, trips
+from adaptd.daemon.security.keyring import Keyring
 from adaptd.monitor.exporters.inputs import InputStream
 from adaptd.monitor.exporters.recording import Recording
 from adaptd.native.foreign import libc
 from adaptd.protocol.keys import Role
 from adaptd.protocol.limits import DEFAULT_MEMORY_BUDGET, MAX_SETS
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 from tests.replay.support import dumped, fit_rows, fitting, replayed
 from tests.support import ADAPTD, spec, until
 

@@ -11,8 +11,8 @@ import typer
 import yaml
 
 from adaptd.cli import app
-from adaptd.daemon.config import load_config
 from adaptd.monitor.dashboard.gate import Gate
+from adaptd.schema.config import load_config
 from tests.support import ADAPTD, ROOT, missing, until
 
 UNIT = (ROOT / "docker/adaptd.service").read_text()

@@ -8,7 +8,7 @@ from adaptd.optim.orders import Outcome, Verb
 from adaptd.optim.records import Screened
 from adaptd.protocol.frames import Reason
 from adaptd.protocol.observations import observation_payload
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 
 WORD = ctypes.c_int64
 

@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 
 from adaptd import Invalid
-from adaptd.daemon.changes import configured
+from adaptd.daemon.requests.changes import configured
 from adaptd.optim import Optimizer
 from adaptd.optim.orders import Outcome, Verb
 from adaptd.protocol.frames import Reason

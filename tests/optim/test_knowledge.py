@@ -6,7 +6,7 @@ from pytest import approx
 from scipy import signal
 
 from adaptd import Invalid
-from adaptd.daemon.changes import configured
+from adaptd.daemon.requests.changes import configured
 from adaptd.optim import Optimizer
 from adaptd.optim.orders import Verb
 from tests.optim.support import Driven, pair

@@ -6,10 +6,10 @@ import numpy as np
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from adaptd.daemon.changes import configured
+from adaptd.daemon.requests.changes import configured
 from adaptd.optim.orders import Verb
 from adaptd.protocol.frames import Reason
-from adaptd.protocol.optimizers import OPTIMIZERS
+from adaptd.schema.optimizers import OPTIMIZERS
 from tests.optim.support import Driven, not_finite
 
 numbers = st.floats(-10, 10) | st.floats() | st.sampled_from([0.0, 1e-30, 1e14, -1e14, 1e70, 1e149])

@@ -6,7 +6,7 @@ import pytest
 from adaptd import Invalid, Refused
 from adaptd.optim import Optimizer
 from adaptd.optim.estimators.gradient.rules import RULES
-from adaptd.protocol.optimizers import OPTIMIZERS
+from adaptd.schema.optimizers import OPTIMIZERS
 from tests.optim.record_torch import CASES, EVERY, RECORDING, START, STEPS, gradient
 
 RECORDED = json.loads(RECORDING.read_text())

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from adaptd.daemon.changes import configured
+from adaptd.daemon.requests.changes import configured
 from adaptd.optim.orders import Order, Outcome, Verb
 from adaptd.optim.state import State
 from adaptd.optim.trial import Ending

@@ -8,7 +8,7 @@ import numpy as np
 import adaptd
 from adaptd.monitor.exporters.inputs import InputStream
 from adaptd.monitor.exporters.recording import Recording
-from adaptd.protocol.recordings import FORMAT
+from adaptd.schema.recordings import FORMAT
 from tests.replay.support import fit_rows
 from tests.support import spec
 

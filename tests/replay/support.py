@@ -1,8 +1,8 @@
 import numpy as np
 
-from adaptd.protocol.recordings import write_dump
 from adaptd.replay.playback import play
 from adaptd.replay.report import report
+from adaptd.schema.recordings import write_dump
 from tests.support import spec
 
 

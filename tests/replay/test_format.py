@@ -7,7 +7,7 @@ import pytest
 
 from adaptd.optim import guard, trial
 from adaptd.optim.state import Part, Per
-from adaptd.protocol.recordings import FORMAT
+from adaptd.schema.recordings import FORMAT
 from tests.replay.support import replayed
 
 FORMAT_1 = Path(__file__).with_name("format-1.mcap")

@@ -9,10 +9,10 @@ from mcap.writer import Writer
 
 import adaptd
 from adaptd.cli.settings import parse_choices
-from adaptd.protocol import recordings
 from adaptd.protocol.entries import ENTRY, EntryKind
-from adaptd.protocol.sets import SetSpec
 from adaptd.replay.variants import variants
+from adaptd.schema import recordings
+from adaptd.schema.sets import SetSpec
 from tests.replay.support import dumped, fit_rows, fitting, replayed
 from tests.support import cli, cli_json, spec, until
 

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 from adaptd.tuning.options import Options
 from adaptd.tuning.search.search import Search
 from adaptd.tuning.search.space import Space

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import adaptd
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 from adaptd.tuning.options import Options
 from adaptd.tuning.report import summary
 from adaptd.tuning.rollout import Target

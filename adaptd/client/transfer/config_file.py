@@ -11,12 +11,12 @@ import tomli_w
 
 from adaptd.client.transfer.entries import Entries
 from adaptd.client.transfer.whole_file import whole_file
-from adaptd.protocol.checked import Checked
 from adaptd.protocol.errors import AdaptdError, Invalid, quoted
 from adaptd.protocol.layout import mismatch
-from adaptd.protocol.optimizers import ScheduleSpec
-from adaptd.protocol.params import STD_RANGE, ParamSpec
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.checked import Checked
+from adaptd.schema.optimizers import ScheduleSpec
+from adaptd.schema.params import STD_RANGE, ParamSpec
+from adaptd.schema.sets import SetSpec
 
 _INLINE_ELEMENTS = 256
 

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Final, Literal
 import numpy as np
 from pydantic import BeforeValidator
 
-from adaptd.protocol.checked import Checked, Name, Numbers, distinct_names
 from adaptd.protocol.layout import Field, Layout
-from adaptd.protocol.uncertainty import UncertaintyTable
+from adaptd.schema.checked import Checked, Name, Numbers, distinct_names
+from adaptd.schema.uncertainty import UncertaintyTable
 
 FORMAT: Final = "adaptd-values"
 

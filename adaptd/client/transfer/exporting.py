@@ -13,7 +13,7 @@ from adaptd.client.transfer.value_files import write_json, write_npz
 from adaptd.client.transfer.whole_file import already_there, whole_file
 from adaptd.protocol.errors import Invalid, Refused
 from adaptd.protocol.layout import mismatch
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 
 _WRITERS = {".json": write_json, ".npz": write_npz}
 _ROS_SUFFIXES = (".yaml", ".yml")

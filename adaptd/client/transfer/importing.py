@@ -12,8 +12,8 @@ from adaptd.client.transfer.entries import Entries, Entry, ValuesFile
 from adaptd.client.transfer.value_files import read_json, read_npz
 from adaptd.protocol.errors import Invalid, listing, quoted
 from adaptd.protocol.layout import canonical, mismatch
-from adaptd.protocol.params import ParamSpec, require
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.params import ParamSpec, require
+from adaptd.schema.sets import SetSpec
 
 _READERS = {".json": read_json, ".npz": read_npz}
 _SAME_BOUND = 1e-6  # relative: a bound may have been through float32

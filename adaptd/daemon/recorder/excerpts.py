@@ -5,15 +5,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from adaptd.daemon.hosted import HostedSet
-from adaptd.daemon.keyring import Grant
+from adaptd.daemon.hosting.hosted import HostedSet
 from adaptd.daemon.recorder.senders import sender_names
+from adaptd.daemon.security.keyring import Grant
 from adaptd.engine.engine import Command
 from adaptd.engine.records import GONE, Action
 from adaptd.engine.ring import Ring
 from adaptd.protocol.entries import ENTRY_BYTES
 from adaptd.protocol.errors import Refused, quoted
-from adaptd.protocol.recordings import Excerpt
+from adaptd.schema.recordings import Excerpt
 
 OLDEST, NOW = -1, -2
 

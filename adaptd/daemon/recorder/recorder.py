@@ -5,20 +5,20 @@ from concurrent.futures import Executor
 from contextlib import suppress
 from pathlib import Path
 
-from adaptd.daemon.hosted import HostedSet
-from adaptd.daemon.keyring import Grant, Keyring
+from adaptd.daemon.control.server import Caller, Later, Operation, Reply
+from adaptd.daemon.hosting.hosted import HostedSet
+from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.recorder import trips
 from adaptd.daemon.recorder.excerpts import NOW, OLDEST, take_excerpt
-from adaptd.daemon.registry import Registry
-from adaptd.daemon.server import Caller, Later, Operation, Reply
+from adaptd.daemon.security.keyring import Grant, Keyring
 from adaptd.daemon.store.history import Event
 from adaptd.engine.contents import packed
 from adaptd.engine.engine import Command
 from adaptd.engine.records import Action
 from adaptd.native.memory import address_of
-from adaptd.protocol import recordings, requests
 from adaptd.protocol.errors import AdaptdError, Refused, quoted
 from adaptd.protocol.keys import Role
+from adaptd.schema import recordings, requests
 
 log = logging.getLogger("adaptd")
 

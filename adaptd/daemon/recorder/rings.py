@@ -1,6 +1,6 @@
 """How large a ring each set gets."""
 
-from adaptd.daemon.hosted import HostedSet
+from adaptd.daemon.hosting.hosted import HostedSet
 from adaptd.engine.contents import packed_settings
 from adaptd.engine.engine import Command
 from adaptd.engine.recording import CHECKPOINTS_A_LAP

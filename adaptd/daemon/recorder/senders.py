@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from adaptd.daemon.keyring import Grant
+from adaptd.daemon.security.keyring import Grant
 from adaptd.engine.ring import Ring
 
 

@@ -5,7 +5,7 @@ import re
 import time
 from pathlib import Path
 
-from adaptd.protocol.recordings import Excerpt, write_dump
+from adaptd.schema.recordings import Excerpt, write_dump
 
 FOLDER_NAME = "trips"
 MOST_FILES, MOST_BYTES = 20, 256 * 2**20

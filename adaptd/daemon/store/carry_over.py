@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adaptd.daemon.changes import same
+from adaptd.daemon.requests.changes import same
 from adaptd.daemon.store.saved_sets import SavedSet
 from adaptd.optim.learner import Learner
 from adaptd.protocol.errors import quoted

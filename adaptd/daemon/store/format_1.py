@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 
 _RENAMED = {"candidate": "on_probation"}
 

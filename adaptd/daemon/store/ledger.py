@@ -4,8 +4,8 @@ import time
 import zlib
 from dataclasses import dataclass
 
-from adaptd.daemon.hosted import HostedSet
-from adaptd.daemon.registry import Registry
+from adaptd.daemon.hosting.hosted import HostedSet
+from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.store import saved_sets
 from adaptd.daemon.store.database import Database
 from adaptd.daemon.store.history import History

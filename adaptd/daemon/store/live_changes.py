@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from adaptd.daemon.changes import Path, described, same, shown
+from adaptd.daemon.requests.changes import Path, described, same, shown
 from adaptd.daemon.store.saved_sets import SavedSet
 from adaptd.protocol.errors import Invalid
 from adaptd.protocol.layout import Field
-from adaptd.protocol.sets import GuardSpec, SetSpec
+from adaptd.schema.sets import GuardSpec, SetSpec
 
 _Table = dict[str, Any]
 _Changes = dict[Path, Any]

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from adaptd.daemon.registry import Registry
-from adaptd.daemon.server import Later, Reply
+from adaptd.daemon.control.server import Later, Reply
+from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.store.database import Database, StoreFailed
 from adaptd.daemon.store.history import Event, History
 from adaptd.daemon.store.ledger import Ledger

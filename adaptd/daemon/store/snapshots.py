@@ -10,7 +10,7 @@ from adaptd.daemon.store.database import Database
 from adaptd.protocol import wire
 from adaptd.protocol.errors import Refused, listing, quoted
 from adaptd.protocol.layout import Layout
-from adaptd.protocol.uncertainty import Uncertainty
+from adaptd.schema.uncertainty import Uncertainty
 
 MAX_SNAPSHOTS = 10_000  # named ones, in the whole store
 MAX_SNAPSHOT_BYTES = 2**31

@@ -4,10 +4,8 @@ import logging
 import sqlite3
 import time
 
-from adaptd.daemon.advice import advice
-from adaptd.daemon.changes import same, unlike_config
-from adaptd.daemon.config import Config
-from adaptd.daemon.registry import Registry
+from adaptd.daemon.hosting.registry import Registry
+from adaptd.daemon.requests.changes import same, unlike_config
 from adaptd.daemon.store import saved_sets
 from adaptd.daemon.store.carry_over import carry_over
 from adaptd.daemon.store.database import Database
@@ -20,8 +18,10 @@ from adaptd.optim.estimators.choice import estimator_for
 from adaptd.optim.learner import Learner
 from adaptd.optim.state import State
 from adaptd.protocol.errors import quoted
-from adaptd.protocol.sets import SetSpec
-from adaptd.protocol.uncertainty import Uncertainty
+from adaptd.schema.advice import advice
+from adaptd.schema.config import Config
+from adaptd.schema.sets import SetSpec
+from adaptd.schema.uncertainty import Uncertainty
 
 log = logging.getLogger("adaptd")
 

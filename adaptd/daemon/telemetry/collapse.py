@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from adaptd.daemon.hosted import Capture
+from adaptd.daemon.hosting.hosted import Capture
 from adaptd.daemon.telemetry.findings import Finding, for_each
 from adaptd.daemon.telemetry.windows import Stretch, Windows
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import zmq
 
-from adaptd.daemon.hosted import Capture, HostedSet
-from adaptd.daemon.registry import Registry
+from adaptd.daemon.hosting.hosted import Capture, HostedSet
+from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.store.saver import Saver
 from adaptd.daemon.telemetry.diagnosis import verdict
 from adaptd.daemon.telemetry.events import Events

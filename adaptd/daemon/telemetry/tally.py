@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adaptd.daemon.hosted import Capture
+from adaptd.daemon.hosting.hosted import Capture
 from adaptd.optim.state import State
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from adaptd.daemon.hosted import Capture
+from adaptd.daemon.hosting.hosted import Capture
 from adaptd.daemon.telemetry.findings import Finding
 from adaptd.daemon.telemetry.pace import Pace
 from adaptd.daemon.telemetry.tally import Tally

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
-from adaptd.daemon.hosted import Capture, capture_sets
+from adaptd.daemon.hosting.hosted import Capture, capture_sets
 from adaptd.daemon.telemetry.watched import WatchedSet
 
 _QUIET_PAUSE = 0.47  # seconds between looks at a set while nobody subscribes: five rounds

@@ -1,6 +1,6 @@
 """All that the telemetry thread keeps about one set."""
 
-from adaptd.daemon.hosted import Capture, HostedSet
+from adaptd.daemon.hosting.hosted import Capture, HostedSet
 from adaptd.daemon.telemetry.diagnosis import Diagnosis
 from adaptd.daemon.telemetry.pace import Pace
 from adaptd.daemon.telemetry.report import Reporter

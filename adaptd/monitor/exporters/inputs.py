@@ -5,7 +5,7 @@ from typing import Any
 
 from adaptd.client.client import Client
 from adaptd.protocol.errors import Unavailable, listing, quoted
-from adaptd.protocol.recordings import Excerpt
+from adaptd.schema.recordings import Excerpt
 
 log = logging.getLogger("adaptd")
 

@@ -13,7 +13,7 @@ from adaptd.monitor.exporters.finite import finite
 from adaptd.monitor.exporters.mcap_file import SealedFile
 from adaptd.monitor.wording import SCREEN_REASONS
 from adaptd.protocol.frames import Reason
-from adaptd.protocol.recordings import Excerpt, ExcerptWriter, start_file
+from adaptd.schema.recordings import Excerpt, ExcerptWriter, start_file
 
 FLUSH_SECONDS = 1.0
 _INFO, _WARNING = 2, 3  # foxglove.Log's levels

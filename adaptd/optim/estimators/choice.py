@@ -5,7 +5,7 @@ from adaptd.optim.estimators.gradient.rules import RULES
 from adaptd.optim.estimators.interface import Estimator
 from adaptd.optim.estimators.least_squares.fixed import FixedMemory
 from adaptd.optim.estimators.least_squares.self_tuning import SelfTuning
-from adaptd.protocol.optimizers import RLS, OptimizerSpec
+from adaptd.schema.optimizers import RLS, OptimizerSpec
 
 
 def estimator_for(optimizer: OptimizerSpec) -> Estimator:

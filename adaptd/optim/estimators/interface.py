@@ -11,11 +11,11 @@ from adaptd.native.memory import Address, Record, call, location, record_view
 from adaptd.optim.records import ADDRESS, FLAG, record
 from adaptd.optim.stage import Stage
 from adaptd.optim.state import Arrays
-from adaptd.protocol.uncertainty import Uncertainty
+from adaptd.schema.uncertainty import Uncertainty
 
 if TYPE_CHECKING:
     from adaptd.optim.learner import Learner
-    from adaptd.protocol.sets import SetSpec
+    from adaptd.schema.sets import SetSpec
 
 # Every estimator's record starts with these. Each kernel's first argument is the learner.
 COMMON_FIELDS: dict[str, Any] = {

@@ -17,7 +17,7 @@ from adaptd.optim.screen.columns import column_screen_at
 from adaptd.optim.screen.gradients import ALL_HELD, SOME_HELD, gradient_screen_at
 from adaptd.optim.screen.rows import row_screen_at
 from adaptd.optim.stage import Stage
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 
 _word, _float = types.int64, types.float64
 

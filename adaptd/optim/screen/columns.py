@@ -31,7 +31,7 @@ from adaptd.optim.screen.levels import WORKING, next_level
 from adaptd.optim.screen.rows import forget_noise
 from adaptd.optim.stage import Scratch, Stage
 from adaptd.optim.state import Part, Per
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 
 _BLOCK_S = 0.1
 _RECENT_S = 0.5  # the time constant of a recent peak

@@ -26,7 +26,7 @@ from adaptd.optim.records import (
 from adaptd.optim.screen.levels import WORKING, next_level
 from adaptd.optim.stage import Scratch, Stage
 from adaptd.optim.state import Part, Per
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 
 SOME_HELD = 1 << len(Screened)
 ALL_HELD = SOME_HELD << 1

@@ -10,7 +10,7 @@ from adaptd.optim.rows import CHANNELS, Verdict, row_at
 from adaptd.optim.screen.stays import CENTRES, STAY, judge_stay, stay_at
 from adaptd.optim.stage import Stage
 from adaptd.optim.state import Part, Per
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 
 _GATE = 8.0**2  # times the variance; real errors have heavy tails
 _PUSH, _PUSH_S = 3.0**2, 0.02  # the same for errors that last, and for how long

@@ -9,8 +9,8 @@ from statistics import median
 import numpy as np
 
 from adaptd.protocol.errors import Invalid, Refused
-from adaptd.protocol.params import SCALE_RANGE
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.params import SCALE_RANGE
+from adaptd.schema.sets import SetSpec
 from adaptd.tuning.search.record import Record, Step, draw_seeds
 from adaptd.tuning.search.space import Space, per_element
 from adaptd.tuning.trial import Outcome

@@ -10,7 +10,7 @@ from threadpoolctl import ThreadpoolController
 
 from adaptd.protocol.errors import Invalid
 from adaptd.protocol.limits import MAX_RLS_ELEMENTS
-from adaptd.protocol.uncertainty import Uncertainty
+from adaptd.schema.uncertainty import Uncertainty
 from adaptd.tuning.options import Options
 from adaptd.tuning.search.evolution import Evolution
 from adaptd.tuning.search.gauss_newton import GaussNewton

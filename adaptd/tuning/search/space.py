@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from adaptd.protocol.params import STD_RANGE, largest_value
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.params import STD_RANGE, largest_value
+from adaptd.schema.sets import SetSpec
 
 _DECADES = 100.0  # a positive range whose ends differ by this factor is searched by ratios
 

@@ -7,7 +7,7 @@ import time
 import pytest
 
 import adaptd
-from adaptd.daemon.keyring import Keyring
+from adaptd.daemon.security.keyring import Keyring
 from adaptd.protocol.errors import Invalid, Refused, Unavailable
 from adaptd.protocol.keys import Role
 from tests.support import spec, until

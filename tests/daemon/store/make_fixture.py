@@ -13,7 +13,7 @@ import numpy as np
 
 import adaptd
 from adaptd.daemon.store.database import FILE_NAME, FORMAT
-from adaptd.protocol.optimizers import OPTIMIZERS
+from adaptd.schema.optimizers import OPTIMIZERS
 from tests.daemon.store.helpers import running
 from tests.support import spec
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import adaptd
-from adaptd.daemon import recall
+from adaptd.daemon.requests import snapshots as recall
 from adaptd.daemon.store import saved_sets, saver
 from adaptd.daemon.store.database import Database
 from tests.daemon.store.helpers import files, mounted, on_disk, running, sql, values

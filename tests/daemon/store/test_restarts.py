@@ -3,7 +3,7 @@ import pytest
 
 import adaptd
 from adaptd.daemon.store import saver
-from adaptd.protocol.optimizers import OPTIMIZERS
+from adaptd.schema.optimizers import OPTIMIZERS
 from tests.daemon.store.helpers import after_next_save, files, on_disk, running, stored, values
 from tests.support import spec, until
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from adaptd.daemon.hosted import Capture
+from adaptd.daemon.hosting.hosted import Capture
 from adaptd.daemon.telemetry.watched import WatchedSet
 from adaptd.engine.records import SET
 from adaptd.optim.state import State

@@ -6,10 +6,10 @@ import re
 import numpy as np
 import pytest
 
-from adaptd.daemon.advice import advice
-from adaptd.daemon.changes import configured
+from adaptd.daemon.requests.changes import configured
 from adaptd.optim.orders import Verb
 from adaptd.protocol.frames import Reason
+from adaptd.schema.advice import advice
 from tests.daemon.telemetry.support import Rehearsal
 from tests.support import spec
 

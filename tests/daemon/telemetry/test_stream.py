@@ -14,7 +14,7 @@ from adaptd.daemon.store.saver import Event
 from adaptd.daemon.telemetry.events import Events
 from adaptd.daemon.telemetry.pace import Pace
 from adaptd.protocol.endpoints import Port
-from adaptd.protocol.optimizers import OPTIMIZERS
+from adaptd.schema.optimizers import OPTIMIZERS
 from tests.daemon.telemetry.support import entry_where, message_where
 from tests.support import ROOT, spec, until
 

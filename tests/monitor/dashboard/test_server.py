@@ -7,7 +7,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 import adaptd
-from adaptd.daemon.keyring import Keyring
+from adaptd.daemon.security.keyring import Keyring
 from adaptd.monitor.dashboard import Dashboard
 from adaptd.protocol.keys import Role
 from tests.monitor.dashboard.helpers import fetch, rows, running, view

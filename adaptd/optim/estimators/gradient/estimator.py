@@ -29,8 +29,8 @@ from adaptd.optim.records import (
 from adaptd.optim.schedules import schedule_at
 from adaptd.optim.stage import Scratch, Stage
 from adaptd.optim.state import Arrays, Part, Per
-from adaptd.protocol.params import ParamSpec
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.params import ParamSpec
+from adaptd.schema.sets import SetSpec
 
 if TYPE_CHECKING:
     from adaptd.optim.learner import Learner

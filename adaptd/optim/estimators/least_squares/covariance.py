@@ -6,7 +6,7 @@ import numpy as np
 
 from adaptd.optim.estimators.interface import Estimator, Knowledge, Where
 from adaptd.optim.state import Arrays
-from adaptd.protocol.uncertainty import Uncertainty
+from adaptd.schema.uncertainty import Uncertainty
 
 if TYPE_CHECKING:
     from adaptd.optim.learner import Learner

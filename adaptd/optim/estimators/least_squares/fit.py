@@ -53,8 +53,8 @@ from adaptd.optim.records import (
 from adaptd.optim.rows import CHANNELS, Verdict, row_at
 from adaptd.optim.stage import Scratch, Stage
 from adaptd.optim.state import Part, Per
-from adaptd.protocol.params import ParamSpec
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.params import ParamSpec
+from adaptd.schema.sets import SetSpec
 
 _LARGEST_VALUE = 1e60  # products of values and weights must stay finite
 _LARGEST_LOG_MOVE = 0.5  # in one step, since a row is linear in a logarithm only nearby

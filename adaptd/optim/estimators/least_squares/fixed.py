@@ -18,7 +18,7 @@ from adaptd.optim.records import ADDRESS, FLOAT, HELD_AS_NOISE, INTEGER, Hindsig
 from adaptd.optim.rows import Verdict, row_at
 from adaptd.optim.stage import Stage
 from adaptd.optim.state import Part, Per
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 
 _ROWS_AN_ELEMENT, _MISFIT = 50.0, 100.0  # so many rows' errors, this far above their own best fit's, are the prior's
 _OUTDATED, _FAR_OUTDATED = 1.25, 16.0  # factors by which the weight of the prior may be off: for a while, and at all

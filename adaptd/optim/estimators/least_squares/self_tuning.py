@@ -23,7 +23,7 @@ from adaptd.optim.records import ADDRESS, Hindsight, doubles, flags, learner_at,
 from adaptd.optim.rows import CHANNELS, Verdict, row_at
 from adaptd.optim.stage import Stage
 from adaptd.optim.state import Part, Per
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 
 _PROVEN_S = 10.0  # a solution that has held so long is worth keeping in place of an older ousted one
 _MOST_KEPT = 0.1

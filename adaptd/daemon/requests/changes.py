@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from adaptd.protocol.checked import folded
 from adaptd.protocol.errors import Invalid, listing, quoted
-from adaptd.protocol.optimizers import OPTIMIZER_KEYS
-from adaptd.protocol.params import ParamSpec
-from adaptd.protocol.sets import GuardSpec, SetSpec
+from adaptd.schema.checked import folded
+from adaptd.schema.optimizers import OPTIMIZER_KEYS
+from adaptd.schema.params import ParamSpec
+from adaptd.schema.sets import GuardSpec, SetSpec
 
 Path = tuple[str, ...]
 _SETTINGS = {*OPTIMIZER_KEYS, *SetSpec.__pydantic_fields__}

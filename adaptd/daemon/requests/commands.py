@@ -4,21 +4,21 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from adaptd.daemon.advice import advice
-from adaptd.daemon.changes import configured, described, differences, shown
-from adaptd.daemon.freezer import Freezer
-from adaptd.daemon.freezes import note_command
-from adaptd.daemon.hosted import HostedSet, Reading
-from adaptd.daemon.registry import Registry
-from adaptd.daemon.server import Caller, Later, Operation, Reply
-from adaptd.daemon.sharing import Sharing
+from adaptd.daemon.control.server import Caller, Later, Operation, Reply
+from adaptd.daemon.hosting.engine_log import record_trial_endings
+from adaptd.daemon.hosting.freezes import note_command
+from adaptd.daemon.hosting.hosted import HostedSet, Reading
+from adaptd.daemon.hosting.registry import Registry
+from adaptd.daemon.hosting.sharing import Sharing
+from adaptd.daemon.requests.changes import configured, described, differences, shown
+from adaptd.daemon.requests.freezer import Freezer
 from adaptd.daemon.store.saver import Saver
-from adaptd.daemon.watch import record_trial_endings
-from adaptd.protocol import requests
 from adaptd.protocol.errors import Refused, quoted
 from adaptd.protocol.keys import Role
-from adaptd.protocol.sets import SetSpec
-from adaptd.protocol.uncertainty import placed
+from adaptd.schema import requests
+from adaptd.schema.advice import advice
+from adaptd.schema.sets import SetSpec
+from adaptd.schema.uncertainty import placed
 
 log = logging.getLogger("adaptd")
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from adaptd.protocol.errors import quoted
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 
 _STEPS_BY_LR = ("adagrad", "rmsprop", "adam", "adamw", "amsgrad")  # whatever the gradient's size
 _UNEVEN = 10.0

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from adaptd.daemon.commands import move_detail, once_saved, with_frame
-from adaptd.daemon.freezes import note_command
-from adaptd.daemon.hosted import HostedSet
-from adaptd.daemon.registry import Registry
-from adaptd.daemon.server import Caller, Later, Operation, Reply
-from adaptd.daemon.status import LISTED_ELEMENTS, summary
+from adaptd.daemon.control.server import Caller, Later, Operation, Reply
+from adaptd.daemon.hosting.engine_log import record_trial_endings
+from adaptd.daemon.hosting.freezes import note_command
+from adaptd.daemon.hosting.hosted import HostedSet
+from adaptd.daemon.hosting.registry import Registry
+from adaptd.daemon.requests.commands import move_detail, once_saved, with_frame
+from adaptd.daemon.requests.status import LISTED_ELEMENTS, summary
 from adaptd.daemon.store.saver import DISK_PATIENCE, Saver
 from adaptd.daemon.store.snapshots import Snapshot
-from adaptd.daemon.watch import record_trial_endings
-from adaptd.protocol import requests
 from adaptd.protocol.errors import Invalid, Refused, quoted
 from adaptd.protocol.keys import Role
 from adaptd.protocol.layout import mismatch
-from adaptd.protocol.uncertainty import placed
+from adaptd.schema import requests
+from adaptd.schema.uncertainty import placed
 
 _Work = Callable[[Any, Caller], Reply | Later]
 

@@ -2,15 +2,15 @@
 
 import secrets
 
-from adaptd.daemon.engines import Engines
-from adaptd.daemon.hosted import HostedSet, Reading
+from adaptd.daemon.hosting.engines import Engines
+from adaptd.daemon.hosting.hosted import HostedSet, Reading
 from adaptd.daemon.recorder.rings import RingAllowance
 from adaptd.engine.records import SLOT_MASK
 from adaptd.optim.learner import Learner, memory_needed
 from adaptd.protocol.errors import Refused, quoted
 from adaptd.protocol.layout import unknown_set
 from adaptd.protocol.limits import MAX_SETS
-from adaptd.protocol.sets import SetSpec
+from adaptd.schema.sets import SetSpec
 
 _PARAM_BYTES = 2048  # the Python objects behind one named parameter
 

@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 from typing_extensions import Self
 
-from adaptd.protocol.checked import Checked, NotNegative, Numbers, PositiveCount
 from adaptd.protocol.limits import MAX_DIMENSIONS, MAX_ELEMENTS
+from adaptd.schema.checked import Checked, NotNegative, Numbers, PositiveCount
 
 PER_ELEMENT = ("init", "min", "max", "scale", "max_rate", "std")
 SCALE_RANGE = (1e-12, 1e12)

@@ -6,10 +6,10 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from pydantic import BeforeValidator
 
-from adaptd.protocol.checked import Checked, Name, Numbers, distinct_names
 from adaptd.protocol.errors import Invalid, quoted
 from adaptd.protocol.layout import Layout
 from adaptd.protocol.limits import MAX_RLS_ELEMENTS
+from adaptd.schema.checked import Checked, Name, Numbers, distinct_names
 
 _ROUNDING = 1e-6  # by which a correlation matrix that went through text may be off
 

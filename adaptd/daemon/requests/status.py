@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from adaptd.daemon.hosted import Capture
-from adaptd.daemon.trials import seconds_left
+from adaptd.daemon.hosting.hosted import Capture
+from adaptd.daemon.hosting.trials import seconds_left
 from adaptd.optim.guard import Trip
 from adaptd.optim.records import Screened
 from adaptd.optim.state import Arrays

@@ -6,14 +6,14 @@ from concurrent.futures import Executor, Future, wait
 from contextlib import suppress
 from typing import Any
 
-from adaptd.daemon.command_thread import CommandThread
-from adaptd.daemon.freezes import note_command
-from adaptd.daemon.hosted import HostedSet, Reading
-from adaptd.daemon.registry import Registry
-from adaptd.daemon.server import Caller, Later, Operation
+from adaptd.daemon.control.command_thread import CommandThread
+from adaptd.daemon.control.server import Caller, Later, Operation
+from adaptd.daemon.hosting.freezes import note_command
+from adaptd.daemon.hosting.hosted import HostedSet, Reading
+from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.store.saver import Saver
-from adaptd.protocol import requests
 from adaptd.protocol.errors import Refused
+from adaptd.schema import requests
 
 _Freeze = tuple[requests.OfParams, Caller]
 

@@ -4,10 +4,10 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from adaptd.protocol.checked import Checked, Name, NotNegative, Positive, PositiveCount
 from adaptd.protocol.errors import quoted
 from adaptd.protocol.layout import written_numbers
-from adaptd.protocol.uncertainty import UncertaintyTable
+from adaptd.schema.checked import Checked, Name, NotNegative, Positive, PositiveCount
+from adaptd.schema.uncertainty import UncertaintyTable
 
 Table = dict[str, Any]
 _Int64 = Annotated[int, Field(ge=0, lt=2**63)]

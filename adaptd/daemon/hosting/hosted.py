@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adaptd.daemon.trials import TrialLog, explained, seconds_left
+from adaptd.daemon.hosting.trials import TrialLog, explained, seconds_left
 from adaptd.engine.contents import Content, packed_order, packed_settings
 from adaptd.engine.engine import Command, Engine
 from adaptd.engine.records import GONE, SET, Action
@@ -21,9 +21,9 @@ from adaptd.optim.trial import Ending
 from adaptd.protocol.errors import Invalid, Refused, quoted
 from adaptd.protocol.frames import OUTPUT_BYTES, OUTPUT_RECORD, refusal
 from adaptd.protocol.layout import numbers
-from adaptd.protocol.params import largest_value, require
-from adaptd.protocol.sets import SetSpec
-from adaptd.protocol.uncertainty import Uncertainty
+from adaptd.schema.params import largest_value, require
+from adaptd.schema.sets import SetSpec
+from adaptd.schema.uncertainty import Uncertainty
 
 
 class Capture(NamedTuple):

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import zmq
 
-from adaptd.daemon import long_messages
-from adaptd.daemon.command_thread import Doorbell
-from adaptd.daemon.long_messages import LONG_BYTES
+from adaptd.daemon.control import long_messages
+from adaptd.daemon.control.command_thread import Doorbell
+from adaptd.daemon.control.long_messages import LONG_BYTES
 from adaptd.protocol import wire
 from adaptd.protocol.errors import AdaptdError, Refused
 from adaptd.protocol.limits import MAX_MESSAGE_BYTES

@@ -5,8 +5,8 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field, PlainValidator, SerializeAsAny, model_validator
 from typing_extensions import Self
 
-from adaptd.protocol.checked import Checked, Count, Finite, NotNegative, Positive, PositiveCount, pick
 from adaptd.protocol.limits import MAX_ELEMENTS, MAX_RLS_ELEMENTS, SMALL_RLS_ELEMENTS, SMALL_SET_ELEMENTS
+from adaptd.schema.checked import Checked, Count, Finite, NotNegative, Positive, PositiveCount, pick
 
 # These ranges, with the limit on a gradient's norm, keep every moment finite even in float32.
 Rate = Annotated[Finite, Field(ge=0, le=1e6)]

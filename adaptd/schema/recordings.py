@@ -12,8 +12,8 @@ from mcap.writer import CompressionType, Writer
 from pydantic import Field
 
 from adaptd.protocol import wire
-from adaptd.protocol.checked import Checked, Name
 from adaptd.protocol.errors import Invalid
+from adaptd.schema.checked import Checked, Name
 
 FORMAT = 1
 _FORMAT_KEY = "adaptd_inputs_format"

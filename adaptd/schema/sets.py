@@ -9,7 +9,10 @@ import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 from typing_extensions import Self
 
-from adaptd.protocol.checked import (
+from adaptd.protocol.errors import quoted
+from adaptd.protocol.layout import Layout
+from adaptd.protocol.limits import MAX_PARAMS
+from adaptd.schema.checked import (
     Checked,
     Finite,
     Name,
@@ -20,11 +23,8 @@ from adaptd.protocol.checked import (
     distinct_names,
     folded,
 )
-from adaptd.protocol.errors import quoted
-from adaptd.protocol.layout import Layout
-from adaptd.protocol.limits import MAX_PARAMS
-from adaptd.protocol.optimizers import AnyOptimizer, AnySchedule, ScheduleSpec
-from adaptd.protocol.params import ParamSpec, largest_value, require, resolution
+from adaptd.schema.optimizers import AnyOptimizer, AnySchedule, ScheduleSpec
+from adaptd.schema.params import ParamSpec, largest_value, require, resolution
 
 
 class GuardSpec(Checked):

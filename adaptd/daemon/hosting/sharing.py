@@ -19,9 +19,9 @@ from typing import Any
 
 import numpy as np
 
-from adaptd.daemon.hosted import HostedSet
-from adaptd.daemon.listener import SHARED_MEMORY_SOCKET, Listener
-from adaptd.daemon.registry import Registry
+from adaptd.daemon.hosting.hosted import HostedSet
+from adaptd.daemon.hosting.registry import Registry
+from adaptd.daemon.security.listener import SHARED_MEMORY_SOCKET, Listener
 from adaptd.engine.engine import Command
 from adaptd.engine.records import Action
 from adaptd.native.channel import new_end

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import zmq
 from zmq.utils import z85
 
-from adaptd.daemon.keyring import Keyring
+from adaptd.daemon.security.keyring import Keyring
 from adaptd.protocol.errors import AdaptdError
 from adaptd.protocol.keys import Role
 

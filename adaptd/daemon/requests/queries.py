@@ -10,22 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from adaptd.daemon.changes import unlike_config
-from adaptd.daemon.freezes import freezes_of
-from adaptd.daemon.hosted import Capture, HostedSet, Reading, capture_sets
-from adaptd.daemon.registry import Registry
-from adaptd.daemon.server import Caller, Later, Operation, Reply
-from adaptd.daemon.sharing import Sharing
-from adaptd.daemon.status import overview, refusal_counts, seconds_since, set_status
+from adaptd.daemon.control.server import Caller, Later, Operation, Reply
+from adaptd.daemon.hosting.freezes import freezes_of
+from adaptd.daemon.hosting.hosted import Capture, HostedSet, Reading, capture_sets
+from adaptd.daemon.hosting.registry import Registry
+from adaptd.daemon.hosting.sharing import Sharing
+from adaptd.daemon.hosting.trials import seconds_left
+from adaptd.daemon.requests.changes import unlike_config
+from adaptd.daemon.requests.status import overview, refusal_counts, seconds_since, set_status
 from adaptd.daemon.store.saver import Saver
 from adaptd.daemon.telemetry.monitor import Monitor
-from adaptd.daemon.trials import seconds_left
-from adaptd.protocol import requests
 from adaptd.protocol.errors import Refused, quoted
 from adaptd.protocol.frames import INPUT_HEADER, MAGIC, MODE_NAMES, PROTOCOL, Kind, Mode
 from adaptd.protocol.keys import Role
 from adaptd.protocol.layout import converted, numbers
 from adaptd.protocol.limits import MAX_LIST_LENGTH
+from adaptd.schema import requests
 
 
 class Queries:

@@ -6,7 +6,7 @@ from functools import partial
 
 import zmq
 
-from adaptd.daemon.listener import Listener
+from adaptd.daemon.security.listener import Listener
 from adaptd.engine import realtime
 from adaptd.engine.engine import Command, Engine
 from adaptd.engine.records import Action

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import zmq
 
-from adaptd.daemon.access import Admission, access_options, guarded_context
-from adaptd.daemon.keyring import Keyring
+from adaptd.daemon.security.authentication import Admission, access_options, guarded_context
+from adaptd.daemon.security.keyring import Keyring
 from adaptd.protocol.endpoints import Endpoint, Port
 from adaptd.protocol.errors import AdaptdError, Invalid, quoted
 from adaptd.protocol.keys import Role

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from adaptd.daemon.listener import Listener
-from adaptd.daemon.sharing import Sharing
+from adaptd.daemon.hosting.sharing import Sharing
+from adaptd.daemon.security.listener import Listener
 from adaptd.protocol.endpoints import Endpoint, Port
 from adaptd.protocol.errors import Invalid
 

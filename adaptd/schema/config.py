@@ -11,13 +11,13 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from adaptd.protocol import npy
-from adaptd.protocol.checked import Checked, Name, distinct_names
 from adaptd.protocol.errors import Invalid, quoted
 from adaptd.protocol.folders import user_path
 from adaptd.protocol.limits import MAX_ELEMENTS, MAX_SETS
-from adaptd.protocol.params import PER_ELEMENT
-from adaptd.protocol.sets import SetSpec
 from adaptd.protocol.toml import tomllib
+from adaptd.schema.checked import Checked, Name, distinct_names
+from adaptd.schema.params import PER_ELEMENT
+from adaptd.schema.sets import SetSpec
 
 _MAX_FILE_BYTES = 2**26
 

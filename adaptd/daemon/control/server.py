@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import zmq
 
-from adaptd.daemon import long_messages
-from adaptd.daemon.command_thread import Chore, CommandThread, milliseconds_until
-from adaptd.daemon.keyring import Grant, Keyring
-from adaptd.daemon.long_messages import LONG_BYTES
-from adaptd.daemon.replies import Later, Packed, Replies, Reply, attempt, packed
+from adaptd.daemon.control import long_messages
+from adaptd.daemon.control.command_thread import Chore, CommandThread, milliseconds_until
+from adaptd.daemon.control.long_messages import LONG_BYTES
+from adaptd.daemon.control.replies import Later, Packed, Replies, Reply, attempt, packed
+from adaptd.daemon.security.keyring import Grant, Keyring
 from adaptd.protocol import wire
-from adaptd.protocol.checked import Checked
 from adaptd.protocol.errors import Invalid, Refused, listing, quoted
 from adaptd.protocol.keys import Role
+from adaptd.schema.checked import Checked
 
 __all__ = ["Caller", "ControlServer", "Later", "Operation", "Reply"]
 

@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from adaptd.daemon.hosted import HostedSet
-from adaptd.daemon.registry import Registry
+from adaptd.daemon.hosting.hosted import HostedSet
+from adaptd.daemon.hosting.registry import Registry
 from adaptd.protocol.layout import canonical
 
 

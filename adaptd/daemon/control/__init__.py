@@ -1,0 +1,1 @@
+"""The control socket: taking requests in, ordering them, and sending the replies."""

@@ -1,0 +1,1 @@
+"""The sets that the daemon hosts, and the engines that serve them."""

@@ -1,0 +1,1 @@
+"""Who may connect: the bound sockets, the keys and their roles."""
