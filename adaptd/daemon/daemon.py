@@ -37,9 +37,9 @@ from adaptd.daemon.telemetry.events import Events
 from adaptd.daemon.telemetry.monitor import Monitor
 from adaptd.daemon.telemetry.publisher import SOCKET_OPTIONS
 from adaptd.engine import realtime
-from adaptd.engine.engine import Command
+from adaptd.engine.engine import Job
 from adaptd.engine.precompile import load_kernels
-from adaptd.engine.records import Action
+from adaptd.engine.records import JobKind
 from adaptd.protocol.endpoints import Endpoint, Port
 from adaptd.protocol.errors import AdaptdError, Invalid, listing
 from adaptd.protocol.folders import keys_folder, user_path
@@ -113,7 +113,7 @@ class Daemon:
     def ping(self) -> None:
         """Returns once both engines have gone round their loops."""
         for engine in self._engines:
-            engine.run([Command(Action.PING)])
+            engine.run([Job(JobKind.PING)])
 
     def _start(self, stack: ExitStack) -> None:
         address = self._address or Endpoint.parse(f"ipc://{stack.enter_context(_private_folder())}")
@@ -171,13 +171,13 @@ class Daemon:
         commands = CommandThread(chores)
         packer = stack.enter_context(ThreadPoolExecutor(1, "adaptd-packer"))
         freezer = Freezer(registry, saver, commands, stack.enter_context(ThreadPoolExecutor(1, "adaptd-freezer")))
-        operations = {
-            **queries.operations(),
-            **Commands(registry, sharing, saver, freezer).operations(),
-            **Recall(registry, saver).operations(),
-            **self._recorder.operations(),
+        request_types = {
+            **queries.request_types(),
+            **Commands(registry, sharing, saver, freezer).request_types(),
+            **Recall(registry, saver).request_types(),
+            **self._recorder.request_types(),
         }
-        operations |= {op: freezer.overtakable(operations[op]) for op in ("restore", "rollback")}
+        request_types |= {op: freezer.overtakable(request_types[op]) for op in ("restore", "rollback")}
 
         def listen_again() -> None:
             if listener.reclaim():
@@ -186,7 +186,7 @@ class Daemon:
                 listener.bind_again(socket)
 
         chore = Chore(listen_again, _SOCKET_CHECK_INTERVAL)
-        server = ControlServer(socket, self._keyring, operations, commands, packer, chore)
+        server = ControlServer(socket, self._keyring, request_types, commands, packer, chore)
         stack.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_INTERVAL))
         telemetry = partial(monitor.run, queries.about_daemon, partial(listener.bind_again, stream))

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from adaptd.native.memory import address_of
+from adaptd.optim.commands import COPY, Command, CommandKind
 from adaptd.optim.described import described_parts
 from adaptd.optim.learner import Learner
-from adaptd.optim.orders import COPY, Order, Verb
 from adaptd.protocol import wire
 
 Content = np.ndarray  # of bytes
@@ -21,20 +21,20 @@ def packed_settings(learner: Learner) -> Content:
     return packed({"spec": learner.spec.table(), "parts": described_parts(learner.state_layout)})
 
 
-def packed_order(order: Order, learner: Learner) -> Content:
-    """Before it is obeyed, which may change its arrays."""
+def packed_command(command: Command, learner: Learner) -> Content:
+    """Before it is applied, which may change its arrays."""
     fields: dict[str, Any] = {}
-    for name, value in order.fields.items():
+    for name, value in command.fields.items():
         if isinstance(value, np.ndarray) and value.dtype == COPY:
             fields[name] = {"copies": [[_place(learner, to), _place(learner, of), n] for to, of, n in value.tolist()]}
         elif isinstance(value, np.ndarray):
             fields[name] = {"dtype": value.dtype.str, "data": value.tobytes()}
         else:
             fields[name] = value
-    return packed({"verb": order.verb.name.lower(), "fields": fields})
+    return packed({"verb": command.kind.name.lower(), "fields": fields})
 
 
-def unpacked_order(message: dict[str, Any], learner: Learner) -> Order:
+def unpacked_command(message: dict[str, Any], learner: Learner) -> Command:
     """Leaves out any copy that does not fit `learner`, whose settings may differ from the recorded ones."""
     fields = dict(message["fields"])
     for name, value in fields.items():
@@ -43,7 +43,7 @@ def unpacked_order(message: dict[str, Any], learner: Learner) -> Order:
             fields[name] = np.array([copy for copy in copies if copy[0] and None not in copy], COPY)
         elif isinstance(value, dict):
             fields[name] = np.frombuffer(value["data"], value["dtype"]).copy()
-    return Order(Verb[message["verb"].upper()], **fields)
+    return Command(CommandKind[message["verb"].upper()], **fields)
 
 
 def _place(learner: Learner, address: int) -> tuple[str, int] | None:

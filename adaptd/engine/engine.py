@@ -1,4 +1,4 @@
-"""One engine as Python sees it: a thread, its memory and a mailbox for commands."""
+"""One engine as Python sees it: a thread, its memory and a mailbox for jobs."""
 
 import os
 import select
@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import zmq
 
-from adaptd.engine.loop import COMMANDS, PAUSE, SERVE
-from adaptd.engine.records import COMMAND, ENGINE, EVENT, MAX_EVENTS, SET, SLOT_MASK, Action
+from adaptd.engine.loop import JOBS, PAUSE, SERVE
+from adaptd.engine.records import ENGINE, EVENT, JOB, MAX_EVENTS, SET, SLOT_MASK, JobKind
 from adaptd.native.foreign import libc
 from adaptd.native.memory import Address, address_of, zeroed
 from adaptd.native.system import NEVER
@@ -25,14 +25,20 @@ from adaptd.protocol.limits import MAX_CHANNELS, MAX_SETS
 SocketOpener = Callable[[], AbstractContextManager[tuple[zmq.Socket, zmq.Socket]]]
 
 _LONG_QUEUE = 1000
-_LONGEST_COMMAND = 2.0  # seconds
+_LONGEST_JOB = 2.0  # seconds
 
 
-class Command(NamedTuple):
-    action: Action
+class Job(NamedTuple):
+    """A JOB record, field for field."""
+
+    kind: JobKind
     set_id: int = 0
-    subject: Address = 0
-    extra: int = 0
+    learner: Address = 0
+    command: Address = 0
+    channel: Address = 0
+    ring: Address = 0
+    buffer: Address = 0
+    buffer_bytes: int = 0
     reply: Address = 0
     content: Address = 0
     content_bytes: int = 0
@@ -57,7 +63,7 @@ class Engine:
             "sets": zeroed(MAX_SETS, SET),
             "deadlines": np.full(MAX_SETS, NEVER),
             "channels": zeroed(MAX_CHANNELS, np.int64),
-            "commands": zeroed(MAX_SETS, COMMAND),
+            "jobs": zeroed(MAX_SETS, JOB),
         }
         self._memory = zeroed(1, ENGINE)
         self._record: Any = self._memory[0]
@@ -89,24 +95,24 @@ class Engine:
         return self._record["strays"].copy()
 
     def answers(self, set_id: int) -> np.ndarray:
-        """Counts by reason of one set's inputs. They only grow, so reading them needs no command."""
+        """Counts by reason of one set's inputs. They only grow, so reading them needs no job."""
         return self._tables["sets"]["answers"][set_id & SLOT_MASK].copy()
 
-    def run(self, commands: Sequence[Command]) -> list[int]:
-        """Has the engine carry out the commands, and returns their results. Any thread may call it.
+    def run(self, jobs: Sequence[Job]) -> list[int]:
+        """Has the engine carry out the jobs, and returns their results. Any thread may call it.
 
         The two eventfds order memory between the threads. The wait is never given up, since the engine
         may be using memory that the caller would then free.
         """
         with self._lock:
-            if self._running and commands:
-                posted = self._tables["commands"][: len(commands)]
-                posted[:] = commands
-                self._record["command_count"] = len(commands)
+            if self._running and jobs:
+                posted = self._tables["jobs"][: len(jobs)]
+                posted[:] = jobs
+                self._record["job_count"] = len(jobs)
                 self._ring_and_wait()
-                if self._running or commands[-1].action == Action.STOP:
+                if self._running or jobs[-1].kind == JobKind.STOP:
                     return posted["result"].tolist()
-            if commands:
+            if jobs:
                 raise AdaptdError(f"the {self.name} engine has stopped")
             return []
 
@@ -114,8 +120,8 @@ class Engine:
         """Has the engine's thread leave its loop for a moment, for `work` on its sockets, which must not raise."""
         done = threading.Event()
         self._interlude = work, done
-        self.run([Command(Action.STOP)])
-        while self._running and not done.wait(_LONGEST_COMMAND):
+        self.run([Job(JobKind.STOP)])
+        while self._running and not done.wait(_LONGEST_JOB):
             pass
 
     def _ring_and_wait(self) -> None:
@@ -127,13 +133,13 @@ class Engine:
             # Ctrl-C, in the main thread. The answer must not be left for the next caller to take as its own.
             with selectors.PollSelector() as selector:
                 selector.register(done, selectors.EVENT_READ)
-                if selector.select(_LONGEST_COMMAND):
+                if selector.select(_LONGEST_JOB):
                     os.eventfd_read(done)
             raise
 
     def stop(self) -> None:
         if self._running:
-            self.run([Command(Action.STOP)])
+            self.run([Job(JobKind.STOP)])
         self._thread.join()
         self._epoll.close()
         for fd in self._descriptors.values():
@@ -142,7 +148,7 @@ class Engine:
     def _run(self, open_sockets: SocketOpener, started: Future, on_failure: Callable[[BaseException], None]) -> None:
         try:
             with ExitStack() as stack:
-                serve, commands = SERVE.function, COMMANDS.address
+                serve, jobs = SERVE.function, JOBS.address
                 inputs, outputs = stack.enter_context(open_sockets())
                 self._record["short_queues"] = int(inputs.sndhwm) < _LONG_QUEUE
                 for key, socket in (("inputs", inputs), ("outputs", outputs)):
@@ -152,7 +158,7 @@ class Engine:
                 if len(os.sched_getaffinity(0)) == 1:  # ZeroMQ's thread needs this same core
                     self._record["may_poll_from"] = NEVER
                 started.set_result(None)
-                serve(address_of(self._memory), commands)
+                serve(address_of(self._memory), jobs)
                 while self._interlude and self._record["stopping"]:
                     (work, done), self._interlude = self._interlude, None
                     work()
@@ -160,7 +166,7 @@ class Engine:
                     self._record["stopping"] = self._record["closing"] = False
                     # A call on a socket may take the edge that would have woken the loop.
                     self._record["inputs_ready"] = self._record["outputs_ready"] = True
-                    serve(address_of(self._memory), commands)
+                    serve(address_of(self._memory), jobs)
                 if not self._record["stopping"]:
                     raise AdaptdError("its loop returned")
         except BaseException as error:

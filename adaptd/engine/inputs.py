@@ -19,7 +19,7 @@ _POLL_PAUSE = 2_000_000
 
 @compiled
 def read_socket(engine: Record) -> None:
-    """Takes frames until there are none, a deadline is due or commands should get a turn."""
+    """Takes frames until there are none, a deadline is due or jobs should get a turn."""
     waiting, count = refusals.new_table(), 0
     for _ in range(refusals.FRAMES_A_ROUND):
         sender_bytes = messages.receive(engine.inputs, engine.sender)

@@ -1,10 +1,10 @@
-"""The engine's loop: publish what is due, take input, obey commands, sleep."""
+"""The engine's loop: publish what is due, take input, run jobs, sleep."""
 
 from numba import types
 
 from adaptd.engine.admission import tick
-from adaptd.engine.commands import run_commands
 from adaptd.engine.inputs import keeps_polling, read_rings, read_socket, stop_listening
+from adaptd.engine.jobs import run_jobs
 from adaptd.engine.publishing import greet_subscribers, publish_due
 from adaptd.engine.records import MAX_EVENTS, engine_at, event_at
 from adaptd.native import foreign
@@ -45,11 +45,11 @@ def _wait(engine: Record, sleep: bool) -> None:
         engine.inputs_ready |= fd == engine.inputs_fd
         engine.outputs_ready |= fd == engine.outputs_fd
         if fd == engine.doorbell:
-            engine.commands_left = engine.command_count
+            engine.jobs_left = engine.job_count
 
 
-def _commands(address: Address) -> int:
-    run_commands(engine_at(address))
+def _jobs(address: Address) -> int:
+    run_jobs(engine_at(address))
     return 0
 
 
@@ -60,7 +60,7 @@ def _pause(address: Address) -> int:
     return 0
 
 
-def _serve(address: Address, commands: Address) -> None:
+def _serve(address: Address, jobs: Address) -> None:
     engine = engine_at(address)
     for message in (engine.sender, engine.incoming, engine.outgoing):
         foreign.zmq_msg_init(location(message))
@@ -71,16 +71,16 @@ def _serve(address: Address, commands: Address) -> None:
         if engine.inputs_ready:
             read_socket(engine)
         rings_busy = engine.channel_count > 0 and not engine.closing and _watch_rings(engine)
-        if engine.commands_left:
-            call(commands, (address,))
+        if engine.jobs_left:
+            call(jobs, (address,))
         if engine.outputs_ready:
             greet_subscribers(engine)
-        busy = rings_busy or engine.inputs_ready or engine.outputs_ready or engine.commands_left > 0
+        busy = rings_busy or engine.inputs_ready or engine.outputs_ready or engine.jobs_left > 0
         _wait(engine, not (busy or keeps_polling(engine) or engine.stopping) and engine.now < engine.next_deadline)
     for message in (engine.sender, engine.incoming, engine.outgoing):
         foreign.zmq_msg_close(location(message))
 
 
-COMMANDS = Kernel("engine_commands", types.int64(types.int64), _commands)
+JOBS = Kernel("engine_jobs", types.int64(types.int64), _jobs)
 PAUSE = Kernel("engine_pause", types.int64(types.int64), _pause)
 SERVE = PythonKernel("engine_serve", types.void(types.int64, types.int64), _serve, blocks=True)

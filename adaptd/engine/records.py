@@ -46,7 +46,7 @@ ENGINE = record(
     outputs_fd=INTEGER,
     epoll=INTEGER,
     timer=INTEGER,
-    doorbell=INTEGER,  # eventfd: Python has posted commands
+    doorbell=INTEGER,  # eventfd: Python has posted jobs
     done=INTEGER,  # eventfd: the engine has carried them out
     events=ADDRESS,
     sets=ADDRESS,
@@ -54,12 +54,12 @@ ENGINE = record(
     slots_used=INTEGER,
     channels=ADDRESS,
     channel_count=INTEGER,
-    commands=ADDRESS,
-    command_count=INTEGER,
+    jobs=ADDRESS,
+    job_count=INTEGER,
     pause=ADDRESS,  # the kernel that a learner calls in the middle of long work
     # The engine's own.
     busy_set=ADDRESS,  # the one whose learner is at work, and cannot be published
-    commands_left=INTEGER,
+    jobs_left=INTEGER,
     turn=INTEGER,  # the channel that was read last
     now=INTEGER,
     next_deadline=INTEGER,
@@ -82,31 +82,37 @@ ENGINE = record(
 )
 
 
-class Action(IntEnum):
+class JobKind(IntEnum):
+    """What Python can have the engine do. Each comment names the fields of the JOB record that it reads."""
+
     STOP = 0
-    INSTALL = 1  # `subject` is a learner; with an order in `extra`, it takes over from the slot's present one
+    INSTALL = 1  # puts `learner` in the set's slot; with an ADOPT `command`, it takes over from the one that is there
     REMOVE = 2
-    ORDER = 3  # `subject` is an order
+    APPLY = 3  # applies `command` to the set
     READ = 4
-    SUBMIT = 5  # `subject` is a frame of `extra` bytes
-    CAPTURE = 6  # copies `extra` bytes of state to `subject`, and the SET record to `reply`
-    ATTACH = 7  # `subject` is a channel's end
-    DETACH = 8
+    SUBMIT = 5  # takes `buffer` as an input frame
+    CAPTURE = 6  # copies the set's state to `buffer`, and its SET record to `reply`
+    ATTACH = 7  # starts serving `channel`
+    DETACH = 8  # stops serving `channel`
     PING = 9
     CLOSE_INPUTS = 10
-    DRAIN = 11  # CAPTURE, and then restart the sums of floats that monitors read
-    RECORD = 12  # `subject` is a ring, and the content its settings
-    NOTE = 13  # records the content as an event
-    CHECKPOINT = 14  # writes one to the ring `subject`, and returns how much the set's own ring has been written
+    DRAIN = 11  # CAPTURE, and then restart the sums of floats that telemetry reads
+    RECORD = 12  # starts recording to `ring`, with `content` as the set's settings
+    NOTE = 13  # records `content` as an event
+    CHECKPOINT = 14  # writes the set's state to `ring`; the result is how many bytes the set's own ring has taken
 
 
-COMMAND = record(
-    action=INTEGER,
+JOB = record(
+    kind=INTEGER,
     set_id=INTEGER,
-    subject=ADDRESS,
-    extra=INTEGER,
+    learner=ADDRESS,
+    command=ADDRESS,
+    channel=ADDRESS,  # the daemon's end of a shared-memory channel
+    ring=ADDRESS,
+    buffer=ADDRESS,
+    buffer_bytes=INTEGER,
     reply=ADDRESS,  # where to write a values frame afterwards, or 0
-    content=ADDRESS,  # what the flight recorder keeps of it
+    content=ADDRESS,  # what the flight recorder keeps of the job
     content_bytes=INTEGER,
     result=INTEGER,
 )
@@ -114,7 +120,7 @@ GONE = -1  # the result where the set no longer exists
 
 engine_at = record_view(ENGINE)
 set_at = record_view(SET)
-command_at = record_view(COMMAND)
+job_at = record_view(JOB)
 event_at = record_view(EVENT)
 input_at = record_view(INPUT_RECORD)
 output_at = record_view(OUTPUT_RECORD)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adaptd.engine.contents import Content
-from adaptd.engine.engine import Command, Engine
+from adaptd.engine.engine import Engine, Job
 from adaptd.engine.recording import PEER_PROPERTIES, RING
-from adaptd.engine.records import Action
+from adaptd.engine.records import JobKind
 from adaptd.native.foreign import libc
 from adaptd.native.memory import address_of, zeroed
 
@@ -68,14 +68,14 @@ class Ring:
     def read(self, engine: Engine, start: int | None, stop: int) -> Excerpt:
         """From `start` if that is still there, or else from the oldest checkpoint; nothing if none is left.
 
-        Commands run between two entries. So after one, all that was written is visible, and `written` shows
+        Jobs run between two entries. So after one, all that was written is visible, and `written` shows
         how much of the copy the engine has overwritten meanwhile.
         """
-        engine.run([Command(Action.PING)])
+        engine.run([Job(JobKind.PING)])
         first = max(start or 0, stop - self.size)
         copy, checkpoints = self.between(first, stop), self._record["checkpoints"].tolist()
         checkpoints = checkpoints[: self._record["checkpoint_count"]]
-        engine.run([Command(Action.PING)])
+        engine.run([Job(JobKind.PING)])
         intact = max(first, self.written - self.size)
         if start is None or start < intact:
             start = min((position for position in checkpoints if intact <= position < stop), default=stop)

@@ -1,4 +1,4 @@
-"""The set's clock. It moves only with inputs and orders."""
+"""The set's clock. It moves only with inputs and commands."""
 
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Record

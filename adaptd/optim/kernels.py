@@ -7,7 +7,8 @@ from numba import types
 
 from adaptd.native.jit import Kernel, PythonKernel
 from adaptd.native.memory import Address, Real, call, location
-from adaptd.optim import envelope, guard, orders, output, pipeline, trial
+from adaptd.optim import commands as commands
+from adaptd.optim import envelope, guard, output, pipeline, trial
 from adaptd.optim.check import Observation
 from adaptd.optim.records import learner_at, step_at
 
@@ -66,12 +67,12 @@ def _kernels(real: Real) -> Kernels:
     )
 
 
-def _obey(learner: Address, order: Address, now: int) -> int:
-    return orders.obey(learner_at(learner), orders.order_at(order), now).value
+def _apply_command(learner: Address, command: Address, now: int) -> int:
+    return commands.apply_command(learner_at(learner), commands.command_at(command), now).value
 
 
-def _obey_from_python(learner: Address, order: Address, now: int) -> int:
-    return call(learner_at(learner).obey, (learner, order, now))
+def _apply_command_from_python(learner: Address, command: Address, now: int) -> int:
+    return call(learner_at(learner).apply_command, (learner, command, now))
 
 
 def _commit(learner: Address, now: int) -> int:
@@ -84,7 +85,9 @@ def _see_loss(learner: Address, loss: float, now: int) -> int:
 
 
 KERNELS_BY_DTYPE = {"float32": _kernels(np.float32), "float64": _kernels(np.float64)}
-OBEY = Kernel("obey", _word(_word, _word, _word), _obey)
-OBEY_FROM_PYTHON = PythonKernel("obey_from_python", _word(_word, _word, _word), _obey_from_python, blocks=True)
+APPLY_COMMAND = Kernel("apply_command", _word(_word, _word, _word), _apply_command)
+APPLY_COMMAND_FROM_PYTHON = PythonKernel(
+    "apply_command_from_python", _word(_word, _word, _word), _apply_command_from_python, blocks=True
+)
 COMMIT = Kernel("commit", _word(_word, _word), _commit)
 SEE_LOSS = Kernel("see_loss", _word(_word, _float, _word), _see_loss)

@@ -9,9 +9,9 @@ from adaptd.native.jit import Kernel
 from adaptd.native.memory import address_of, zeroed
 from adaptd.optim import batch, envelope, guard, kernels, output, pipeline, schedules, screen, trial
 from adaptd.optim.carry import Side, carry_saved, shares, transfers
+from adaptd.optim.commands import COPY, Command, CommandKind, CommandResult
 from adaptd.optim.estimators.choice import estimator_for
 from adaptd.optim.estimators.interface import Where
-from adaptd.optim.orders import COPY, Order, Outcome, Verb
 from adaptd.optim.records import LEARNER, PARAM, PRIOR, PROGRESS, STAMPS, TALLY
 from adaptd.optim.stage import Scratch, Stage
 from adaptd.optim.state import Arrays, Part, Per, State, StateLayout
@@ -33,7 +33,7 @@ def stages(spec: SetSpec) -> dict[str, Stage]:
         "max_age": spec.age_limit,
         **{name: getattr(by_dtype, name) for name in ("submit", "follow", "plan", "place")},
         "commit": kernels.COMMIT,
-        "obey": kernels.OBEY,
+        "apply_command": kernels.APPLY_COMMAND,
     }
     parts = {
         "progress": Part(PROGRESS, Per.SET, is_counter=True),
@@ -132,20 +132,20 @@ class Learner:
         """How much each element changes for a unit of what is learned: 1, or with `log` its value."""
         return np.where(self.spread(self.params["log"], where), values[where], 1.0) if self.params["log"].any() else 1.0
 
-    def hold_order(self, verb: Verb, names: Collection[str], clear_guard: bool = False) -> Order:
+    def hold_command(self, kind: CommandKind, names: Collection[str], clear_guard: bool = False) -> Command:
         """FREEZE or RESUME, for the named parameters and elements; for all of them where there are no `names`."""
-        return Order(verb, chosen=self._flags(map(self.spec.layout.elements, names)), clear_guard=clear_guard)
+        return Command(kind, chosen=self._flags(map(self.spec.layout.elements, names)), clear_guard=clear_guard)
 
-    def assign_order(
+    def assign_command(
         self, names: Collection[str], values: np.ndarray, immediate: bool = False, known: Uncertainty | None = None
-    ) -> Order:
+    ) -> Command:
         """`known` is of the whole set, with a std of NaN wherever nothing is said."""
         chosen, knowledge = self._flags(self._shares(names)), None
         if known and (indices := np.flatnonzero(chosen & ~np.isnan(known.std))).size:
             knowledge = self.estimator.packed(self, values, indices, known.of(indices))
-        return Order(Verb.ASSIGN, chosen=chosen, values=values, immediate=immediate, knowledge=knowledge)
+        return Command(CommandKind.ASSIGN, chosen=chosen, values=values, immediate=immediate, knowledge=knowledge)
 
-    def reset_order(self, names: Collection[str], immediate: bool = False) -> Order:
+    def reset_command(self, names: Collection[str], immediate: bool = False) -> Command:
         names = {self.spec.layout.known(name) for name in names} or self.spec.params
         cleared = []
         for key, part in self.state_layout.parts.items():
@@ -155,12 +155,14 @@ class Learner:
                 cleared += [self.state.arrays[key][at] for name, at in shares(self.spec, part).items() if name in names]
         copies = np.array([(address_of(array), 0, array.nbytes) for array in cleared], COPY)
         chosen = self._flags(self._shares(names))
-        return Order(Verb.RESET, chosen=chosen, values=self.initial_values(), immediate=immediate, copies=copies)
+        return Command(
+            CommandKind.RESET, chosen=chosen, values=self.initial_values(), immediate=immediate, copies=copies
+        )
 
-    def promote_order(self, names: Collection[str], immediate: bool = False) -> Order:
-        return Order(Verb.PROMOTE, chosen=self._flags(self._shares(names)), immediate=immediate)
+    def promote_command(self, names: Collection[str], immediate: bool = False) -> Command:
+        return Command(CommandKind.PROMOTE, chosen=self._flags(self._shares(names)), immediate=immediate)
 
-    def adopt_order(self, predecessor: "Learner") -> Order:
+    def adopt_command(self, predecessor: "Learner") -> Command:
         """Makes this learner carry on from a running one with the same layout and dtype."""
         self._start_at_init()
         copies = []
@@ -168,7 +170,7 @@ class Learner:
             new, old = self.state.arrays[target][here], predecessor.state.arrays[source][there]
             copies.append((address_of(new), address_of(old), new.nbytes))
         marks = np.zeros(self.spec.layout.size, np.uint8)
-        return Order(Verb.ADOPT, chosen=marks, predecessor=predecessor.address, copies=np.array(copies, COPY))
+        return Command(CommandKind.ADOPT, chosen=marks, predecessor=predecessor.address, copies=np.array(copies, COPY))
 
     def load(self, spec: SetSpec, saved: Arrays, names: Collection[str]) -> None:
         """Takes all that still fits of a state that was saved under `spec`, for the parameters in `names`.
@@ -180,11 +182,11 @@ class Learner:
 
     def settle(self) -> None:
         """Lets each stage make a state whole that Python has filled. No engine may have the learner yet."""
-        self.obey(Order(Verb.ADOPT, chosen=np.zeros(self.spec.layout.size, np.uint8)))
+        self.apply(Command(CommandKind.ADOPT, chosen=np.zeros(self.spec.layout.size, np.uint8)))
 
-    def obey(self, order: Order, now: int = 0) -> Outcome:
+    def apply(self, command: Command, now: int = 0) -> CommandResult:
         """For a learner that no engine has."""
-        return Outcome(kernels.OBEY_FROM_PYTHON.function(self.address, order.address, now))
+        return CommandResult(kernels.APPLY_COMMAND_FROM_PYTHON.function(self.address, command.address, now))
 
     @property
     def side(self) -> Side:

@@ -1,4 +1,4 @@
-"""Putting the values somewhere that no step took them, for orders, trials and the guard."""
+"""Putting the values somewhere that no step took them, for commands, trials and the guard."""
 
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, call, location

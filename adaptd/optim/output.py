@@ -1,6 +1,6 @@
 """The output, which follows its goal within `max_rate`.
 
-It is a function of where its ramp started, the goal and the time. Only an input, an order or a trial's deadline
+It is a function of where its ramp started, the goal and the time. Only an input, a command or a trial's deadline
 starts a new ramp, so reading the output, at whatever times, changes no later value.
 """
 

@@ -29,7 +29,7 @@ LEARNER = record(
     commit=ADDRESS,
     plan=ADDRESS,
     place=ADDRESS,
-    obey=ADDRESS,
+    apply_command=ADDRESS,
     # A kernel of the host's, and its argument. Long work calls it, so that other sets are published on time.
     pause=ADDRESS,
     host=ADDRESS,
@@ -120,7 +120,7 @@ PROGRESS = record(
 
 # Nanoseconds on the daemon's clock, which mean nothing after a restart.
 STAMPS = record(
-    clock=INTEGER,  # the last input or order
+    clock=INTEGER,  # the last input or command
     input_at=INTEGER,
     watched_at=INTEGER,  # the last input that the guard saw, a refused one too
     ramp_started=INTEGER,

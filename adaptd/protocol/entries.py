@@ -9,7 +9,7 @@ class EntryKind(IntEnum):
     INPUT = 1  # its numbers, as they came
     SETTINGS = 2  # msgpack: the spec, and where each part lies in the STATE that comes next
     STATE = 3
-    ORDER = 4  # msgpack: its verb and fields
+    COMMAND = 4  # msgpack: its kind, under "verb", and its fields
     CONFIGURE = 5  # as SETTINGS, for the learner that took over
     EVENT = 6  # msgpack: a line of the history
 
@@ -19,7 +19,7 @@ ENTRY = np.dtype(
     [
         ("length", "<u4"),  # of the content
         ("kind", "u1"),
-        ("outcome", "u1"),  # an input's Reason, or an order's Outcome
+        ("outcome", "u1"),  # an input's Reason, or a CommandResult
         ("submitted", "u1"),  # the input reached the learner
         ("weighted", "u1"),
         ("sender", "<u4"),

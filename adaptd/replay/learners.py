@@ -1,14 +1,14 @@
-"""Learners from a recording's checkpoints, and the orders that they were given."""
+"""Learners from a recording's checkpoints, and the commands that they were given."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from adaptd.engine.contents import unpacked_order
+from adaptd.engine.contents import unpacked_command
 from adaptd.optim.carry import Side, carry_saved
+from adaptd.optim.commands import Command, CommandKind
 from adaptd.optim.described import described_parts, parts_in
 from adaptd.optim.learner import Learner, parts_of
-from adaptd.optim.orders import Order, Verb
 from adaptd.optim.state import Arrays
 from adaptd.protocol import wire
 from adaptd.protocol.entries import ENTRY, ENTRY_BYTES
@@ -61,7 +61,7 @@ def what_if_learner(settings: Settings, block: bytes, spec: SetSpec, now: int) -
 def successor(learner: Learner, spec: SetSpec, now: int) -> Learner:
     """As `configure` makes it, except that values are brought inside bounds that it would refuse."""
     new = Learner(spec)
-    return carried_over(learner.spec, learner.state, spec, now) if new.obey(new.adopt_order(learner), now) else new
+    return carried_over(learner.spec, learner.state, spec, now) if new.apply(new.adopt_command(learner), now) else new
 
 
 def carried_over(old: SetSpec, state: Arrays, spec: SetSpec, now: int) -> Learner:
@@ -71,28 +71,28 @@ def carried_over(old: SetSpec, state: Arrays, spec: SetSpec, now: int) -> Learne
     timed = {name: part for name, part in learner.state_layout.parts.items() if not part.lasts_restart}
     side = Side(spec, {name: part._replace(lasts_restart=True) for name, part in timed.items()})
     carry_saved(state, Side(old, parts_of(old)), learner.state, side, spec.params)
-    learner.obey(Order(Verb.ADOPT, chosen=np.zeros(spec.layout.size, np.uint8)), now)
+    learner.apply(Command(CommandKind.ADOPT, chosen=np.zeros(spec.layout.size, np.uint8)), now)
     return learner
 
 
-def order_for(learner: Learner, content: bytes) -> Order:
+def command_for(learner: Learner, content: bytes) -> Command:
     """What depends on the settings is worked out again, since they may not be the recorded ones."""
-    order = unpacked_order(wire.unpack(content), learner)
-    fields: dict[str, Any] = order.fields
-    _require_fit(order, learner)
-    if order.verb == Verb.RESET:
+    command = unpacked_command(wire.unpack(content), learner)
+    fields: dict[str, Any] = command.fields
+    _require_fit(command, learner)
+    if command.kind == CommandKind.RESET:
         names = [name for name, field in learner.spec.layout.fields.items() if fields["chosen"][field.start]]
-        fields = {**fields, **learner.reset_order(names, fields["immediate"]).fields}
-    elif order.verb == Verb.ASSIGN:
+        fields = {**fields, **learner.reset_command(names, fields["immediate"]).fields}
+    elif command.kind == CommandKind.ASSIGN:
         learner.inside(fields["values"])
         fields = fields if learner.estimator.has_knowledge else {**fields, "knowledge": None}
-    return Order(order.verb, **fields)
+    return Command(command.kind, **fields)
 
 
-def _require_fit(order: Order, learner: Learner) -> None:
+def _require_fit(command: Command, learner: Learner) -> None:
     """Compiled code checks no bounds."""
     size, itemsize = learner.spec.layout.size, learner.dtype.itemsize
     lengths = {"chosen": size, "values": size * itemsize, "knowledge": 8 * size * (size + 1)}
     for name, length in lengths.items():
-        if (array := order.fields.get(name)) is not None and np.asarray(array).nbytes != length:
+        if (array := command.fields.get(name)) is not None and np.asarray(array).nbytes != length:
             raise ValueError(f"{name} does not fit the set")

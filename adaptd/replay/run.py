@@ -15,7 +15,7 @@ from adaptd.protocol import wire
 from adaptd.protocol.entries import ENTRY, ENTRY_BYTES, EntryKind
 from adaptd.protocol.errors import AdaptdError, Invalid
 from adaptd.replay.kernel import COUNT, LOSS_BIN_SHIFT, MOST_SENDERS, PLAY, PLAYER, REASONS, SCREENED, Stop
-from adaptd.replay.learners import Settings, order_for, recorded_learner, successor, what_if_learner
+from adaptd.replay.learners import Settings, command_for, recorded_learner, successor, what_if_learner
 from adaptd.replay.timeline import Timeline, Window
 from adaptd.schema.sets import SetSpec
 
@@ -134,12 +134,12 @@ class Run:
             live, state = self._settings.state(content), self.learner.state
             pairs = ((live.output, state.output), (live.arrays["estimate"], state.arrays["estimate"]))
             self.is_exact = self.is_exact is not False and all(a.tobytes() == b.tobytes() for a, b in pairs)
-        elif kind == EntryKind.ORDER and not entry["outcome"]:
+        elif kind == EntryKind.COMMAND and not entry["outcome"]:
             self._close_window()
-            order = order_for(self.learner, content)
-            self.learner.obey(order, now)
-            is_trial = order.fields.get("trial_ns")
-            self._account("a trial" if is_trial else f"a command ({order.verb.name.lower()})")
+            command = command_for(self.learner, content)
+            self.learner.apply(command, now)
+            is_trial = command.fields.get("trial_ns")
+            self._account("a trial" if is_trial else f"a command ({command.kind.name.lower()})")
         elif kind == EntryKind.CONFIGURE and not entry["outcome"]:
             self._use(successor(self.learner, self._own(Settings.unpack(content).spec), now))
             self._account("a command (configure)")

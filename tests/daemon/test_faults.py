@@ -164,7 +164,7 @@ def test_the_process_exits_non_zero_when_an_engine_dies(folder, engine):
 
         def run_until_told(self, *arguments):
             if self.name == which:
-                stop = [engine.Command(engine.Action.STOP)]
+                stop = [engine.Job(engine.JobKind.STOP)]
                 threading.Thread(target=lambda: sys.stdin.read(1) and self.run(stop), daemon=True).start()
             run(self, *arguments)
 

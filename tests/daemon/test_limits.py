@@ -10,7 +10,7 @@ import zmq
 import adaptd
 from adaptd.daemon.control import replies
 from adaptd.daemon.control.command_thread import Chore, CommandThread
-from adaptd.daemon.control.server import ControlServer, Later, Operation
+from adaptd.daemon.control.server import ControlServer, Later, RequestType
 from adaptd.daemon.hosting import sharing
 from adaptd.protocol import wire
 from adaptd.protocol.endpoints import Port
@@ -106,9 +106,9 @@ def bare_server():
     def start(handler, chore=lambda: None):
         router = context.socket(zmq.ROUTER)
         router.bind("inproc://control")
-        operations = {"do": Operation(Anything, Role.MONITOR, lambda request, _: handler(request.values))}
+        request_types = {"do": RequestType(Anything, Role.MONITOR, lambda request, _: handler(request.values))}
         commands = CommandThread([Chore(chore, 0.01)])
-        for loop in (ControlServer(router, None, operations, commands, packer, Chore(lambda: None, 1)), commands):
+        for loop in (ControlServer(router, None, request_types, commands, packer, Chore(lambda: None, 1)), commands):
             running_servers.append((loop, thread := threading.Thread(target=loop.run)))
             thread.start()
         sockets.append(router)

@@ -3,8 +3,8 @@ import math
 
 import numpy as np
 
+from adaptd.optim.commands import CommandKind, CommandResult
 from adaptd.optim.learner import Learner
-from adaptd.optim.orders import Outcome, Verb
 from adaptd.optim.records import Screened
 from adaptd.protocol.frames import Reason
 from adaptd.protocol.observations import observation_payload
@@ -55,19 +55,21 @@ class Driven:
         payload, rows = observation_payload(regressor, target, weights, size, self.learner.dtype)
         return Reason(self._call(self.learner, "submit", payload.ctypes.data, rows, weights is not None, math.nan))
 
-    def order(self, verb, *names, values=None, **flags):
-        if verb == Verb.RESET:
-            order = self.learner.reset_order(names)
-        elif verb == Verb.ASSIGN:
-            order = self.learner.assign_order(names, self.learner.inside(np.array(values, self.learner.dtype)), **flags)
+    def command(self, kind, *names, values=None, **flags):
+        if kind == CommandKind.RESET:
+            command = self.learner.reset_command(names)
+        elif kind == CommandKind.ASSIGN:
+            command = self.learner.assign_command(
+                names, self.learner.inside(np.array(values, self.learner.dtype)), **flags
+            )
         else:
-            order = self.learner.hold_order(verb, names, **flags)
-        return self.learner.obey(order, self.now)
+            command = self.learner.hold_command(kind, names, **flags)
+        return self.learner.apply(command, self.now)
 
     def adopt(self, spec):
         successor = Learner(spec)
-        outcome = successor.obey(successor.adopt_order(self.learner), self.now)
-        self.learner = successor if outcome == Outcome.DONE else self.learner
+        outcome = successor.apply(successor.adopt_command(self.learner), self.now)
+        self.learner = successor if outcome == CommandResult.DONE else self.learner
         return outcome
 
 

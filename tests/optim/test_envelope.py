@@ -7,7 +7,7 @@ from pytest import approx
 from adaptd import Invalid
 from adaptd.daemon.requests.changes import configured
 from adaptd.optim import Optimizer
-from adaptd.optim.orders import Outcome, Verb
+from adaptd.optim.commands import CommandKind, CommandResult
 from adaptd.protocol.frames import Reason
 from tests.optim.support import Driven, not_finite, pair
 from tests.support import spec
@@ -47,7 +47,7 @@ def test_clip_norm_shortens_the_scaled_gradient_of_what_is_not_frozen():
     s = pair(a={"scale": 3.0}, b={"scale": 4.0}, clip_norm=1.0)
     s.step([1, 1])
     assert s.output == approx([-3 * 0.6, -4 * 0.8])
-    s.order(Verb.FREEZE, "b")
+    s.command(CommandKind.FREEZE, "b")
     s.step([-0.1, 1e6])
     assert s.output == approx([-1.8 + 0.9, -3.2])
 
@@ -92,17 +92,17 @@ def test_a_second_sender_does_not_cancel_the_lead_of_the_first():
 
 def test_a_float32_ramp_arrives_far_out_in_an_unbounded_range():
     s = pair(a={"max": math.inf, "max_rate": 0.005}, dtype="float32")
-    s.order(Verb.ASSIGN, values=[2000, 0], immediate=True)
-    s.order(Verb.ASSIGN, values=[2000.001, 0])
+    s.command(CommandKind.ASSIGN, values=[2000, 0], immediate=True)
+    s.command(CommandKind.ASSIGN, values=[2000.001, 0])
     assert [s.wait(0.01)[0] for _ in range(40)][-1] == np.float32(2000.001)
 
 
 def test_time_spent_frozen_does_not_leak():
     s = pair(leak=0.5)
     s.step([-10, 0])
-    s.order(Verb.FREEZE)
+    s.command(CommandKind.FREEZE)
     s.wait(5)
-    s.order(Verb.RESUME)
+    s.command(CommandKind.RESUME)
     s.step([0, 0])
     assert s.output[0] == 10
 
@@ -140,7 +140,7 @@ def test_the_version_changes_only_with_the_values():
     for g in ([0, 0], [-5, 0], [-5, 0], [0, 1e-3]):
         s.step(g)
         versions.append(s.record("ramp")["version"])
-    s.order(Verb.ASSIGN, values=s.output)
+    s.command(CommandKind.ASSIGN, values=s.output)
     assert [*versions, s.record("ramp")["version"]] == [0, 1, 1, 2, 2]
 
 
@@ -166,13 +166,13 @@ def test_a_refused_gradient_changes_nothing(dtype, gradient, reason):
 def test_freezing_stops_steps_decay_and_leak_and_resuming_clears_momentum():
     s = pair(MOMENTUM, leak=1.0)
     s.step([-1, -1])
-    s.order(Verb.FREEZE, "a")
+    s.command(CommandKind.FREEZE, "a")
     s.step([-1, -1], after=0.5)
     assert s.output[0] == 1
-    s.order(Verb.FREEZE)
+    s.command(CommandKind.FREEZE)
     assert s.step([1, 1]) == Reason.FROZEN
     held = s.output
-    s.order(Verb.RESUME)
+    s.command(CommandKind.RESUME)
     s.step([0, 0])
     assert s.output.tolist() == held.tolist()
 
@@ -182,14 +182,14 @@ def test_freezing_stops_an_output_that_was_catching_up():
     s.wait(1)
     s.step([-50, 0])
     s.wait(0.25)
-    s.order(Verb.FREEZE)
+    s.command(CommandKind.FREEZE)
     assert s.wait(5)[0] == approx(0.25)
 
 
 def test_an_assignment_takes_a_straight_line_and_gradients_are_refused_until_it_arrives():
     s = pair(MOMENTUM, a={"max_rate": 2.0})
     s.step([-1, -1], after=100)
-    s.order(Verb.ASSIGN, values=[3, 7])
+    s.command(CommandKind.ASSIGN, values=[3, 7])
     assert s.output.tolist() == [0, 1]
     assert s.wait(0.25) == approx([0.5, 2])
     assert s.step([0, 0]) == Reason.SETTLING
@@ -199,41 +199,41 @@ def test_an_assignment_takes_a_straight_line_and_gradients_are_refused_until_it_
 
 def test_a_frozen_set_still_ramps_to_assigned_values():
     s = pair(a={"max_rate": 2.0})
-    s.order(Verb.FREEZE)
-    s.order(Verb.ASSIGN, values=[3, 0])
+    s.command(CommandKind.FREEZE)
+    s.command(CommandKind.ASSIGN, values=[3, 0])
     assert s.wait(2)[0] == 3
 
 
 @pytest.mark.parametrize(("names", "expected"), [((), [1, 2]), (("a",), [1, 6]), (("b",), [3, 2])])
 def test_freezing_stops_an_assignment_on_its_way(names, expected):
     s = pair(a={"max_rate": 2.0})
-    s.order(Verb.ASSIGN, values=[3, 6])
+    s.command(CommandKind.ASSIGN, values=[3, 6])
     s.wait(0.5)
-    s.order(Verb.FREEZE, *names)
+    s.command(CommandKind.FREEZE, *names)
     assert s.wait(5) == approx(expected)
 
 
 def test_a_parameter_that_is_frozen_while_another_settles_stops_catching_up():
     s = pair(a={"max_rate": 1.0}, b={"max_rate": 1.0})
     s.step([0, -50], after=1)
-    s.order(Verb.ASSIGN, "a", values=[1, 0])
+    s.command(CommandKind.ASSIGN, "a", values=[1, 0])
     s.wait(0.25)
-    s.order(Verb.FREEZE, "b")
+    s.command(CommandKind.FREEZE, "b")
     assert s.wait(5) == approx([1, 0.25])
 
 
 def test_single_elements_can_be_frozen_and_resumed():
     s = Driven(spec(4, MOMENTUM, {"shape": [2, 2]}, clip_norm=10.0))
-    s.order(Verb.FREEZE, "x[0, 1]", "x[1]")
+    s.command(CommandKind.FREEZE, "x[0, 1]", "x[1]")
     s.step([-1, -1e6, -1, -1])
     assert s.output.tolist() == [1, 0, 0, 0]
-    s.order(Verb.RESUME, "x[1, 0]")
+    s.command(CommandKind.RESUME, "x[1, 0]")
     s.step([0, -1, -1, -1])
     assert s.output.tolist() == [1.5, 0, 1, 0]
-    s.order(Verb.FREEZE, "x[0,0]", "x[1,0]")
+    s.command(CommandKind.FREEZE, "x[0,0]", "x[1,0]")
     assert s.step([1, 1, 1, 1]) == Reason.FROZEN
     with pytest.raises(Invalid, match=r'no element "x\[2\]"; "x" has shape \(2, 2\)'):
-        s.order(Verb.FREEZE, "x[2]")
+        s.command(CommandKind.FREEZE, "x[2]")
 
 
 @pytest.mark.parametrize("rule", ["momentum", "nesterov"])
@@ -267,7 +267,7 @@ def test_reading_the_output_changes_no_later_bit():
                 s.now = moment
                 s.wait(0)
             s.now = arrival
-            s.order(Verb.ASSIGN, "a", values=[0.003, 0]) if step % 50 == 0 else s.step(gradient)
+            s.command(CommandKind.ASSIGN, "a", values=[0.003, 0]) if step % 50 == 0 else s.step(gradient)
         ends.append((s.wait(0.01).tolist(), s.learner.state.block.tobytes()))
     assert ends[0] == ends[1]
 
@@ -275,7 +275,7 @@ def test_reading_the_output_changes_no_later_bit():
 @pytest.mark.parametrize(("settings", "flags"), [({}, {"immediate": True}), ({"clock": "steps"}, {})])
 def test_an_assignment_acts_at_once_if_immediate_or_on_the_steps_clock(settings, flags):
     s = pair(a={"max_rate": 2.0}, **settings)
-    s.order(Verb.ASSIGN, "a", values=[3, 9], **flags)
+    s.command(CommandKind.ASSIGN, "a", values=[3, 9], **flags)
     assert s.output.tolist() == [3, 0]
     assert s.step([0, 0]) == Reason.ACCEPTED
 
@@ -283,7 +283,7 @@ def test_an_assignment_acts_at_once_if_immediate_or_on_the_steps_clock(settings,
 def test_an_assignment_drops_a_partial_batch():
     s = pair(batch=2)
     s.step([50, 50])
-    s.order(Verb.ASSIGN, "a", values=[1, 0])
+    s.command(CommandKind.ASSIGN, "a", values=[1, 0])
     s.step([1, 1])
     s.step([1, 1])
     assert s.output.tolist() == [0, -1]
@@ -294,7 +294,7 @@ def test_after_a_reset_the_set_learns_as_a_new_one(rule):
     used, new = (pair(rule, schedule="inverse_sqrt") for _ in range(2))
     for g in ([9, -3], [1, 1]):
         used.step(g)
-    used.order(Verb.RESET)
+    used.command(CommandKind.RESET)
     for s in (used, new):
         s.step([1, 2])
         s.step([-3, 1])
@@ -314,7 +314,7 @@ def test_new_settings_carry_on_from_the_old():
     changed, steady = pair("adam"), pair("adam")
     for s in (changed, steady):
         s.step([1, 2])
-    assert changed.adopt(configured(changed.learner.spec, {"params": {"a": {"max_rate": 1e3}}})) == Outcome.DONE
+    assert changed.adopt(configured(changed.learner.spec, {"params": {"a": {"max_rate": 1e3}}})) == CommandResult.DONE
     for s in (changed, steady):
         s.step([3, -1], after=0.1)
     assert changed.wait(0.01).tolist() == steady.output.tolist()
@@ -323,7 +323,7 @@ def test_new_settings_carry_on_from_the_old():
 def test_new_bounds_may_not_make_the_output_jump():
     s = pair()
     s.step([-5, 0])
-    assert s.adopt(configured(s.learner.spec, {"params": {"a": {"max": 4.0}}})) == Outcome.OUTSIDE_BOUNDS
+    assert s.adopt(configured(s.learner.spec, {"params": {"a": {"max": 4.0}}})) == CommandResult.OUTSIDE_BOUNDS
     assert s.output[0] == 5
 
 

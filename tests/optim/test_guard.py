@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
+from adaptd.optim.commands import CommandKind, CommandResult
 from adaptd.optim.guard import Trip
-from adaptd.optim.orders import Outcome, Verb
 from adaptd.protocol.frames import Reason
 from tests.optim.support import pair
 
@@ -29,8 +29,8 @@ def test_it_goes_back_to_good_values_and_stays_frozen_until_cleared(limit, cause
     assert s.tripped == cause
     assert 1.7 <= s.output[0] <= 2.0
     assert s.step([0, 0], 1.0) == Reason.FROZEN
-    assert s.order(Verb.RESUME) == Outcome.GUARD_TRIPPED
-    assert s.order(Verb.RESUME, clear_guard=True) == Outcome.DONE
+    assert s.command(CommandKind.RESUME) == CommandResult.GUARD_TRIPPED
+    assert s.command(CommandKind.RESUME, clear_guard=True) == CommandResult.DONE
     assert run(s, 1, 1.0) is None
 
 
@@ -82,7 +82,7 @@ def test_it_needs_a_finite_loss(loss):
 def test_an_assignment_is_the_new_baseline():
     s = pair(guard={"max_loss": 5.0, **QUICK})
     run(s, 2, 1.0, [-0.01, 0])
-    s.order(Verb.ASSIGN, "a", values=[40, 0])
+    s.command(CommandKind.ASSIGN, "a", values=[40, 0])
     assert run(s, 1, 100.0, [-0.1, 0])
     assert s.output[0] == 40
 
@@ -90,7 +90,7 @@ def test_an_assignment_is_the_new_baseline():
 def test_a_parameter_that_was_frozen_by_hand_stays_where_it_is():
     s = pair(guard={"max_loss": 5.0, **QUICK})
     run(s, 0.1, 100.0, [-1, -1])
-    s.order(Verb.FREEZE, "b")
+    s.command(CommandKind.FREEZE, "b")
     run(s, 1, 100.0, [-1, -1])
     assert s.output.tolist() == [0, 10]
 

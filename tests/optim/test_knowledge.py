@@ -8,7 +8,7 @@ from scipy import signal
 from adaptd import Invalid
 from adaptd.daemon.requests.changes import configured
 from adaptd.optim import Optimizer
-from adaptd.optim.orders import Verb
+from adaptd.optim.commands import CommandKind
 from tests.optim.support import Driven, pair
 from tests.optim.test_screen import FORGETFUL, one, repeat
 from tests.support import spec
@@ -17,8 +17,8 @@ both_kinds = pytest.mark.parametrize("optimizer", [FORGETFUL, "rls"], ids=["fixe
 
 BEFORE_A_REST = {
     "nothing": lambda s: None,
-    "restore": lambda s: s.order(Verb.ASSIGN, values=s.output, known=s.knowledge.uncertainty),
-    "assign": lambda s: s.order(Verb.ASSIGN, values=[8]),
+    "restore": lambda s: s.command(CommandKind.ASSIGN, values=s.output, known=s.knowledge.uncertainty),
+    "assign": lambda s: s.command(CommandKind.ASSIGN, values=[8]),
     "scale": lambda s: s.adopt(configured(s.learner.spec, {"params": {"x": {"scale": 3.0}}})),
 }
 
@@ -54,7 +54,7 @@ def test_rows_of_zeros_leave_the_priors_std(optimizer, param, std):
 def test_a_small_std_holds_an_assigned_value_against_a_few_noisy_rows(optimizer):
     sure, unsure = (one(optimizer, param={"std": std}) for std in (0.01, 5.0))
     for s in (sure, unsure):
-        s.order(Verb.ASSIGN, values=[8])
+        s.command(CommandKind.ASSIGN, values=[8])
         for noise in np.random.default_rng(0).normal(0, 1, 30):
             s.observe([1], 9 + noise)
     assert sure.output == approx(8, abs=0.02) and unsure.output == approx(9, abs=0.5)
@@ -101,9 +101,9 @@ def test_rows_from_a_parameters_time_out_do_not_make_it_leap_afterwards(optimize
         s.adopt(configured(s.learner.spec, {"params": {"a": {"dead_zone": size}}}))
 
     feed(500, [1, 1])
-    s.order(Verb.FREEZE, "a") if how == "freeze" else dead_zone(1e9)
+    s.command(CommandKind.FREEZE, "a") if how == "freeze" else dead_zone(1e9)
     feed(3000, [10, 1])
-    s.order(Verb.RESUME, "a") if how == "freeze" else dead_zone(0.0)
+    s.command(CommandKind.RESUME, "a") if how == "freeze" else dead_zone(0.0)
     assert feed(1000, [1, 1]) == approx(1, abs=0.25)
 
 

@@ -4,7 +4,7 @@ from scipy.optimize import lsq_linear
 
 from adaptd import Invalid, Refused
 from adaptd.optim import Optimizer
-from adaptd.optim.orders import Verb
+from adaptd.optim.commands import CommandKind
 from adaptd.protocol.frames import Reason
 from tests.optim.support import Driven, pair
 from tests.optim.test_rules import GRADIENT_RULES
@@ -76,11 +76,11 @@ def test_rls_loses_nothing_to_the_rate_limit():
 def test_rls_fits_the_others_around_a_frozen_parameter_and_all_of_them_after_it_resumes():
     regressors, targets = problem(2100, 2)
     s = pair({"name": "rls", "forgetting": 0.99}, a={"init": 3.0})
-    s.order(Verb.FREEZE, "a")
+    s.command(CommandKind.FREEZE, "a")
     s.observe(regressors[:100], targets[:100])
     given_a = np.linalg.lstsq(regressors[:100, 1:], targets[:100] - 3 * regressors[:100, 0])[0]
     np.testing.assert_allclose(s.output, [3, *given_a], rtol=1e-3)
-    s.order(Verb.RESUME)
+    s.command(CommandKind.RESUME)
     for rows in np.split(np.arange(100, 2100), 1000):
         s.observe(regressors[rows], targets[rows])
     np.testing.assert_allclose(s.output, np.linalg.lstsq(regressors, targets)[0], atol=0.05)
@@ -93,7 +93,7 @@ def test_assigning_makes_that_parameter_as_sure_as_its_std_and_keeps_what_is_kno
     s, index = pair(optimizer, a={"std": 20.0}, b={"std": 20.0}), "ab".index(name)
     s.observe(regressors, targets)
     before, truth = s.std, s.output
-    s.order(Verb.ASSIGN, name, values=[9, 9])
+    s.command(CommandKind.ASSIGN, name, values=[9, 9])
     assert s.std[[index, 1 - index]] == pytest.approx([20, before[1 - index]])
     truth[index] = -5
     for row in regressors[:50]:

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from adaptd.daemon.requests.changes import configured
-from adaptd.optim.orders import Verb
+from adaptd.optim.commands import CommandKind
 from adaptd.protocol.frames import Reason
 from adaptd.schema.optimizers import OPTIMIZERS
 from tests.optim.support import Driven, not_finite
@@ -52,7 +52,11 @@ actions = st.one_of(
     st.tuples(st.just("step"), vectors, numbers),
     st.tuples(st.just("step"), st.lists(st.floats(-10, 10), min_size=3, max_size=3), st.floats(0, 5)),
     st.tuples(st.just("observe"), vectors, numbers),
-    st.tuples(st.just("order"), st.sampled_from([Verb.FREEZE, Verb.RESUME, Verb.RESUME, Verb.RESET]), names),
+    st.tuples(
+        st.just("command"),
+        st.sampled_from([CommandKind.FREEZE, CommandKind.RESUME, CommandKind.RESUME, CommandKind.RESET]),
+        names,
+    ),
     st.tuples(st.just("assign"), st.lists(st.floats(-9, 9), min_size=3, max_size=3), names),
     st.tuples(st.just("configure"), st.sampled_from([{"lr": 0.1}, {"optimizer": "adam"}, {"leak": 0}]), st.none()),
 )
@@ -78,10 +82,10 @@ def test_the_envelope_holds(table, sequence):
         between, state = s.output, learned_bytes(s)
         if action in ("step", "observe") and getattr(s, action)(first, second) != Reason.ACCEPTED:
             assert learned_bytes(s) == state or "guard" in table  # which sees refused inputs too
-        elif action == "order":
-            s.order(first, *second, clear_guard=True)
+        elif action == "command":
+            s.command(first, *second, clear_guard=True)
         elif action == "assign":
-            s.order(Verb.ASSIGN, *second, values=first)
+            s.command(CommandKind.ASSIGN, *second, values=first)
         elif action == "configure":
             s.adopt(configured(s.learner.spec, first))
 

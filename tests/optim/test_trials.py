@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 from adaptd.daemon.requests.changes import configured
-from adaptd.optim.orders import Order, Outcome, Verb
+from adaptd.optim.commands import Command, CommandKind, CommandResult
 from adaptd.optim.state import State
 from adaptd.optim.trial import Ending
 from adaptd.protocol.frames import Reason
@@ -18,11 +18,11 @@ GUARD = {"ratio": 3.0, "smooth_s": 0.05, "for_s": 0.05}
 
 
 def assignment(s, values):
-    return s.learner.assign_order((), np.array(values, s.learner.dtype))
+    return s.learner.assign_command((), np.array(values, s.learner.dtype))
 
 
 def begin(s, values, seconds=5.0):
-    return s.learner.obey(assignment(s, values).but(trial_id=1, trial_ns=round(seconds * 1e9)), s.now)
+    return s.learner.apply(assignment(s, values).but(trial_id=1, trial_ns=round(seconds * 1e9)), s.now)
 
 
 def ending(s):
@@ -70,7 +70,7 @@ def test_a_freeze_never_stops_on_a_trials_values(after):
     s = pair(a=SLOW, b=SLOW)
     begin(s, [10, 2])
     s.wait(after)
-    s.order(Verb.FREEZE)
+    s.command(CommandKind.FREEZE)
     assert s.wait(2.0).tolist() == [0, 0] and s.progress["frozen"]
 
 
@@ -81,7 +81,7 @@ def test_the_guard_judges_a_trial_by_the_sets_own_level_even_on_the_way_there():
     begin(s, [90, 2], 60.0)
     assert feed(s, [1, 2], 50) == Reason.FROZEN and ending(s) == Ending.GUARD and s.output[0] < 5
     assert s.wait(1.0).tolist() == own.tolist() and s.std.tolist() == std.tolist()
-    assert begin(s, [1, 1]) == Outcome.GUARD_TRIPPED
+    assert begin(s, [1, 1]) == CommandResult.GUARD_TRIPPED
 
 
 def test_a_good_trial_teaches_the_guard_nothing():
@@ -100,7 +100,7 @@ def test_failures_add_up_over_short_trials():
     for _ in range(14):
         begin(s, [5, 5])
         s.step([0, 0], math.nan, after=0.01)
-        s.learner.obey(Order(Verb.END_TRIAL, ending=Ending.CLIENT), s.now)
+        s.learner.apply(Command(CommandKind.END_TRIAL, ending=Ending.CLIENT), s.now)
     assert s.tripped and s.output.tolist() == [0, 0]
 
 
@@ -149,7 +149,7 @@ def test_in_shadow_the_guard_lets_the_candidate_learn_a_change_and_undoes_a_bad_
     feed(s, [0, 0], 100)
     feed(s, [1, 2], 600)
     assert not s.tripped and s.estimate == approx([1, 2], abs=0.05)
-    s.learner.obey(s.learner.promote_order(()), s.now)
+    s.learner.apply(s.learner.promote_command(()), s.now)
     assert s.output == approx([1, 2], abs=0.05)
     feed(s, [-5, -5], 50)
     assert s.tripped and s.output.tolist() == [0, 0] and s.estimate.any()
@@ -159,6 +159,6 @@ def test_a_candidate_can_be_tried_although_a_change_has_made_the_published_value
     s = pair("rls", {"max_rate": 1.0}, {"max_rate": 1.0}, shadow=True, guard={**GUARD, "smooth_s": 0.5, "for_s": 0.5})
     feed(s, [0, 0], 300)
     feed(s, [1, 2], 600)
-    s.learner.obey(s.learner.promote_order(()).but(trial_id=1, trial_ns=10**10), s.now)
+    s.learner.apply(s.learner.promote_command(()).but(trial_id=1, trial_ns=10**10), s.now)
     feed(s, [1, 2], 300)
     assert ending(s) == Ending.NONE and s.output == approx([1, 2], abs=0.05)

@@ -17,7 +17,7 @@ from adaptd.protocol.errors import Invalid, Refused, listing, quoted
 from adaptd.protocol.keys import Role
 from adaptd.schema.checked import Checked
 
-__all__ = ["Caller", "ControlServer", "Later", "Operation", "Reply"]
+__all__ = ["Caller", "ControlServer", "Later", "Reply", "RequestType"]
 
 # Their handlers run in the socket's own thread, and must wait for nothing. Clients take "hello" as a sign of life.
 _URGENT = ("freeze", "hello")
@@ -31,7 +31,7 @@ class Caller(NamedTuple):
     key: str = ""  # public
 
 
-class Operation(NamedTuple):
+class RequestType(NamedTuple):
     body: type[Checked]
     least: Role
     handler: Callable[[Any, Caller], Reply | Later]
@@ -42,13 +42,13 @@ class ControlServer:
         self,
         socket: zmq.Socket,
         keyring: Keyring | None,
-        operations: Mapping[str, Operation],
+        request_types: Mapping[str, RequestType],
         commands: CommandThread,
         packer: Executor,
         chore: Chore,
     ) -> None:
         """`packer` packs long replies. `chore` runs in this thread, which alone may touch the socket."""
-        self._socket, self._keyring, self._operations = socket, keyring, operations
+        self._socket, self._keyring, self._request_types = socket, keyring, request_types
         self._commands, self._chore, self._replies = commands, chore, Replies(socket, packer)
         self._stopping = False
 
@@ -95,12 +95,12 @@ class ControlServer:
 
     def _answer(self, body: Any, grant: Grant | None, key: str) -> Reply | Later:
         op, caller = body.pop("op"), _caller(grant, key, body.pop("by", None))
-        if op not in self._operations:
-            raise Invalid(f"no operation {quoted(op)}; there are {listing(self._operations, 40)}")
-        operation = self._operations[op]
-        if caller.role < operation.least:
-            raise Refused(f"{op} needs the {operation.least} role, and this key is a {caller.role}'s", "forbidden")
-        return operation.handler(operation.body.check(body), caller)
+        if op not in self._request_types:
+            raise Invalid(f"no operation {quoted(op)}; there are {listing(self._request_types, 40)}")
+        request_type = self._request_types[op]
+        if caller.role < request_type.least:
+            raise Refused(f"{op} needs the {request_type.least} role, and this key is a {caller.role}'s", "forbidden")
+        return request_type.handler(request_type.body.check(body), caller)
 
     def _grant(self, key: str) -> Grant | None:
         if self._keyring is None:

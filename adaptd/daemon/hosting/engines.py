@@ -8,8 +8,8 @@ import zmq
 
 from adaptd.daemon.security.listener import Listener
 from adaptd.engine import realtime
-from adaptd.engine.engine import Command, Engine
-from adaptd.engine.records import Action
+from adaptd.engine.engine import Engine, Job
+from adaptd.engine.records import JobKind
 from adaptd.protocol.endpoints import engine_ports
 from adaptd.protocol.keys import Role
 from adaptd.protocol.limits import MAX_LARGE_FRAME_BYTES, MAX_SMALL_FRAME_BYTES, SUBSCRIPTION_BYTES
@@ -41,7 +41,7 @@ class Engines:
     def close_inputs(self) -> None:
         """So that no step is answered after the last save."""
         for engine in self:
-            engine.run([Command(Action.CLOSE_INPUTS)])
+            engine.run([Job(JobKind.CLOSE_INPUTS)])
 
     def bind_again(self) -> None:
         """The sockets whose files have been deleted."""

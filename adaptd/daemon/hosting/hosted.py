@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adaptd.daemon.hosting.trials import TrialLog, explained, seconds_left
-from adaptd.engine.contents import Content, packed_order, packed_settings
-from adaptd.engine.engine import Command, Engine
-from adaptd.engine.records import GONE, SET, Action
+from adaptd.engine.contents import Content, packed_command, packed_settings
+from adaptd.engine.engine import Engine, Job
+from adaptd.engine.records import GONE, SET, JobKind
 from adaptd.engine.ring import Ring
 from adaptd.native.memory import address_of
+from adaptd.optim.commands import Command, CommandKind, CommandResult
 from adaptd.optim.learner import Learner
-from adaptd.optim.orders import Order, Outcome, Verb
 from adaptd.optim.state import State
 from adaptd.optim.trial import Ending
 from adaptd.protocol.errors import Invalid, Refused, quoted
@@ -67,15 +67,15 @@ class HostedSet:
         self.lock = threading.RLock()
         self.ring: Ring | None = None  # its flight recorder
         self._trials = TrialLog()
-        self._keep_order: Order | None = None  # for the trial that is running
-        engine.run([Command(Action.INSTALL, set_id, learner.address)])
+        self._keep_command: Command | None = None  # for the trial that is running
+        engine.run([Job(JobKind.INSTALL, set_id, learner=learner.address)])
 
     @property
     def spec(self) -> SetSpec:
         return self.learner.spec
 
     def read(self) -> Reading:
-        return self._run(Action.READ)[1]
+        return self._run(JobKind.READ)[1]
 
     def own_values(self) -> tuple[np.ndarray, Capture]:
         """What it publishes, or would without a trial. The capture has at least the counters and the uncertainty."""
@@ -93,27 +93,28 @@ class HostedSet:
         return self.learner.state.arrays["frozen"].astype(bool)
 
     def submit(self, frame: bytes) -> Reading:
-        reason, reading = self._run(Action.SUBMIT, address_of(np.frombuffer(frame, np.uint8)), len(frame))
+        buffer = np.frombuffer(frame, np.uint8)
+        reason, reading = self._run(JobKind.SUBMIT, buffer=address_of(buffer), buffer_bytes=buffer.size)
         if reason:
             raise refusal(self.name, reason)
         return reading
 
     def freeze(self, names: Collection[str]) -> Reading:
-        return self._obey(self.learner.hold_order(Verb.FREEZE, names))
+        return self._apply(self.learner.hold_command(CommandKind.FREEZE, names))
 
     def resume(self, names: Collection[str], clear_guard: bool) -> Reading:
-        return self._obey(self.learner.hold_order(Verb.RESUME, names, clear_guard=clear_guard))
+        return self._apply(self.learner.hold_command(CommandKind.RESUME, names, clear_guard=clear_guard))
 
     def reset(self, names: Collection[str], immediate: bool, for_s: float | None = None) -> Reading:
         with self.lock:
-            return self._move(self.learner.reset_order(names, immediate), for_s)
+            return self._move(self.learner.reset_command(names, immediate), for_s)
 
     def promote(self, names: Collection[str], immediate: bool, for_s: float | None = None) -> Reading:
         with self.lock:
             if not self.spec.shadow:
                 message = f"set {quoted(self.name)} is not in shadow, so it already publishes what it learns"
                 raise Refused(message, "not_shadow")
-            return self._move(self.learner.promote_order(names, immediate), for_s)
+            return self._move(self.learner.promote_command(names, immediate), for_s)
 
     def assign(
         self, values: Any, immediate: bool, uncertainty: Uncertainty | None = None, for_s: float | None = None
@@ -121,14 +122,14 @@ class HostedSet:
         """Values are as sure as their `std` says, unless `uncertainty` says otherwise."""
         with self.lock:
             names, flat = self.checked(values)
-            return self._move(self.learner.assign_order(names, flat, immediate, uncertainty), for_s)
+            return self._move(self.learner.assign_command(names, flat, immediate, uncertainty), for_s)
 
     def keep(self, trial_id: int | None) -> Reading:
         """Without an id, keeps the newest trial."""
         with self.lock:
             trial_id = self.trial_meant(trial_id)
-            if self._keep_order and not self.trial_ending(trial_id):
-                reading = self._obey(self._keep_order)
+            if self._keep_command and not self.trial_ending(trial_id):
+                reading = self._apply(self._keep_command)
                 if self.trial_ending(trial_id) == "kept":
                     return reading
             why = explained(self.trial_ending(trial_id) or "time")
@@ -139,7 +140,7 @@ class HostedSet:
         with self.lock:
             if self.trial_ending(trial_id):
                 return None
-            reading = self._obey(Order(Verb.END_TRIAL, ending=ending.value))
+            reading = self._apply(Command(CommandKind.END_TRIAL, ending=ending.value))
             return reading if self.trial_ending(trial_id) == ending.name.lower() else None
 
     def trial_meant(self, trial_id: int | None) -> int:
@@ -196,9 +197,9 @@ class HostedSet:
         with self.lock:
             if self._trials.running:
                 self.end_trial(self._trials.running, Ending.COMMAND)
-            order = successor.adopt_order(self.learner)
-            outcome, reading = self._run(Action.INSTALL, successor.address, order.address, settings)
-            if outcome == Outcome.OUTSIDE_BOUNDS:
+            command = successor.adopt_command(self.learner)
+            outcome, reading = self._run(JobKind.INSTALL, settings, learner=successor.address, command=command.address)
+            if outcome == CommandResult.OUTSIDE_BOUNDS:
                 is_returning = self.learner.state.shows_trial
                 way_out = "wait until it is back from its trial" if is_returning else "assign one inside them first"
                 message = f"set {quoted(self.name)} has a value outside the new bounds; {way_out}"
@@ -215,43 +216,42 @@ class HostedSet:
         raise self._gone()
 
     def remove(self) -> None:
-        self.engine.run([Command(Action.REMOVE, self.set_id)])
+        self.engine.run([Job(JobKind.REMOVE, self.set_id)])
 
-    def _move(self, order: Order, for_s: float | None) -> Reading:
+    def _move(self, command: Command, for_s: float | None) -> Reading:
         if for_s is None:
-            return self._obey(order)
+            return self._apply(command)
         trial_id = secrets.randbits(52) + 1  # unlike any from before a restart, and exact as a float
-        reading = self._obey(order.but(trial_id=trial_id, trial_ns=max(1, round(for_s * 1e9))))
-        self._keep_order = order.but(trial_id=trial_id, immediate=False)
+        reading = self._apply(command.but(trial_id=trial_id, trial_ns=max(1, round(for_s * 1e9))))
+        self._keep_command = command.but(trial_id=trial_id, immediate=False)
         self._update_trials()
         return reading._replace(trial_id=trial_id)
 
     def _update_trials(self) -> None:
         record = self.learner.state.record("trial")
         if record["running"] and not seconds_left(record):  # a slow set's next publication may be seconds away
-            self._obey(Order(Verb.END_TRIAL, ending=Ending.TIME.value))
+            self._apply(Command(CommandKind.END_TRIAL, ending=Ending.TIME.value))
         self._trials.update(record)
         if not self._trials.running:
-            self._keep_order = None
+            self._keep_command = None
 
-    def _obey(self, order: Order) -> Reading:
-        content = packed_order(order, self.learner) if self.ring else None
-        outcome, reading = self._run(Action.ORDER, order.address, content=content)
-        if outcome == Outcome.GUARD_TRIPPED:
+    def _apply(self, command: Command) -> Reading:
+        content = packed_command(command, self.learner) if self.ring else None
+        outcome, reading = self._run(JobKind.APPLY, content, command=command.address)
+        if outcome == CommandResult.GUARD_TRIPPED:
             way_out = "find the cause, then resume with --clear-guard, or clear_guard=True"
             message = f"the guard of set {quoted(self.name)} has tripped; {way_out}"
             raise Refused(message, "guard")
-        if outcome == Outcome.FROZEN:
+        if outcome == CommandResult.FROZEN:
             raise Refused(f"a trial would move frozen values of set {quoted(self.name)}; resume it first", "frozen")
         return reading
 
-    def _run(
-        self, action: Action, subject: int = 0, extra: int = 0, content: Content | None = None
-    ) -> tuple[int, Reading]:
+    def _run(self, kind: JobKind, content: Content | None = None, **fields: int) -> tuple[int, Reading]:
         dtype = self.learner.dtype
         frame = np.empty(OUTPUT_BYTES + self.spec.layout.size * dtype.itemsize, np.uint8)
-        recorded = () if content is None else (address_of(content), content.size)
-        (result,) = self.engine.run([Command(action, self.set_id, subject, extra, address_of(frame), *recorded)])
+        if content is not None:
+            fields.update(content=address_of(content), content_bytes=content.size)
+        (result,) = self.engine.run([Job(kind, self.set_id, reply=address_of(frame), **fields)])
         if result == GONE:
             raise self._gone()
         return result, Reading(frame, frame[:OUTPUT_BYTES].view(OUTPUT_RECORD)[0], frame[OUTPUT_BYTES:].view(dtype))
@@ -265,8 +265,8 @@ def capture_sets(sets: Sequence[HostedSet], arrays: bool = True, drain: bool = F
 
     `drain` restarts the sums of floats, so only telemetry may pass it.
     """
-    action = Action.DRAIN if drain else Action.CAPTURE
-    traffic, commands, copies = np.zeros(len(sets), SET), [], []
+    kind = JobKind.DRAIN if drain else JobKind.CAPTURE
+    traffic, jobs, copies = np.zeros(len(sets), SET), [], []
     first = address_of(traffic)
     with ExitStack() as locks:
         for hosted in sorted(sets, key=id):
@@ -276,8 +276,9 @@ def capture_sets(sets: Sequence[HostedSet], arrays: bool = True, drain: bool = F
             block = np.empty(layout.total_bytes if arrays else layout.counters_bytes, np.uint8)
             block[::4096] = 0  # the page faults are ours to take, not the engine's
             copies.append((hosted.name, hosted.learner, block))
-            commands.append(Command(action, hosted.set_id, address_of(block), block.size, first + index * SET.itemsize))
-        results = sets[0].engine.run(commands) if sets else []
+            reply = first + index * SET.itemsize
+            jobs.append(Job(kind, hosted.set_id, buffer=address_of(block), buffer_bytes=block.size, reply=reply))
+        results = sets[0].engine.run(jobs) if sets else []
     return [
         Capture(name, learner, State(learner.state_layout, block), traffic[index])
         for index, (name, learner, block) in enumerate(copies)

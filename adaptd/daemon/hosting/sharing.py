@@ -22,8 +22,8 @@ import numpy as np
 from adaptd.daemon.hosting.hosted import HostedSet
 from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.security.listener import SHARED_MEMORY_SOCKET, Listener
-from adaptd.engine.engine import Command
-from adaptd.engine.records import Action
+from adaptd.engine.engine import Job
+from adaptd.engine.records import JobKind
 from adaptd.native.channel import new_end
 from adaptd.native.memory import address_of, zeroed
 from adaptd.protocol.channel import TICKET_BYTES, Geometry, geometry
@@ -63,14 +63,14 @@ class _Channel:
             if hosted.ring:
                 hosted.ring.channels.append((int(self._end["sender"][0]), key))
             hosted.engine.watch(self._doorbell)
-            hosted.engine.run([Command(Action.ATTACH, hosted.set_id, address_of(self._end))])
+            hosted.engine.run([Job(JobKind.ATTACH, hosted.set_id, channel=address_of(self._end))])
             with suppress(OSError):  # it has left already, which its connection will show
                 socket.send_fds(connection, [b"\x01"], [memory, self._doorbell])
         finally:
             os.close(memory)
 
     def close(self) -> None:
-        self.hosted.engine.run([Command(Action.DETACH, subject=address_of(self._end))])
+        self.hosted.engine.run([Job(JobKind.DETACH, channel=address_of(self._end))])
         self.hosted.engine.unwatch(self._doorbell)
         os.close(self._doorbell)
         self._memory.close()

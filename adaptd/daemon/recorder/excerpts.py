@@ -8,8 +8,8 @@ import numpy as np
 from adaptd.daemon.hosting.hosted import HostedSet
 from adaptd.daemon.recorder.senders import sender_names
 from adaptd.daemon.security.keyring import Grant
-from adaptd.engine.engine import Command
-from adaptd.engine.records import GONE, Action
+from adaptd.engine.engine import Job
+from adaptd.engine.records import GONE, JobKind
 from adaptd.engine.ring import Ring
 from adaptd.protocol.entries import ENTRY_BYTES
 from adaptd.protocol.errors import Refused, quoted
@@ -44,7 +44,7 @@ def _checkpoint(hosted: HostedSet, ring: Ring) -> tuple[np.ndarray, int]:
     with hosted.lock:
         own = Ring(2 * (ENTRY_BYTES + 8) + ring.settings.size + hosted.learner.state.block.size, ring.settings)
         own.page_in(own.size)
-        (position,) = hosted.engine.run([Command(Action.CHECKPOINT, hosted.set_id, own.address)])
+        (position,) = hosted.engine.run([Job(JobKind.CHECKPOINT, hosted.set_id, ring=own.address)])
     if position == GONE:
         raise Refused(f"set {quoted(hosted.name)} has just been deleted", "unknown_set")
     return own.between(0, own.written), position

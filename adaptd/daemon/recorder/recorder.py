@@ -1,11 +1,11 @@
-"""The recorder's operations, and what it does when something enters the history."""
+"""The recorder's request_types, and what it does when something enters the history."""
 
 import logging
 from concurrent.futures import Executor
 from contextlib import suppress
 from pathlib import Path
 
-from adaptd.daemon.control.server import Caller, Later, Operation, Reply
+from adaptd.daemon.control.server import Caller, Later, Reply, RequestType
 from adaptd.daemon.hosting.hosted import HostedSet
 from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.recorder import trips
@@ -13,8 +13,8 @@ from adaptd.daemon.recorder.excerpts import NOW, OLDEST, take_excerpt
 from adaptd.daemon.security.keyring import Grant, Keyring
 from adaptd.daemon.store.history import Event
 from adaptd.engine.contents import packed
-from adaptd.engine.engine import Command
-from adaptd.engine.records import Action
+from adaptd.engine.engine import Job
+from adaptd.engine.records import JobKind
 from adaptd.native.memory import address_of
 from adaptd.protocol.errors import AdaptdError, Refused, quoted
 from adaptd.protocol.keys import Role
@@ -35,10 +35,10 @@ class Recorder:
         self._reader, self._writer = reader, writer
         self._unsaved_trips: set[HostedSet] = set()
 
-    def operations(self) -> dict[str, Operation]:
+    def request_types(self) -> dict[str, RequestType]:
         return {
-            "dump": Operation(requests.OfSet, Role.NODE, self._dump),
-            "inputs": Operation(recordings.Inputs, Role.NODE, self._inputs),
+            "dump": RequestType(requests.OfSet, Role.NODE, self._dump),
+            "inputs": RequestType(recordings.Inputs, Role.NODE, self._inputs),
         }
 
     def page_in(self) -> None:
@@ -53,7 +53,9 @@ class Recorder:
             return
         content = packed({"who": event.who, "action": event.action, "detail": event.detail})
         with suppress(AdaptdError):  # the engine has died, which is reported elsewhere
-            hosted.engine.run([Command(Action.NOTE, hosted.set_id, 0, 0, 0, address_of(content), content.size)])
+            hosted.engine.run(
+                [Job(JobKind.NOTE, hosted.set_id, content=address_of(content), content_bytes=content.size)]
+            )
         if event.action == "trip" and self._state and hosted not in self._unsaved_trips:
             self._unsaved_trips.add(hosted)
             self._writer.submit(self._save_trip, hosted, self._state / trips.FOLDER_NAME)

@@ -2,9 +2,9 @@
 
 from adaptd.daemon.hosting.hosted import HostedSet
 from adaptd.engine.contents import packed_settings
-from adaptd.engine.engine import Command
+from adaptd.engine.engine import Job
 from adaptd.engine.recording import CHECKPOINTS_A_LAP
-from adaptd.engine.records import Action
+from adaptd.engine.records import JobKind
 from adaptd.engine.ring import Ring
 from adaptd.native.memory import address_of
 from adaptd.protocol.entries import ENTRY_BYTES
@@ -40,7 +40,7 @@ class RingAllowance:
             return 0
         ring = Ring(size, settings)
         content = {"content": address_of(settings), "content_bytes": settings.size}
-        hosted.engine.run([Command(Action.RECORD, hosted.set_id, ring.address, **content)])
+        hosted.engine.run([Job(JobKind.RECORD, hosted.set_id, ring=ring.address, **content)])
         hosted.ring = ring
         self._shared -= size - self._reserved
         return size

@@ -1,10 +1,10 @@
-"""The operations that change a set. Each takes effect first, and is answered once it is on disk."""
+"""The requests that change a set. Each takes effect first, and is answered once it is on disk."""
 
 import logging
 from collections.abc import Callable
 from typing import Any
 
-from adaptd.daemon.control.server import Caller, Later, Operation, Reply
+from adaptd.daemon.control.server import Caller, Later, Reply, RequestType
 from adaptd.daemon.hosting.engine_log import record_trial_endings
 from adaptd.daemon.hosting.freezes import note_command
 from adaptd.daemon.hosting.hosted import HostedSet, Reading
@@ -47,18 +47,18 @@ class Commands:
     def __init__(self, registry: Registry, sharing: Sharing, saver: Saver, freezer: Freezer) -> None:
         self._registry, self._sharing, self._saver, self._freezer = registry, sharing, saver, freezer
 
-    def operations(self) -> dict[str, Operation]:
+    def request_types(self) -> dict[str, RequestType]:
         return {
-            "freeze": Operation(requests.OfParams, Role.NODE, self._freezer.freeze),
-            "resume": Operation(requests.Resume, Role.OPERATOR, self._resume),
-            "assign": Operation(requests.Assign, Role.OPERATOR, self._assign),
-            "reset": Operation(requests.MoveParams, Role.OPERATOR, self._reset),
-            "promote": Operation(requests.MoveParams, Role.OPERATOR, self._promote),
-            "keep": Operation(requests.OfTrial, Role.OPERATOR, self._keep),
-            "end_trial": Operation(requests.OfTrial, Role.NODE, self._end_trial),
-            "configure": Operation(requests.Configure, Role.OPERATOR, self._configure),
-            "create": Operation(requests.Create, Role.OPERATOR, self._create),
-            "delete": Operation(requests.OfSet, Role.OPERATOR, self._delete),
+            "freeze": RequestType(requests.OfParams, Role.NODE, self._freezer.freeze),
+            "resume": RequestType(requests.Resume, Role.OPERATOR, self._resume),
+            "assign": RequestType(requests.Assign, Role.OPERATOR, self._assign),
+            "reset": RequestType(requests.MoveParams, Role.OPERATOR, self._reset),
+            "promote": RequestType(requests.MoveParams, Role.OPERATOR, self._promote),
+            "keep": RequestType(requests.OfTrial, Role.OPERATOR, self._keep),
+            "end_trial": RequestType(requests.OfTrial, Role.NODE, self._end_trial),
+            "configure": RequestType(requests.Configure, Role.OPERATOR, self._configure),
+            "create": RequestType(requests.Create, Role.OPERATOR, self._create),
+            "delete": RequestType(requests.OfSet, Role.OPERATOR, self._delete),
         }
 
     def _resume(self, request: requests.Resume, caller: Caller) -> Reply | Later:

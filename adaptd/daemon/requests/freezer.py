@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from adaptd.daemon.control.command_thread import CommandThread
-from adaptd.daemon.control.server import Caller, Later, Operation
+from adaptd.daemon.control.server import Caller, Later, RequestType
 from adaptd.daemon.hosting.freezes import note_command
 from adaptd.daemon.hosting.hosted import HostedSet, Reading
 from adaptd.daemon.hosting.registry import Registry
@@ -52,8 +52,8 @@ class Freezer:
         """After a command that may have undone a freeze that arrived later. The end is as if each had had its turn."""
         return self._repeat(hosted, self._ahead_of_turn.copy())
 
-    def overtakable(self, operation: Operation) -> Operation:
-        """The same for an operation that moves a set later, from the store's thread."""
+    def overtakable(self, request_type: RequestType) -> RequestType:
+        """The same for a request that moves a set later, from the store's thread."""
 
         def handler(request: requests.OfSet, caller: Caller) -> Later:
             def repeat(done: Future) -> None:
@@ -61,14 +61,14 @@ class Freezer:
                 if hosted and not done.cancelled() and not done.exception():
                     self._repeat(hosted, freezes)
 
-            later, token = operation.handler(request, caller), object()
+            later, token = request_type.handler(request, caller), object()
             assert isinstance(later, Later)
             self._since[token] = []
             self._since[token].extend(self._ahead_of_turn.copy())
             later.future.add_done_callback(repeat)
             return later
 
-        return operation._replace(handler=handler)
+        return request_type._replace(handler=handler)
 
     def note_resume(self, name: str) -> None:
         """An earlier freeze of this set is over, and must not be repeated."""

@@ -1,4 +1,4 @@
-"""The operations that change no setting: describing, reading and feeding sets."""
+"""The requests that change no setting: describing, reading and feeding sets."""
 
 import math
 import os
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from adaptd.daemon.control.server import Caller, Later, Operation, Reply
+from adaptd.daemon.control.server import Caller, Later, Reply, RequestType
 from adaptd.daemon.hosting.freezes import freezes_of
 from adaptd.daemon.hosting.hosted import Capture, HostedSet, Reading, capture_sets
 from adaptd.daemon.hosting.registry import Registry
@@ -37,18 +37,18 @@ class Queries:
         self._saver, self._monitor = saver, monitor
         self._started, self._version = time.monotonic(), version("adaptd")
 
-    def operations(self) -> dict[str, Operation]:
+    def request_types(self) -> dict[str, RequestType]:
         return {
-            "hello": Operation(requests.Nothing, Role.MONITOR, self._hello),
-            "sets": Operation(requests.Nothing, Role.MONITOR, self._sets),
-            "open": Operation(requests.OfSet, Role.MONITOR, self._open),
-            "spec": Operation(requests.OfSet, Role.MONITOR, self._spec),
-            "status": Operation(requests.Status, Role.MONITOR, self._status),
-            "get": Operation(requests.Get, Role.MONITOR, self._get),
-            "own_values": Operation(requests.OfSet, Role.MONITOR, self._own_values),
-            "trial": Operation(requests.OfTrial, Role.MONITOR, self._trial),
-            "step": Operation(requests.Step, Role.NODE, self._step),
-            "share": Operation(requests.Share, Role.NODE, self._share),
+            "hello": RequestType(requests.Nothing, Role.MONITOR, self._hello),
+            "sets": RequestType(requests.Nothing, Role.MONITOR, self._sets),
+            "open": RequestType(requests.OfSet, Role.MONITOR, self._open),
+            "spec": RequestType(requests.OfSet, Role.MONITOR, self._spec),
+            "status": RequestType(requests.Status, Role.MONITOR, self._status),
+            "get": RequestType(requests.Get, Role.MONITOR, self._get),
+            "own_values": RequestType(requests.OfSet, Role.MONITOR, self._own_values),
+            "trial": RequestType(requests.OfTrial, Role.MONITOR, self._trial),
+            "step": RequestType(requests.Step, Role.NODE, self._step),
+            "share": RequestType(requests.Share, Role.NODE, self._share),
         }
 
     def _hello(self, _: requests.Nothing, caller: Caller) -> Reply:

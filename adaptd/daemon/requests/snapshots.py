@@ -1,4 +1,4 @@
-"""The operations on snapshots, automatic saves and the history. They run in the store's thread."""
+"""The requests on snapshots, automatic saves and the history. They run in the store's thread."""
 
 import time
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from adaptd.daemon.control.server import Caller, Later, Operation, Reply
+from adaptd.daemon.control.server import Caller, Later, Reply, RequestType
 from adaptd.daemon.hosting.engine_log import record_trial_endings
 from adaptd.daemon.hosting.freezes import note_command
 from adaptd.daemon.hosting.hosted import HostedSet
@@ -28,7 +28,7 @@ class Recall:
     def __init__(self, registry: Registry, saver: Saver) -> None:
         self._registry, self._saver, self._snapshots = registry, saver, saver.snapshots
 
-    def operations(self) -> dict[str, Operation]:
+    def request_types(self) -> dict[str, RequestType]:
         table: dict[str, tuple[Any, Role, _Work]] = {
             "snapshot": (requests.Snapshot, Role.OPERATOR, self._snapshot),
             "delete_snapshot": (requests.OfSnapshot, Role.OPERATOR, self._delete_snapshot),
@@ -39,7 +39,7 @@ class Recall:
             "diff": (requests.Diff, Role.MONITOR, self._diff),
             "history": (requests.History, Role.MONITOR, self._history),
         }
-        return {op: Operation(body, role, self._in_store_thread(work)) for op, (body, role, work) in table.items()}
+        return {op: RequestType(body, role, self._in_store_thread(work)) for op, (body, role, work) in table.items()}
 
     def _in_store_thread(self, work: _Work) -> Callable[[Any, Caller], Later]:
         # One that a stuck disk holds up is refused, rather than moving a robot at some later time.

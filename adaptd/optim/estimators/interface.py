@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 # Every estimator's record starts with these. Each kernel's first argument is the learner.
 COMMON_FIELDS: dict[str, Any] = {
     "take_step": ADDRESS,  # (STEP) moves the estimate through the envelope, and returns whether that changed it
-    "tell": ADDRESS,  # (Event, flags for the elements, knowledge) hears of what an order did
+    "tell": ADDRESS,  # (Event, flags for the elements, knowledge) hears of what a command did
     # The rest may be 0.
     "absorb": ADDRESS,  # (STEP, ROWs, count, first row's index) learns, and returns whether to step without passed rows
     "prediction_variance": ADDRESS,  # (regressor) returns the bits of a float64

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from adaptd.daemon.requests.changes import configured
-from adaptd.optim.orders import Verb
+from adaptd.optim.commands import CommandKind
 from adaptd.protocol.frames import Reason
 from adaptd.schema.advice import advice
 from tests.daemon.telemetry.support import Rehearsal
@@ -238,7 +238,7 @@ def test_a_slow_swing_that_dies_down_raises_nothing():
 
 def test_a_set_that_was_frozen_on_purpose_has_no_finding():
     run = rehearsal()
-    run.driven.order(Verb.FREEZE)
+    run.driven.command(CommandKind.FREEZE)
     assert (run.run(3, bowl(run)), run.activity) == ([], "frozen")
 
 
@@ -292,7 +292,7 @@ def test_a_slow_sender_is_not_silent_but_one_that_stops_is():
     run.run(20, bowl(run), every=100)
     assert run.first_seen == {}
     assert run.run(16) == ["no_gradients"]
-    run.driven.order(Verb.FREEZE)
+    run.driven.command(CommandKind.FREEZE)
     assert run.run(1) == []
 
 

@@ -67,7 +67,7 @@ FIT_FIELDS: dict[str, Any] = {
     **dict.fromkeys(("search", "merge", "fit_state", "noises"), ADDRESS),
     # Systems.
     "factor": ADDRESS,  # all that is known
-    "known": ADDRESS,  # all that was known after the last order
+    "known": ADDRESS,  # all that was known after the last command
     "data": ADDRESS,  # the rows since then, not divided by their noise; 0 where that is not kept
     # For each element, as `u`.
     "anchor": ADDRESS,  # the centre of its prior
@@ -78,7 +78,7 @@ FIT_FIELDS: dict[str, Any] = {
 }
 FIT_STATE = record(
     begun=FLAG,
-    imported=FLAG,  # an order has brought what was learned elsewhere
+    imported=FLAG,  # a command has brought what was learned elsewhere
     known_share=FLOAT,  # of `known` that is not yet forgotten
     groups=INTEGER,
     lag_groups=INTEGER,
@@ -334,7 +334,7 @@ def _prediction_variance(address: Address, regressor: Address) -> int:
 
 @compiled
 def hear(learner: Record, event: int, chosen: Address, knowledge: Address) -> bool:
-    """Follows an order. Returns whether `known` has started anew from `factor`."""
+    """Follows a command. Returns whether `known` has started anew from `factor`."""
     fit, n = fit_at(learner.estimator), learner.size
     state, reopened = fit_state_at(fit.fit_state), 0
     for i in range(n):
@@ -386,7 +386,7 @@ def forget_noises(fit: Record) -> None:
 
 @compiled
 def retract(learner: Record) -> None:
-    """Goes back to what was known after the last order."""
+    """Goes back to what was known after the last command."""
     fit = fit_at(learner.estimator)
     copy_bytes(fit.factor, fit.known, system_bytes(learner.size))
     for i in range(learner.size):

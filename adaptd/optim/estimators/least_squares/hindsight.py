@@ -29,7 +29,7 @@ PARTS = {
 
 @compiled
 def weigh_again(learner: Record, own: Record, step: Record, rows: Address, count: int) -> None:
-    """Before the rows that passed are added. What an order brought, and the prior, keep their weight."""
+    """Before the rows that passed are added. What a command brought, and the prior, keep their weight."""
     kept = _after_more_noise(own, step, rows, count) * _with_age(learner, own, step)
     if step.hindsight == Hindsight.WOKE.value:  # the first rest counts as one row
         state = fit.fit_state_at(own.fit_state)

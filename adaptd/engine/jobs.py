@@ -1,11 +1,11 @@
-"""Commands from the control plane, carried out between two steps."""
+"""Jobs from the control plane, carried out between two steps."""
 
 import numpy as np
 
 from adaptd.engine.admission import addressee, admit, bring_up_to_date, checkpoint_if_due, find_set, tick, write_values
 from adaptd.engine.publishing import deadlines, publish, schedule
 from adaptd.engine.recording import ring_at, write_checkpoint, write_entry
-from adaptd.engine.records import GONE, SET, SLOT_MASK, Action, command_at, set_at
+from adaptd.engine.records import GONE, SET, SLOT_MASK, JobKind, job_at, set_at
 from adaptd.native import foreign
 from adaptd.native.channel import end_at
 from adaptd.native.jit import compiled
@@ -16,17 +16,17 @@ from adaptd.optim.records import learner_at, progress_at, tally_at
 from adaptd.protocol.entries import CONTROL_SOCKET, EntryKind
 
 _SET_BYTES = SET.itemsize
-_SLICE = 20_000  # nanoseconds of commands before gradients get a turn
+_SLICE = 20_000  # nanoseconds of jobs before gradients get a turn
 
 
 @compiled
-def run_commands(engine: Record) -> None:
+def run_jobs(engine: Record) -> None:
     end = tick(engine) + _SLICE
     while True:
-        command = command_at(engine.commands, engine.command_count - engine.commands_left)
-        command.result = _run(engine, command)
-        engine.commands_left -= 1
-        if not engine.commands_left:
+        job = job_at(engine.jobs, engine.job_count - engine.jobs_left)
+        job.result = _run(engine, job)
+        engine.jobs_left -= 1
+        if not engine.jobs_left:
             foreign.eventfd_write(engine.done, 1)
             return
         if tick(engine) >= min(end, engine.next_deadline):
@@ -34,72 +34,72 @@ def run_commands(engine: Record) -> None:
 
 
 @compiled
-def _run(engine: Record, command: Record) -> int:
-    action, result = command.action, 0
-    if action in (Action.STOP.value, Action.PING.value, Action.CLOSE_INPUTS.value):
-        engine.closing |= action != Action.PING.value
-        engine.stopping = action == Action.STOP.value
+def _run(engine: Record, job: Record) -> int:
+    kind, result = job.kind, 0
+    if kind in (JobKind.STOP.value, JobKind.PING.value, JobKind.CLOSE_INPUTS.value):
+        engine.closing |= kind != JobKind.PING.value
+        engine.stopping = kind == JobKind.STOP.value
         return 0
-    if action == Action.DETACH.value:
-        _detach(engine, command.subject)
+    if kind == JobKind.DETACH.value:
+        _detach(engine, job.channel)
         return 0
-    entry = set_at(engine.sets, command.set_id & SLOT_MASK)
-    if not find_set(engine, command.set_id) and (action != Action.INSTALL.value or command.extra):
+    entry = set_at(engine.sets, job.set_id & SLOT_MASK)
+    if not find_set(engine, job.set_id) and (kind != JobKind.INSTALL.value or job.command):
         return GONE
 
-    if action == Action.REMOVE.value:
+    if kind == JobKind.REMOVE.value:
         _remove(engine, entry)
         return 0
-    if action == Action.CAPTURE.value or action == Action.DRAIN.value:
-        copy_bytes(command.subject, learner_at(entry.learner).block, command.extra)
-        copy_bytes(command.reply, location(entry), _SET_BYTES)
-        if action == Action.DRAIN.value:
+    if kind == JobKind.CAPTURE.value or kind == JobKind.DRAIN.value:
+        copy_bytes(job.buffer, learner_at(entry.learner).block, job.buffer_bytes)
+        copy_bytes(job.reply, location(entry), _SET_BYTES)
+        if kind == JobKind.DRAIN.value:
             _drain(learner_at(entry.learner))
         return 0
-    if action == Action.RECORD.value or action == Action.NOTE.value or action == Action.CHECKPOINT.value:
-        return _serve_recorder(engine, entry, command)
-    if action == Action.INSTALL.value:
-        result = _install(engine, entry, command)
-    elif action == Action.ORDER.value:
-        result = _obey(engine, entry, entry.learner, command.subject, command)
-    elif action == Action.SUBMIT.value:
-        frame, length = command.subject, command.extra
+    if kind == JobKind.RECORD.value or kind == JobKind.NOTE.value or kind == JobKind.CHECKPOINT.value:
+        return _serve_recorder(engine, entry, job)
+    if kind == JobKind.INSTALL.value:
+        result = _install(engine, entry, job)
+    elif kind == JobKind.APPLY.value:
+        result = _apply(engine, entry, entry.learner, job)
+    elif kind == JobKind.SUBMIT.value:
+        frame, length = job.buffer, job.buffer_bytes
         result = admit(engine, addressee(engine, frame, length), frame, length, True, CONTROL_SOCKET)
-    elif action == Action.ATTACH.value:
-        _attach(engine, entry, command.subject)
-    if action != Action.SUBMIT.value and action != Action.READ.value and not result:
+    elif kind == JobKind.ATTACH.value:
+        _attach(engine, entry, job.channel)
+    if kind != JobKind.SUBMIT.value and kind != JobKind.READ.value and not result:
         publish(engine, entry)  # a freeze must not wait for a slow set's next deadline
-    if command.reply:
-        write_values(entry, command.reply, 0, bring_up_to_date(engine, entry))
+    if job.reply:
+        write_values(entry, job.reply, 0, bring_up_to_date(engine, entry))
     return result
 
 
 @compiled
-def _obey(engine: Record, entry: Record, learner: Address, order: Address, command: Record) -> int:
+def _apply(engine: Record, entry: Record, learner: Address, job: Record) -> int:
     checkpoint_if_due(engine, entry)
     engine.busy_set, now = location(entry), tick(engine)
-    outcome = call(learner_at(learner).obey, (learner, order, now))
+    outcome = call(learner_at(learner).apply_command, (learner, job.command, now))
     engine.busy_set = 0
     if entry.ring:
         ring, takes_over = ring_at(entry.ring), learner != entry.learner
-        kind = EntryKind.CONFIGURE.value if takes_over else EntryKind.ORDER.value
-        write_entry(ring, kind, outcome, now, command.content, command.content_bytes)
+        kind = EntryKind.CONFIGURE.value if takes_over else EntryKind.COMMAND.value
+        write_entry(ring, kind, outcome, now, job.content, job.content_bytes)
         if takes_over and not outcome:
-            ring.settings, ring.settings_bytes = command.content, command.content_bytes
+            ring.settings, ring.settings_bytes = job.content, job.content_bytes
     return outcome
 
 
 @compiled
-def _serve_recorder(engine: Record, entry: Record, command: Record) -> int:
-    if command.action == Action.RECORD.value:
-        entry.ring = command.subject
-        ring_at(entry.ring).settings, ring_at(entry.ring).settings_bytes = command.content, command.content_bytes
+def _serve_recorder(engine: Record, entry: Record, job: Record) -> int:
+    if job.kind == JobKind.RECORD.value:
+        entry.ring = job.ring
+        ring_at(entry.ring).settings, ring_at(entry.ring).settings_bytes = job.content, job.content_bytes
     ring = ring_at(entry.ring)
     checkpoint_if_due(engine, entry)
-    if command.action == Action.NOTE.value:
-        write_entry(ring, EntryKind.EVENT.value, 0, tick(engine), command.content, command.content_bytes)
-    elif command.action == Action.CHECKPOINT.value:
-        write_checkpoint(ring_at(command.subject), ring, entry.learner, bring_up_to_date(engine, entry))
+    if job.kind == JobKind.NOTE.value:
+        write_entry(ring, EntryKind.EVENT.value, 0, tick(engine), job.content, job.content_bytes)
+    elif job.kind == JobKind.CHECKPOINT.value:
+        write_checkpoint(ring_at(job.ring), ring, entry.learner, bring_up_to_date(engine, entry))
     return ring.written
 
 
@@ -112,18 +112,18 @@ def _drain(learner: Record) -> None:
 
 
 @compiled
-def _install(engine: Record, entry: Record, command: Record) -> int:
-    learner = learner_at(command.subject)
+def _install(engine: Record, entry: Record, job: Record) -> int:
+    learner = learner_at(job.learner)
     learner.pause, learner.host = engine.pause, location(engine)
-    if command.extra:
-        outcome = _obey(engine, entry, command.subject, command.extra, command)
+    if job.command:
+        outcome = _apply(engine, entry, job.learner, job)
         if outcome:
             return outcome
     else:
         start_clock(learner, tick(engine))
-    entry.set_id, entry.learner = command.set_id, command.subject
+    entry.set_id, entry.learner = job.set_id, job.learner
     entry.period = np.int64(learner.period * SECOND + 0.5)
-    engine.slots_used = max(engine.slots_used, (command.set_id & SLOT_MASK) + 1)
+    engine.slots_used = max(engine.slots_used, (job.set_id & SLOT_MASK) + 1)
     schedule(engine, entry)
     return 0
 

@@ -33,7 +33,7 @@ from adaptd.optim.trial import Ending, trial_at
 from adaptd.protocol.frames import LAST_JUMP_BIT
 
 
-class Verb(IntEnum):
+class CommandKind(IntEnum):
     FREEZE = 0
     RESUME = 1
     ASSIGN = 2
@@ -43,7 +43,7 @@ class Verb(IntEnum):
     END_TRIAL = 6
 
 
-class Outcome(IntEnum):
+class CommandResult(IntEnum):
     DONE = 0
     GUARD_TRIPPED = 1
     OUTSIDE_BOUNDS = 2
@@ -52,8 +52,8 @@ class Outcome(IntEnum):
 
 
 COPY = record(target=ADDRESS, source=ADDRESS, length=INTEGER)  # a source of 0 gives zeros
-ORDER = record(
-    verb=INTEGER,
+COMMAND = record(
+    kind=INTEGER,
     chosen=ADDRESS,  # one flag for each element
     values=ADDRESS,  # ASSIGN and RESET
     knowledge=ADDRESS,  # ASSIGN: how sure the values are, in the estimator's own form; or 0
@@ -67,67 +67,67 @@ ORDER = record(
     trial_ns=INTEGER,
     ending=INTEGER,  # END_TRIAL
 )
-copy_at, order_at = record_view(COPY), record_view(ORDER)
+copy_at, command_at = record_view(COPY), record_view(COMMAND)
 
 
-class Order:
-    """An ORDER record, with the arrays that it points to. The flight recorder keeps its `verb` and `fields`."""
+class Command:
+    """A COMMAND record, with the arrays that it points to. The flight recorder keeps its `kind` and `fields`."""
 
-    def __init__(self, verb: Verb, **fields: np.ndarray | int | None) -> None:
-        self.verb, self.fields, self._record = verb, fields, np.zeros(1, ORDER)
+    def __init__(self, kind: CommandKind, **fields: np.ndarray | int | None) -> None:
+        self.kind, self.fields, self._record = kind, fields, np.zeros(1, COMMAND)
         copies = fields.get("copies")
-        for key, value in {"verb": verb, "copy_count": 0 if copies is None else np.size(copies), **fields}.items():
+        for key, value in {"kind": kind, "copy_count": 0 if copies is None else np.size(copies), **fields}.items():
             self._record[key] = address_of(value) if isinstance(value, np.ndarray) else value or 0
         self.address = address_of(self._record)
 
-    def but(self, **fields: int) -> "Order":
-        return Order(self.verb, **{**self.fields, **fields})
+    def but(self, **fields: int) -> "Command":
+        return Command(self.kind, **{**self.fields, **fields})
 
 
 @compiled
-def obey(learner: Record, order: Record, now: int) -> Outcome:
-    if order.verb == Verb.ADOPT.value:
-        return _adopt(learner, order, now)
+def apply_command(learner: Record, command: Record, now: int) -> CommandResult:
+    if command.kind == CommandKind.ADOPT.value:
+        return _adopt(learner, command, now)
     call(learner.follow, (location(learner), now))
     trip, latest = trip_at(learner.trip), trial_at(learner.trial)
-    values = learner.estimate if order.verb == Verb.PROMOTE.value else order.values
-    if order.trial_ns:
-        if progress_at(learner.progress).frozen or trial.moves_frozen(learner, values, order.chosen):
-            return Outcome.GUARD_TRIPPED if trip.cause else Outcome.FROZEN
-    elif order.trial_id and not (latest.running and latest.id == order.trial_id):
-        return Outcome.TRIAL_OVER
-    if order.verb == Verb.RESUME.value and trip.cause:
-        if not order.clear_guard:
-            return Outcome.GUARD_TRIPPED
+    values = learner.estimate if command.kind == CommandKind.PROMOTE.value else command.values
+    if command.trial_ns:
+        if progress_at(learner.progress).frozen or trial.moves_frozen(learner, values, command.chosen):
+            return CommandResult.GUARD_TRIPPED if trip.cause else CommandResult.FROZEN
+    elif command.trial_id and not (latest.running and latest.id == command.trial_id):
+        return CommandResult.TRIAL_OVER
+    if command.kind == CommandKind.RESUME.value and trip.cause:
+        if not command.clear_guard:
+            return CommandResult.GUARD_TRIPPED
         trip.cause = Trip.NONE.value
         if learner.guard:
             restart_levels(learner, now)
     read_clock(learner, now)
-    if order.verb != Verb.RESUME.value:
-        _end_trial(learner, order, now)
+    if command.kind != CommandKind.RESUME.value:
+        _end_trial(learner, command, now)
     call(learner.commit, (location(learner), now))
-    if order.verb == Verb.FREEZE.value:
-        _freeze(learner, order.chosen, now)
-    elif order.verb == Verb.RESUME.value:
-        _resume(learner, order.chosen, now)
-    elif order.verb != Verb.END_TRIAL.value:
-        _move(learner, order, values, now)
+    if command.kind == CommandKind.FREEZE.value:
+        _freeze(learner, command.chosen, now)
+    elif command.kind == CommandKind.RESUME.value:
+        _resume(learner, command.chosen, now)
+    elif command.kind != CommandKind.END_TRIAL.value:
+        _move(learner, command, values, now)
     else:
         restart_ramp(learner, now)
-    return Outcome.DONE
+    return CommandResult.DONE
 
 
 @compiled
-def _end_trial(learner: Record, order: Record, now: int) -> None:
-    if order.verb == Verb.END_TRIAL.value:
-        ending = order.ending
-    elif order.verb == Verb.FREEZE.value:
+def _end_trial(learner: Record, command: Record, now: int) -> None:
+    if command.kind == CommandKind.END_TRIAL.value:
+        ending = command.ending
+    elif command.kind == CommandKind.FREEZE.value:
         ending = Ending.FREEZE.value
-    elif order.trial_id and not order.trial_ns:
+    elif command.trial_id and not command.trial_ns:
         trial.keep(learner)
         return
     else:
-        ending = Ending.REPLACED.value if order.trial_ns else Ending.COMMAND.value
+        ending = Ending.REPLACED.value if command.trial_ns else Ending.COMMAND.value
     trial.go_back(learner, ending, now)
 
 
@@ -161,34 +161,34 @@ def _resume(learner: Record, chosen: Address, now: int) -> None:
 
 
 @compiled
-def _move(learner: Record, order: Record, values: Address, now: int) -> None:
+def _move(learner: Record, command: Record, values: Address, now: int) -> None:
     stamps = stamps_at(learner.stamps)
-    if order.trial_ns:
-        trial.begin(learner, order.trial_id, now + order.trial_ns)
-    if order.immediate:
+    if command.trial_ns:
+        trial.begin(learner, command.trial_id, now + command.trial_ns)
+    if command.immediate:
         # A client may miss the frame between two commands that follow each other.
         recent = stamps.jumped if now - stamps.jumped_at < SECOND else 0
-        stamps.jumped_at, stamps.jumped = now, recent | _jump_bits(learner, order)
-    aim(learner, values, order.chosen, order.immediate, now)
-    if order.trial_ns:
+        stamps.jumped_at, stamps.jumped = now, recent | _jump_bits(learner, command)
+    aim(learner, values, command.chosen, command.immediate, now)
+    if command.trial_ns:
         if learner.guard:
             watch_trial(learner)
-    elif order.verb == Verb.PROMOTE.value:
+    elif command.kind == CommandKind.PROMOTE.value:
         if learner.guard:
             forget_bad_time(learner)  # its good values stay, so that it can undo a promotion
     else:
-        _run_copies(order)
+        _run_copies(command)
         _show_lr(learner)
         if learner.guard:
-            take_as_good(learner, values, order.chosen, now)
-        relearn_from(learner, values, order.chosen, order.knowledge)
+            take_as_good(learner, values, command.chosen, now)
+        relearn_from(learner, values, command.chosen, command.knowledge)
 
 
 @compiled
-def _jump_bits(learner: Record, order: Record) -> int:
+def _jump_bits(learner: Record, command: Record) -> int:
     chosen = spared = 0
     for index in range(learner.param_count):
-        if flags(order.chosen)[param_at(learner.params, index).start]:
+        if flags(command.chosen)[param_at(learner.params, index).start]:
             chosen |= 1 << min(index, LAST_JUMP_BIT)
         else:
             spared |= 1 << min(index, LAST_JUMP_BIT)
@@ -196,9 +196,9 @@ def _jump_bits(learner: Record, order: Record) -> int:
 
 
 @compiled
-def _run_copies(order: Record) -> None:
-    for index in range(order.copy_count):
-        copy = copy_at(order.copies, index)
+def _run_copies(command: Record) -> None:
+    for index in range(command.copy_count):
+        copy = copy_at(command.copies, index)
         if copy.source:
             copy_bytes(copy.target, copy.source, copy.length)
         else:
@@ -212,29 +212,29 @@ def _show_lr(learner: Record) -> None:
 
 
 @compiled
-def _adopt(learner: Record, order: Record, now: int) -> Outcome:
-    """A predecessor has no trial running, and stays as it was. `order.chosen` gets marks for what the bounds moved."""
+def _adopt(learner: Record, command: Record, now: int) -> CommandResult:
+    """A predecessor has no trial running, and stays as it was. `command.chosen` marks what the bounds moved."""
     ramp, had_guard, old_output = ramp_at(learner.ramp), True, learner.output
-    if order.predecessor:
-        old = learner_at(order.predecessor)
-        call(old.follow, (order.predecessor, now))
-        if _mark_outside(learner, old.output, order.chosen):
-            return Outcome.OUTSIDE_BOUNDS
+    if command.predecessor:
+        old = learner_at(command.predecessor)
+        call(old.follow, (command.predecessor, now))
+        if _mark_outside(learner, old.output, command.chosen):
+            return CommandResult.OUTSIDE_BOUNDS
         had_guard, old_output = old.guard != 0, old.output
-    _run_copies(order)
+    _run_copies(command)
     if learner.shadow != ramp.shadow:
         _switch_shadow(learner, old_output, now)
     for array in (learner.estimate, learner.goal, learner.output):
-        _bring_inside(learner, array, order.chosen)
+        _bring_inside(learner, array, command.chosen)
     if ramp.returning:
-        _bring_inside(learner, learner.before_trial, order.chosen)
-    tell(learner, Event.ADOPTED, order.chosen, 0)
+        _bring_inside(learner, learner.before_trial, command.chosen)
+    tell(learner, Event.ADOPTED, command.chosen, 0)
     if learner.guard:
         guard = guard_at(learner.guard)
         for array in (guard.good, guard.on_probation):
             if ramp.returning and not had_guard:
                 overwrite(learner, array, learner.before_trial, 0)
-            _bring_inside(learner, array, order.chosen)
+            _bring_inside(learner, array, command.chosen)
         stamps_at(learner.stamps).watched_at = now
     count_frozen(learner)
     _show_lr(learner)
@@ -245,7 +245,7 @@ def _adopt(learner: Record, order: Record, now: int) -> Outcome:
         ramp.trailing = ramp.settling = ramp.returning = False
     stamps_at(learner.stamps).ramp_started = now
     restart_ramp(learner, now)
-    return Outcome.DONE
+    return CommandResult.DONE
 
 
 @compiled
