@@ -1,53 +1,22 @@
 """Each slow thing is held still here, rather than timed: a freeze that waited for it would never be answered."""
 
-import shutil
-import threading
-from contextlib import contextmanager
-
 import numpy as np
 import pytest
-import zmq
 
-import adaptd
 from adaptd.daemon.control import long_messages
 from adaptd.daemon.hosting import engine_log as watch
 from adaptd.daemon.hosting import registry
 from adaptd.daemon.hosting.hosted import HostedSet
 from adaptd.daemon.requests import queries
-from adaptd.daemon.security.listener import Listener
 from adaptd.daemon.store import saved_sets, saver
 from adaptd.daemon.store.snapshots import Snapshots
 from adaptd.protocol import wire
-from adaptd.protocol.endpoints import Endpoint, Port
 from adaptd.protocol.limits import SMALL_SET_ELEMENTS
+from tests.daemon.holding import held, peer_of
 from tests.daemon.store.helpers import running
-from tests.support import cli, spec, until
+from tests.support import spec, until
 
 LARGE = SMALL_SET_ELEMENTS + 1
-
-
-@contextmanager
-def held(owner, name):
-    """Calls of `owner.name` wait until the block ends. Gives an event for the first of them."""
-    entered, released, original = threading.Event(), threading.Event(), getattr(owner, name)
-
-    def waiting(*arguments, **keywords):
-        entered.set()
-        released.wait(120)
-        return original(*arguments, **keywords)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(owner, name, waiting)
-        try:
-            yield entered
-        finally:
-            released.set()
-
-
-@contextmanager
-def peer_of(client):
-    with client.dialer.dial(zmq.DEALER, Port.CONTROL, rcvtimeo=60_000) as peer:
-        yield peer
 
 
 def mode(client, name="s"):
@@ -144,37 +113,3 @@ def test_a_freeze_also_stops_a_restore_that_was_waiting_for_the_store(client, re
         assert all(wire.unpack(peer.recv())["ok"] for _ in range(2 + resumed))
     actions = [event["action"] for event in client.manage("s").history()]
     assert actions[-3:] == (["freeze", "resume", "restore"] if resumed else ["freeze", "restore", "freeze"])
-
-
-@pytest.mark.parametrize(("deleted", "shared_memory"), [("", False), ("", True), ("small_in", False)])
-def test_a_daemon_listens_again_after_its_sockets_are_deleted(serve, shared_memory, deleted):
-    served = serve({"s": spec(), "large": spec(LARGE)})
-    sockets = Endpoint.parse(served.endpoint).folder
-    modes = {path: path.stat().st_mode for path in (sockets, *sockets.iterdir())}
-    with served.connect(shared_memory=shared_memory, timeout=60) as robot:
-        opened = robot.open("s")
-        opened.step([1, 1, 1])
-        (sockets / deleted).unlink() if deleted else shutil.rmtree(sockets.rename(sockets.with_name("gone")))
-        until(lambda: all(path.exists() and path.stat().st_mode == modes[path] for path in modes))
-        assert opened.step([1, 1, 1])["x"][0] == -2
-        with served.connect(shared_memory=shared_memory, timeout=60) as newcomer:
-            assert newcomer.open("s").step([1, 1, 1])["x"][0] == -3
-            assert newcomer.open("large").step(np.ones(LARGE))["x"][0] == -1
-            with newcomer.dialer.dial(zmq.SUB, Port.TELEMETRY, subscribe=b"") as telemetry:
-                assert telemetry.poll(60_000)
-        cli("freeze", "s", "--endpoint", served.endpoint, check=False)
-        until(lambda: opened.latest().mode == "frozen")
-    assert served.stop() == 0 and not any(sockets.iterdir())
-
-
-def test_a_daemon_neither_takes_nor_removes_anothers_sockets(folder, caplog):
-    endpoint = f"ipc://{folder}/run"
-    with adaptd.Daemon({"sets": {"second": spec()}}, f"ipc://{folder}/other"):
-        with adaptd.Daemon({"sets": {"first": spec()}}, endpoint):
-            with held(Listener, "reclaim") as entered:
-                assert entered.wait(60)
-                shutil.rmtree(folder / "run")
-                (folder / "other").rename(folder / "run")
-            until(lambda: "another daemon is serving" in caplog.text)
-        with adaptd.connect(endpoint, timeout=60) as client:
-            assert client.open("second").step([1, 1, 1])["x"][0] == -1

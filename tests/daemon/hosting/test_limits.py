@@ -1,24 +1,13 @@
-import math
-import threading
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
-
 import numpy as np
 import pytest
 import zmq
 
 import adaptd
-from adaptd.daemon.control import replies
-from adaptd.daemon.control.command_thread import Chore, CommandThread
-from adaptd.daemon.control.server import ControlServer, Later, RequestType
 from adaptd.daemon.hosting import sharing
-from adaptd.protocol import wire
 from adaptd.protocol.endpoints import Port
-from adaptd.protocol.keys import Role
 from adaptd.protocol.limits import MAX_ELEMENTS, MAX_MESSAGE_BYTES, MAX_PARAMS, MAX_SETS, MAX_SMALL_FRAME_BYTES
-from adaptd.schema import requests
 from tests.daemon.store.helpers import running
-from tests.support import spec, until
+from tests.support import spec
 
 
 def test_all_sets_are_served_and_saved_and_one_more_is_refused(folder):
@@ -92,78 +81,3 @@ def test_an_oversized_message_costs_only_its_senders_connection(client, port, si
         assert monitor.poll(60_000)
         peer.disable_monitor()
     assert opened.step([1, 1, 1])["x"][0] == -1
-
-
-class Anything(requests.OfSet):
-    values: Any
-
-
-@pytest.fixture
-def bare_server():
-    """Starts a control loop with one operation, "do". Returns what makes its clients."""
-    context, running_servers, sockets, packer = zmq.Context(), [], [], ThreadPoolExecutor(1)
-
-    def start(handler, chore=lambda: None):
-        router = context.socket(zmq.ROUTER)
-        router.bind("inproc://control")
-        request_types = {"do": RequestType(Anything, Role.MONITOR, lambda request, _: handler(request.values))}
-        commands = CommandThread([Chore(chore, 0.01)])
-        for loop in (ControlServer(router, None, request_types, commands, packer, Chore(lambda: None, 1)), commands):
-            running_servers.append((loop, thread := threading.Thread(target=loop.run)))
-            thread.start()
-        sockets.append(router)
-        return peer
-
-    def peer():
-        sockets.append(dealer := context.socket(zmq.DEALER))
-        dealer.rcvtimeo = 60_000
-        dealer.connect("inproc://control")
-        return dealer
-
-    yield start
-    for loop, thread in running_servers:
-        loop.stop()
-        thread.join()
-    packer.shutdown()
-    context.destroy(0)
-
-
-def post(peer, values=None):
-    peer.send(wire.pack({"op": "do", "set": "s", "values": values}))
-
-
-def ask(peer, values=None):
-    post(peer, values)
-    return wire.unpack(peer.recv())
-
-
-@pytest.mark.parametrize(
-    ("limit", "value", "size"), [("_MOST_PENDING", 3, 1), ("_MOST_WAITING_BYTES", 5 * 2**20, 2**21)]
-)
-def test_requests_past_the_queues_depth_are_refused_as_busy(bare_server, monkeypatch, limit, value, size):
-    monkeypatch.setattr(replies, limit, value)
-    connect = bare_server(lambda values: {} if values is None else Later(Future(), None, math.inf))
-    peer = connect()
-    for _ in range(3):
-        post(peer, np.zeros(size // 8))
-    assert ask(peer, np.zeros(size // 8))["reason"] == "busy"
-    assert ask(connect()) == {"ok": True}
-
-
-def test_large_replies_do_not_pile_up_for_a_client_that_never_reads(bare_server, monkeypatch):
-    monkeypatch.setattr(replies, "_MOST_WAITING_BYTES", 5 * 2**20)
-    served = []
-    connect = bare_server(lambda size: served.append(size) or {"data": bytes(size)})
-    deaf, other = connect(), connect()
-    for _ in range(20):
-        post(deaf, 2**21)
-    post(deaf, 0)
-    until(lambda: len(served) == 21)
-    assert len(ask(other, 2**21)["data"]) == 2**21
-    assert len(list(iter(lambda: len(wire.unpack(deaf.recv())["data"]), 0))) == 3
-
-
-def test_neither_a_faulty_reply_nor_a_faulty_chore_ends_the_loop(bare_server, caplog):
-    peer = bare_server(lambda values: {"text": "\udcff"} if values else {}, chore=lambda: 1 / 0)()
-    assert "cannot be sent" in ask(peer, True)["error"]
-    assert ask(peer) == {"ok": True} and caplog.text.count("background work failed") == 1
