@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from adaptd.daemon.requests.status import mode_of
+from adaptd.daemon.hosting.status import mode_of
 from adaptd.optim.records import Screened
 from adaptd.protocol.entries import CONTROL_SOCKET
 from adaptd.protocol.frames import Reason

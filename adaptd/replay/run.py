@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from adaptd.daemon.hosting.status import guard_reason
 from adaptd.daemon.hosting.trials import explained
-from adaptd.daemon.requests.changes import configured
-from adaptd.daemon.requests.status import guard_reason
 from adaptd.native.memory import address_of
 from adaptd.optim.learner import Learner
 from adaptd.protocol import wire
@@ -17,6 +16,7 @@ from adaptd.protocol.errors import AdaptdError, Invalid
 from adaptd.replay.kernel import COUNT, LOSS_BIN_SHIFT, MOST_SENDERS, PLAY, PLAYER, REASONS, SCREENED, Stop
 from adaptd.replay.learners import Settings, command_for, recorded_learner, successor, what_if_learner
 from adaptd.replay.timeline import Timeline, Window
+from adaptd.schema.changes import configured
 from adaptd.schema.sets import SetSpec
 
 _MOST_EVENTS = 10_000

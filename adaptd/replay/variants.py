@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Any, NamedTuple
 
-from adaptd.daemon.requests.changes import shown
 from adaptd.protocol.errors import Invalid, quoted
+from adaptd.schema.changes import shown
 from adaptd.schema.sets import SetSpec
 
 MOST_VARIANTS = 64

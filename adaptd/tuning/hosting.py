@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from adaptd.client import Client, OpenedSet, connect
-from adaptd.daemon.requests.changes import differences, shown
 from adaptd.protocol.errors import AdaptdError, quoted
+from adaptd.schema.changes import differences, shown
 from adaptd.schema.sets import SetSpec
 from adaptd.tuning.search.space import Space
 from adaptd.tuning.situation import Situation

@@ -8,7 +8,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from adaptd.daemon.requests.changes import same
+from adaptd.schema.changes import same
 from adaptd.schema.config import load_config
 from adaptd.schema.sets import SetSpec
 from adaptd.sim.demo.node import SPEC, STEPS

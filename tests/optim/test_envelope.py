@@ -5,10 +5,10 @@ import pytest
 from pytest import approx
 
 from adaptd import Invalid
-from adaptd.daemon.requests.changes import configured
 from adaptd.optim import Optimizer
 from adaptd.optim.commands import CommandKind, CommandResult
 from adaptd.protocol.frames import Reason
+from adaptd.schema.changes import configured
 from tests.optim.support import Driven, not_finite, pair
 from tests.support import spec
 

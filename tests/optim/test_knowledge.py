@@ -6,9 +6,9 @@ from pytest import approx
 from scipy import signal
 
 from adaptd import Invalid
-from adaptd.daemon.requests.changes import configured
 from adaptd.optim import Optimizer
 from adaptd.optim.commands import CommandKind
+from adaptd.schema.changes import configured
 from tests.optim.support import Driven, pair
 from tests.optim.test_screen import FORGETFUL, one, repeat
 from tests.support import spec

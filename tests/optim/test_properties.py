@@ -6,9 +6,9 @@ import numpy as np
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from adaptd.daemon.requests.changes import configured
 from adaptd.optim.commands import CommandKind
 from adaptd.protocol.frames import Reason
+from adaptd.schema.changes import configured
 from adaptd.schema.optimizers import OPTIMIZERS
 from tests.optim.support import Driven, not_finite
 

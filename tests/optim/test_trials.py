@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from adaptd.daemon.requests.changes import configured
 from adaptd.optim.commands import Command, CommandKind, CommandResult
 from adaptd.optim.state import State
 from adaptd.optim.trial import Ending
 from adaptd.protocol.frames import Reason
+from adaptd.schema.changes import configured
 from tests.optim.support import pair
 
 SLOW = {"max_rate": 10.0}

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import adaptd
-from adaptd.daemon.requests.changes import configured, same
 from adaptd.schema.advice import advice
+from adaptd.schema.changes import configured, same
 from adaptd.schema.config import load_config
 from adaptd.schema.sets import SetSpec
 from tests.support import ROOT, spec

@@ -5,8 +5,8 @@ from collections import Counter
 
 from adaptd.daemon.hosting.hosted import HostedSet, capture_sets
 from adaptd.daemon.hosting.registry import Registry
+from adaptd.daemon.hosting.status import guard_reason, refusal_counts
 from adaptd.daemon.hosting.trials import explained
-from adaptd.daemon.requests.status import guard_reason, refusal_counts
 from adaptd.daemon.store.saver import Saver
 from adaptd.protocol.errors import quoted
 from adaptd.protocol.frames import EXPLANATIONS, Reason

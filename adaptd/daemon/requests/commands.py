@@ -10,13 +10,13 @@ from adaptd.daemon.hosting.freezes import note_command
 from adaptd.daemon.hosting.hosted import HostedSet, Reading
 from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.hosting.sharing import Sharing
-from adaptd.daemon.requests.changes import configured, described, differences, shown
 from adaptd.daemon.requests.freezer import Freezer
 from adaptd.daemon.store.saver import Saver
 from adaptd.protocol.errors import Refused, quoted
 from adaptd.protocol.keys import Role
 from adaptd.schema import requests
 from adaptd.schema.advice import advice
+from adaptd.schema.changes import configured, described, differences, shown
 from adaptd.schema.sets import SetSpec
 from adaptd.schema.uncertainty import placed
 

@@ -15,9 +15,8 @@ from adaptd.daemon.hosting.freezes import freezes_of
 from adaptd.daemon.hosting.hosted import Capture, HostedSet, Reading, capture_sets
 from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.hosting.sharing import Sharing
+from adaptd.daemon.hosting.status import overview, refusal_counts, seconds_since, set_status
 from adaptd.daemon.hosting.trials import seconds_left
-from adaptd.daemon.requests.changes import unlike_config
-from adaptd.daemon.requests.status import overview, refusal_counts, seconds_since, set_status
 from adaptd.daemon.store.saver import Saver
 from adaptd.daemon.telemetry.monitor import Monitor
 from adaptd.protocol.errors import Refused, quoted
@@ -26,6 +25,7 @@ from adaptd.protocol.keys import Role
 from adaptd.protocol.layout import converted, numbers
 from adaptd.protocol.limits import MAX_LIST_LENGTH
 from adaptd.schema import requests
+from adaptd.schema.changes import unlike_config
 
 
 class Queries:

@@ -11,8 +11,8 @@ from adaptd.daemon.hosting.engine_log import record_trial_endings
 from adaptd.daemon.hosting.freezes import note_command
 from adaptd.daemon.hosting.hosted import HostedSet
 from adaptd.daemon.hosting.registry import Registry
+from adaptd.daemon.hosting.status import LISTED_ELEMENTS, summary
 from adaptd.daemon.requests.commands import move_detail, once_saved, with_frame
-from adaptd.daemon.requests.status import LISTED_ELEMENTS, summary
 from adaptd.daemon.store.saver import DISK_PATIENCE, Saver
 from adaptd.daemon.store.snapshots import Snapshot
 from adaptd.protocol.errors import Invalid, Refused, quoted

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adaptd.daemon.requests.changes import same
 from adaptd.daemon.store.saved_sets import SavedSet
 from adaptd.optim.learner import Learner
 from adaptd.protocol.errors import quoted
 from adaptd.protocol.layout import mismatch
+from adaptd.schema.changes import same
 
 
 class Carried(NamedTuple):

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from adaptd.daemon.requests.changes import Path, described, same, shown
 from adaptd.daemon.store.saved_sets import SavedSet
 from adaptd.protocol.errors import Invalid
 from adaptd.protocol.layout import Field
+from adaptd.schema.changes import Path, described, same, shown
 from adaptd.schema.sets import GuardSpec, SetSpec
 
 _Table = dict[str, Any]

@@ -5,7 +5,6 @@ import sqlite3
 import time
 
 from adaptd.daemon.hosting.registry import Registry
-from adaptd.daemon.requests.changes import same, unlike_config
 from adaptd.daemon.store import saved_sets
 from adaptd.daemon.store.carry_over import carry_over
 from adaptd.daemon.store.database import Database
@@ -19,6 +18,7 @@ from adaptd.optim.learner import Learner
 from adaptd.optim.state import State
 from adaptd.protocol.errors import quoted
 from adaptd.schema.advice import advice
+from adaptd.schema.changes import same, unlike_config
 from adaptd.schema.config import Config
 from adaptd.schema.sets import SetSpec
 from adaptd.schema.uncertainty import Uncertainty

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adaptd.daemon.hosting.hosted import Capture
-from adaptd.daemon.requests.status import guard_reason, mode_of
+from adaptd.daemon.hosting.status import guard_reason, mode_of
 from adaptd.daemon.telemetry import collapse, limits, motion, stalls
 from adaptd.daemon.telemetry.findings import Finding
 from adaptd.daemon.telemetry.tally import Tally, arrays_of

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from adaptd.daemon.hosting.engines import Engines
-from adaptd.daemon.requests.status import refusal_counts
+from adaptd.daemon.hosting.status import refusal_counts
 from adaptd.daemon.store.saver import Saver
 from adaptd.daemon.telemetry.findings import Finding
 from adaptd.daemon.telemetry.traffic import MEMORY

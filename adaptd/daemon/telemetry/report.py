@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from adaptd.daemon.hosting.hosted import Capture
-from adaptd.daemon.requests.status import overview, refusal_counts
+from adaptd.daemon.hosting.status import overview, refusal_counts
 from adaptd.daemon.telemetry.packing import packed_with
 from adaptd.daemon.telemetry.selection import Selection
 from adaptd.daemon.telemetry.tally import Column, Tally, arrays_of

@@ -6,10 +6,10 @@ import re
 import numpy as np
 import pytest
 
-from adaptd.daemon.requests.changes import configured
 from adaptd.optim.commands import CommandKind
 from adaptd.protocol.frames import Reason
 from adaptd.schema.advice import advice
+from adaptd.schema.changes import configured
 from tests.daemon.telemetry.support import Rehearsal
 from tests.support import spec
 
