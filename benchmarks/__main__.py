@@ -18,7 +18,7 @@ GROUPS = (
     "round_trip",
     "throughput",
     "lateness",
-    "adam",
+    "rules",
     "control_loop",
     "cpp",
     "beside_large",
@@ -27,8 +27,6 @@ GROUPS = (
     "footprint",
     "startup",
     "commands",
-    "rules",
-    "floors",
     "scaling",
     "transports",
     "calls",
@@ -44,13 +42,13 @@ _LOOPBACK_ONLY = [*_NAMESPACES, "sh", "-c", _SET_UP, "sh"]
 _PATIENCE = 600  # seconds for one group
 
 
-def run_group(group: str, quick: bool) -> bool:
+def run_group(group: str, quick: bool, only: str) -> bool:
     """In a process group of its own, so that whatever happens to it, nothing is left running."""
-    file = results.file(quick)
+    file = results.file(quick or bool(only))
     results.begin(file, group)
     print(f"\n### {group}\n\n{HEADER}", flush=True)
     with tempfile.TemporaryDirectory(prefix="adaptd-bench-", dir="/tmp") as folder:  # short enough for sockets
-        command = module("benchmarks.harness.bench", group, folder, int(quick))
+        command = module("benchmarks.harness.bench", group, folder, int(quick), only)
         command = [*_LOOPBACK_ONLY, *command] if group in _CONFINED else command
         process = subprocess.Popen(command, cwd=ROOT, stdin=subprocess.DEVNULL, start_new_session=True)
         try:
@@ -69,6 +67,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Times adaptd beside its peers.")
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"by default all: {', '.join(GROUPS)}")
     parser.add_argument("--quick", action="store_true", help="tiny counts, to check that it runs; kept apart")
+    parser.add_argument("--only", default="", metavar="REGEX", help="in `rules`, only the rows whose names match")
     parser.add_argument("--docs", action="store_true", help="write the last figures into docs/performance.md")
     options = parser.parse_args()
     if unknown := [group for group in options.groups if group not in GROUPS]:
@@ -89,10 +88,10 @@ def main() -> None:
     groups, seconds, failed = options.groups or GROUPS, {}, []
     for group in groups:
         start = time.monotonic()
-        if not run_group(group, options.quick):
+        if not run_group(group, options.quick, options.only):
             failed.append(group)
         seconds[group] = time.monotonic() - start
-    found = results.load(results.file(options.quick))
+    found = results.load(results.file(options.quick or bool(options.only)))
     print(f"\n{results.summary([row for group in groups for row in found[group].rows])}")
     print(f"Took {sum(seconds.values()):.0f} s: " + ", ".join(f"{name} {took:.0f}" for name, took in seconds.items()))
     sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)

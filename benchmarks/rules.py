@@ -1,41 +1,103 @@
-"""Every other rule's step with the envelope, in both types."""
+"""One step of each rule, with the whole envelope, against the fastest peer.
+
+`adaptd.optim.Optimizer` is the engine's own learner, called from Python. It has the screen on, a guard, `scale`,
+`clip_norm`, `max_rate` and bounds. The peers check, scale, clip, limit the rate and bound too, but have no screen and
+no guard, and must first reach the same values as adaptd. Each may use every core. torch is fused wherever it has a
+fused rule. optax is one jitted function with donated buffers, and gets its gradient as a JAX array. Each row names the
+faster peer.
+
+`rls` tunes itself, and its peers have a fixed forgetting factor. An observation is one row. padasip and filterpy
+multiply whole matrices, so their cost grows with the cube of the size.
+"""
+
+from collections.abc import Callable
+from itertools import cycle, product, starmap
+from typing import Any
 
 import numpy as np
 
 from adaptd.optim import Optimizer
-from adaptd.protocol.limits import MAX_RLS_ELEMENTS
 from adaptd.schema.optimizers import OPTIMIZERS
 from benchmarks.harness import work
 from benchmarks.harness.bench import Bench
-from benchmarks.harness.steps import DTYPES, compare, keep_to_one_core
-from benchmarks.harness.timing import medians
-from benchmarks.peers.settings import BOUND, FORGETTING
+from benchmarks.harness.timing import Burst, burst_medians, timed
+from benchmarks.peers.settings import CLIP_NORM, LR, RATE_HZ
 
-SIZES = sorted({*work.SIZES, 1024})
-OBSERVING = {"nlms": {}, "rls": {"forgetting": FORGETTING}}
+MILLION = 1_000_000
+TIMES_FASTER = {work.SIZE: 10, 1024: 10, 20_000: 2, MILLION: 1}  # the target, by size
+BEYOND_THE_CACHES = {"sgd": 3 * MILLION, "adam": 3 * MILLION}  # one more size, for the lightest rule and the usual one
+OBSERVING_SIZES = (4, 84, 256)
 
 
 def measure(bench: Bench) -> None:
-    keep_to_one_core()
-    for rule in OPTIMIZERS:
-        for dtype in DTYPES:
-            if rule in OBSERVING:
-                for size in (4, work.SIZE, MAX_RLS_ELEMENTS):
-                    _compare_observing(bench, rule, dtype, size)
-            elif rule != "adam":
-                for size in (4, 20_000) if bench.quick else SIZES:
-                    compare(bench, rule, dtype, size, 0.1 if size < 1_000_000 else 0.4, 10 if size <= 1024 else 1)
+    for rule, size in product(("rls", "nlms"), OBSERVING_SIZES):
+        if bench.wants(name := f"`{rule}`, {size}"):
+            _compare_observations(bench, name, rule, size)
+    for rule in (rule for rule in OPTIMIZERS if rule not in ("rls", "nlms")):
+        sizes = [*TIMES_FASTER, *([BEYOND_THE_CACHES[rule]] if rule in BEYOND_THE_CACHES else [])]
+        for dtype, size in product(("float64", "float32"), (work.SIZE, 20_000) if bench.quick else sizes):
+            if bench.wants(name := f"`{rule}`, {size:,} {dtype}"):
+                _compare_gradients(bench, name, rule, size, dtype)
 
 
-def _compare_observing(bench: Bench, rule: str, dtype: str, size: int) -> None:
-    """padasip computes only in float64."""
-    from benchmarks.peers.padasip_rules import PadasipRule
+def optimizer(rule: str, size: int, dtype: str = "float64", **settings: Any) -> Optimizer:
+    envelope = {**work.LIMITS, "rate_hz": RATE_HZ, "guard": work.GUARD, "screen": True}
+    return Optimizer(np.zeros(size, dtype), rule, **envelope, **settings)
 
-    ours = Optimizer(np.zeros(size, dtype), rule, min=-BOUND, max=BOUND, **OBSERVING[rule])
-    peer = PadasipRule(size, rule)
-    calls = {
-        "ours": work.fed(lambda row: ours.observe(*row), work.observations(size, dtype)),
-        "peer": work.fed(lambda row: peer.observe(*row), work.observations(size)),
-    }
-    took = medians(calls, bench.scaled(0.1))
-    bench.report(f"`{rule}`, {size:,} {dtype}", took["ours"], "s", "padasip", took["peer"])
+
+def _compare_gradients(bench: Bench, name: str, rule: str, size: int, dtype: str) -> None:
+    from benchmarks.peers.optax_rules import OptaxRule
+    from benchmarks.peers.torch_rules import TorchRule
+
+    ours, gradients = optimizer(rule, size, dtype, lr=LR, clip_norm=CLIP_NORM), work.gradients(size, dtype)
+    bursts = {"ours": _stepping(ours, ours.step, [(gradient, work.LOSS) for gradient in gradients])}
+    for _ in range(3):
+        ours.step(gradients[0], work.LOSS)
+    for peer_name, peer in {"torch": TorchRule(size, rule, dtype), "optax": OptaxRule(size, rule, dtype)}.items():
+        prepared = [peer.prepare(gradient) for gradient in gradients]
+        for _ in range(3):
+            peer.step(prepared[0])
+        if peer.values.dtype != dtype or not np.allclose(peer.values, ours.x, rtol=1e-2, atol=0):
+            raise RuntimeError(f"{peer_name} does other work than adaptd in {name}")
+        bursts[peer_name] = _burst(peer.step, [(gradient,) for gradient in prepared])
+    # A peer's threads spin for a few milliseconds after its turn, so turns that may use threads are long.
+    seconds, turn_s = (0.6, 0.04) if size >= MILLION else (0.2, 0.015) if size > 1024 else (0.1, 0.002)
+    better = 2 if (rule, size) == ("adam", MILLION) else TIMES_FASTER.get(size, 1)
+    took = burst_medians(bursts, bench.scaled(seconds), turn_s)
+    _report(bench, name, took, better=better, point=(f"{rule} {dtype}", size))
+
+
+def _compare_observations(bench: Bench, name: str, rule: str, size: int) -> None:
+    from benchmarks.peers.least_squares import FilterpyRls, PadasipRule
+
+    ours, rows = optimizer(rule, size), work.observations(size)
+    peers: dict[str, Any] = {"padasip": PadasipRule(size, rule)}
+    if rule == "rls":
+        peers["filterpy"] = FilterpyRls(size)
+    for row in rows:  # the steady state is what is timed
+        ours.observe(*row)
+    bursts = {peer_name: _burst(peer.observe, rows) for peer_name, peer in peers.items()}
+    took = burst_medians({"ours": _stepping(ours, ours.observe, rows), **bursts}, bench.scaled(0.5), 0.015)
+    _report(bench, name, took, better=10 if rule == "rls" else None)
+
+
+def _burst(call: Callable[..., Any], arguments: list[Any]) -> Burst:
+    return timed(starmap(call, cycle(arguments)).__next__)
+
+
+def _stepping(ours: Optimizer, call: Callable[..., Any], arguments: list[Any]) -> Burst:
+    """An input that the screen holds back is cheaper than a step, so it ends the run. A tripped guard raises."""
+    burst = _burst(call, arguments)
+
+    def checked(count: int) -> Any:
+        before, times = ours.steps, burst(count)
+        if ours.steps - before != count:
+            raise RuntimeError(f"only {ours.steps - before} of {count} inputs took a step")
+        return times
+
+    return checked
+
+
+def _report(bench: Bench, name: str, took: dict[str, float], **details: Any) -> None:
+    ours, fastest = took.pop("ours"), min(took, key=took.__getitem__)
+    bench.report(name, ours, "s", fastest, took[fastest], **details)

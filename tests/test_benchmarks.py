@@ -3,12 +3,12 @@ import pytest
 
 from adaptd.optim import Optimizer
 from benchmarks.__main__ import GROUPS
-from benchmarks.harness import results
+from benchmarks.harness import results, work
 from benchmarks.harness.docs import filled
 from benchmarks.harness.rows import Row
 from benchmarks.harness.subscriber import lateness_of
 from benchmarks.peers.numpy_adam import NumpyAdam
-from benchmarks.peers.settings import BOUND, CLIP_NORM, LR
+from benchmarks.peers.settings import CLIP_NORM, LR, RATE_HZ
 from tests.support import ROOT
 
 
@@ -53,7 +53,7 @@ def test_the_page_has_a_place_for_every_group():
 
 
 def test_the_numpy_peer_takes_adaptds_steps():
-    ours, peer = Optimizer(np.zeros(16), lr=LR, min=-BOUND, max=BOUND, clip_norm=CLIP_NORM), NumpyAdam(16)
+    ours, peer = Optimizer(np.zeros(16), lr=LR, rate_hz=RATE_HZ, clip_norm=CLIP_NORM, **work.LIMITS), NumpyAdam(16)
     for gradient in np.random.default_rng(0).normal(0, 0.25, (100, 16)):
         ours.step(gradient)
         peer.step(gradient)

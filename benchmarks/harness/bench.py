@@ -1,6 +1,7 @@
 """What a group measures with, and the process that it runs in."""
 
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -42,13 +43,17 @@ class Served:
 
 
 class Bench:
-    def __init__(self, group: str, folder: Path, quick: bool) -> None:
-        self.group, self.folder, self.quick = group, folder, quick
+    def __init__(self, group: str, folder: Path, quick: bool, only: str) -> None:
+        self.group, self.folder, self.quick, self._only = group, folder, quick, only
         self._stack, self._numbers, self._context = ExitStack(), count(), zmq.Context()
 
     def report(self, *fields: Any, **named: Any) -> None:
         """Takes what `Row` takes."""
-        results.add(results.file(self.quick), self.group, Row(*fields, **named))
+        results.add(results.file(self.quick or bool(self._only)), self.group, Row(*fields, **named))
+
+    def wants(self, measure: str) -> bool:
+        """Whether --only leaves this row in."""
+        return bool(re.search(self._only, measure.replace("`", "")))
 
     def scaled(self, full: Number) -> Number:
         """A count or a duration, made tiny by --quick."""
@@ -128,10 +133,10 @@ class Bench:
         return socket
 
 
-def main(group: str, folder: str, quick: str) -> None:
+def main(group: str, folder: str, quick: str, only: str) -> None:
     for variable in ("ADAPTD_ENDPOINT", "ADAPTD_KEY", "ADAPTD_STATE"):
         os.environ.pop(variable, None)
-    bench = Bench(group, Path(folder), quick == "1")
+    bench = Bench(group, Path(folder), quick == "1", only)
     with bench.scope(), bench.if_installed(f"The rest of `{group}`"):
         import_module(f"benchmarks.{group}").measure(bench)
 

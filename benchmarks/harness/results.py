@@ -19,8 +19,9 @@ class Group(NamedTuple):
     rows: list[Row]
 
 
-def file(quick: bool) -> Path:
-    return ROOT / "build" / ("benchmarks-quick.json" if quick else "benchmarks.json")
+def file(scratch: bool) -> Path:
+    """The figures of --quick and --only are kept apart, so that they never reach the docs."""
+    return ROOT / "build" / ("benchmarks-scratch.json" if scratch else "benchmarks.json")
 
 
 def load(path: Path) -> dict[str, Group]:

@@ -14,7 +14,7 @@ Call = Callable[[], Any]
 Burst = Callable[[int], Sequence[int]]  # makes that many calls, and gives the nanoseconds of each
 Name = TypeVar("Name")
 
-_BURST_NS = 2_000_000
+_TURN_SECONDS = 0.002
 _FEWEST_ROUNDS = 3
 
 
@@ -41,10 +41,10 @@ def medians(calls: Mapping[Name, Call], seconds: float) -> dict[Name, float]:
     return burst_medians({name: timed(call) for name, call in calls.items()}, seconds)
 
 
-def burst_medians(bursts: Mapping[Name, Burst], seconds: float) -> dict[Name, float]:
-    """Seconds a call, from turns of about 2 ms. A turn's first call only warms the caches."""
+def burst_medians(bursts: Mapping[Name, Burst], seconds: float, turn_s: float = _TURN_SECONDS) -> dict[Name, float]:
+    """Seconds a call, from turns of about `turn_s` each. A turn's first call only warms the caches."""
     trial = {name: min(burst(3)) for name, burst in bursts.items()}
-    counts = {name: 1 + max(_BURST_NS // took, 1) for name, took in trial.items()}
+    counts = {name: 1 + max(int(turn_s * 1e9 / took), 1) for name, took in trial.items()}
     rounds = max(int(seconds * 1e9 / sum(counts[name] * trial[name] for name in bursts)), _FEWEST_ROUNDS)
     times: dict[Name, list[int]] = {name: [] for name in bursts}
     deadline = time.monotonic() + 2 * seconds

@@ -16,11 +16,14 @@ from adaptd.protocol.limits import SMALL_SET_ELEMENTS
 from benchmarks.harness.bench import Bench
 from benchmarks.harness.processes import module
 from benchmarks.harness.timing import Call
-from benchmarks.peers.settings import BOUND, CLIP_NORM, FORGETTING, LR
+from benchmarks.peers.settings import BOUND, CLIP_NORM, FORGETTING, LR, MAX_RATE, SCALE
 
 SIZE = 16
 SIZES = (4, 300, 20_000, 3_000_000)
 ECHO = "C echo server"
+LIMITS = {"min": -BOUND, "max": BOUND, "scale": SCALE, "max_rate": MAX_RATE}
+GUARD = {"max_loss": 1000.0}
+LOSS = 1.0  # sent with every gradient, for the guard
 
 
 def spec(size: int = SIZE, rate_hz: float = 1000, rule: str = "adam", names: int = 1) -> dict[str, Any]:
@@ -45,7 +48,7 @@ def gradients(size: int = SIZE, dtype: str = "float64") -> list[np.ndarray]:
 def observations(size: int = SIZE, dtype: str = "float64") -> list[tuple[np.ndarray, float]]:
     """Noisy rows that excite every direction."""
     random = np.random.default_rng(0)
-    rows = random.normal(size=(4 * min(size, 256), size)).astype(dtype)
+    rows = random.normal(size=(4096, size)).astype(dtype)
     targets = rows @ random.uniform(-1, 1, size) + random.normal(0, 0.1, len(rows))
     return list(zip(rows, targets.tolist(), strict=True))
 

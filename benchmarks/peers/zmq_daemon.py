@@ -25,7 +25,7 @@ def learner(name: str, size: int) -> tuple[Callable[[bytes], bool], np.ndarray]:
 
         rule = TorchRule(size)
         return lambda payload: rule.step(torch.frombuffer(bytearray(payload), dtype=torch.float64)), rule.values
-    from benchmarks.peers.padasip_rules import PadasipRule
+    from benchmarks.peers.least_squares import PadasipRule
 
     rls = PadasipRule(size)
     return lambda payload: rls.observe((row := np.frombuffer(payload))[:-1], row[-1]), rls.values
