@@ -10,7 +10,7 @@ import pytest
 import typer
 
 import adaptd
-from adaptd.cli.common import app
+from adaptd.cli import app
 from adaptd.protocol.toml import tomllib
 from adaptd.schema.config import load_config
 from tests.support import ROOT, missing

@@ -1,50 +1,20 @@
-"""The command line. Each command imports what it needs when it runs, so that the quick ones start quickly."""
+"""The command line. `main` turns every expected error into one line and an exit code."""
 
 import io
 import sys
 
-from adaptd.cli import (
-    dashboard,
-    demo,
-    doctor,
-    identify,
-    inspect,
-    keys,
-    manage,
-    replay,
-    saved,
-    serve,
-    top,
-    transfer,
-    tune,
-)
-from adaptd.cli.common import app
+import typer
+
+from adaptd.cli import commands
+from adaptd.cli.application import app
 from adaptd.protocol.errors import AdaptdError
 
-# Importing a module registers its commands.
-__all__ = [
-    "dashboard",
-    "demo",
-    "doctor",
-    "identify",
-    "inspect",
-    "keys",
-    "main",
-    "manage",
-    "replay",
-    "saved",
-    "serve",
-    "top",
-    "transfer",
-    "tune",
-]
+__all__ = ["app", "commands", "main"]
 
 
 def main() -> None:
-    import typer
-
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # as standard error does, for a name that it cannot show
+        sys.stdout.reconfigure(errors="backslashreplace")  # escape what the terminal's encoding lacks
     try:
         sys.exit(app(prog_name="adaptd", standalone_mode=False))
     except AdaptdError as error:

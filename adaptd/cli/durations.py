@@ -1,10 +1,6 @@
-"""Durations as people type them, and the option that makes a move a trial."""
+"""Durations as people type them."""
 
 import re
-import shlex
-from typing import Annotated
-
-import typer
 
 from adaptd.protocol.errors import Invalid, quoted
 
@@ -18,16 +14,5 @@ def seconds(text: str) -> float:
     return float(match[1]) * _SECONDS[match[2]]
 
 
-TrialTime = Annotated[
-    str | None,
-    typer.Option("--for", metavar="TIME", help='Only try it: go back after 30s or 5m, unless "keep" comes first.'),
-]
-
-
 def trial_seconds(text: str | None) -> float | None:
     return None if text is None else seconds(text)
-
-
-def trial_note(name: str, for_s: float | None) -> str:
-    """What follows a command's own line."""
-    return "" if for_s is None else f"\nit goes back in {for_s:g} s, unless you run: adaptd keep {shlex.quote(name)}"

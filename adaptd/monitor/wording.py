@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from adaptd.display.values import number
 from adaptd.protocol.errors import listing
 
 Entry = Mapping[str, Any]
 
-NOT_MEASURED = "–"
 ACTIVITIES = ("learning", "waiting", "idle", "trial", "settling", "frozen", "tripped")
 SCREEN_REASONS = {
     "spike": "as spikes",
@@ -33,10 +33,6 @@ _OF_ACTIVITY = {
     "settling": Note("Settling", "The output is on its way to values that were given to it."),
     "frozen": Note("Frozen", "Values are published, but not learned."),
 }
-
-
-def number(value: float | None, digits: int = 3) -> str:
-    return NOT_MEASURED if value is None else f"{value:.{digits}g}"
 
 
 def urgency(findings: list[dict[str, Any]]) -> int:

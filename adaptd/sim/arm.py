@@ -28,7 +28,7 @@ _SWING = np.array([0.8, 0.4, 0.5])
 _CYCLES_PER_LAP = np.array([2, 3, 4])
 
 
-class Target(NamedTuple):
+class Setpoint(NamedTuple):
     """One step of the path. Following it exactly takes `torque + regressor @ [payload_kg, *friction]`."""
 
     position: Array  # (3,) rad
@@ -48,7 +48,7 @@ class Arm:
         dry_friction: ArrayLike = 0.0,
         start_step: int = 0,
     ) -> None:
-        """`dry_friction` is Coulomb friction in N·m, which `Target.regressor` leaves out."""
+        """`dry_friction` is Coulomb friction in N·m, which `Setpoint.regressor` leaves out."""
         self.model = _model(payload_kg)
         self.model.dof_frictionloss[:] = dry_friction
         self.data = mujoco.MjData(self.model)
@@ -61,7 +61,7 @@ class Arm:
         self.set_friction(friction)
 
     @property
-    def target(self) -> Target:
+    def target(self) -> Setpoint:
         """Where the arm should be now."""
         return _parked_at(self.steps % LAP_STEPS) if self.parked else path()[self.steps % LAP_STEPS]
 
@@ -84,7 +84,7 @@ class Arm:
 
 
 @cache
-def path() -> tuple[Target, ...]:
+def path() -> tuple[Setpoint, ...]:
     """One lap, worked out ahead so that a control loop only looks it up."""
     frequency = 2 * np.pi * _CYCLES_PER_LAP * RATE_HZ / LAP_STEPS
     phase = np.outer(np.arange(LAP_STEPS) / RATE_HZ, frequency)
@@ -98,14 +98,14 @@ def path() -> tuple[Target, ...]:
     columns = position, velocity, acceleration, empty, regressor
     for column in columns:
         column.flags.writeable = False
-    return tuple(map(Target, *columns))
+    return tuple(map(Setpoint, *columns))
 
 
 @cache
-def _parked_at(step: int) -> Target:
+def _parked_at(step: int) -> Setpoint:
     position, still = path()[step].position, np.zeros(len(JOINTS))
     empty, one_kg = (_inverse_dynamics(_model(kg), position[None], still[None], still[None])[0] for kg in (0.0, 1.0))
-    return Target(position, still, still, empty, np.column_stack([one_kg - empty, np.diag(still)]))
+    return Setpoint(position, still, still, empty, np.column_stack([one_kg - empty, np.diag(still)]))
 
 
 def _model(payload_kg: float) -> mujoco.MjModel:

@@ -10,7 +10,7 @@ from adaptd.tuning.search.space import per_element
 ABORTS = ("guard", "freeze")  # endings that say that the values were unsafe
 
 
-class Machine:
+class LiveTrials:
     """Runs one trial at a time."""
 
     def __init__(self, opened: OpenedSet, for_s: float) -> None:

@@ -13,14 +13,15 @@ import numpy as np
 
 from adaptd.client import OpenedSet
 from adaptd.protocol.errors import Invalid, Refused, Unavailable, quoted
-from adaptd.tuning.live import ABORTS, Machine
+from adaptd.tuning.live import ABORTS, LiveTrials
 from adaptd.tuning.options import DEFAULT_SIGMA, Options, checked_count, checked_positive
+from adaptd.tuning.proposal import Proposal
+from adaptd.tuning.results import RolloutResult, checked_result
+from adaptd.tuning.search.method import SearchStep
 from adaptd.tuning.search.pairs import require_gradient_rule
-from adaptd.tuning.search.record import Step
 from adaptd.tuning.search.safe import SafeSearch
 from adaptd.tuning.search.search import Search
-from adaptd.tuning.situation import Situation
-from adaptd.tuning.trial import Outcome, Trial, outcome_of
+from adaptd.tuning.set_status import SetStatus
 
 log = logging.getLogger("adaptd")
 
@@ -30,8 +31,8 @@ class _Asked:
     """A step whose trials are out."""
 
     search: Search | SafeSearch
-    step: Step
-    outcomes: dict[int, Outcome] = field(default_factory=dict)
+    step: SearchStep
+    results: dict[int, RolloutResult] = field(default_factory=dict)
 
 
 class Tuner:
@@ -64,10 +65,10 @@ class Tuner:
     ) -> None:
         if live and method != "auto":
             raise Invalid("live trials have a cautious method of their own; leave out method")
-        self._machine = Machine(opened, checked_positive(for_s, "for_s, in seconds,")) if live else None
+        self._live = LiveTrials(opened, checked_positive(for_s, "for_s, in seconds,")) if live else None
         self._options = Options(seed, method, 2 * checked_count(pairs, "pairs", 1), sigma)
         self._opened, self._owner, self._lock = opened, secrets.token_hex(8), Lock()
-        self._known = Situation.of(opened)  # as this tuner left it; any difference is someone else's doing
+        self._known = SetStatus.of(opened)  # as this tuner left it; any difference is someone else's doing
         if method == "pairs":
             require_gradient_rule(self._known.spec)
         self._search: Search | SafeSearch | None = None
@@ -77,70 +78,70 @@ class Tuner:
         self.dropped: Counter[str] = Counter()
 
     @property
-    def best(self) -> Trial:
+    def best(self) -> Proposal:
         """The best values so far, read as a trial's are."""
         with self._lock:
             search = self._search
             values = search.space.values(search.best.point) if search else self._known.values.copy()
-            return Trial(self._known.spec.layout, values, 0)
+            return Proposal(self._known.spec.layout, values, 0)
 
-    def ask(self) -> Trial:
+    def ask(self) -> Proposal:
         """The next values to try. Raises `Unavailable` while there is no daemon."""
         with self._lock:
-            if self._machine:
-                self._machine.check_idle()
+            if self._live:
+                self._live.check_idle()
             now = self._look()
             if now.frozen.all():
                 return self._hand_out(now.values.copy(), self._asked, None)
             self._search = search = self._search or self._new_search(now)
             if not self._unasked:
                 asked = _Asked(search, search.propose())
-                self._unasked.extend((asked, slot) for slot in range(len(asked.step.seeds)))
-            asked, slot = place = self._unasked.popleft()
-            values = search.space.values(asked.step.points[slot])
-            if self._machine:
-                self._machine.begin(now.spec, values)
-            return self._hand_out(values, asked.step.seeds[slot], place)
+                self._unasked.extend((asked, index) for index in range(len(asked.step.seeds)))
+            asked, index = place = self._unasked.popleft()
+            values = search.space.values(asked.step.points[index])
+            if self._live:
+                self._live.begin(now.spec, values)
+            return self._hand_out(values, asked.step.seeds[index], place)
 
-    def tell(self, trial: Trial, cost: Any) -> None:
+    def tell(self, trial: Proposal, cost: Any) -> None:
         """Takes what a rollout of `adaptd tune` would return, at any time and in any order. None says it crashed."""
-        if not isinstance(trial, Trial) or trial.owner != self._owner:
+        if not isinstance(trial, Proposal) or trial.owner != self._owner:
             raise Invalid("tell() takes a trial from this tuner's ask(), then its cost")
-        outcome = outcome_of(cost, self._known.spec.layout)
+        result = checked_result(cost, self._known.spec.layout)
         with self._lock:
             if trial.number not in self._out:
                 raise Invalid(f"trial {trial.number} has been told already")
             place = self._out.pop(trial.number)
             self.told += 1
-            self.failed += outcome.error is not None
+            self.failed += result.error is not None
             if place is None:
                 self._drop("frozen")
                 return
-            asked, slot = place
-            asked.outcomes[slot] = outcome
+            asked, index = place
+            asked.results[index] = result
             try:
                 if isinstance(search := asked.search, SafeSearch):
-                    self._learn_live(search, asked.step, outcome)
+                    self._learn_live(search, asked.step, result)
                 else:
-                    self._learn(search, asked, outcome)
+                    self._learn(search, asked, result)
             except Refused as refusal:
                 self._drop(refusal.reason)
             except Unavailable:
                 self._drop("unavailable")
 
-    def _new_search(self, now: Situation) -> Search | SafeSearch:
+    def _new_search(self, now: SetStatus) -> Search | SafeSearch:
         space = now.space()
-        return SafeSearch(space, self._options.seed) if self._machine else Search(space, self._options)
+        return SafeSearch(space, self._options.seed) if self._live else Search(space, self._options)
 
-    def _hand_out(self, values: np.ndarray, seed: int, place: tuple[_Asked, int] | None) -> Trial:
-        trial = Trial(self._known.spec.layout, values, seed, self._asked, self._owner)
+    def _hand_out(self, values: np.ndarray, seed: int, place: tuple[_Asked, int] | None) -> Proposal:
+        trial = Proposal(self._known.spec.layout, values, seed, self._asked, self._owner)
         trial.mode = "learning" if place else "frozen"
         self._out[trial.number], self._asked = place, self._asked + 1
         return trial
 
-    def _look(self) -> Situation:
+    def _look(self) -> SetStatus:
         """Ends the search if someone else has moved the set or changed its limits. A whole freeze only pauses it."""
-        now, known = Situation.of(self._opened), self._known
+        now, known = SetStatus.of(self._opened), self._known
         if now.spec.layout.fields != known.spec.layout.fields:
             raise Invalid(f"set {quoted(self._opened.name)} has other parameters now; open it again", "layout_changed")
         now.check_own(self._opened.name)
@@ -155,29 +156,29 @@ class Tuner:
         self._known = self._known._replace(values=now.values)
         return now
 
-    def _learn_live(self, search: SafeSearch, step: Step, outcome: Outcome) -> None:
-        assert self._machine is not None
+    def _learn_live(self, search: SafeSearch, step: SearchStep, result: RolloutResult) -> None:
+        assert self._live is not None
         ending = "unavailable"
         with suppress(Unavailable):  # while the trial runs, so that the guard holds the cost against it
-            self._report(outcome)
+            self._report(result)
         with suppress(Refused, Unavailable):
-            ending = self._machine.end(bool(outcome.error))
-        if outcome.error or ending in ABORTS:
-            self.failed += not outcome.error
-            outcome = Outcome()
+            ending = self._live.end(bool(result.error))
+        if result.error or ending in ABORTS:
+            self.failed += not result.error
+            result = RolloutResult()
         elif ending != "client":  # the machine ran on other values for a part of the time
             self._drop("expired" if ending == "time" else ending if ending == "unavailable" else "outdated")
             return
-        search.learn(step, [outcome])
+        search.learn(step, [result])
         self.accepted += 1
 
-    def _learn(self, search: Search, asked: _Asked, outcome: Outcome) -> None:
-        is_whole, posterior = len(asked.outcomes) == len(asked.step.seeds), search.uncertainty
+    def _learn(self, search: Search, asked: _Asked, result: RolloutResult) -> None:
+        is_whole, posterior = len(asked.results) == len(asked.step.seeds), search.uncertainty
         if is_whole:  # first, so that a daemon that is gone loses the search nothing
-            search.learn(asked.step, [asked.outcomes[slot] for slot in sorted(asked.outcomes)])
+            search.learn(asked.step, [asked.results[index] for index in sorted(asked.results)])
         if not self._objection(search):
-            self._report(outcome)
-            if not (now := Situation.of(self._opened)).tripped:
+            self._report(result)
+            if not (now := SetStatus.of(self._opened)).tripped:
                 self._known = self._known._replace(values=now.values)  # leak and momentum move it even so
         if not is_whole:
             return
@@ -194,14 +195,14 @@ class Tuner:
         """Why the set must not follow this search now."""
         return "frozen" if self._look().frozen.all() else None if search is self._search else "outdated"
 
-    def _report(self, outcome: Outcome) -> None:
+    def _report(self, result: RolloutResult) -> None:
         """A step of zero tells the cost to the guard and the monitors. A failure's is infinite."""
         opened, spec = self._opened, self._known.spec
         if not spec.optimizer.takes_gradients:
             return
         with suppress(Refused):  # such as while the set is on its way to the last best values
             zeros = spec.layout.split(np.zeros(spec.layout.size))
-            opened.step(zeros, math.inf if outcome.error else outcome.cost, opened.latest())
+            opened.step(zeros, math.inf if result.error else result.cost, opened.latest())
 
     def _drop(self, reason: str) -> None:
         if not self.dropped[reason]:

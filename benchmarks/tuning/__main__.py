@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from adaptd.tuning.options import Options
+from adaptd.tuning.results import RolloutResult
 from adaptd.tuning.search.search import Search
-from adaptd.tuning.trial import Outcome
 from benchmarks.tuning import first_half, identification, machine, overhead, second_half
 from benchmarks.tuning.peers import PEERS
 from benchmarks.tuning.task import Finished, Score
@@ -27,7 +27,7 @@ def adaptd(score, seed):
     while True:
         step = search.propose()
         jobs = zip(step.points, step.seeds, strict=True)
-        search.learn(step, [Outcome(score.run(space.values(point), seed)) for point, seed in jobs])
+        search.learn(step, [RolloutResult(score.run(space.values(point), seed)) for point, seed in jobs])
 
 
 def rollouts(method, task, seed):

@@ -7,8 +7,8 @@ import numpy as np
 
 from adaptd.sim.arm import Arm
 from adaptd.tuning.options import Options
+from adaptd.tuning.results import checked_result
 from adaptd.tuning.search.search import Search
-from adaptd.tuning.trial import outcome_of
 from benchmarks.tuning.task import Task
 
 # Each joint's viscous friction, dry friction and rotor inertia.
@@ -33,7 +33,7 @@ def with_adaptd(residuals):
     search = Search(space, Options())
     while not search.is_finished and len(search.record) < 400:
         step = search.propose()
-        search.learn(step, [outcome_of(residuals(space.values(point)), space.layout) for point in step.points])
+        search.learn(step, [checked_result(residuals(space.values(point)), space.layout) for point in step.points])
     return space.values(search.best.point)
 
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from adaptd.tuning.results import RolloutResult
 from adaptd.tuning.search.safe import SafeSearch
-from adaptd.tuning.trial import Outcome
 from benchmarks.tuning import first_half, second_half
 from benchmarks.tuning.task import Task
 
@@ -49,6 +49,6 @@ def run(task, seed):
         step = search.propose()
         cost = task.cost(space.values(step.points[0]), step.seeds[0])
         unsafe += not cost < limit
-        search.learn(step, [Outcome(cost * random.normal(1, NOISE) if cost < limit else math.nan)])
+        search.learn(step, [RolloutResult(cost * random.normal(1, NOISE) if cost < limit else math.nan)])
     cost = task.true_cost(space.values(search.best.point))
     return unsafe, cost / task.target, not cost < limit

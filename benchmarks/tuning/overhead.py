@@ -8,8 +8,8 @@ import numpy as np
 
 from adaptd.schema.config import load_config
 from adaptd.tuning.options import Options
-from adaptd.tuning.rollout import Target
-from adaptd.tuning.session import Tuning
+from adaptd.tuning.runs.session import Tuning
+from adaptd.tuning.workers.rollout import FunctionName
 
 ROOT = Path(__file__).parents[2]
 BUSY_SECONDS = 0.05
@@ -24,7 +24,10 @@ def busy(p):
 
 def measure(workers):
     """From the end of the first rollout to the end of the last, against workers that are never idle."""
-    spec, target = load_config(ROOT / "configs" / "arm_gains.toml").sets["gains"], Target(str(ROOT), __name__, "busy")
+    spec, target = (
+        load_config(ROOT / "configs" / "arm_gains.toml").sets["gains"],
+        FunctionName(str(ROOT), __name__, "busy"),
+    )
     times, started = [], time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
         tuning = Tuning("gains", spec, target, Options(), 400, Path(folder), workers=workers)

@@ -55,7 +55,7 @@ def some_command(now: Commanded, random: Random) -> tuple[str, dict[str, Any], C
     return random.choice(choices)
 
 
-class Trial:
+class KillChecker:
     def __init__(self, random: Random) -> None:
         self.random, self.counts = random, Counter[str]()
         self.acceptable = [Commanded()]  # the last acknowledged state, and any that was under way
@@ -111,26 +111,26 @@ class Trial:
 
 
 def run(folder: Path, options: Namespace, random: Random) -> dict[str, Any]:
-    trial, start_seconds = Trial(random), 1.0
+    checker, start_seconds = KillChecker(random), 1.0
     for number in range(options.kills + 1):
         is_last, begun = number == options.kills, time.monotonic()
         if not is_last and random.random() < SHARE_AT_START:
             with Served(folder, CONFIG, wait=False) as served:
                 time.sleep(start_seconds * random.uniform(0.7, 1.05))  # imports come first, and the store last
                 assert served.process.poll() is None, served.log
-            trial.counts["kills during start-up"] += 1
+            checker.counts["kills during start-up"] += 1
             continue
         with Served(folder, CONFIG) as served, served.connect(timeout=60) as client:
             start_seconds = time.monotonic() - begun
-            trial.check(client)
+            checker.check(client)
             if not is_last:
-                trial.work_until_killed(served, client)
+                checker.work_until_killed(served, client)
         assert "Traceback" not in served.log, served.log
-    lost = trial.lost_seconds or [0.0]
+    lost = checker.lost_seconds or [0.0]
     return {
         "kills": options.kills,
-        **trial.counts,
-        "steps kept": trial.least,
+        **checker.counts,
+        "steps kept": checker.least,
         "seconds of learning lost": {"median": round(median(lost), 2), "most": round(max(lost), 2)},
         "store MiB": round(sum(path.stat().st_size for path in served.state.iterdir()) / 2**20, 1),
     }

@@ -27,7 +27,7 @@ def identify(folder, monkeypatch, capsys):
     """Runs the command in this process, and returns its JSON or its complaint."""
     (folder / "robot.urdf").write_text(gantry.urdf())
     monkeypatch.chdir(folder)
-    monkeypatch.setattr("adaptd.cli.identify.interrupt_on_sigterm", lambda: None)
+    monkeypatch.setattr("adaptd.cli.commands.identify.interrupt_on_termination", lambda: None)
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["adaptd", "identify", "robot.urdf", *map(str, arguments), "--json"])

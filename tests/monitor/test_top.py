@@ -11,7 +11,7 @@ from rich.console import Console
 
 import adaptd
 from adaptd.client.telemetry import Telemetry
-from adaptd.monitor.top.terminal import watch_briefly
+from adaptd.monitor.top.terminal import listen_briefly
 from adaptd.monitor.top.trends import gauge, sparkline
 from adaptd.monitor.top.view import Choice, View
 from tests.support import ADAPTD, cli, cli_json, spec, until
@@ -52,7 +52,7 @@ def test_many_sets_and_long_names_fit_any_terminal():
     params = {f"関節{i}" * 9: {"init": [-1.23456e-123] * 2, "min": -1.0, "max": 1.0} for i in range(40)}
     sets = {f"{i:03} " + "long" * 30: {**spec(rate_hz=2), "params": params} for i in range(50)}
     with adaptd.Daemon({"sets": sets}) as daemon, Telemetry(daemon.endpoint) as telemetry:
-        trends = watch_briefly(telemetry, None)
+        trends = listen_briefly(telemetry, None)
         until(lambda: telemetry.receive(0.1) and all(entry["diagnosis"] for entry in telemetry.sets.values()))
     for width, height in ((20, 5), (200, 60), (80, 24)):
         lines = View(Console(width=width, height=height), telemetry, trends, Choice(list(sets)[42])).screen()
@@ -71,7 +71,7 @@ def test_names_with_a_long_common_start_are_told_apart_and_repeated_actions_take
     for _ in range(20):
         opened.assign([0.5, 0.5])
     with Telemetry(daemon.endpoint) as telemetry:
-        trends = watch_briefly(telemetry, None)
+        trends = listen_briefly(telemetry, None)
     lines = View(Console(width=80, height=40), telemetry, trends, Choice(opened.name)).screen()
     for words in ("…ot_17_left", "…ot_27_left", "parameter_l ", "parameter_r ", ": freeze", ": assign ×20"):
         assert any(words in line.plain for line in lines), words

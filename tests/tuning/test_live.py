@@ -3,7 +3,7 @@ import pytest
 
 import adaptd
 from tests.support import spec, until
-from tests.tuning.test_safe import loop_cost
+from tests.tuning.search.test_safe import loop_cost
 
 START = [20.0, 1.0]
 

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adaptd.client.telemetry import Message, Telemetry
+from adaptd.display.finite import finite
 from adaptd.monitor import wording
-from adaptd.monitor.dashboard.timeline import Timeline
-from adaptd.monitor.dashboard.tracks import SECONDS, SEPARATE_LINES, SUMMARY, Tracks, lines
-from adaptd.monitor.exporters.finite import finite
+from adaptd.monitor.dashboard.events import EventLog
+from adaptd.monitor.tracks import SECONDS, SEPARATE_LINES, SUMMARY, Tracks, lines
 from adaptd.protocol.errors import AdaptdError
 
 PARAMS_PER_PAGE = 6
 
 
-class Known(NamedTuple):
+class Latest(NamedTuple):
     """Never changed once made, so any thread may read it."""
 
     state: str
@@ -31,9 +31,9 @@ class Board:
 
     def __init__(self, telemetry: Telemetry) -> None:
         self._telemetry = telemetry
-        self.known = Known(telemetry.state, telemetry.problem, {}, {})
+        self.latest = Latest(telemetry.state, telemetry.problem, {}, {})
         self._lock = threading.Lock()
-        self._tracks, self._timeline = Tracks(), Timeline()
+        self._tracks, self._events = Tracks(), EventLog()
         self._heard: float | None = None
         self._run: str | None = None
 
@@ -43,19 +43,19 @@ class Board:
             try:
                 message = telemetry.receive(0.2)
             except AdaptdError as error:
-                self.known = self.known._replace(state="refused", problem=str(error))
+                self.latest = self.latest._replace(state="refused", problem=str(error))
                 stop.wait(1.0)
                 continue
             with self._lock:
                 if message:
                     self._take(message, time.monotonic())
-                self.known = Known(telemetry.state, telemetry.problem, telemetry.daemon, telemetry.sets)
+                self.latest = Latest(telemetry.state, telemetry.problem, telemetry.daemon, telemetry.sets)
 
     def _take(self, message: Message, now: float) -> None:
         if restarted := self._run not in (None, message["run"]):
             self._tracks.interrupt()
         self._heard, self._run = now, message["run"]
-        self._timeline.note(message, now, restarted)
+        self._events.note(message, now, restarted)
         for name, entry in message["sets"].items():
             self._tracks.add(name, entry, now)
         self._tracks.keep_only(message["names"])
@@ -63,23 +63,23 @@ class Board:
     def view(self, wanted: str | None, find: str, page: int, since: float) -> dict[str, Any]:
         """The list of sets, and one of them with its history after `since`. With no set named, the first."""
         with self._lock:
-            known, now = self.known, time.monotonic()
-            name = wanted or next(iter(known.sets), None)
-            shown = self._set(name, find, page, max(since, now - SECONDS), now) if name in known.sets else None
+            latest, now = self.latest, time.monotonic()
+            name = wanted or next(iter(latest.sets), None)
+            shown = self._set(name, find, page, max(since, now - SECONDS), now) if name in latest.sets else None
             view = {
                 "now": now,
-                "state": known.state,
-                "problem": known.problem,
+                "state": latest.state,
+                "problem": latest.problem,
                 "silence": self._heard and now - self._heard,
                 "endpoint": self._telemetry.endpoint,
-                "diagnosis": _graded(known.daemon.get("diagnosis", [])),
-                "sets": [_listed(entry) for entry in known.sets.values()],
+                "diagnosis": _graded(latest.daemon.get("diagnosis", [])),
+                "sets": [_listed(entry) for entry in latest.sets.values()],
                 "set": shown,
             }
         return finite(view)
 
     def _set(self, name: Any, find: str, page: int, since: float, now: float) -> dict[str, Any]:
-        entry = self.known.sets[name]
+        entry = self.latest.sets[name]
         found = [param for param in entry["params"] if find.casefold() in param.casefold()]
         pages = max(1, math.ceil(len(found) / PARAMS_PER_PAGE))
         page = min(max(page, 0), pages - 1)
@@ -88,7 +88,7 @@ class Board:
             state = entry["params"][param]
             track = self._tracks.of_param(name, param, state, now)
             params.append({**_described(state), "name": param, "track": track.after(since)})
-        events, left_out = self._timeline.of_set(name)
+        events, left_out = self._events.of_set(name)
         return {
             **entry,
             "params": params,

@@ -14,7 +14,7 @@ from typing_extensions import Self
 
 from adaptd.client.client import Client
 from adaptd.client.telemetry import Telemetry
-from adaptd.monitor.dashboard.board import Board, Known
+from adaptd.monitor.dashboard.board import Board, Latest
 from adaptd.monitor.dashboard.gate import Gate
 from adaptd.monitor.dashboard.web import application
 from adaptd.protocol.errors import AdaptdError, quoted
@@ -69,8 +69,8 @@ class Dashboard:
         return self
 
     @property
-    def known(self) -> Known:
-        return self._board.known
+    def latest(self) -> Latest:
+        return self._board.latest
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()

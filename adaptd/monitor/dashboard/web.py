@@ -86,10 +86,10 @@ class _State(_Guarded):
 
 class _Metrics(_Guarded):
     def get(self) -> None:
-        known = self.settings["board"].known
+        latest = self.settings["board"].latest
         encode, content_type = choose_encoder(self.request.headers.get("Accept", ""))
         self.set_header("Content-Type", content_type)
-        self.write(encode(Metrics(known.state == "live", known.daemon, known.sets)))
+        self.write(encode(Metrics(latest.state == "live", latest.daemon, latest.sets)))
 
 
 def application(board: Board, gate: Gate) -> web.Application:

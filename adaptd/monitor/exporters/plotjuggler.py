@@ -7,7 +7,7 @@ import zmq
 from typing_extensions import Self
 
 from adaptd.client.telemetry import Message
-from adaptd.monitor.exporters.finite import finite
+from adaptd.display.finite import finite
 from adaptd.monitor.wording import ACTIVITIES
 from adaptd.protocol.endpoints import Endpoint, Port
 from adaptd.protocol.errors import AdaptdError

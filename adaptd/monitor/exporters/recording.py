@@ -9,7 +9,7 @@ from mcap.writer import CompressionType, Writer
 from typing_extensions import Self
 
 from adaptd.client.telemetry import Message
-from adaptd.monitor.exporters.finite import finite
+from adaptd.display.finite import finite
 from adaptd.monitor.exporters.mcap_file import SealedFile
 from adaptd.monitor.wording import SCREEN_REASONS
 from adaptd.protocol.frames import Reason

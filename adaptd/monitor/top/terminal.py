@@ -21,13 +21,13 @@ from adaptd.protocol.errors import Refused, Unavailable
 from adaptd.protocol.layout import unknown_set
 
 _REDRAW_SECONDS = 0.5  # slow enough for SSH over a poor link
-_WATCH_SECONDS, _LONGEST_WATCH = 1.0, 30.0  # for one report
+_LISTEN_SECONDS, _LONGEST_LISTEN = 1.0, 30.0  # for one report
 _KEY = re.compile(r"\x1b[\[O][0-9;]*.|.", re.DOTALL)
 _MOVES = {"j": 1, "k": -1, "\x1b[B": 1, "\x1b[A": -1, "\x1bOB": 1, "\x1bOA": -1, "\x1b[6~": 10, "\x1b[5~": -10}
 _IN_ASCII = str.maketrans("▁▂▃▄▅▆▇█─●›…µ↑↓–×", "_.-:=+*#-o>~u^v-x")
 
 
-def watch_briefly(telemetry: Telemetry, name: str | None) -> Trends:
+def listen_briefly(telemetry: Telemetry, name: str | None) -> Trends:
     """Until rates mean something and every set has been heard of."""
     trends, first_heard, names = Trends(), None, []
     while True:
@@ -40,13 +40,13 @@ def watch_briefly(telemetry: Telemetry, name: str | None) -> Trends:
             raise Refused(telemetry.problem or "", "key")
         if telemetry.state == "gone":
             raise Unavailable(telemetry.problem)
-        patience = _WATCH_SECONDS if len(telemetry.sets) == len(names) else _LONGEST_WATCH
+        patience = _LISTEN_SECONDS if len(telemetry.sets) == len(names) else _LONGEST_LISTEN
         if first_heard and time.monotonic() - first_heard >= patience:
             return trends
 
 
 def print_once(telemetry: Telemetry, name: str | None) -> None:
-    trends, console = watch_briefly(telemetry, name), Console()
+    trends, console = listen_briefly(telemetry, name), Console()
     only = next(iter(telemetry.sets)) if len(telemetry.sets) == 1 else None
     for line in View(console, telemetry, trends, Choice(name or only)).report():
         line.rstrip()
@@ -70,14 +70,14 @@ def show_live(telemetry: Telemetry, name: str | None) -> None:
             if "q" in keys:
                 return
             for key in keys:
-                _obey(key, choice, telemetry)
+                _handle_key(key, choice, telemetry)
             if keys or time.monotonic() - drawn_at >= _REDRAW_SECONDS:
                 screen = Text("\n", no_wrap=True).join(View(console, telemetry, trends, choice).screen())
                 live.update(_printable(screen, console), refresh=True)
                 drawn_at = time.monotonic()
 
 
-def _obey(key: str, choice: Choice, telemetry: Telemetry) -> None:
+def _handle_key(key: str, choice: Choice, telemetry: Telemetry) -> None:
     names = list(telemetry.sets)
     at = names.index(choice.name) if choice.name in names else 0
     if key == " ":

@@ -1,7 +1,6 @@
 """Lays out one screen of `adaptd top`, as lines of styled text. Nothing that a user named is read as markup."""
 
 import math
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,8 +13,10 @@ from rich.console import Console
 from rich.text import Text
 
 from adaptd.client.telemetry import Telemetry
+from adaptd.display.text import printable
+from adaptd.display.values import counted, duration, local_time, number, per_second
 from adaptd.monitor.top.trends import Row, Trends, gauge, rows, sparkline
-from adaptd.monitor.wording import NOT_MEASURED, held_back, losses, notes, number, refusals, urgency
+from adaptd.monitor.wording import held_back, losses, notes, refusals, urgency
 
 _ACTIVITY_STYLES = {"learning": "green", "idle": "", "frozen": "blue", "tripped": "bold red"}
 _CONTEXT = 3  # characters of a shared start that stay
@@ -33,7 +34,7 @@ class Choice:
 
 
 def _text(words: str, style: str = "") -> Text:
-    return Text("".join(char if char.isprintable() else "?" for char in words), style)
+    return Text(printable(words), style)
 
 
 def _line(*cells: Cell, style: str = "") -> Text:
@@ -47,18 +48,6 @@ def _line(*cells: Cell, style: str = "") -> Text:
         line.append(cell).append(" ")
     line.right_crop()
     return line
-
-
-def _rate(value: float) -> str:
-    return f"{value / 1000:.0f}k" if value >= 1e5 else f"{value:.0f}" if value >= 10 or not value else f"{value:.1f}"
-
-
-def _duration(seconds: float | None) -> str:
-    if seconds is None:
-        return NOT_MEASURED
-    units = (("s", 1), ("ms", 1e-3))
-    unit, size = next((pair for pair in units if seconds >= 2 * pair[1]), ("µs", 1e-6))
-    return f"{seconds / size:.0f} {unit}"
 
 
 def _told_apart(names: Sequence[str], width: int) -> list[str]:
@@ -125,7 +114,7 @@ class View:
             banner = _text(f" {word[telemetry.state]} ", "bold white on red")
             return [*self._wrapped(Text.assemble(banner, " ", _text(telemetry.problem or "")))]
         ailing = sum(bool(entry["diagnosis"]) for entry in self._sets.values())
-        sets = f"{len(self._sets):,} set{'' if len(self._sets) == 1 else 's'}"
+        sets = counted(len(self._sets), "set")
         verdict = Text(f"{ailing:,} with findings", "bold yellow") if ailing else Text("no findings", "green")
         if daemon["diagnosis"]:
             verdict = Text("see the findings", "bold red")
@@ -162,11 +151,11 @@ class View:
                     8,
                     _ACTIVITY_STYLES.get(entry["activity"], "cyan"),
                 ),
-                (_rate(entry["steps_per_s"]), -7),
+                (per_second(entry["steps_per_s"]), -7),
                 (number(entry["loss"]), -9),
                 (sparkline(trends.loss if trends else [], trend, log=True), trend, "cyan"),
-                (_rate(refused), -9, "yellow" if refused else ""),
-                (_duration(entry["lateness"]["p99"]), -8),
+                (per_second(refused), -9, "yellow" if refused else ""),
+                (duration(entry["lateness"]["p99"]), -8),
             ]
             lines.append(_line(*cells))
         return lines
@@ -233,7 +222,7 @@ class View:
 
 
 def _event_line(event: dict[str, Any]) -> Text:
-    when = time.strftime("%H:%M:%S", time.localtime(event["time"]))
+    when = local_time(event["time"], with_date=False)
     action = event["action"] + f" ×{event['count']:,}" * (event["count"] > 1)
     return _text(f"{when} {event['set']}: {action} {event['detail']} ({event['who']})", "dim")
 

@@ -27,7 +27,7 @@ STEPS = 5 * LAP_STEPS
 SETTLED = slice(STEPS - LAP_STEPS, STEPS)  # where the errors are compared
 
 
-class Event(NamedTuple):
+class Phase(NamedTuple):
     """What holds from one step on."""
 
     caption: str
@@ -39,16 +39,16 @@ class Event(NamedTuple):
 
 
 _WORN = np.array([2.0, 2.5, 1.8, 1.2])
-EVENTS = {
-    0: Event("empty gripper", NOMINAL),
-    2 * RATE_HZ: Event("picks up 2 kg", np.array([2.0, *FRICTION])),
-    6 * RATE_HZ: Event("friction rises", _WORN),
-    10 * RATE_HZ: Event("rests, leaning", _WORN, True, parked=True, push=(0.0, 3.0, 1.0)),
-    12 * RATE_HZ: Event("moves on", _WORN),
-    13 * RATE_HZ: Event("glitch", _WORN, True, misread=100.0),
-    13 * RATE_HZ + 1: Event("after a glitch", _WORN),
-    29 * RATE_HZ // 2: Event("bump", _WORN, True, push=(15.0, -10.0, 5.0)),
-    29 * RATE_HZ // 2 + 300: Event("after a bump", _WORN),
+PHASES = {
+    0: Phase("empty gripper", NOMINAL),
+    2 * RATE_HZ: Phase("picks up 2 kg", np.array([2.0, *FRICTION])),
+    6 * RATE_HZ: Phase("friction rises", _WORN),
+    10 * RATE_HZ: Phase("rests, leaning", _WORN, True, parked=True, push=(0.0, 3.0, 1.0)),
+    12 * RATE_HZ: Phase("moves on", _WORN),
+    13 * RATE_HZ: Phase("glitch", _WORN, True, misread=100.0),
+    13 * RATE_HZ + 1: Phase("after a glitch", _WORN),
+    29 * RATE_HZ // 2: Phase("bump", _WORN, True, push=(15.0, -10.0, 5.0)),
+    29 * RATE_HZ // 2 + 300: Phase("after a bump", _WORN),
 }
 
 KP = np.array([400.0, 400.0, 200.0])  # N·m/rad
@@ -100,25 +100,25 @@ def play(
     arm: Arm,
     opened: OpenedSet | None = None,
     lockstep: bool = False,
-    watch: Callable[[Trace], None] = lambda trace: None,
+    on_step: Callable[[Trace], None] = lambda trace: None,
 ) -> Trace:
-    """One round of EVENTS: paced at 1 kHz, or in `lockstep` with the daemon, or without a set on NOMINAL."""
+    """One round of PHASES: paced at 1 kHz, or in `lockstep` with the daemon, or without a set on NOMINAL."""
     trace = Trace(np.zeros(STEPS), np.zeros((STEPS, NOMINAL.size)), np.zeros((STEPS, NOMINAL.size)))
     noise = np.random.default_rng(0).normal(0.0, VELOCITY_NOISE, (STEPS, len(KD)))
     believed = opened.latest().values if opened else NOMINAL
     metronome, start = Metronome(), time.monotonic()
     for step in range(STEPS):
-        if step in EVENTS:
-            event = EVENTS[step]
-            arm.set_payload(event.true[0])
-            arm.set_friction(event.true[1:])
-            arm.parked = event.parked
+        if step in PHASES:
+            phase = PHASES[step]
+            arm.set_payload(phase.true[0])
+            arm.set_friction(phase.true[1:])
+            arm.parked = phase.parked
         want = arm.target
         error = want.position - arm.position
-        feedback = KP * error + KD * (want.velocity - arm.velocity - noise[step] - event.misread)
-        arm.step(want.torque + want.regressor @ believed + feedback, event.push)
+        feedback = KP * error + KD * (want.velocity - arm.velocity - noise[step] - phase.misread)
+        arm.step(want.torque + want.regressor @ believed + feedback, phase.push)
 
-        trace.loss[step], trace.believed[step], trace.true[step] = error @ error / error.size, believed, event.true
+        trace.loss[step], trace.believed[step], trace.true[step] = error @ error / error.size, believed, phase.true
         trace.steps = step + 1
 
         # Feedback supplies the torque that the model misses, so it is the model's residual.
@@ -129,7 +129,7 @@ def play(
             metronome.wait()
             believed = opened.latest().values
         trace.seconds = time.monotonic() - start
-        watch(trace)
+        on_step(trace)
     return trace
 
 

@@ -5,24 +5,24 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
+from adaptd.display.plots import new_figure
 from adaptd.sim.arm import JOINTS, RATE_HZ, Array
-from adaptd.sim.demo.node import EVENTS, SETTLED, STEPS, Trace
+from adaptd.sim.demo.node import PHASES, SETTLED, STEPS, Trace
 
 _RED, _BLUE, _GREY, _INK = "#d1495b", "#1f6fd0", "#8a9099", "#2b2f36"
 _AMBER = "#f2c14e"
 _JOINT_COLOURS = ("#0b8f7a", "#e08a00", "#7a55c7")
 _WINDOW_STEPS = RATE_HZ // 4
 _CAPTIONS = {
-    step: event.caption
-    for (_, before), (step, event) in pairwise(EVENTS.items())
-    if event.is_upset or not np.array_equal(event.true, before.true)
+    step: phase.caption
+    for (_, before), (step, phase) in pairwise(PHASES.items())
+    if phase.is_upset or not np.array_equal(phase.true, before.true)
 }
 
 
 def save_plot(fixed: Trace, adapted: Trace, path: Path) -> None:
-    figure = Figure(figsize=(9, 5.6), dpi=110, layout="constrained")
+    figure = new_figure(9, 5.6)
     error, payload, friction = figure.subplots(3, sharex=True, height_ratios=(2.1, 1, 1.2))
     seconds = np.arange(STEPS) / RATE_HZ
 
@@ -75,8 +75,8 @@ def _tidy(axes: Axes, label: str) -> None:
     axes.spines[["left", "bottom"]].set_color(_GREY)
     axes.tick_params(color=_GREY, labelcolor=_INK)
     axes.grid(axis="y", color=_GREY, alpha=0.2)
-    for (step, event), (end, _) in pairwise(EVENTS.items()):
-        if event.is_upset:
+    for (step, phase), (end, _) in pairwise(PHASES.items()):
+        if phase.is_upset:
             axes.axvspan(step / RATE_HZ, end / RATE_HZ, color=_AMBER, alpha=0.25, linewidth=0)
     for step in _CAPTIONS:
         axes.axvline(step / RATE_HZ, color=_GREY, linewidth=0.8, alpha=0.6)

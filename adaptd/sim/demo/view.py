@@ -10,7 +10,7 @@ from rich.text import Text
 from typing_extensions import Self
 
 from adaptd.sim.arm import JOINTS, LAP_STEPS, RATE_HZ
-from adaptd.sim.demo.node import EVENTS, STEPS, Trace
+from adaptd.sim.demo.node import PHASES, STEPS, Trace
 
 _BAR_WIDTH = 40
 _RECENT_STEPS = RATE_HZ // 2
@@ -38,17 +38,17 @@ class Progress:
         if trace.steps % (RATE_HZ // 8 if self._live else 2 * RATE_HZ):
             return
         now, recent = trace.steps - 1, slice(max(trace.steps - _RECENT_STEPS, 0), trace.steps)
-        event = EVENTS[max(step for step in EVENTS if step <= now)].caption
+        phase = PHASES[max(step for step in PHASES if step <= now)].caption
         if trace.unsent:
-            event += f"; {trace.unsent:,} samples unsent"
+            phase += f"; {trace.unsent:,} samples unsent"
         fixed, adapted = 1e3 * self._fixed.rms_error(recent), 1e3 * trace.rms_error(recent)
         if not self._live:
             errors = f"error {adapted:5.2f} mrad (fixed {fixed:5.2f})"
             payload = f"payload {trace.believed[now, 0]:.2f} kg"
-            print(f"{trace.steps / RATE_HZ:3.0f} s  {errors}  {payload}  {event}", file=sys.stderr)
+            print(f"{trace.steps / RATE_HZ:3.0f} s  {errors}  {payload}  {phase}", file=sys.stderr)
             return
         rows = [
-            _row(f"{trace.steps / RATE_HZ:.1f} s", trace.steps / STEPS, "white", event),
+            _row(f"{trace.steps / RATE_HZ:.1f} s", trace.steps / STEPS, "white", phase),
             Text(),
             _row("error, fixed", _on_log_scale(fixed), "red", f"{fixed:5.2f} mrad"),
             _row("error, adapted", _on_log_scale(adapted), "blue", f"{adapted:5.2f} mrad"),

@@ -1,1 +1,1 @@
-"""The searches. They propose points and learn from outcomes, and know nothing of daemons or workers."""
+"""The searches. They propose points and learn from results, and know nothing of daemons or workers."""

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 from cmaes import CMA
 
-from adaptd.tuning.search.record import Record, Step, draw_seeds
+from adaptd.tuning.results import RolloutResult
+from adaptd.tuning.search.method import SearchStep, draw_seeds
+from adaptd.tuning.search.record import TrialRecord
 from adaptd.tuning.search.space import Space
-from adaptd.tuning.trial import Outcome
 
 _FIRST_SPREAD = 1.0
 
 
 class Evolution:
-    def __init__(self, space: Space, record: Record, random: np.random.Generator, width: int, start: np.ndarray):
+    def __init__(self, space: Space, record: TrialRecord, random: np.random.Generator, width: int, start: np.ndarray):
         self._space, self._record, self._random = space, record, random
         self._population = width * math.ceil((4 + 3 * math.log(space.size)) // 1 / width)
         self._spread = _FIRST_SPREAD
@@ -31,12 +32,12 @@ class Evolution:
         """It has had time to find another valley, whose floor a model reaches sooner."""
         return self._generations >= 8 + self._space.size
 
-    def propose(self) -> Step:
+    def propose(self) -> SearchStep:
         points = self._space.clip(np.array([self._cma.ask() for _ in range(self._population)]))
-        return Step(points, draw_seeds(self._random) * len(points), "cma", self._beginnings)
+        return SearchStep(points, draw_seeds(self._random) * len(points), "cma", self._beginnings)
 
-    def learn(self, step: Step, outcomes: Sequence[Outcome]) -> None:
-        costs = self._record.judged(1000 + len(outcomes))[-len(outcomes) :]
+    def learn(self, step: SearchStep, results: Sequence[RolloutResult]) -> None:
+        costs = self._record.judged(1000 + len(results))[-len(results) :]
         if costs.min() < self._least:
             self._cheapest, self._least = step.points[costs.argmin()], costs.min()
         if step.token != self._beginnings:

@@ -10,10 +10,11 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.optimize import lsq_linear
 
-from adaptd.tuning.search.record import Best, Record, Step
+from adaptd.tuning.results import RolloutResult
+from adaptd.tuning.search.method import Best, SearchStep
+from adaptd.tuning.search.record import TrialRecord
 from adaptd.tuning.search.space import Space
 from adaptd.tuning.search.uncertainty import Posterior, uncertainty
-from adaptd.tuning.trial import Outcome
 
 _FINE, _COARSE = 1e-4, 0.1  # the smallest and the largest move for a difference
 _NEGLIGIBLE_MOVE = 1e-7
@@ -25,9 +26,15 @@ class GaussNewton:
     """Every rollout has the same seed, so that a simulator's noise drops out of the differences."""
 
     def __init__(
-        self, space: Space, record: Record, random: np.random.Generator, width: int, start: np.ndarray, seen: Outcome
+        self,
+        space: Space,
+        record: TrialRecord,
+        random: np.random.Generator,
+        width: int,
+        start: np.ndarray,
+        seen: RolloutResult,
     ):
-        """`seen` is the outcome of the record's cheapest trial, which is at `start`."""
+        """`seen` is the result of the record's cheapest trial, which is at `start`."""
         assert seen.residuals is not None
         self._space, self._seed = space, record.seeds[record.cheapest]
         self.answer, self._shape, self._residuals = start, seen.residuals.shape, seen.residuals.ravel()
@@ -42,18 +49,18 @@ class GaussNewton:
         self.uncertainty: Posterior | None = None
         self._next = self._differences()
 
-    def propose(self) -> Step:
+    def propose(self) -> SearchStep:
         return self._next
 
-    def learn(self, step: Step, outcomes: Sequence[Outcome]) -> None:
+    def learn(self, step: SearchStep, results: Sequence[RolloutResult]) -> None:
         if step.token is not self._next.token:
             return
         # A rollout that ended early has fewer residuals, and so counts as failed.
-        every = [outcome.residuals for outcome in outcomes]
+        every = [result.residuals for result in results]
         found = [None if given is None or given.shape != self._shape else given.ravel() for given in every]
-        for point, residuals, outcome in zip(step.points, found, outcomes, strict=True):
-            if residuals is not None and outcome.cost < self.best.cost:
-                self.best = Best(point, outcome.cost)
+        for point, residuals, result in zip(step.points, found, results, strict=True):
+            if residuals is not None and result.cost < self.best.cost:
+                self.best = Best(point, result.cost)
         if self._jacobian is None:
             self._learn_jacobian(step.points, found)
         else:
@@ -63,10 +70,10 @@ class GaussNewton:
             self.is_spent, self._jacobian = self._is_fresh, None
         self._next = self._differences() if move is None else self._step(self._space.clip(self.answer + move)[None])
 
-    def _step(self, points: np.ndarray) -> Step:
-        return Step(points, [self._seed] * len(points), "gauss-newton", object())
+    def _step(self, points: np.ndarray) -> SearchStep:
+        return SearchStep(points, [self._seed] * len(points), "gauss-newton", object())
 
-    def _differences(self) -> Step:
+    def _differences(self) -> SearchStep:
         space, at = self._space, self.answer
         # A value that is small beside its range gets a smaller move.
         smallness = np.clip(np.abs(space.values(at)[space.free]) / space.slope(at), 0.01, 1)

@@ -10,11 +10,12 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from adaptd.tuning.search.record import Record, Step, draw_seeds
+from adaptd.tuning.results import RolloutResult
+from adaptd.tuning.search.method import SearchStep, draw_seeds
+from adaptd.tuning.search.record import TrialRecord
 from adaptd.tuning.search.region import Region, directions
 from adaptd.tuning.search.space import Space
 from adaptd.tuning.search.surrogate import Hyperparameters, Surrogate, matern
-from adaptd.tuning.trial import Outcome
 
 _REMEMBERED = 2000  # trials
 _MODELLED, _MODELLED_IF_NOISY = 160, 250  # trials; the time of a step grows with the cube of these
@@ -24,7 +25,7 @@ _SMALLEST_RADIUS = 1e-9
 
 
 class ModelSearch:
-    def __init__(self, space: Space, record: Record, random: np.random.Generator, width: int, start: np.ndarray):
+    def __init__(self, space: Space, record: TrialRecord, random: np.random.Generator, width: int, start: np.ndarray):
         self._space, self._record, self._random, self._width = space, record, random, width
         self._region = self._fitted_in = Region.ball(start, space.size**0.25 / 2)
         self._surrogate: Surrogate | None = None
@@ -38,7 +39,7 @@ class ModelSearch:
     def answer(self) -> np.ndarray:
         return self._region.centre
 
-    def propose(self) -> Step:
+    def propose(self) -> SearchStep:
         self._steps += 1
         if self._surrogate is None:
             points = self._around()
@@ -47,13 +48,13 @@ class ModelSearch:
             if self._record.is_noisy and self._steps % 2 == 0:
                 points[-1] = self._region.centre  # or one lucky rollout could hold it for good
         self._pending = np.vstack([self._pending, points])[-_REMEMBERED:]
-        return Step(points, draw_seeds(self._random) * len(points), "model")
+        return SearchStep(points, draw_seeds(self._random) * len(points), "model")
 
-    def learn(self, step: Step, outcomes: Sequence[Outcome]) -> None:
+    def learn(self, step: SearchStep, results: Sequence[RolloutResult]) -> None:
         is_led_by_model = self._record.is_noisy and self._surrogate is not None
         self._pending = self._pending[cdist(self._pending, step.points).min(axis=1) > 0]
         self._read_record()
-        costs = self._costs[-len(outcomes) :]
+        costs = self._costs[-len(results) :]
         if not is_led_by_model:
             self._follow_cheapest(step.points, costs)
         self._refit()
@@ -169,8 +170,8 @@ class ModelSearch:
         demerits = np.where(risk > 0.5, np.minimum(risk, 1), 0.0)
         demerits += 4 * (cdist(local, self._region.local(taken)).min(axis=1, initial=1.0) < 1e-3)
         chosen = []
-        for slot in range(self._width):
-            bound = mean - _OPTIMISM[slot % len(_OPTIMISM)] * np.sqrt(np.maximum(covariance.diagonal(), 0))
+        for index in range(self._width):
+            bound = mean - _OPTIMISM[index % len(_OPTIMISM)] * np.sqrt(np.maximum(covariance.diagonal(), 0))
             chosen.append(best := np.lexsort((bound, demerits))[0])
             apart = np.linalg.norm(local - local[best], axis=1)
             demerits = np.maximum(demerits, 2 * (apart < 0.1) + 2 * (apart < 1e-3))

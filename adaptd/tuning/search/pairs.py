@@ -11,9 +11,10 @@ import numpy as np
 from adaptd.protocol.errors import Invalid, Refused
 from adaptd.schema.params import SCALE_RANGE
 from adaptd.schema.sets import SetSpec
-from adaptd.tuning.search.record import Record, Step, draw_seeds
+from adaptd.tuning.results import RolloutResult
+from adaptd.tuning.search.method import SearchStep, draw_seeds
+from adaptd.tuning.search.record import TrialRecord
 from adaptd.tuning.search.space import Space, per_element
-from adaptd.tuning.trial import Outcome
 
 _OUTLIER = 4.0  # times the median of recent differences
 _RECENT = 16
@@ -31,7 +32,7 @@ class Descent:
 
     is_spent = False
 
-    def __init__(self, space: Space, record: Record, random: np.random.Generator, width: int, start: np.ndarray):
+    def __init__(self, space: Space, record: TrialRecord, random: np.random.Generator, width: int, start: np.ndarray):
         require_gradient_rule(space.spec)
         self._space, self._record, self._random, self._width = space, record, random, width
         self._scale = np.clip(per_element(space.spec, "scale")[space.free] / space.slope(start), *SCALE_RANGE)
@@ -42,12 +43,12 @@ class Descent:
     def answer(self) -> np.ndarray:
         return self._optimizer.x.copy()
 
-    def propose(self) -> Step:
-        return Step(np.tile(self.answer, (self._width, 1)), draw_seeds(self._random, self._width), "gradient")
+    def propose(self) -> SearchStep:
+        return SearchStep(np.tile(self.answer, (self._width, 1)), draw_seeds(self._random, self._width), "gradient")
 
-    def learn(self, step: Step, outcomes: Sequence[Outcome]) -> None:
+    def learn(self, step: SearchStep, results: Sequence[RolloutResult]) -> None:
         self._barren += 1
-        if (gradient := self._gradient(step, outcomes)) is not None:
+        if (gradient := self._gradient(step, results)) is not None:
             with suppress(Refused):  # one that is too large for any optimizer
                 self._optimizer.step(gradient)
                 self._barren = 0
@@ -55,8 +56,8 @@ class Descent:
             self._caution, self._barren = self._caution / 2, 0
             self._begin(self._record.points[self._record.cheapest])
 
-    def _gradient(self, step: Step, outcomes: Sequence[Outcome]) -> np.ndarray | None:
-        gradients = [outcome.gradient[self._space.free] for outcome in outcomes if outcome.gradient is not None]
+    def _gradient(self, step: SearchStep, results: Sequence[RolloutResult]) -> np.ndarray | None:
+        gradients = [result.gradient[self._space.free] for result in results if result.gradient is not None]
         return np.mean(gradients, axis=0) * self._space.slope(step.points[0]) if gradients else None
 
     def _begin(self, point: np.ndarray) -> None:
@@ -72,23 +73,29 @@ class Pairs(Descent):
     """A pair moves every element by `sigma * scale`, one trial each way, on the same simulator seed."""
 
     def __init__(
-        self, space: Space, record: Record, random: np.random.Generator, width: int, start: np.ndarray, sigma: float
+        self,
+        space: Space,
+        record: TrialRecord,
+        random: np.random.Generator,
+        width: int,
+        start: np.ndarray,
+        sigma: float,
     ):
         super().__init__(space, record, random, math.ceil(width / 2), start)
         self._sigma, self._pairs = sigma, 0
         self._recent: deque[float] = deque(maxlen=_RECENT)
 
-    def propose(self) -> Step:
+    def propose(self) -> SearchStep:
         reach = self._caution * self._sigma * self._scale
         offsets = [side * signs * reach for signs in map(self._signs, range(self._width)) for side in (1, -1)]
         self._pairs += self._width
         seeds = np.repeat(draw_seeds(self._random, self._width), 2).tolist()
-        return Step(self._space.clip(self.answer + offsets), seeds, "pairs")
+        return SearchStep(self._space.clip(self.answer + offsets), seeds, "pairs")
 
-    def _gradient(self, step: Step, outcomes: Sequence[Outcome]) -> np.ndarray | None:
+    def _gradient(self, step: SearchStep, results: Sequence[RolloutResult]) -> np.ndarray | None:
         """The mean of the pairs' simultaneous-perturbation estimates."""
         with np.errstate(invalid="ignore", over="ignore"):
-            differences = -np.diff(self._record.judged(_RECENT + len(outcomes))[-len(outcomes) :].reshape(-1, 2))[:, 0]
+            differences = -np.diff(self._record.judged(_RECENT + len(results))[-len(results) :].reshape(-1, 2))[:, 0]
         usable = ~np.isnan(differences)
         self._recent.extend(abs(difference) for difference in differences[np.isfinite(differences)] if difference)
         if not (usable.any() and self._recent):

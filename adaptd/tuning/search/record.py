@@ -1,53 +1,18 @@
-"""What a search and its methods hand each other, and the record of every trial."""
+"""The record of every trial of a search."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from adaptd.tuning.trial import Outcome
+from adaptd.tuning.results import RolloutResult
+from adaptd.tuning.search.method import SearchStep
 
 _HUGE = 30.0  # times the starting cost's size: such a rollout has diverged
 _ROUNDING = 1e-9  # two costs that differ by less than this share are the same
 
 
-class Step(NamedTuple):
-    """Rollouts that can run at once."""
-
-    points: np.ndarray  # one a row
-    seeds: list[int]
-    purpose: str  # a method's name, "start", "scatter" or "check"
-    token: Any = None  # for the proposer, since a step may come back after it has moved on
-
-
-class Best(NamedTuple):
-    point: np.ndarray
-    cost: float  # of a noisy rollout, a mean; NaN while it has not been tried
-
-
-class Method(Protocol):
-    @property
-    def answer(self) -> np.ndarray:
-        """The point that it would pick now."""
-
-    @property
-    def is_spent(self) -> bool:
-        """It has converged, or has stopped making progress."""
-
-    def propose(self) -> Step:
-        """May be called again before `learn`."""
-
-    def learn(self, step: Step, outcomes: Sequence[Outcome]) -> None:
-        """The record has these outcomes already."""
-
-
-def draw_seeds(random: np.random.Generator, count: int = 1) -> list[int]:
-    """Below 2^31, which every simulator accepts."""
-    return random.integers(2**31, size=count).tolist()
-
-
-class Record:
+class TrialRecord:
     """Trials in the order in which they were learned from. The first is the start."""
 
     def __init__(self) -> None:
@@ -74,9 +39,9 @@ class Record:
         """Every rollout has failed, or all that worked have cost the same wherever they were."""
         return self.least == math.inf or (self._working_points > 1 and not self._has_contrast)
 
-    def add(self, step: Step, outcomes: Sequence[Outcome]) -> None:
-        for point, seed, outcome in zip(step.points, step.seeds, outcomes, strict=True):
-            cost = outcome.cost if math.isfinite(outcome.cost) else math.inf
+    def add(self, step: SearchStep, results: Sequence[RolloutResult]) -> None:
+        for point, seed, result in zip(step.points, step.seeds, results, strict=True):
+            cost = result.cost if math.isfinite(result.cost) else math.inf
             self._working_points += (key := hash(point.tobytes())) not in self._cost_at and cost < math.inf
             self._has_contrast |= cost != self.least and max(cost, self.least) < math.inf
             earlier = self._cost_at.setdefault(key, cost)

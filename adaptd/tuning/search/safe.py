@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from adaptd.tuning.search.record import Best, Record, Step, draw_seeds
+from adaptd.tuning.results import RolloutResult
+from adaptd.tuning.search.method import Best, SearchStep, draw_seeds
+from adaptd.tuning.search.record import TrialRecord
 from adaptd.tuning.search.region import directions
 from adaptd.tuning.search.search import one_thread
 from adaptd.tuning.search.space import Space
 from adaptd.tuning.search.surrogate import Hyperparameters, Surrogate
-from adaptd.tuning.trial import Outcome
 
 # A step moves an element by at most this share of its value, plus the floor, up to the ceiling. Those two are in
 # the search's coordinates, where 1 is `std` or a quarter of the range.
@@ -23,24 +24,24 @@ class SafeSearch:
     """A local Gaussian process picks each trial. A trial that was aborted puts up a fence that no later one crosses."""
 
     def __init__(self, space: Space, seed: int) -> None:
-        self.space, self.record, self._random = space, Record(), np.random.default_rng(seed)
+        self.space, self.record, self._random = space, TrialRecord(), np.random.default_rng(seed)
         self.best = Best(np.zeros(space.size), math.nan)
         self._boldness, self._boldest = 0.5, 1.0
         self._fences: list[tuple[np.ndarray, float]] = []  # a point is behind one if normal @ point > offset
         self._hyper = Hyperparameters()
         self._surrogate: Surrogate | None = None
 
-    def propose(self) -> Step:
+    def propose(self) -> SearchStep:
         """The start, until it has worked twice. That shows the noise, and that there is somewhere to go back to."""
         point = self.best.point
         if len(self.record) - self.record.failed >= 2:
             with one_thread():
                 point = self._next()
-        return Step(point[None], draw_seeds(self._random), "safe")
+        return SearchStep(point[None], draw_seeds(self._random), "safe")
 
-    def learn(self, step: Step, outcomes: list[Outcome]) -> None:
+    def learn(self, step: SearchStep, results: list[RolloutResult]) -> None:
         record, point, centre = self.record, step.points[0], self.best.point
-        record.add(step, outcomes)
+        record.add(step, results)
         cost = record.costs[-1]
         if cost == math.inf or cost > self._alarming_cost():
             self._fence_off(point, centre)

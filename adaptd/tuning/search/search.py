@@ -12,14 +12,15 @@ from adaptd.protocol.errors import Invalid
 from adaptd.protocol.limits import MAX_RLS_ELEMENTS
 from adaptd.schema.uncertainty import Uncertainty
 from adaptd.tuning.options import Options
+from adaptd.tuning.results import RolloutResult
 from adaptd.tuning.search.evolution import Evolution
 from adaptd.tuning.search.gauss_newton import GaussNewton
+from adaptd.tuning.search.method import Best, Method, SearchStep, draw_seeds
 from adaptd.tuning.search.model import ModelSearch
 from adaptd.tuning.search.pairs import Descent, Pairs
-from adaptd.tuning.search.record import Best, Method, Record, Step, draw_seeds
+from adaptd.tuning.search.record import TrialRecord
 from adaptd.tuning.search.space import Space
 from adaptd.tuning.search.uncertainty import Posterior
-from adaptd.tuning.trial import Outcome
 
 _MOST_FOR_MODEL, _WIDEST_FOR_MODEL = 100, 128  # elements, and rollouts in a step
 _MOST_FOR_GAUSS_NEWTON = 1000
@@ -37,15 +38,15 @@ def one_thread() -> Any:
 
 
 class Search:
-    """The same options and outcomes, in the same order, give the same steps."""
+    """The same options and results, in the same order, give the same steps."""
 
     def __init__(self, space: Space, options: Options) -> None:
-        self.space, self.record, self._options = space, Record(), options
+        self.space, self.record, self._options = space, TrialRecord(), options
         self._random, self._width = np.random.default_rng(options.seed), options.width
         self._start = np.zeros(space.size)
         self._method: Method | None = None
-        self._cheapest = Outcome()
-        self._due: Step | None = Step(np.zeros((2, space.size)), draw_seeds(self._random, 2), "start")
+        self._cheapest = RolloutResult()
+        self._due: SearchStep | None = SearchStep(np.zeros((2, space.size)), draw_seeds(self._random, 2), "start")
         self._next_noise_test = 0
         self._champion: Best | None = None  # of noisy answers, the one that won the last check
         self._is_proved = False  # that check showed it to be better than the start
@@ -91,32 +92,32 @@ class Search:
         checks = self._options.checks or min(max(budget // 30, 2), _CHECKS)
         return (3 + bool(self._champion)) * checks if self.record.is_noisy else 1
 
-    def propose(self) -> Step:
+    def propose(self) -> SearchStep:
         """May be called again before `learn`."""
         due, self._due = self._due, None
         if due:
             return due
         if self._method is None:
             points = _scattered(self.space, self._random, self._width)
-            return Step(points, draw_seeds(self._random) * self._width, "scatter")
+            return SearchStep(points, draw_seeds(self._random) * self._width, "scatter")
         with one_thread():
             step = self._method.propose()
         return step._replace(token=(self._method, step.token))
 
-    def closing_step(self, room: int) -> Step | None:
+    def closing_step(self, room: int) -> SearchStep | None:
         """The last of a run. It tries the method's answer, and under noise compares that with the other contenders."""
         if self._method is None or isinstance(self._method, GaussNewton):
             return None
         if self.record.is_noisy:
             return self._comparison([self._method.answer, self.record.points[self.record.cheapest], self._start], room)
         point = self._method.answer if isinstance(self._method, Descent) else self.best.point
-        return Step(point[None], draw_seeds(self._random), "check")
+        return SearchStep(point[None], draw_seeds(self._random), "check")
 
-    def learn(self, step: Step, outcomes: Sequence[Outcome]) -> None:
+    def learn(self, step: SearchStep, results: Sequence[RolloutResult]) -> None:
         record, before = self.record, len(self.record)
-        record.add(step, outcomes)
+        record.add(step, results)
         if record.cheapest >= before:
-            self._cheapest = outcomes[record.cheapest - before]
+            self._cheapest = results[record.cheapest - before]
         if step.purpose == "start":
             worked = [cost for cost in record.costs[before:] if cost < math.inf]
             self.first_cost = float(np.mean(worked)) if worked else math.nan
@@ -124,7 +125,7 @@ class Search:
             self._compare(step, np.reshape(record.costs[before:], (step.token, -1)))
         with one_thread():
             if self._method and isinstance(step.token, tuple) and step.token[0] is self._method:
-                self._method.learn(step._replace(token=step.token[1]), outcomes)
+                self._method.learn(step._replace(token=step.token[1]), results)
             self._choose_method()
         self._test_for_noise()
 
@@ -194,17 +195,17 @@ class Search:
         is_fit = isinstance(self._method, GaussNewton)
         if not (record.is_noisy or is_fit or self._due) and record.cheapest > max(self._next_noise_test, 1):
             self._next_noise_test = 8 * len(record)
-            self._due = Step(record.points[record.cheapest][None], draw_seeds(self._random), "check")
+            self._due = SearchStep(record.points[record.cheapest][None], draw_seeds(self._random), "check")
 
-    def _comparison(self, contenders: list[np.ndarray], room: int = 2**31) -> Step:
+    def _comparison(self, contenders: list[np.ndarray], room: int = 2**31) -> SearchStep:
         """Each on the same fresh seeds. The first is the favourite, unless there is a champion."""
         every = [*([self._champion.point] if self._champion else []), *contenders]
         distinct = list({point.tobytes(): point for point in every}.values())
         checks = min(self._options.checks or _CHECKS, max(room // len(distinct), 1))
         seeds = draw_seeds(self._random, checks) * len(distinct)
-        return Step(np.repeat(distinct, checks, axis=0), seeds, "check", len(distinct))
+        return SearchStep(np.repeat(distinct, checks, axis=0), seeds, "check", len(distinct))
 
-    def _compare(self, step: Step, costs: np.ndarray) -> None:
+    def _compare(self, step: SearchStep, costs: np.ndarray) -> None:
         points, worked = step.points[:: costs.shape[1]], np.isfinite(costs)
         if not worked.any():
             return

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from adaptd.display.values import subscript
 from adaptd.schema.params import STD_RANGE, largest_value
 from adaptd.schema.sets import SetSpec
 
@@ -71,11 +72,8 @@ class Space:
 
     def names(self) -> list[str]:
         """Of the free elements, such as "kp[1]"."""
-        every = [
-            name + (str(list(index)) if index else "")
-            for name, field in self.layout.fields.items()
-            for index in np.ndindex(field.shape)
-        ]
+        fields = self.layout.fields.items()
+        every = [name + subscript(field.shape, i) for name, field in fields for i in range(field.stop - field.start)]
         return [name for name, free in zip(every, self.free, strict=True) if free]
 
     def _stretched(self, values: np.ndarray) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""How every command, view and plot shows values to a person, or as JSON."""

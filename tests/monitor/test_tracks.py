@@ -1,0 +1,103 @@
+import numpy as np
+
+from adaptd.monitor.tracks import PARAM_KEYS, ROWS_PER_SECOND, SECONDS, UNASKED_PARAMS, Track, Tracks, lines
+from tests.monitor.dashboard.helpers import rows
+
+
+def entry(value=0.0, names="x", late=None, unit=None):
+    param = dict.fromkeys(("value", "effective_lr", "min", "max"), value) | {"unit": unit, "shape": np.shape(value)}
+    figures = {
+        "loss": None,
+        "candidate_loss": None,
+        "gradient_norm": 1.0,
+        "step_norm": 1.0,
+        "lateness": {"p50": late, "p99": late},
+    }
+    return {**figures, "interval": 0.1, "params": dict.fromkeys(names, param)}
+
+
+def kept(tracks, name, param, now=0.0, value=0.0):
+    return rows(tracks.of_param(name, param, entry(value)["params"]["x"], now).after(-1))
+
+
+def test_old_rows_make_way_for_new_ones():
+    tracks, ticks = Tracks(), (SECONDS + 50) * 10
+    for tick in range(ticks):
+        tracks.add("a", entry(float(tick)), tick / 10 + 0.01)
+    times, values = kept(tracks, "a", "x").T[:2]
+    assert len(times) == SECONDS * ROWS_PER_SECOND
+    assert np.allclose(np.diff(times), 1 / ROWS_PER_SECOND) and values[-1] == ticks - 2
+
+
+def test_silence_breaks_the_line():
+    tracks = Tracks()
+    for time in (1.0, 2.0, 10.0):
+        tracks.add("a", entry(1.0), time)
+    assert np.isnan(kept(tracks, "a", "x")[:, 1]).tolist() == [False, False, True, False]
+    assert np.isnan(rows(tracks.of_set("a").after(9.9))[0, 1:]).all()
+
+
+def test_a_restart_breaks_the_line_however_quick_it_is():
+    tracks = Tracks()
+    tracks.add("a", entry(1.0, late=0.25), 1.0)
+    tracks.interrupt()
+    tracks.add("a", entry(1.0), 1.3)
+    np.testing.assert_equal(kept(tracks, "a", "x")[:, 1], [1.0, np.nan, 1.0])
+    np.testing.assert_equal(rows(tracks.of_set("a").after(0))[:, -1], [0.25, np.nan, np.nan])
+
+
+def test_a_parameter_with_a_new_unit_starts_afresh():
+    tracks = Tracks()
+    tracks.add("a", entry(1.5, unit="kg"), 1.0)
+    tracks.add("a", entry(9.0), 2.0)
+    assert kept(tracks, "a", "x")[:, 1].tolist() == [9.0]
+
+
+def test_a_spike_of_lateness_between_two_rows_is_kept():
+    tracks = Tracks()
+    for time, late in ((1.01, 1e-6), (1.11, 0.5), (1.21, None), (1.41, 1e-6)):
+        tracks.add("a", entry(late=late), time)
+    assert rows(tracks.of_set("a").after(0))[:, -1].tolist() == [1e-6, 0.5, 1e-6]
+
+
+def test_a_slow_sets_lateness_holds_until_its_next_publication():
+    tracks = Tracks()
+    for time, late in ((1.0, None), (1.5, 0.25), (2.0, None), (2.5, 0.5)):
+        tracks.add("a", entry(late=late), time)
+    np.testing.assert_equal(rows(tracks.of_set("a").after(0))[:, -1], [np.nan, 0.25, 0.25, 0.5])
+
+
+def test_past_the_budget_what_is_looked_at_replaces_what_is_not():
+    tracks = Tracks(budget=2 * Track.bytes_for(len(PARAM_KEYS)))
+    tracks.add("a", entry(names="xyz"), 1.0)
+    assert len(kept(tracks, "a", "x", now=1.0)) == 1
+    assert len(kept(tracks, "a", "z", now=2.0)) == 0
+    tracks.add("a", entry(names="xyz"), 3.0)
+    assert [len(kept(tracks, "a", name, now=3.0)) for name in "xzy"] == [2, 1, 0]
+
+
+def test_a_deleted_set_gives_its_room_back():
+    tracks = Tracks(budget=Track.bytes_for(len(PARAM_KEYS)))
+    tracks.add("a", entry(), 1.0)
+    tracks.keep_only([])
+    tracks.add("b", entry(), 2.0)
+    assert len(kept(tracks, "b", "x")) == 1
+
+
+def test_later_parameters_are_kept_once_looked_at():
+    tracks, names = Tracks(), [str(index) for index in range(UNASKED_PARAMS + 1)]
+    tracks.add("a", entry(names=names), 1.0)
+    assert [len(kept(tracks, "a", name)) for name in names[-2:]] == [1, 0]
+    tracks.add("a", entry(names=names), 2.0)
+    assert len(kept(tracks, "a", names[-1])) == 1
+
+
+def test_a_parameter_with_a_new_shape_starts_afresh():
+    tracks = Tracks()
+    tracks.add("a", entry(1.0), 1.0)
+    tracks.add("a", entry([2.0, 3.0]), 2.0)
+    assert kept(tracks, "a", "x", value=[0.0, 0.0])[:, :3].tolist() == [[2.0, 2.0, 3.0]]
+
+
+def test_long_lists_become_three_lines():
+    assert lines([float(number) for number in range(20, -1, -1)]) == [0.0, 10.0, 20.0]
