@@ -1,4 +1,4 @@
-"""A subscriber to a daemon's telemetry. docs/telemetry.md describes the messages."""
+"""A subscriber to a daemon's telemetry. docs/protocol.md describes the messages."""
 
 import math
 import os

@@ -1,6 +1,6 @@
 """Both ends of a shared-memory channel: a ring for input and two slots for values.
 
-docs/shared-memory.md has the argument for each ordering. Each end keeps its own counts in a private END
+docs/protocol.md has the argument for each ordering. Each end keeps its own counts in a private END
 record. The engine computes no address from a shared word that it has not checked.
 """
 

@@ -1,4 +1,4 @@
-"""The layout of the memory that one opened set shares with the engine. See docs/shared-memory.md."""
+"""The layout of the memory that one opened set shares with the engine. See docs/protocol.md."""
 
 from typing import NamedTuple
 

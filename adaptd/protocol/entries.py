@@ -1,4 +1,4 @@
-"""The entries of a flight recording, as they lie in a ring and in a file. docs/replay.md describes them."""
+"""The entries of a flight recording, as they lie in a ring and in a file. docs/protocol.md describes them."""
 
 from enum import IntEnum
 

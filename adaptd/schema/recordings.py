@@ -1,4 +1,4 @@
-"""Asking a daemon for recorded inputs, and keeping them in MCAP. docs/replay.md gives the format."""
+"""Asking a daemon for recorded inputs, and keeping them in MCAP. docs/protocol.md gives the format."""
 
 from collections import Counter
 from collections.abc import Iterator

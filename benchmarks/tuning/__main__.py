@@ -1,4 +1,4 @@
-"""python -m benchmarks.tuning [PART...]: prints the tables of docs/tuning.md."""
+"""python -m benchmarks.tuning [PART...]: prints the tables of results.md."""
 
 import argparse
 import gc

@@ -1,4 +1,4 @@
-"""The way to a real machine, on the simulated arm: shadow, replay, trial, live. See docs/going-live.md.
+"""The way to a real machine, on the simulated arm: shadow, replay, trial, live. See docs/tutorial.md.
 
 python clients/python/going_live.py
 """

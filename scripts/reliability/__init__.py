@@ -1,1 +1,1 @@
-"""Trials that take too long for `make test`. docs/reliability.md has their figures."""
+"""Trials that take too long for `make test`. results.md, here, has their figures."""

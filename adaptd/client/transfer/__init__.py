@@ -1,4 +1,4 @@
-"""Moves a set's values to and from files. See docs/export.md."""
+"""Moves a set's values to and from files. See docs/operating.md."""
 
 from adaptd.client.transfer.exporting import export_values
 from adaptd.client.transfer.importing import import_values

@@ -58,7 +58,7 @@ def read_json(path: Path) -> ValuesFile:
     if isinstance(content.get("format"), str):
         return ValuesFile.check(content)
     if isinstance(content.get("params"), dict):
-        raise Invalid('it has "params" but no "format"; see docs/export.md for the forms that can be imported')
+        raise Invalid('it has "params" but no "format"; see docs/protocol.md for the forms that can be imported')
     return _joined(_BARE, content)
 
 

@@ -1,4 +1,4 @@
-"""Opening the store's file without ever harming it. docs/saved-state.md describes the format."""
+"""Opening the store's file without ever harming it. docs/protocol.md describes the format."""
 
 import os
 import sqlite3

@@ -1,4 +1,4 @@
-"""One set's entry in the stream. docs/telemetry.md describes each field."""
+"""One set's entry in the stream. docs/protocol.md describes each field."""
 
 import math
 import time

@@ -1,4 +1,4 @@
-"""The newest telemetry as Prometheus metrics. docs/exporters.md lists them."""
+"""The newest telemetry as Prometheus metrics. docs/monitoring.md lists them."""
 
 import math
 from collections import Counter

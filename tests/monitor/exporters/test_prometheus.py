@@ -44,7 +44,7 @@ def test_metrics_say_what_the_daemon_did(client):
     assert {key: found[key] for key in expected} == expected
     assert ("adaptd_loss", "large") not in found and ("adaptd_gradient_norm", "large") not in found
     assert 0 < found["adaptd_publish_lateness_seconds_count", MARKUP] <= found["adaptd_published_total", MARKUP]
-    manual = (ROOT / "docs/exporters.md").read_text()
+    manual = (ROOT / "docs/monitoring.md").read_text()
     assert [f.name for f in open_metrics.text_string_to_metric_families(strict) if f"`{f.name}" not in manual] == []
 
 

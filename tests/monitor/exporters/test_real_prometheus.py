@@ -13,7 +13,7 @@ from adaptd.monitor.dashboard import Dashboard
 from tests.monitor.dashboard.helpers import MARKUP, SLOW, fetch
 from tests.support import ROOT, missing, spec, until
 
-MANUAL = (ROOT / "docs/exporters.md").read_text()
+MANUAL = (ROOT / "docs/monitoring.md").read_text()
 TOKEN = "q7Zk+3vA/x9Lr2+Pw0=="
 
 

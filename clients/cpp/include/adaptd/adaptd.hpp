@@ -1,4 +1,4 @@
-// The C++ client of adaptd. See docs/cpp.md.
+// The C++ client of adaptd. See docs/clients.md.
 #pragma once
 
 #include "adaptd/client.hpp"

@@ -1,4 +1,4 @@
-// A ring for input and two slots for values. docs/shared-memory.md has the argument for each ordering.
+// A ring for input and two slots for values. docs/protocol.md has the argument for each ordering.
 //
 // Over shared memory the engine is at the far end. Over ZeroMQ a thread of this process is, so the control loop
 // runs the same code on both transports. The words are another process's as much as ours, and so are reached
