@@ -1,4 +1,4 @@
-"""python -m benchmarks [GROUP ...] [--quick], or --docs."""
+"""python -m benchmarks [GROUP ...] [--quick] [--only REGEX], or --docs."""
 
 import argparse
 import os
@@ -12,28 +12,8 @@ from contextlib import suppress
 from benchmarks.harness import results
 from benchmarks.harness.processes import ROOT, module
 from benchmarks.harness.rows import HEADER, Row
+from benchmarks.speed import GROUPS
 
-# Each is a module with a `measure(bench)`. Those of the main targets come first.
-GROUPS = (
-    "round_trip",
-    "throughput",
-    "lateness",
-    "rules",
-    "control_loop",
-    "cpp",
-    "beside_large",
-    "observations",
-    "monitors",
-    "footprint",
-    "startup",
-    "commands",
-    "scaling",
-    "transports",
-    "calls",
-    "managing",
-    "replay",
-    "frameworks",
-)
 # Ray and DDS reach for the network when they start, and leave processes outside their parent's group.
 _CONFINED = {"frameworks"}
 _NAMESPACES = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
@@ -43,7 +23,7 @@ _PATIENCE = 600  # seconds for one group
 
 
 def run_group(group: str, quick: bool, only: str) -> bool:
-    """In a process group of its own, so that whatever happens to it, nothing is left running."""
+    """Runs it in a process group of its own, so that nothing is left running. Returns whether it succeeded."""
     file = results.file(quick or bool(only))
     results.begin(file, group)
     print(f"\n### {group}\n\n{HEADER}", flush=True)
@@ -68,7 +48,7 @@ def main() -> None:
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"by default all: {', '.join(GROUPS)}")
     parser.add_argument("--quick", action="store_true", help="tiny counts, to check that it runs; kept apart")
     parser.add_argument("--only", default="", metavar="REGEX", help="in `rules`, only the rows whose names match")
-    parser.add_argument("--docs", action="store_true", help="write the last figures into docs/performance.md")
+    parser.add_argument("--docs", action="store_true", help="write the last figures into the two pages that show them")
     options = parser.parse_args()
     if unknown := [group for group in options.groups if group not in GROUPS]:
         parser.error(f"no group {unknown[0]}; there are {', '.join(GROUPS)}")
@@ -77,7 +57,7 @@ def main() -> None:
 
         if options.groups or options.quick or not results.file(False).exists():
             parser.error("--docs goes alone, after a run without --quick")
-        write_docs(results.load(results.file(False)), GROUPS, ROOT / "docs")
+        write_docs(results.load(results.file(False)), ROOT)
         return
 
     from adaptd.engine.precompile import precompile

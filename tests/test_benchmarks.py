@@ -1,14 +1,16 @@
 import numpy as np
 import pytest
 
+import adaptd
 from adaptd.optim import Optimizer
-from benchmarks.__main__ import GROUPS
-from benchmarks.harness import results, work
-from benchmarks.harness.docs import filled
+from benchmarks.harness import docs, results, work
+from benchmarks.harness.bench import Bench, Served
+from benchmarks.harness.checked_set import CheckedSet
 from benchmarks.harness.rows import Row
 from benchmarks.harness.subscriber import lateness_of
 from benchmarks.peers.numpy_adam import NumpyAdam
 from benchmarks.peers.settings import CLIP_NORM, LR, RATE_HZ
+from benchmarks.speed import GROUPS
 from tests.support import ROOT
 
 
@@ -44,12 +46,39 @@ def test_rerunning_a_group_replaces_only_its_figures(folder):
     }
 
 
-def test_the_page_has_a_place_for_every_group():
-    page = (ROOT / "docs" / "performance.md").read_text()
-    blocks = {name: f"table of {name}." for name in (*GROUPS, "summary")}
-    once = filled(page, blocks)
-    assert all(block in once for block in blocks.values())
-    assert filled(once, blocks) == once
+def test_the_pages_show_the_headlines_every_method_and_what_is_missing():
+    rows = [Row("quick", 1e-6, "s", "p", 3e-5, better=10, headline=True), Row("slow", 2.0, under=1)]
+    groups = {"rules": results.Group("a machine (x86_64)", rows)}
+    blocks = {"headlines": docs.headlines(groups), "missed": docs.misses(groups)}
+    page = docs.filled((ROOT / "docs" / "performance.md").read_text(), blocks)
+    assert docs.filled(page, blocks) == page
+    assert "|quick|1 µs|p: 30 µs|10× better|" in page and "|slow|" not in page
+    assert "1 of 2 targets are met. Missed, by group: `rules` 1. Not measured in full: `round_trip`" in page
+    tables = docs.results_page(groups)
+    assert all(row.markdown() in tables for row in rows)
+    assert tables.count("Not measured.") == len(GROUPS) - 1
+    assert "The echo server does no work." in tables
+
+
+@pytest.fixture
+def checked(folder):
+    bench = Bench("test", folder, quick=True, only="")
+    with adaptd.Daemon() as daemon, bench.scope():
+        yield CheckedSet(bench, Served(None, daemon.endpoint), work.spec())
+
+
+def test_the_benchmarks_gradients_all_take_a_step(checked):
+    step = checked.fed(checked.open().step, work.with_losses(work.gradients()))
+    for _ in range(600):
+        step()
+    checked.check()
+    assert checked.steps() == checked.expected_steps + 600
+
+
+def test_an_input_that_the_screen_holds_back_fails_the_check(checked):
+    checked.fed(checked.open().step, work.with_losses([1e6 * work.gradients()[0]]))()
+    with pytest.raises(RuntimeError, match="spike"):
+        checked.check()
 
 
 def test_the_numpy_peer_takes_adaptds_steps():

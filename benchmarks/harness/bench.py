@@ -1,4 +1,4 @@
-"""What a group measures with, and the process that it runs in."""
+"""The tools that a group of benchmarks is given, and the entry point of the process that it runs in."""
 
 import os
 import re
@@ -17,9 +17,11 @@ import tomli_w
 import zmq
 
 import adaptd
+from adaptd.daemon.security.keyring import Keyring
 from adaptd.protocol.endpoints import Endpoint, Port
+from adaptd.protocol.keys import Role
 from benchmarks.harness import results
-from benchmarks.harness.processes import NotInstalled, build, module, until
+from benchmarks.harness.processes import NotInstalled, build, module, resident_megabytes, until
 from benchmarks.harness.rows import Row
 
 Number = TypeVar("Number", int, float)
@@ -33,13 +35,13 @@ class Served:
 
     process: subprocess.Popen
     endpoint: str
+    key: Path | None = None
 
     def address(self, port: Port) -> str:
         return Endpoint.parse(self.endpoint).address(port)
 
     def megabytes(self) -> float:
-        resident_pages = int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1])
-        return resident_pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+        return resident_megabytes(self.process.pid)
 
 
 class Bench:
@@ -48,7 +50,7 @@ class Bench:
         self._stack, self._numbers, self._context = ExitStack(), count(), zmq.Context()
 
     def report(self, *fields: Any, **named: Any) -> None:
-        """Takes what `Row` takes."""
+        """Prints and saves one row. The arguments are those of `Row`."""
         results.add(results.file(self.quick or bool(self._only)), self.group, Row(*fields, **named))
 
     def wants(self, measure: str) -> bool:
@@ -73,6 +75,7 @@ class Bench:
 
     @contextmanager
     def if_installed(self, measure: str) -> Iterator[None]:
+        """Reports `measure` as not run if something that the block needs is not installed."""
         try:
             yield
         except NotInstalled as error:
@@ -83,10 +86,11 @@ class Bench:
             self.report(measure, absent=f"not run: needs {error.name}")
 
     def at_end(self, action: Callable[[], Any]) -> None:
-        """Of the present scope."""
+        """Runs `action` when the present scope ends."""
         self._stack.callback(action)
 
     def path(self, name: str) -> Path:
+        """A new path in the group's temporary folder."""
         return self.folder / f"{name}{next(self._numbers)}"
 
     def spawn(self, command: list[Any], **options: Any) -> subprocess.Popen:
@@ -103,6 +107,7 @@ class Bench:
         return process, line.strip()
 
     def program(self, source: str) -> Path:
+        """The compiled program of a C or C++ file under benchmarks/."""
         return _built(source)
 
     def config(self, sets: dict[str, Any]) -> Path:
@@ -110,19 +115,21 @@ class Bench:
         path.write_text(tomli_w.dumps({"sets": sets}))
         return path
 
-    def serve(self, sets: dict[str, Any], *options: Any, endpoint: str = "", state: Path | None = None) -> Served:
-        """With every default, so it saves and sends telemetry."""
-        log = self.path("log")
+    def serve(self, sets: dict[str, Any], endpoint: str = "", state: Path | None = None, keys: bool = False) -> Served:
+        """With every default, so it saves and sends telemetry. With `keys`, `connect` uses an operator's."""
+        log, keyring = self.path("log"), self.path("keys")
+        key = Keyring(keyring).grant("bench", Role.OPERATOR) if keys else None
+        options = ["--keys", keyring] if keys else []
         places = ["--endpoint", endpoint or f"ipc://{self.path('run')}", "--state", state or self.path("state")]
         with log.open("w") as errors:
             process = self.spawn(module("adaptd", "serve", self.config(sets), *places, *options), stderr=errors)
         until(lambda: " serving " in log.read_text() or process.poll() is not None)
         if process.poll() is not None:
             raise RuntimeError(log.read_text())
-        return Served(process, log.read_text().partition(" serving ")[2].splitlines()[0].rpartition(" at ")[2])
+        return Served(process, log.read_text().partition(" serving ")[2].splitlines()[0].rpartition(" at ")[2], key)
 
     def connect(self, served: Served, **options: Any) -> adaptd.Client:
-        return self._stack.enter_context(adaptd.connect(served.endpoint, timeout=_TIMEOUT, **options))
+        return self._stack.enter_context(adaptd.connect(served.endpoint, served.key, timeout=_TIMEOUT, **options))
 
     def dial(self, kind: int, address: str, **options: Any) -> zmq.Socket:
         """A bare socket."""
@@ -138,7 +145,7 @@ def main(group: str, folder: str, quick: str, only: str) -> None:
         os.environ.pop(variable, None)
     bench = Bench(group, Path(folder), quick == "1", only)
     with bench.scope(), bench.if_installed(f"The rest of `{group}`"):
-        import_module(f"benchmarks.{group}").measure(bench)
+        import_module(f"benchmarks.speed.{group}").measure(bench)
 
 
 if __name__ == "__main__":

@@ -1,38 +1,62 @@
-"""Puts the figures into docs/performance.md, between its markers, and draws its chart."""
+"""Writes the figures into benchmarks/results.md, and the headlines into docs/performance.md with its chart."""
 
+import ast
 import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
-
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, NullLocator
 
 from benchmarks.harness.results import Group, summary
 from benchmarks.harness.rows import HEADER, Row
+from benchmarks.speed import GROUPS
 
-CHART = "images/performance.png"
-_CHARTED = ("round_trip", "frameworks", "throughput", "lateness", "control_loop", "cpp")
-_MET, _MISSED, _NEUTRAL = "#2a78b5", "#d9702c", "#a9b4be"
-_LINES = {"float64": "-", "float32": "--"}
+_SPEED = Path(__file__).parents[1] / "speed"
+_INTRODUCTION = """# Benchmark results
+
+`make bench ARGS=--docs` writes this page from the last run, and each method from the docstring of its file in
+[speed/](speed). [Performance](../docs/performance.md) has the headlines, and says how to measure."""
 
 
-def write_docs(groups: Mapping[str, Group], order: Sequence[str], folder: Path) -> None:
-    """A group that has not been run keeps the table that it has."""
-    groups = {name: groups[name] for name in order if name in groups}
-    blocks = {name: "\n".join([HEADER, *map(Row.markdown, group.rows)]) for name, group in groups.items()}
+def write_docs(groups: Mapping[str, Group], root: Path) -> None:
+    from benchmarks.harness.chart import chart
+
+    groups = {name: groups[name] for name in GROUPS if name in groups}
+    (root / "benchmarks" / "results.md").write_text(results_page(groups))
+    page = root / "docs" / "performance.md"
+    page.write_text(filled(page.read_text(), {"headlines": headlines(groups), "missed": misses(groups)}))
+    chart([row for group in groups.values() for row in group.rows]).savefig(
+        root / "docs/images/performance.png", dpi=110
+    )
+
+
+def results_page(groups: Mapping[str, Group]) -> str:
     machines = "; ".join(dict.fromkeys(group.machine for group in groups.values()))
+    parts = [_INTRODUCTION, f"Measured on {machines}.", _method("__init__")]
+    for name in GROUPS:
+        table = "\n".join([HEADER, *map(Row.markdown, groups[name].rows)]) if name in groups else "Not measured."
+        parts += [f"## {name}", _method(name), table]
     verdict = summary([row for group in groups.values() for row in group.rows])
-    blocks["summary"] = f"![adaptd against its peers and floors]({CHART})\n\nMeasured on {machines}.\n\n{verdict}"
-    page = folder / "performance.md"
-    page.write_text(filled(page.read_text(), blocks))
-    (folder / CHART).parent.mkdir(exist_ok=True)
-    _chart(groups).savefig(folder / CHART, dpi=110)
+    return "\n\n".join([*parts, "## Targets", verdict]) + "\n"
+
+
+def headlines(groups: Mapping[str, Group]) -> str:
+    rows = [row for group in groups.values() for row in group.rows if row.headline]
+    processors = "; ".join(dict.fromkeys(group.machine.partition(" (")[0] for group in groups.values()))
+    return "\n".join([f"On {processors}:", "", "|Measure|adaptd|Peer|Target|\n|-|-|-|-|", *map(Row.brief, rows)])
+
+
+def misses(groups: Mapping[str, Group]) -> str:
+    """Counted by group, so that the page stays short."""
+    verdicts = {name: [row.met for row in group.rows if row.met is not None] for name, group in groups.items()}
+    met, total = (sum(map(count, verdicts.values())) for count in (sum, len))
+    missed = ", ".join(f"`{name}` {found.count(False)}" for name, found in verdicts.items() if not all(found))
+    partial = [name for name in GROUPS if name not in groups or any(row.absent for row in groups[name].rows)]
+    sentences = [f"{met} of {total} targets are met.", missed and f"Missed, by group: {missed}."]
+    sentences += [f"Not measured in full: {', '.join(f'`{name}`' for name in partial)}."] * bool(partial)
+    return " ".join(filter(None, sentences))
 
 
 def filled(text: str, blocks: Mapping[str, str]) -> str:
+    """Replaces what lies between each block's markers."""
     for name, block in blocks.items():
         opening, closing = f"<!-- figures: {name} -->", "<!-- end -->"
         if not (found := re.search(f"{opening}(.*?){closing}", text, re.DOTALL)):
@@ -41,58 +65,6 @@ def filled(text: str, blocks: Mapping[str, str]) -> str:
     return text
 
 
-def _chart(groups: Mapping[str, Group]) -> Figure:
-    figure = Figure(figsize=(13, 5.4), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    charted = [(name, row) for name in _CHARTED if name in groups for row in groups[name].rows if row.advantage]
-    _bars(left, [row for name, row in charted if row.met is not None or name == "frameworks"])
-    _curves(right, [row for group in groups.values() for row in group.rows if row.point])
-    for axes in (left, right):
-        axes.spines[["top", "right"]].set_visible(False)
-    return figure
-
-
-def _bars(axes: Any, rows: list[Row]) -> None:
-    for place, row in enumerate(rows):
-        advantage, target = row.advantage or 1.0, row.better or (row.within and 1 / row.within)
-        colour = {True: _MET, False: _MISSED, None: _NEUTRAL}[row.met]
-        axes.barh(place, advantage - 1, 0.6, left=1, color=colour)
-        label, end = f"{advantage:.3g}×", max(advantage, target or 1, 1)
-        axes.annotate(label, (end, place), (6, 0), textcoords="offset points", va="center", fontsize=9)
-        if target:
-            axes.plot(target, place, "k|", markersize=17, markeredgewidth=1.5)
-    names = [f"{row.measure.replace('`', '').partition(' against ')[0]}\nagainst: {row.peer}" for row in rows]
-    axes.set_yticks(range(len(rows)), names, fontsize=8)
-    axes.invert_yaxis()
-    axes.set_xscale("log")
-    axes.margins(x=0.15)
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(
-        title="Through the daemon, 16 parameters",
-        xlabel="times better than the peer; a tick is the target, orange a miss",
-    )
-    _plain_ratios(axes.xaxis)
-
-
-def _curves(axes: Any, rows: list[Row]) -> None:
-    series = defaultdict(list)
-    for row in rows:
-        assert row.point
-        series[row.point[0]].append((row.point[1], row.advantage))
-    rules = list(dict.fromkeys(name.split()[0] for name in series))
-    for name, points in series.items():
-        rule, dtype = name.split()
-        axes.plot(*zip(*points, strict=True), _LINES[dtype], color=f"C{rules.index(rule)}", linewidth=1.2, marker=".")
-    handles = [Line2D([], [], color=f"C{index}", label=rule) for index, rule in enumerate(rules)]
-    handles += [Line2D([], [], color="black", linestyle=line, label=dtype) for dtype, line in _LINES.items()]
-    axes.legend(handles=handles, frameon=False, fontsize=9, ncols=2)
-    axes.axhline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", yscale="log", title="One step with the envelope, on one core", xlabel="parameters")
-    axes.set_ylabel("times faster than the faster of torch and optax")
-    axes.set_yticks([1, 2, 5, 10, 20])
-    _plain_ratios(axes.yaxis)
-
-
-def _plain_ratios(axis: Any) -> None:
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}×"))
-    axis.set_minor_locator(NullLocator())
+def _method(module: str) -> str:
+    """Read without importing the module, which may need packages that are not installed."""
+    return ast.get_docstring(ast.parse((_SPEED / f"{module}.py").read_text())) or ""

@@ -11,30 +11,29 @@ import zmq
 from adaptd.protocol.endpoints import Port
 from adaptd.protocol.frames import WANTS_REPLY
 from benchmarks.harness import work
-from benchmarks.harness.bench import Bench, Served
+from benchmarks.harness.bench import Bench
+from benchmarks.harness.checked_set import CheckedSet
+from benchmarks.harness.peer_clients import start_python_daemon
 from benchmarks.harness.timing import Name, turns
 
 
 class Sink(NamedTuple):
+    """A server, and what to flood it with."""
+
     address: str
     frames: list[bytes]  # of one length; the last wants a reply
     steps: Callable[[], int] | None  # the server's own count; the echo server has none
     senders: int = 1
 
 
-def adaptd_sink(bench: Bench, served: Served, name: str, payloads: list[np.ndarray], rows: int = 0) -> Sink:
-    client = bench.connect(served)
-    description = client.request("open", set=name)
-    # Many senders' gradients arrive shuffled, like noise. The screen passes them once it has seen them in order.
-    for payload in [] if rows else 2 * payloads:
-        client.request("step", set=name, gradient=payload, binary=True)
-    frames = [work.frame(description, payload, rows) for payload in payloads]
-    last = work.frame(description, payloads[0], rows, WANTS_REPLY)
-    return Sink(served.address(Port.SMALL_IN), [*frames, last], lambda: work.steps(client, name))
+def adaptd_sink(target: CheckedSet, payloads: list[np.ndarray], rows: int = 0) -> Sink:
+    frames = [work.frame(target.description, payload, rows) for payload in payloads]
+    last = work.frame(target.description, payloads[0], rows, WANTS_REPLY)
+    return Sink(target.served.address(Port.SMALL_IN), [*frames, last], target.steps)
 
 
 def peer_sink(bench: Bench, learner: str, payloads: list[np.ndarray]) -> Sink:
-    address = work.start_peer(bench, learner)
+    address = start_python_daemon(bench, learner)
     socket = bench.dial(zmq.DEALER, address)
 
     def steps() -> int:

@@ -1,6 +1,7 @@
 """Clients that keep a daemon busy from a process of their own. Each prints a line once it is under way."""
 
 import json
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -12,10 +13,22 @@ import msgpack
 import zmq
 
 import adaptd
+from adaptd.protocol.endpoints import Port
 from benchmarks.harness import work
+from benchmarks.harness.bench import Bench, Served
+from benchmarks.harness.checked_set import CheckedSet
+from benchmarks.harness.processes import module
 
 _IN_FLIGHT = 3
 PAGE_PERIOD = 0.5  # seconds between the dashboard page's requests
+
+
+def start_asker(bench: Bench, served: Served, *names: str) -> subprocess.Popen:
+    return bench.start(module(__name__, "ask", served.address(Port.CONTROL), *names))[0]
+
+
+def start_feeder(bench: Bench, target: CheckedSet) -> subprocess.Popen:
+    return bench.start(module(__name__, "feed", target.served.endpoint, target.name))[0]
 
 
 def ask(address: str, *names: str) -> None:
@@ -42,11 +55,11 @@ def feed(endpoint: str, name: str) -> None:
         print("feeding", flush=True)
         while True:
             opened.wait()
-            opened.push(next(stream), loss=1.0)
+            opened.push(next(stream), work.LOSS)
 
 
 def page(url: str) -> Callable[[], dict[str, Any]]:
-    """Asks the dashboard what is new, as its page does."""
+    """A function that asks the dashboard what is new, as its page does."""
     opener, query = build_opener(ProxyHandler({})), ""
 
     def refresh() -> dict[str, Any]:

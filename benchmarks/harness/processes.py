@@ -46,8 +46,21 @@ def until(condition: Callable[[], Any], timeout: float = 120.0) -> Any:
     return result
 
 
+def timed_run(command: list[str], check: bool = True) -> tuple[float, str]:
+    """The seconds that a whole process takes, and what it prints."""
+    start = time.monotonic()
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode and (check or not done.stdout):
+        raise RuntimeError(f"{command} failed: {done.stderr}")
+    return time.monotonic() - start, done.stdout
+
+
+def resident_megabytes(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
 def cpu_seconds(process: subprocess.Popen) -> float:
-    """Of all its threads, to the nanosecond, where the usual counters go by ticks."""
+    """The processor time of all its threads. This clock counts nanoseconds, where /proc counts whole ticks."""
     clock = ctypes.c_int()
     if error := ctypes.CDLL(None).clock_getcpuclockid(process.pid, ctypes.byref(clock)):
         raise OSError(error, os.strerror(error))

@@ -1,4 +1,4 @@
-"""The file of figures. Each group replaces only its own."""
+"""The JSON file of figures. Running a group again replaces only its own rows."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from benchmarks.harness.processes import ROOT
 from benchmarks.harness.rows import Row
 
-_NAMED_PACKAGES = ("jax", "numba", "numpy", "optax", "padasip", "pyzmq", "ray", "torch")
+_NAMED_PACKAGES = ("filterpy", "jax", "numba", "numpy", "optax", "padasip", "pyzmq", "ray", "torch")
 
 
 class Group(NamedTuple):

@@ -19,6 +19,7 @@ class Row:
     within: float | None = None  # target: at most this many times worse than the peer
     under: float | None = None  # target: below this, in `unit`
     absent: str = ""  # why there is no figure
+    headline: bool = False  # it is also on the performance page
     point: tuple[str, int] | None = None  # its series and size in the chart
 
     @property
@@ -29,20 +30,31 @@ class Row:
         return self.ours / self.theirs if self.unit == "/s" else self.theirs / self.ours
 
     @property
+    def needed_advantage(self) -> float | None:
+        return self.better or (self.within and 1 / self.within)
+
+    @property
     def met(self) -> bool | None:
         if self.under is not None and self.ours is not None:
             return self.ours < self.under
-        if needed := self.better or (self.within and 1 / self.within):
+        if needed := self.needed_advantage:
             return (self.advantage or 0.0) >= needed
         return None
 
     def markdown(self) -> str:
         if self.ours is None:
             return f"| {self.measure} | | | | | {self.absent} |"
-        peer = "" if self.theirs is None else f"{self.peer}: {amount(self.theirs, self.unit)}"
         result = {True: "met", False: "**missed**", None: ""}[self.met]
-        cells = (self.measure, amount(self.ours, self.unit), peer, self._ratio(), self._target(), result)
+        cells = (self.measure, amount(self.ours, self.unit), self._peer(), self._ratio(), self._target(), result)
         return f"| {' | '.join(cells)} |"
+
+    def brief(self) -> str:
+        """A line of the headlines' narrower table. The chart beside that has the ratios."""
+        target = self._target() + ": **missed**" * (self.met is False)
+        return f"|{self.measure}|{amount(self.ours or 0, self.unit)}|{self._peer()}|{target}|"
+
+    def _peer(self) -> str:
+        return "" if self.theirs is None else f"{self.peer}: {amount(self.theirs, self.unit)}"
 
     def _ratio(self) -> str:
         if (advantage := self.advantage) is None:
@@ -51,7 +63,7 @@ class Row:
 
     def _target(self) -> str:
         if self.better:
-            return "never worse" if self.better == 1 else f"{self.better:g}× better"
+            return "no worse" if self.better == 1 else f"{self.better:g}× better"
         if self.within:
             return f"within {self.within:,g}×"
         return "" if self.under is None else f"under {amount(self.under, self.unit)}"
@@ -65,7 +77,7 @@ def amount(value: float, unit: str) -> str:
 
 
 def _digits(value: float) -> str:
-    """Three significant ones, never with an exponent."""
+    """Three significant digits, never with an exponent."""
     places = 2 - math.floor(math.log10(abs(value))) if value else 0
     text = f"{round(value, places):,.{max(places, 0)}f}"
     return text.rstrip("0").rstrip(".") if "." in text else text

@@ -16,17 +16,19 @@ from benchmarks.harness.processes import pause, wake
 from benchmarks.harness.timing import Name, turns
 
 PERIOD = 1_000_000  # nanoseconds
-_SETTLING = 50 * PERIOD  # after a publisher is woken
+_SETTLING = 50 * PERIOD  # not measured, since the publisher may just have been woken
 
 
 class Publisher(NamedTuple):
     socket: zmq.Socket
-    processes: Sequence[subprocess.Popen]  # it and its load, which run only in its turns
+    processes: Sequence[subprocess.Popen]  # the publisher and its load, which are suspended outside its turns
 
 
 class Late(NamedTuple):
-    arrived: float
-    made: float
+    """Seconds after the deadline."""
+
+    arrived: float  # at the subscriber
+    made: float  # by the stamp in the frame
 
 
 def subscribe(bench: Bench, served: Served, name: str) -> zmq.Socket:
@@ -59,7 +61,7 @@ def listen(socket: zmq.Socket, seconds: float) -> np.ndarray:
 
 
 def p99s(publishers: Mapping[Name, Publisher], seconds: float, rounds: int) -> dict[Name, Late]:
-    """All have the same deadlines, so only the one whose turn it is may run."""
+    """Each publisher's p99 lateness. They share their deadlines, so all but one are suspended at any time."""
     found: dict[Name, list[np.ndarray]] = {name: [] for name in publishers}
     for publisher in publishers.values():
         pause(publisher.processes)

@@ -1,4 +1,4 @@
-"""Ways to time contenders so that they all meet the same moods of the machine."""
+"""Ways to time contenders in turns, so that they all meet the same noise."""
 
 import gc
 import random
@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from benchmarks.harness.processes import timed_run
+
 Call = Callable[[], Any]
 Burst = Callable[[int], Sequence[int]]  # makes that many calls, and gives the nanoseconds of each
 Name = TypeVar("Name")
@@ -19,7 +21,7 @@ _FEWEST_ROUNDS = 3
 
 
 def turns(names: Sequence[Name], rounds: int) -> Iterator[Name]:
-    """In a new order every round, so that none always follows the same other."""
+    """Each name once a round, in a new order every time, so that no contender always follows the same one."""
     shuffler = random.Random(0)
     for _ in range(rounds):
         yield from shuffler.sample(names, len(names))
@@ -56,6 +58,14 @@ def burst_medians(bursts: Mapping[Name, Burst], seconds: float, turn_s: float = 
     return {name: float(np.median(found)) * 1e-9 for name, found in times.items()}
 
 
+def process_medians(commands: Mapping[Name, list[str]], rounds: int) -> dict[Name, float]:
+    """Seconds for each whole process."""
+    times: dict[Name, list[float]] = {name: [] for name in commands}
+    for name in turns(list(commands), rounds):
+        times[name].append(timed_run(commands[name])[0])
+    return {name: float(np.median(found)) for name, found in times.items()}
+
+
 def paced(loops: Mapping[Name, Sequence[Call]], rate_hz: float, ticks: int, rounds: int) -> dict[Name, np.ndarray]:
     """Seconds by tick and call, in a loop that sleeps until halfway between two publications.
 
@@ -78,7 +88,7 @@ def paced(loops: Mapping[Name, Sequence[Call]], rate_hz: float, ticks: int, roun
 
 @contextmanager
 def _no_collection() -> Iterator[None]:
-    """The growing lists of times would otherwise set the collector off inside somebody's call."""
+    """The growing lists of times would otherwise start the garbage collector inside a timed call."""
     gc.disable()
     try:
         yield

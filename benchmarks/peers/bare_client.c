@@ -1,13 +1,16 @@
-// bare_client FRAME_FILE COUNT INPUTS [OUTPUTS | PUBLIC_KEY SECRET_KEY SERVER_KEY]
+// bare_client FRAME_FILE COUNT INPUTS [OUTPUTS]
 // What the C++ client is measured against. Sends the frame to INPUTS and waits for the reply; or with OUTPUTS,
-// receives the newest frame from there and sends its own, once a millisecond. After a warm-up of COUNT / 10
-// calls it prints each call's nanoseconds, in the C++ timer's form.
+// receives the newest frame from there and sends its own, halfway through each millisecond. It warms up,
+// sends the time as a paced frame's loss, and prints, all as harness/cpp_client.cpp does.
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 #include <zmq.h>
 
 static const long long PERIOD = 1000000, SECOND = 1000000000;
+static const double LOSS_PER_NS = 1e-15;
+enum { LOSS_AT = 40 };
 static char frame[1 << 25];
 
 static long long now(void) {
@@ -29,8 +32,6 @@ int main(int count, char **arguments) {
     size_t bytes = fread(frame, 1, sizeof frame, file);
     int calls = atoi(arguments[2]), paced = count == 5, yes = 1;
     void *context = zmq_ctx_new(), *inputs = zmq_socket(context, ZMQ_DEALER), *outputs = zmq_socket(context, ZMQ_SUB);
-    const int keys[] = {ZMQ_CURVE_PUBLICKEY, ZMQ_CURVE_SECRETKEY, ZMQ_CURVE_SERVERKEY};
-    for (int i = 0; count == 7 && i < 3; i++) check(zmq_setsockopt(inputs, keys[i], arguments[4 + i], 41));
     check(zmq_connect(inputs, arguments[3]));
     zmq_msg_t received;
     zmq_msg_init(&received);
@@ -41,20 +42,25 @@ int main(int count, char **arguments) {
         check(zmq_msg_recv(&received, outputs, 0));
     }
 
-    long long *times = calloc(calls, sizeof *times), first = now();
+    long long *times = calloc(calls, sizeof *times);
     for (int call = -calls / 10; call < calls; call++) {
         if (paced) {
-            long long deadline = first + ((now() - first) / PERIOD + 1) * PERIOD;
+            long long deadline = (now() + PERIOD / 2) / PERIOD * PERIOD + PERIOD / 2;
             struct timespec alarm = {deadline / SECOND, deadline % SECOND};
             clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &alarm, NULL);
         }
         long long start = now();
+        double loss = start * LOSS_PER_NS;
+        if (paced) memcpy(frame + LOSS_AT, &loss, sizeof loss);
         if (paced) zmq_msg_recv(&received, outputs, ZMQ_DONTWAIT);
         check(zmq_send(inputs, frame, bytes, 0));
         if (!paced) check(zmq_msg_recv(&received, inputs, 0));
         if (call >= 0) times[call] = now() - start;
     }
-    printf("{\"ns\": [");
+    zmq_close(inputs);
+    zmq_close(outputs);
+    zmq_ctx_term(context);  // waits until the last frame has been sent
+    printf("{\"sent\": %d, \"ns\": [", calls + calls / 10);
     for (int call = 0; call < calls; call++) printf(call ? ", %lld" : "%lld", times[call]);
     puts("]}");
 }

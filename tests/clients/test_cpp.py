@@ -103,5 +103,5 @@ def test_the_manual_and_the_benchmark_compile(folder):
     need_compiler()
     blocks = re.findall(r"```cpp\n(.*?)```", (ROOT / "docs/clients.md").read_text(), re.DOTALL)
     assert blocks
-    (folder / "all.cpp").write_text("".join(blocks) + f'#include "{ROOT}/benchmarks/cpp_client.cpp"\n')
+    (folder / "all.cpp").write_text("".join(blocks) + f'#include "{ROOT}/benchmarks/harness/cpp_client.cpp"\n')
     assert compiler_errors(folder / "all.cpp") == ""

@@ -1,4 +1,7 @@
-"""`step()` against a Ray actor and an rclpy node. It runs in a network namespace that has only loopback."""
+"""`step` against the same NumPy step in a Ray actor, and in an rclpy node.
+
+The node has one topic each way, on Fast DDS. This group runs in a network namespace that has only loopback.
+"""
 
 import os
 import socket
@@ -8,6 +11,7 @@ import numpy as np
 
 from benchmarks.harness import work
 from benchmarks.harness.bench import Bench
+from benchmarks.harness.checked_set import CheckedSet
 from benchmarks.harness.processes import ROOT, NotInstalled
 from benchmarks.harness.timing import Burst, burst_medians, timed
 
@@ -17,12 +21,13 @@ ROS_PYTHON = ROOT / ".venv-ros" / "bin" / "python"
 def measure(bench: Bench) -> None:
     if [name for _, name in socket.if_nameindex() if _is_up(name)] != ["lo"]:
         raise RuntimeError('this group may see only loopback; run it as "python -m benchmarks frameworks"')
-    arm = bench.connect(bench.serve({"arm": work.spec()})).open("arm")
-    ours = timed(work.fed(arm.step, work.gradients()))
+    arm = CheckedSet(bench, bench.serve({}), work.spec())
+    ours = timed(arm.fed(arm.open().step, work.with_losses(work.gradients())))
     for name, start in (("rclpy node", _ros), ("Ray actor", _ray)):
-        with bench.scope(), bench.if_installed(f"`step()` against the {name}"):
-            took = burst_medians({"ours": ours, name: start(bench)}, bench.scaled(3.0))
-            bench.report(f"`step()` against the {name}", took["ours"], "s", f"{name} on NumPy", took[name])
+        with bench.scope(), bench.if_installed(f"`step` against the {name}"):
+            took = burst_medians({"ours": ours, name: start(bench)}, bench.scaled(2.0))
+            arm.check()
+            bench.report(f"`step` against the {name}", took["ours"], "s", f"{name} on NumPy", took[name])
 
 
 def _is_up(interface: str) -> bool:
@@ -46,7 +51,7 @@ def _ros(bench: Bench) -> Burst:
 
 
 def _ray(bench: Bench) -> Burst:
-    # Despite its name, the second keeps Ray on Linux from looking for an outside address.
+    # Despite its name, the second variable keeps Ray on Linux from looking for an outside address.
     os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
     import ray
 
@@ -56,4 +61,5 @@ def _ray(bench: Bench) -> Burst:
     ray.init("local", num_cpus=1, object_store_memory=2**27, _temp_dir=str(bench.path("r")), **options)
     bench.at_end(ray.shutdown)
     step = Learner.remote(work.SIZE).step  # type: ignore[attr-defined]
-    return timed(work.fed(lambda gradient: np.frombuffer(ray.get(step.remote(gradient.tobytes()))), work.gradients()))
+    gradients = [(gradient,) for gradient in work.gradients()]
+    return timed(work.fed(lambda gradient: np.frombuffer(ray.get(step.remote(gradient.tobytes()))), gradients))

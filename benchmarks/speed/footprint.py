@@ -1,4 +1,8 @@
-"""A daemon's memory, and its share of a core while it only publishes."""
+"""A daemon's share of a core while it only publishes, and its memory.
+
+The share is the processor time of all its threads, with one subscriber over ZeroMQ. The resident memory is read before
+and after the steps, once every queue has been full.
+"""
 
 from functools import partial
 
@@ -6,6 +10,7 @@ import numpy as np
 
 from benchmarks.harness import work
 from benchmarks.harness.bench import Bench
+from benchmarks.harness.checked_set import CheckedSet
 from benchmarks.harness.floods import adaptd_sink, flood
 from benchmarks.harness.processes import pause, percent_of_a_core, wake
 from benchmarks.harness.subscriber import Publisher, listen, metronome, subscribe
@@ -17,8 +22,8 @@ STEPS = 10_000_000
 def measure(bench: Bench) -> None:
     with bench.scope():
         _idle(bench)
-    served = bench.serve({f"arm{index}": work.spec(rate_hz=100) for index in range(30)})
-    sink = adaptd_sink(bench, served, "arm0", work.gradients())
+    served = bench.serve({f"arm{index}": work.spec(rate_hz=100) for index in range(29)})
+    sink = adaptd_sink(CheckedSet(bench, served, work.spec(rate_hz=100)), work.gradients())
     flood(bench, sink, bench.scaled(2.0))  # until every queue has been full, and the set saved
     before, steps = served.megabytes(), 0
     while steps < bench.scaled(STEPS):

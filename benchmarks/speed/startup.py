@@ -1,4 +1,8 @@
-"""From starting `adaptd serve` to the first values at a client."""
+"""From starting `adaptd serve` until a client has values.
+
+The first start has an empty cache. In the large store every set has learned and has a snapshot, and one has 3 million
+parameters and five snapshots.
+"""
 
 import os
 import statistics
@@ -18,15 +22,15 @@ _IMPORTS = "import msgpack, numba, pydantic, typer, zmq"
 
 def measure(bench: Bench) -> None:
     sets = {"arm": work.spec()}
-    _compare(bench, "Start to first publication", bench.config(sets), bench.path("state"), 5, under=2)
+    _compare(bench, "Start to first publication", bench.config(sets), bench.path("state"), 3, under=2)
     if not bench.quick:
         took, log = _start(bench, bench.config(sets), bench.path("state"), ADAPTD_CACHE=str(bench.path("cache")))
         if "compiling" not in log:
             raise RuntimeError(f"the first start did not say that it compiles: {log}")
-        bench.report("The first start, which compiles", took, under=45)
+        bench.report("The first start, which compiles", took, under=30, headline=True)
 
     sets |= {f"arm{index}": work.spec(rate_hz=1, names=4) for index in range(bench.scaled(1000))}
-    sets["net"] = work.spec(bench.scaled(3_000_000), rate_hz=1)
+    sets["net"] = work.spec(bench.scaled(work.LARGEST_SIZE), rate_hz=1)
     state = _filled_store(bench, sets)
     megabytes = sum(file.stat().st_size for file in state.iterdir()) / 1e6
     _compare(bench, f"Start with {len(sets):,} sets in a store of {megabytes:.0f} MB", bench.config(sets), state, 2)
@@ -60,7 +64,7 @@ def _filled_store(bench: Bench, sets: dict[str, Any]) -> Path:
         served = bench.serve(sets, state=state)
         client = bench.connect(served)
         for name, status in client.status()["sets"].items():
-            client.request("step", set=name, gradient=work.gradients(status["size"])[0], binary=True)
+            client.request("step", set=name, gradient=work.gradients(status["size"])[0], loss=work.LOSS, binary=True)
             for number in range(5 if name == "net" else 1):
                 client.manage(name).snapshot(f"kept{number}")
         served.process.terminate()

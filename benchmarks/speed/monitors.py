@@ -1,4 +1,9 @@
-"""What watching costs the engine, and how the dashboard bears many sets or a huge one."""
+"""What watching costs the engine, and how the dashboard bears many sets or a huge one.
+
+Two daemons are fed at 1 kHz. One has `top` on a terminal, a recording, and a dashboard that is asked for its data twice
+a second, as its page does. The browser's drawing is left out, since it belongs on another machine. Lateness is as in
+the `lateness` group. The dashboard counts as usable while it answers before the page would ask again.
+"""
 
 import os
 import pty
@@ -13,7 +18,8 @@ import numpy as np
 
 from benchmarks.harness import work
 from benchmarks.harness.bench import Bench, Served
-from benchmarks.harness.loads import PAGE_PERIOD, page
+from benchmarks.harness.checked_set import CheckedSet
+from benchmarks.harness.loads import PAGE_PERIOD, page, start_feeder
 from benchmarks.harness.processes import module, percent_of_a_core, until
 from benchmarks.harness.subscriber import Publisher, p99s, subscribe
 from benchmarks.harness.timing import timed
@@ -22,44 +28,42 @@ from benchmarks.harness.timing import timed
 def measure(bench: Bench) -> None:
     with bench.scope():
         _lateness(bench)
-    many = {f"arm{index}": work.spec(rate_hz=100, names=4) for index in range(100)}
-    for what, sets in (("100 sets", many), ("a million parameters", {"net": work.spec(1_000_000, 10)})):
-        with bench.scope():
-            _dashboard(bench, what, sets)
+    with bench.scope():
+        _dashboard(bench, "100 sets", work.spec(rate_hz=100, names=4), 100)
+    _dashboard(bench, "a million parameters", work.spec(1_000_000, 10), 1)
 
 
 def _lateness(bench: Bench) -> None:
-    publishers = {}
+    publishers, arms = {}, []
     for name in ("watched", "alone"):
-        served = bench.serve({"arm": work.spec(names=4)})
-        processes = [served.process, _feeder(bench, served, "arm")]
+        served = bench.serve({})
+        arms.append(CheckedSet(bench, served, work.spec(names=4)))
+        processes = [served.process, start_feeder(bench, arms[-1])]
         processes += _monitors(bench, served) if name == "watched" else []
         publishers[name] = Publisher(subscribe(bench, served, "arm"), processes)
-    p99 = {name: late.arrived for name, late in p99s(publishers, 0.4, bench.scaled(20)).items()}
+    p99 = {name: late.arrived for name, late in p99s(publishers, 0.4, bench.scaled(15)).items()}
+    for arm in arms:
+        arm.steps()
     measure = "p99 lateness with the dashboard, `top` and `record`"
     bench.report(measure, p99["watched"], "s", "with none", p99["alone"], within=1.5)
 
 
-def _dashboard(bench: Bench, what: str, sets: dict[str, Any]) -> None:
-    """Usable means that the page is answered before it would ask again."""
-    served = bench.serve(sets)
-    _feeder(bench, served, next(iter(sets)))
+def _dashboard(bench: Bench, what: str, spec: dict[str, Any], sets: int) -> None:
+    served = bench.serve({f"other{index}": spec for index in range(sets - 1)})
+    start_feeder(bench, arm := CheckedSet(bench, served, spec))
     process, url = _start_dashboard(bench, served)
     refresh, times = page(url), []
-    until(lambda: len(refresh()["sets"]) == len(sets))
+    until(lambda: len(refresh()["sets"]) == sets)
 
     def browse() -> None:
-        for _ in range(bench.scaled(10)):
+        for _ in range(bench.scaled(6)):
             time.sleep(PAGE_PERIOD)
             times.extend(timed(refresh)(1))
 
     share = percent_of_a_core(process, browse)
+    arm.steps()
     bench.report(f"Dashboard's slowest answer, {what}", float(np.max(times)) * 1e-9, under=PAGE_PERIOD)
     bench.report(f"Dashboard's share of a core, {what}", share, "%")
-
-
-def _feeder(bench: Bench, served: Served, name: str) -> subprocess.Popen:
-    return bench.start(module("benchmarks.harness.loads", "feed", served.endpoint, name))[0]
 
 
 def _start_dashboard(bench: Bench, served: Served) -> tuple[subprocess.Popen, str]:

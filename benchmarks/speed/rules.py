@@ -1,6 +1,7 @@
 """One step of each rule, with the whole envelope, against the fastest peer.
 
-`adaptd.optim.Optimizer` is the engine's own learner, called from Python. It has the screen on, a guard, `scale`,
+`adaptd.optim.Optimizer` is the engine's own learner without its flight recorder, called from Python.
+It has the screen on, a guard, `scale`,
 `clip_norm`, `max_rate` and bounds. The peers check, scale, clip, limit the rate and bound too, but have no screen and
 no guard, and must first reach the same values as adaptd. Each may use every core. torch is fused wherever it has a
 fused rule. optax is one jitted function with donated buffers, and gets its gradient as a JAX array. Each row names the
@@ -11,7 +12,7 @@ multiply whole matrices, so their cost grows with the cube of the size.
 """
 
 from collections.abc import Callable
-from itertools import cycle, product, starmap
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,9 @@ from benchmarks.peers.settings import CLIP_NORM, LR, RATE_HZ
 
 MILLION = 1_000_000
 TIMES_FASTER = {work.SIZE: 10, 1024: 10, 20_000: 2, MILLION: 1}  # the target, by size
-BEYOND_THE_CACHES = {"sgd": 3 * MILLION, "adam": 3 * MILLION}  # one more size, for the lightest rule and the usual one
+ALSO_AT_THE_LARGEST_SIZE = ("sgd", "adam")  # the lightest rule, and the usual one
 OBSERVING_SIZES = (4, 84, 256)
+HEADLINES = ("`rls`, 84", "`adam`, 1,024 float32", "`adam`, 1,000,000 float32")
 
 
 def measure(bench: Bench) -> None:
@@ -34,7 +36,7 @@ def measure(bench: Bench) -> None:
         if bench.wants(name := f"`{rule}`, {size}"):
             _compare_observations(bench, name, rule, size)
     for rule in (rule for rule in OPTIMIZERS if rule not in ("rls", "nlms")):
-        sizes = [*TIMES_FASTER, *([BEYOND_THE_CACHES[rule]] if rule in BEYOND_THE_CACHES else [])]
+        sizes = [*TIMES_FASTER, *[work.LARGEST_SIZE] * (rule in ALSO_AT_THE_LARGEST_SIZE)]
         for dtype, size in product(("float64", "float32"), (work.SIZE, 20_000) if bench.quick else sizes):
             if bench.wants(name := f"`{rule}`, {size:,} {dtype}"):
                 _compare_gradients(bench, name, rule, size, dtype)
@@ -50,7 +52,7 @@ def _compare_gradients(bench: Bench, name: str, rule: str, size: int, dtype: str
     from benchmarks.peers.torch_rules import TorchRule
 
     ours, gradients = optimizer(rule, size, dtype, lr=LR, clip_norm=CLIP_NORM), work.gradients(size, dtype)
-    bursts = {"ours": _stepping(ours, ours.step, [(gradient, work.LOSS) for gradient in gradients])}
+    bursts = {"ours": _stepping(ours, ours.step, work.with_losses(gradients))}
     for _ in range(3):
         ours.step(gradients[0], work.LOSS)
     for peer_name, peer in {"torch": TorchRule(size, rule, dtype), "optax": OptaxRule(size, rule, dtype)}.items():
@@ -59,12 +61,12 @@ def _compare_gradients(bench: Bench, name: str, rule: str, size: int, dtype: str
             peer.step(prepared[0])
         if peer.values.dtype != dtype or not np.allclose(peer.values, ours.x, rtol=1e-2, atol=0):
             raise RuntimeError(f"{peer_name} does other work than adaptd in {name}")
-        bursts[peer_name] = _burst(peer.step, [(gradient,) for gradient in prepared])
+        bursts[peer_name] = timed(work.fed(peer.step, [(gradient,) for gradient in prepared]))
     # A peer's threads spin for a few milliseconds after its turn, so turns that may use threads are long.
     seconds, turn_s = (0.6, 0.04) if size >= MILLION else (0.2, 0.015) if size > 1024 else (0.1, 0.002)
     better = 2 if (rule, size) == ("adam", MILLION) else TIMES_FASTER.get(size, 1)
     took = burst_medians(bursts, bench.scaled(seconds), turn_s)
-    _report(bench, name, took, better=better, point=(f"{rule} {dtype}", size))
+    _report(bench, name, took, better=better, point=(f"{rule} {dtype}", size), headline=name in HEADLINES)
 
 
 def _compare_observations(bench: Bench, name: str, rule: str, size: int) -> None:
@@ -76,18 +78,14 @@ def _compare_observations(bench: Bench, name: str, rule: str, size: int) -> None
         peers["filterpy"] = FilterpyRls(size)
     for row in rows:  # the steady state is what is timed
         ours.observe(*row)
-    bursts = {peer_name: _burst(peer.observe, rows) for peer_name, peer in peers.items()}
+    bursts = {peer_name: timed(work.fed(peer.observe, rows)) for peer_name, peer in peers.items()}
     took = burst_medians({"ours": _stepping(ours, ours.observe, rows), **bursts}, bench.scaled(0.5), 0.015)
-    _report(bench, name, took, better=10 if rule == "rls" else None)
-
-
-def _burst(call: Callable[..., Any], arguments: list[Any]) -> Burst:
-    return timed(starmap(call, cycle(arguments)).__next__)
+    _report(bench, name, took, better=10 if rule == "rls" else None, headline=name in HEADLINES)
 
 
 def _stepping(ours: Optimizer, call: Callable[..., Any], arguments: list[Any]) -> Burst:
     """An input that the screen holds back is cheaper than a step, so it ends the run. A tripped guard raises."""
-    burst = _burst(call, arguments)
+    burst = timed(work.fed(call, arguments))
 
     def checked(count: int) -> Any:
         before, times = ours.steps, burst(count)

@@ -1,0 +1,57 @@
+"""A set in a daemon, and the proof that it stepped on everything that it was sent."""
+
+import sys
+from collections.abc import Callable, Sequence
+from itertools import compress, cycle, repeat, starmap
+from operator import length_hint
+from typing import Any
+
+from benchmarks.harness import work
+from benchmarks.harness.bench import Bench, Served
+from benchmarks.harness.processes import until
+from benchmarks.harness.timing import Call
+
+_PATIENCE_S = 10.0  # for inputs that are still in a queue
+
+
+class CheckedSet:
+    """Makes the set, which lasts until the bench's present scope ends."""
+
+    def __init__(self, bench: Bench, served: Served, spec: dict[str, Any], name: str = "arm") -> None:
+        self.bench, self.served, self.name = bench, served, name
+        self.client = bench.connect(served, shared_memory=False)
+        self.client.request("create", set=name, spec=spec)
+        bench.at_end(lambda: self.client.delete(name))
+        self.description = self.client.request("open", set=name)
+        self.may_screen_some = False  # rows of an observation that still takes its step
+        self._countdowns: list[repeat] = []
+        if spec["optimizer"] != "rls":
+            # Several senders' gradients arrive shuffled, like noise. The screen passes them once it has seen a signal.
+            for gradient in 2 * work.gradients(self.description["size"]):
+                self.client.request("step", set=name, gradient=gradient, loss=work.LOSS, binary=True)
+        self.expected_steps = self.steps()  # a sender that does not go through `fed` adds its own
+
+    def open(self, **connection: Any) -> Any:
+        """On a new connection."""
+        return self.bench.connect(self.served, **connection).open(self.name)
+
+    def fed(self, call: Callable[..., Any], arguments: Sequence[Sequence[Any]]) -> Call:
+        """As `work.fed`, but the calls are counted."""
+        self._countdowns.append(countdown := repeat(True, sys.maxsize))
+        return starmap(call, compress(cycle(arguments), countdown)).__next__
+
+    def steps(self) -> int:
+        """Raises if an input was refused or screened, or the set has stopped learning."""
+        status = self.client.manage(self.name).status()
+        if status["refused"] or (status["screened"] and not self.may_screen_some) or status["mode"] != "learning":
+            found = {key: status[key] for key in ("refused", "screened", "mode")}
+            raise RuntimeError(f"set {self.name} did not step on every input: {found}")
+        return status["steps"]
+
+    def check(self) -> None:
+        """Raises unless each input that was sent has taken a step."""
+        sent = self.expected_steps + sum(sys.maxsize - length_hint(countdown) for countdown in self._countdowns)
+        try:
+            until(lambda: self.steps() == sent, _PATIENCE_S)
+        except TimeoutError:
+            raise RuntimeError(f"set {self.name} took {self.steps():,} steps on {sent:,} inputs") from None

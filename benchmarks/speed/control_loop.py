@@ -1,0 +1,58 @@
+"""What reading and sending cost a Python loop.
+
+The loop sleeps until halfway between two publications at 1 kHz, then reads and sends. A loop that has just woken has
+cold caches, so calls cost more here than back to back. The peer receives from a conflating socket and sends a prepared
+frame to the same daemon, and decodes nothing. The row by name has four named parameters. The large set runs at 4 Hz.
+"""
+
+import numpy as np
+
+from benchmarks.harness import work
+from benchmarks.harness.bench import Bench, Served
+from benchmarks.harness.checked_set import CheckedSet
+from benchmarks.harness.peer_clients import BARE, bare_calls
+from benchmarks.harness.timing import paced
+from benchmarks.peers.settings import RATE_HZ
+
+NAMES = 4
+LARGE_RATE_HZ = 4
+
+
+def measure(bench: Bench) -> None:
+    served = bench.serve({})
+    for part in (_small, _large):
+        with bench.scope():
+            part(bench, served)
+
+
+def _small(bench: Bench, served: Served) -> None:
+    arm = CheckedSet(bench, served, work.spec(names=NAMES))
+    axis = CheckedSet(bench, served, work.spec(rule="rls"), "axis")
+    pushing, over_zeromq, observing = arm.open(), arm.open(shared_memory=False), axis.open()
+    flat, named = work.with_losses(work.gradients()), work.with_losses(work.by_name(work.gradients(), NAMES))
+    loops = {  # with the target of each
+        "`latest` + `push`": ((pushing.latest, arm.fed(pushing.push, flat)), 2),
+        "`latest` + `push` by name": ((pushing.latest, arm.fed(pushing.push, named)), 1),
+        "`latest` + `observe`": ((observing.latest, axis.fed(observing.observe, work.observations())), 1),
+        "`latest` + `push` over ZeroMQ": ((over_zeromq.latest, arm.fed(over_zeromq.push, flat)), None),
+    }
+    contenders = {name: calls for name, (calls, _) in loops.items()} | {BARE: bare_calls(bench, arm)}
+    times = {name: found.sum(axis=1) for name, found in paced(contenders, RATE_HZ, 20, bench.scaled(120)).items()}
+    arm.check()
+    axis.check()
+    for name, (_, better) in loops.items():
+        ours, bare = (float(np.median(times[who])) for who in (name, BARE))
+        bench.report(name, ours, "s", BARE, bare, better=better, headline=better == 2)
+    ours, bare = (float(np.percentile(times[who], 99.9)) for who in ("`latest` + `push`", BARE))
+    bench.report("`latest` + `push`, p99.9", ours, "s", BARE, bare)
+
+
+def _large(bench: Bench, served: Served) -> None:
+    net = CheckedSet(bench, served, work.spec(work.LARGEST_SIZE, LARGE_RATE_HZ))
+    opened, gradients = net.open(), work.with_losses(work.gradients(work.LARGEST_SIZE))
+    loops = {"ours": (opened.latest, net.fed(opened.push, gradients)), BARE: bare_calls(bench, net)}
+    times = paced(loops, LARGE_RATE_HZ, 3, bench.scaled(3))
+    net.check()
+    (latest, push), (receive, send) = (np.median(times[who], axis=0).tolist() for who in ("ours", BARE))
+    bench.report(f"`latest`, {work.LARGEST_SIZE:,}", latest, "s", f"{BARE} receive", receive, within=2.5)
+    bench.report(f"`push`, {work.LARGEST_SIZE:,}", push, "s", f"{BARE} send", send)
