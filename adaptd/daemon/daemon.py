@@ -15,7 +15,7 @@ from pathlib import Path
 import zmq
 from typing_extensions import Self
 
-from adaptd.daemon.control.command_thread import Chore, CommandThread
+from adaptd.daemon.control.request_thread import Chore, RequestThread
 from adaptd.daemon.control.server import ControlServer
 from adaptd.daemon.hosting import engine_log
 from adaptd.daemon.hosting.engines import Engines
@@ -26,16 +26,16 @@ from adaptd.daemon.recorder.recorder import PAGING_INTERVAL, Recorder
 from adaptd.daemon.requests.commands import Commands
 from adaptd.daemon.requests.freezer import Freezer
 from adaptd.daemon.requests.queries import Queries
-from adaptd.daemon.requests.snapshots import Recall
+from adaptd.daemon.requests.snapshots import SnapshotRequests
 from adaptd.daemon.security import revocation
 from adaptd.daemon.security.keyring import Keyring
 from adaptd.daemon.security.listener import Listener, locked_folder
 from adaptd.daemon.store.database import FILE_NAME, Database
 from adaptd.daemon.store.saver import Saver
 from adaptd.daemon.store.startup import bring_up
-from adaptd.daemon.telemetry.events import Events
-from adaptd.daemon.telemetry.monitor import Monitor
+from adaptd.daemon.telemetry.events import RecentEvents
 from adaptd.daemon.telemetry.publisher import SOCKET_OPTIONS
+from adaptd.daemon.telemetry.thread import TelemetryThread
 from adaptd.engine import realtime
 from adaptd.engine.engine import Job
 from adaptd.engine.precompile import load_kernels
@@ -84,7 +84,7 @@ class Daemon:
     ) -> None:
         self.config = load_config(config)
         self.endpoint = endpoint or ""
-        self.grants: list[realtime.Grant] = []
+        self.grants: list[realtime.Attempt] = []
         self.failure: BaseException | None = None
         self.failed = threading.Event()  # a thread that it cannot do without has died
         self._address = Endpoint.parse(endpoint) if endpoint else None
@@ -127,7 +127,7 @@ class Daemon:
         # Kept here, since the engines use its sets' memory until they have stopped.
         self._registry = registry = Registry(self._engines, self._memory_budget)
         saver = Saver(database, registry)
-        events = Events()
+        events = RecentEvents()
         saver.listeners.append(events.add)  # before start-up records the config's edits
         registry.rings.sets_to_come = len(self.config.sets)
         bring_up(self.config, database, registry, saver)
@@ -136,18 +136,18 @@ class Daemon:
         reader, writer = (stack.enter_context(ThreadPoolExecutor(1, f"adaptd-{job}")) for job in ("inputs", "trips"))
         self._recorder = Recorder(registry, self._keyring, self._state, reader, writer)
         saver.listeners.append(self._recorder.note)
-        self._watch = engine_log.Watch(registry, saver)
-        stack.callback(self._watch.look)  # so that a trip in the last moments reaches the history
+        self._engine_log = engine_log.EngineLog(registry, saver)
+        stack.callback(self._engine_log.update)  # so that a trip in the last moments reaches the history
         stack.callback(self._engines.close_inputs)
 
-        self.grants = self._engines.grants + ([realtime.lock_memory()] if self._lock_memory else [])
+        self.grants = self._engines.realtime_attempts + ([realtime.lock_memory()] if self._lock_memory else [])
         for grant in self.grants:
             verdict, level = ("granted", logging.INFO) if grant.granted else ("not granted", logging.WARNING)
             log.log(level, "%s %s: %s", grant.what, verdict, grant.detail)
         self._start_control(listener, registry, saver, events, stack)
 
     def _start_control(
-        self, listener: Listener, registry: Registry, saver: Saver, events: Events, stack: ExitStack
+        self, listener: Listener, registry: Registry, saver: Saver, events: RecentEvents, stack: ExitStack
     ) -> None:
         facts = {"endpoint": self.endpoint, "realtime": {grant.what: asdict(grant) for grant in self.grants}}
         context = stack.enter_context(listener.context())
@@ -160,21 +160,23 @@ class Daemon:
         stack.callback(sharing.close)
         worker = stack.enter_context(ThreadPoolExecutor(1, "adaptd-worker"))
         stream = stack.enter_context(listener.bind(context, zmq.XPUB, Port.TELEMETRY, Role.MONITOR, **SOCKET_OPTIONS))
-        monitor = Monitor(stream, registry, saver, events, stack.enter_context(ThreadPoolExecutor(1, "adaptd-capture")))
-        queries = Queries(registry, sharing, saver, monitor, worker, facts)
+        telemetry = TelemetryThread(
+            stream, registry, saver, events, stack.enter_context(ThreadPoolExecutor(1, "adaptd-capture"))
+        )
+        queries = Queries(registry, sharing, saver, telemetry, worker, facts)
         chores = [
             Chore(sharing.serve, 0.5, sharing.fileno()),
             Chore(self._recorder.page_in, PAGING_INTERVAL),
-            Chore(self._watch.look, engine_log.INTERVAL),
+            Chore(self._engine_log.update, engine_log.INTERVAL),
             Chore(lambda: revocation.enforce(listener, sharing), revocation.INTERVAL),
         ]
-        commands = CommandThread(chores)
+        commands = RequestThread(chores)
         packer = stack.enter_context(ThreadPoolExecutor(1, "adaptd-packer"))
         freezer = Freezer(registry, saver, commands, stack.enter_context(ThreadPoolExecutor(1, "adaptd-freezer")))
         request_types = {
             **queries.request_types(),
             **Commands(registry, sharing, saver, freezer).request_types(),
-            **Recall(registry, saver).request_types(),
+            **SnapshotRequests(registry, saver).request_types(),
             **self._recorder.request_types(),
         }
         request_types |= {op: freezer.overtakable(request_types[op]) for op in ("restore", "rollback")}
@@ -189,19 +191,19 @@ class Daemon:
         server = ControlServer(socket, self._keyring, request_types, commands, packer, chore)
         stack.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_INTERVAL))
-        telemetry = partial(monitor.run, queries.about_daemon, partial(listener.bind_again, stream))
-        self._spawn("adaptd-telemetry", telemetry, monitor.stop, stack)
+        run_telemetry = partial(telemetry.run, queries.about_daemon, partial(listener.bind_again, stream))
+        self._spawn("adaptd-telemetry", run_telemetry, telemetry.stop, stack)
         self._spawn("adaptd-commands", commands.run, commands.stop, stack)
         self._spawn("adaptd-control", server.run, server.stop, stack)
 
     def _spawn(self, name: str, run: Callable[[], None], stop: Callable[[], None], stack: ExitStack) -> None:
-        def watched() -> None:
+        def run_or_fail() -> None:
             try:
                 run()
             except BaseException as error:
                 self._fail(error)
 
-        thread = threading.Thread(target=watched, name=name, daemon=True)
+        thread = threading.Thread(target=run_or_fail, name=name, daemon=True)
         thread.start()
         stack.callback(thread.join)
         stack.callback(stop)

@@ -14,7 +14,7 @@ import numpy as np
 import zmq
 
 from adaptd.engine.loop import JOBS, PAUSE, SERVE
-from adaptd.engine.records import ENGINE, EVENT, JOB, MAX_EVENTS, SET, SLOT_MASK, JobKind
+from adaptd.engine.records import ENGINE, EPOLL_EVENT, JOB, MAX_EPOLL_EVENTS, SET, SLOT_MASK, JobKind
 from adaptd.native.foreign import libc
 from adaptd.native.memory import Address, address_of, zeroed
 from adaptd.native.system import NEVER
@@ -59,7 +59,7 @@ class Engine:
             "done": os.eventfd(0),
         }
         self._tables = {
-            "events": zeroed(MAX_EVENTS, EVENT),
+            "events": zeroed(MAX_EPOLL_EVENTS, EPOLL_EVENT),
             "sets": zeroed(MAX_SETS, SET),
             "deadlines": np.full(MAX_SETS, NEVER),
             "channels": zeroed(MAX_CHANNELS, np.int64),
@@ -71,8 +71,8 @@ class Engine:
         for key, value in {**self._descriptors, **addresses, "epoll": self._epoll.fileno()}.items():
             self._record[key] = value
         self._record["next_deadline"], self._record["pause"] = NEVER, PAUSE.address
-        self.watch(self._descriptors["timer"])
-        self.watch(self._descriptors["doorbell"])
+        self.wake_on(self._descriptors["timer"])
+        self.wake_on(self._descriptors["doorbell"])
         started: Future[None] = Future()
         self._thread = threading.Thread(
             target=self._run, args=(open_sockets, started, on_failure), name=f"adaptd-{name}", daemon=True
@@ -82,11 +82,11 @@ class Engine:
             self.stop()
             started.result()
 
-    def watch(self, fd: int) -> None:
+    def wake_on(self, fd: int) -> None:
         """Makes each write to `fd` wake the engine."""
         self._epoll.register(fd, select.EPOLLIN | select.EPOLLET)
 
-    def unwatch(self, fd: int) -> None:
+    def stop_waking_on(self, fd: int) -> None:
         self._epoll.unregister(fd)
 
     @property
@@ -154,7 +154,7 @@ class Engine:
                 for key, socket in (("inputs", inputs), ("outputs", outputs)):
                     self._record[key], self._record[f"{key}_fd"] = socket.underlying, socket.fileno()
                     self._record[f"{key}_ready"] = True
-                    self.watch(socket.fileno())
+                    self.wake_on(socket.fileno())
                 if len(os.sched_getaffinity(0)) == 1:  # ZeroMQ's thread needs this same core
                     self._record["may_poll_from"] = NEVER
                 started.set_result(None)

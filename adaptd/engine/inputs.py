@@ -3,7 +3,7 @@
 import numpy as np
 
 from adaptd.engine import messages, refusals
-from adaptd.engine.admission import addressee, admit, answer_bytes, tick, wants_reply, write_answer
+from adaptd.engine.intake import addressee, answer_bytes, take_input, tick, wants_reply, write_answer
 from adaptd.engine.recording import connection_number, ring_at
 from adaptd.engine.records import set_at
 from adaptd.native import channel
@@ -32,7 +32,7 @@ def read_socket(engine: Record) -> None:
         if target and set_at(target).ring:
             ring = ring_at(set_at(target).ring)
             sender = connection_number(ring, messages.data(engine.sender), sender_bytes, engine.incoming)
-        reason = admit(engine, target, frame, length, whole, sender)
+        reason = take_input(engine, target, frame, length, whole, sender)
         if reason:
             write_answer(
                 engine, target, reason, frame, length, refusals.add(waiting, count, engine.sender, sender_bytes)
@@ -78,13 +78,13 @@ def keeps_polling(engine: Record) -> bool:
 
 
 @compiled
-def read_rings(engine: Record) -> bool:
+def read_channels(engine: Record) -> bool:
     """Gives each channel a turn, until a deadline is due. Returns whether any had a frame."""
     ends, found = pointer(engine.channels, np.int64), False
     for _ in range(engine.channel_count):
         # Each round goes on where the last one stopped, so that no sender is always last.
         engine.turn = engine.turn + 1 if engine.turn + 1 < engine.channel_count else 0
-        if _read_ring(engine, channel.end_at(ends[engine.turn])):
+        if _read_channel(engine, channel.end_at(ends[engine.turn])):
             found = True
             if engine.now >= engine.next_deadline:
                 break
@@ -92,13 +92,13 @@ def read_rings(engine: Record) -> bool:
 
 
 @compiled
-def _read_ring(engine: Record, end: Record) -> bool:
+def _read_channel(engine: Record, end: Record) -> bool:
     for taken in range(_FRAMES_A_TURN):
         length = channel.take(end)
         if length == channel.EMPTY:
             return taken > 0
         frame, target = end.scratch, location(set_at(engine.sets, end.slot))
-        reason = admit(engine, target, frame, length, addressee(engine, frame, length) == target, end.sender)
+        reason = take_input(engine, target, frame, length, addressee(engine, frame, length) == target, end.sender)
         if reason:
             channel.count_refusal(end, reason)
         if wants_reply(frame, length):

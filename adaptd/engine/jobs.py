@@ -2,7 +2,15 @@
 
 import numpy as np
 
-from adaptd.engine.admission import addressee, admit, bring_up_to_date, checkpoint_if_due, find_set, tick, write_values
+from adaptd.engine.intake import (
+    addressee,
+    bring_up_to_date,
+    checkpoint_if_due,
+    find_set,
+    take_input,
+    tick,
+    write_values,
+)
 from adaptd.engine.publishing import deadlines, publish, schedule
 from adaptd.engine.recording import ring_at, write_checkpoint, write_entry
 from adaptd.engine.records import GONE, SET, SLOT_MASK, JobKind, job_at, set_at
@@ -43,63 +51,63 @@ def _run(engine: Record, job: Record) -> int:
     if kind == JobKind.DETACH.value:
         _detach(engine, job.channel)
         return 0
-    entry = set_at(engine.sets, job.set_id & SLOT_MASK)
+    slot = set_at(engine.sets, job.set_id & SLOT_MASK)
     if not find_set(engine, job.set_id) and (kind != JobKind.INSTALL.value or job.command):
         return GONE
 
     if kind == JobKind.REMOVE.value:
-        _remove(engine, entry)
+        _remove(engine, slot)
         return 0
     if kind == JobKind.CAPTURE.value or kind == JobKind.DRAIN.value:
-        copy_bytes(job.buffer, learner_at(entry.learner).block, job.buffer_bytes)
-        copy_bytes(job.reply, location(entry), _SET_BYTES)
+        copy_bytes(job.buffer, learner_at(slot.learner).block, job.buffer_bytes)
+        copy_bytes(job.reply, location(slot), _SET_BYTES)
         if kind == JobKind.DRAIN.value:
-            _drain(learner_at(entry.learner))
+            _drain(learner_at(slot.learner))
         return 0
     if kind == JobKind.RECORD.value or kind == JobKind.NOTE.value or kind == JobKind.CHECKPOINT.value:
-        return _serve_recorder(engine, entry, job)
+        return _serve_recorder(engine, slot, job)
     if kind == JobKind.INSTALL.value:
-        result = _install(engine, entry, job)
+        result = _install(engine, slot, job)
     elif kind == JobKind.APPLY.value:
-        result = _apply(engine, entry, entry.learner, job)
+        result = _apply(engine, slot, slot.learner, job)
     elif kind == JobKind.SUBMIT.value:
         frame, length = job.buffer, job.buffer_bytes
-        result = admit(engine, addressee(engine, frame, length), frame, length, True, CONTROL_SOCKET)
+        result = take_input(engine, addressee(engine, frame, length), frame, length, True, CONTROL_SOCKET)
     elif kind == JobKind.ATTACH.value:
-        _attach(engine, entry, job.channel)
+        _attach(engine, slot, job.channel)
     if kind != JobKind.SUBMIT.value and kind != JobKind.READ.value and not result:
-        publish(engine, entry)  # a freeze must not wait for a slow set's next deadline
+        publish(engine, slot)  # a freeze must not wait for a slow set's next deadline
     if job.reply:
-        write_values(entry, job.reply, 0, bring_up_to_date(engine, entry))
+        write_values(slot, job.reply, 0, bring_up_to_date(engine, slot))
     return result
 
 
 @compiled
-def _apply(engine: Record, entry: Record, learner: Address, job: Record) -> int:
-    checkpoint_if_due(engine, entry)
-    engine.busy_set, now = location(entry), tick(engine)
-    outcome = call(learner_at(learner).apply_command, (learner, job.command, now))
+def _apply(engine: Record, slot: Record, learner: Address, job: Record) -> int:
+    checkpoint_if_due(engine, slot)
+    engine.busy_set, now = location(slot), tick(engine)
+    result = call(learner_at(learner).apply_command, (learner, job.command, now))
     engine.busy_set = 0
-    if entry.ring:
-        ring, takes_over = ring_at(entry.ring), learner != entry.learner
+    if slot.ring:
+        ring, takes_over = ring_at(slot.ring), learner != slot.learner
         kind = EntryKind.CONFIGURE.value if takes_over else EntryKind.COMMAND.value
-        write_entry(ring, kind, outcome, now, job.content, job.content_bytes)
-        if takes_over and not outcome:
+        write_entry(ring, kind, result, now, job.content, job.content_bytes)
+        if takes_over and not result:
             ring.settings, ring.settings_bytes = job.content, job.content_bytes
-    return outcome
+    return result
 
 
 @compiled
-def _serve_recorder(engine: Record, entry: Record, job: Record) -> int:
+def _serve_recorder(engine: Record, slot: Record, job: Record) -> int:
     if job.kind == JobKind.RECORD.value:
-        entry.ring = job.ring
-        ring_at(entry.ring).settings, ring_at(entry.ring).settings_bytes = job.content, job.content_bytes
-    ring = ring_at(entry.ring)
-    checkpoint_if_due(engine, entry)
+        slot.ring = job.ring
+        ring_at(slot.ring).settings, ring_at(slot.ring).settings_bytes = job.content, job.content_bytes
+    ring = ring_at(slot.ring)
+    checkpoint_if_due(engine, slot)
     if job.kind == JobKind.NOTE.value:
         write_entry(ring, EntryKind.EVENT.value, 0, tick(engine), job.content, job.content_bytes)
     elif job.kind == JobKind.CHECKPOINT.value:
-        write_checkpoint(ring_at(job.ring), ring, entry.learner, bring_up_to_date(engine, entry))
+        write_checkpoint(ring_at(job.ring), ring, slot.learner, bring_up_to_date(engine, slot))
     return ring.written
 
 
@@ -112,36 +120,36 @@ def _drain(learner: Record) -> None:
 
 
 @compiled
-def _install(engine: Record, entry: Record, job: Record) -> int:
+def _install(engine: Record, slot: Record, job: Record) -> int:
     learner = learner_at(job.learner)
     learner.pause, learner.host = engine.pause, location(engine)
     if job.command:
-        outcome = _apply(engine, entry, job.learner, job)
-        if outcome:
-            return outcome
+        result = _apply(engine, slot, job.learner, job)
+        if result:
+            return result
     else:
         start_clock(learner, tick(engine))
-    entry.set_id, entry.learner = job.set_id, job.learner
-    entry.period = np.int64(learner.period * SECOND + 0.5)
+    slot.set_id, slot.learner = job.set_id, job.learner
+    slot.period = np.int64(learner.period * SECOND + 0.5)
     engine.slots_used = max(engine.slots_used, (job.set_id & SLOT_MASK) + 1)
-    schedule(engine, entry)
+    schedule(engine, slot)
     return 0
 
 
 @compiled
-def _remove(engine: Record, entry: Record) -> None:
-    while entry.channels:
-        _detach(engine, entry.channels)
-    deadlines(engine)[entry.set_id & SLOT_MASK] = NEVER
+def _remove(engine: Record, slot: Record) -> None:
+    while slot.channels:
+        _detach(engine, slot.channels)
+    deadlines(engine)[slot.set_id & SLOT_MASK] = NEVER
     for index in range(_SET_BYTES):
-        pointer(location(entry), np.uint8)[index] = 0
+        pointer(location(slot), np.uint8)[index] = 0
 
 
 @compiled
-def _attach(engine: Record, entry: Record, address: Address) -> None:
+def _attach(engine: Record, slot: Record, address: Address) -> None:
     end = end_at(address)
-    end.slot, end.next = entry.set_id & SLOT_MASK, entry.channels
-    entry.channels = address
+    end.slot, end.next = slot.set_id & SLOT_MASK, slot.channels
+    slot.channels = address
     pointer(engine.channels, np.int64)[engine.channel_count] = address
     engine.channel_count += 1
 
@@ -158,6 +166,6 @@ def _detach(engine: Record, address: Address) -> None:
     for index in range(engine.channel_count):
         if end_at(ends[index]).next == address:
             end_at(ends[index]).next = end.next
-    entry = set_at(engine.sets, end.slot)
-    if entry.channels == address:
-        entry.channels = end.next
+    slot = set_at(engine.sets, end.slot)
+    if slot.channels == address:
+        slot.channels = end.next

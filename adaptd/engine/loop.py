@@ -2,29 +2,29 @@
 
 from numba import types
 
-from adaptd.engine.admission import tick
-from adaptd.engine.inputs import keeps_polling, read_rings, read_socket, stop_listening
+from adaptd.engine.inputs import keeps_polling, read_channels, read_socket, stop_listening
+from adaptd.engine.intake import tick
 from adaptd.engine.jobs import run_jobs
 from adaptd.engine.publishing import greet_subscribers, publish_due
-from adaptd.engine.records import MAX_EVENTS, engine_at, event_at
+from adaptd.engine.records import MAX_EPOLL_EVENTS, engine_at, epoll_event_at
 from adaptd.native import foreign
 from adaptd.native.jit import Kernel, PythonKernel, compiled
 from adaptd.native.memory import Address, Record, call, location
 from adaptd.native.system import set_alarm
 
-_RING_PATIENCE = 10_000_000  # nanoseconds that a pushed frame waits in a ring, at most
+_CHANNEL_POLL_INTERVAL = 10_000_000  # nanoseconds that a pushed frame waits in a ring, at most
 _SPIN = 10_000  # nanoseconds of watching rings between two looks at the descriptors
 
 
 @compiled
-def _watch_rings(engine: Record) -> bool:
+def _poll_channels(engine: Record) -> bool:
     """Reads the rings, and keeps at it briefly around `step` traffic. False once the engine may sleep."""
-    found = read_rings(engine)
+    found = read_channels(engine)
     if not engine.listen_until:
         return found
     until = min(engine.now + _SPIN, engine.next_deadline)
     while tick(engine) < min(until, engine.listen_until):
-        read_rings(engine)
+        read_channels(engine)
     if engine.now >= engine.listen_until:
         stop_listening(engine)
     return True
@@ -36,12 +36,12 @@ def _wait(engine: Record, sleep: bool) -> None:
     if sleep:
         alarm = engine.next_deadline
         if engine.channel_count:
-            alarm = min(alarm, (engine.now // _RING_PATIENCE + 1) * _RING_PATIENCE)
+            alarm = min(alarm, (engine.now // _CHANNEL_POLL_INTERVAL + 1) * _CHANNEL_POLL_INTERVAL)
         if alarm != engine.alarm:
             engine.alarm = alarm
             set_alarm(engine.timer, alarm, engine.times)
-    for index in range(foreign.epoll_wait(engine.epoll, engine.events, MAX_EVENTS, -1 if sleep else 0)):
-        fd = event_at(engine.events, index).fd
+    for index in range(foreign.epoll_wait(engine.epoll, engine.events, MAX_EPOLL_EVENTS, -1 if sleep else 0)):
+        fd = epoll_event_at(engine.events, index).fd
         engine.inputs_ready |= fd == engine.inputs_fd
         engine.outputs_ready |= fd == engine.outputs_fd
         if fd == engine.doorbell:
@@ -70,12 +70,12 @@ def _serve(address: Address, jobs: Address) -> None:
         engine.inputs_ready &= not engine.closing
         if engine.inputs_ready:
             read_socket(engine)
-        rings_busy = engine.channel_count > 0 and not engine.closing and _watch_rings(engine)
+        channels_busy = engine.channel_count > 0 and not engine.closing and _poll_channels(engine)
         if engine.jobs_left:
             call(jobs, (address,))
         if engine.outputs_ready:
             greet_subscribers(engine)
-        busy = rings_busy or engine.inputs_ready or engine.outputs_ready or engine.jobs_left > 0
+        busy = channels_busy or engine.inputs_ready or engine.outputs_ready or engine.jobs_left > 0
         _wait(engine, not (busy or keeps_polling(engine) or engine.stopping) and engine.now < engine.next_deadline)
     for message in (engine.sender, engine.incoming, engine.outgoing):
         foreign.zmq_msg_close(location(message))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from adaptd.engine import messages
-from adaptd.engine.admission import bring_up_to_date, find_set, values_bytes, write_values
+from adaptd.engine.intake import bring_up_to_date, find_set, values_bytes, write_values
 from adaptd.engine.records import LATENESS_BUCKETS, SLOT_MASK, output_at, set_at
 from adaptd.native.channel import begin_writing, end_at, finish_writing
 from adaptd.native.jit import compiled
@@ -21,28 +21,28 @@ def deadlines(engine: Record) -> Floats:
 
 
 @compiled
-def schedule(engine: Record, entry: Record) -> None:
+def schedule(engine: Record, slot: Record) -> None:
     """Deadlines are multiples of the period, so that sets with one rate share one wake-up."""
-    deadline = (engine.now // entry.period + 1) * entry.period
-    deadlines(engine)[entry.set_id & SLOT_MASK] = deadline
+    deadline = (engine.now // slot.period + 1) * slot.period
+    deadlines(engine)[slot.set_id & SLOT_MASK] = deadline
     engine.next_deadline = min(engine.next_deadline, deadline)
 
 
 @compiled
-def publish(engine: Record, entry: Record) -> None:
-    now = bring_up_to_date(engine, entry)
-    entry.published += 1
-    channel = entry.channels
+def publish(engine: Record, slot: Record) -> None:
+    now = bring_up_to_date(engine, slot)
+    slot.published += 1
+    channel = slot.channels
     while channel:
         end = end_at(channel)
-        write_values(entry, begin_writing(end.publications), entry.published, now)
+        write_values(slot, begin_writing(end.publications), slot.published, now)
         finish_writing(end.publications)
         channel = end.next
-    if not (entry.subscribed or engine.all_subscribed):
+    if not (slot.subscribed or engine.all_subscribed):
         return
-    frame: Address = messages.reserve(engine.outgoing, values_bytes(entry))
+    frame: Address = messages.reserve(engine.outgoing, values_bytes(slot))
     if frame:
-        write_values(entry, frame, entry.published, now)
+        write_values(slot, frame, slot.published, now)
         messages.send(engine.outputs, engine.outgoing, False)
         engine.outputs_ready = True  # a send can swallow the descriptor's edge
 
@@ -51,27 +51,27 @@ def publish(engine: Record, entry: Record) -> None:
 def publish_due(engine: Record) -> None:
     """A missed deadline is counted and skipped, never made up in a burst."""
     due, upcoming, start = deadlines(engine), NEVER, engine.now
-    for slot in range(engine.slots_used):
-        entry = set_at(engine.sets, slot)
-        if due[slot] <= start and location(entry) != engine.busy_set:
-            publish(engine, entry)
-            lateness = engine.now - due[slot]
-            missed = lateness // entry.period
-            due[slot] += (missed + 1) * entry.period
-            _tally(entry, lateness, missed)
-        upcoming = min(upcoming, due[slot])
+    for index in range(engine.slots_used):
+        slot = set_at(engine.sets, index)
+        if due[index] <= start and location(slot) != engine.busy_set:
+            publish(engine, slot)
+            lateness = engine.now - due[index]
+            missed = lateness // slot.period
+            due[index] += (missed + 1) * slot.period
+            _tally(slot, lateness, missed)
+        upcoming = min(upcoming, due[index])
     engine.next_deadline = upcoming
 
 
 @compiled
-def _tally(entry: Record, lateness: int, missed: int) -> None:
-    entry.missed += missed
-    entry.lateness_sum += lateness
-    entry.lateness_max = max(entry.lateness_max, lateness)
+def _tally(slot: Record, lateness: int, missed: int) -> None:
+    slot.missed += missed
+    slot.lateness_sum += lateness
+    slot.lateness_max = max(slot.lateness_max, lateness)
     bucket = 0
     while bucket < LATENESS_BUCKETS - 1 and lateness >= 1000 << bucket:
         bucket += 1
-    entry.lateness[bucket] += 1
+    slot.lateness[bucket] += 1
 
 
 @compiled

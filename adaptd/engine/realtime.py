@@ -18,32 +18,32 @@ _BACKGROUND_NICE = 5
 
 
 @dataclass(frozen=True)
-class Grant:
+class Attempt:
     what: str
     granted: bool
     detail: str
 
 
-def _attempt(what: str, request: Callable[[], object], got: str, advice: str) -> Grant:
+def _attempt(what: str, request: Callable[[], object], got: str, advice: str) -> Attempt:
     try:
         request()
     except OSError as error:
-        return Grant(what, False, f"{error.strerror}; {advice}")
-    return Grant(what, True, got)
+        return Attempt(what, False, f"{error.strerror}; {advice}")
+    return Attempt(what, True, got)
 
 
-def prepare_thread(cpu: int | None, priority: int | None) -> list[Grant]:
+def prepare_thread(cpu: int | None, priority: int | None) -> list[Attempt]:
     """For the calling thread. The I/O thread that ZeroMQ starts from it inherits all of it."""
     _ask_for_short_slices()
-    grants = []
+    attempts = []
     if cpu is not None:
         advice = f"this process may use CPUs {sorted(os.sched_getaffinity(0))}"
-        grants.append(_attempt("cpu", lambda: os.sched_setaffinity(0, {cpu}), f"pinned to CPU {cpu}", advice))
+        attempts.append(_attempt("cpu", lambda: os.sched_setaffinity(0, {cpu}), f"pinned to CPU {cpu}", advice))
     if priority is not None:
         level, advice = os.sched_param(priority), f"it needs CAP_SYS_NICE or an rtprio limit of {priority}"
         got = f"SCHED_FIFO {priority}"
-        grants.append(_attempt("priority", lambda: os.sched_setscheduler(0, os.SCHED_FIFO, level), got, advice))
-    return grants
+        attempts.append(_attempt("priority", lambda: os.sched_setscheduler(0, os.SCHED_FIFO, level), got, advice))
+    return attempts
 
 
 def _ask_for_short_slices() -> None:
@@ -71,7 +71,7 @@ def _check_unlimited() -> None:
             raise OSError(error.errno, f"the memlock limit is {limit >> 20:,} MiB") from None
 
 
-def lock_memory() -> Grant:
+def lock_memory() -> Attempt:
     def request() -> None:
         _check_unlimited()
         # On fault, or every thread's whole stack and heap reserve would become resident.

@@ -13,13 +13,13 @@ from adaptd.protocol.limits import MAX_SETS
 
 SLOT_MASK = MAX_SETS - 1  # a set's id is its slot in the table, under random bits
 LATENESS_BUCKETS = 24  # bucket b counts publications less than 2^b µs late; the last takes the rest
-MAX_EVENTS = 64
+MAX_EPOLL_EVENTS = 64
 
 MESSAGE = record(opaque=("i8", 8))  # zmq_msg_t
 OPTION = record(value=INTEGER, length=INTEGER)
-EVENT = np.dtype([("events", "u4"), ("fd", "i4"), ("unused", "u4")])  # struct epoll_event is packed on x86-64
+EPOLL_EVENT = np.dtype([("events", "u4"), ("fd", "i4"), ("unused", "u4")])  # struct epoll_event is packed on x86-64
 if platform.machine() != "x86_64":
-    EVENT = np.dtype([("events", "u4"), ("padding", "u4"), ("fd", "i4"), ("unused", "u4")])
+    EPOLL_EVENT = np.dtype([("events", "u4"), ("padding", "u4"), ("fd", "i4"), ("unused", "u4")])
 
 SET = record(
     set_id=INTEGER,  # 0 for a free slot
@@ -121,6 +121,6 @@ GONE = -1  # the result where the set no longer exists
 engine_at = record_view(ENGINE)
 set_at = record_view(SET)
 job_at = record_view(JOB)
-event_at = record_view(EVENT)
+epoll_event_at = record_view(EPOLL_EVENT)
 input_at = record_view(INPUT_RECORD)
 output_at = record_view(OUTPUT_RECORD)

@@ -19,7 +19,7 @@ _HEAD_START = 64  # a ring's size over this is ready before its first input
 _MOST_CHANNELS = 32
 
 
-class Excerpt(NamedTuple):
+class Span(NamedTuple):
     start: int  # its position in the ring's stream
     entries: np.ndarray  # bytes
 
@@ -65,7 +65,7 @@ class Ring:
         senders = self._record["senders"].copy()[: self._record["sender_count"]]
         return {int(one["number"]): tuple(text.decode("ascii", "replace") for text in one["texts"]) for one in senders}
 
-    def read(self, engine: Engine, start: int | None, stop: int) -> Excerpt:
+    def read(self, engine: Engine, start: int | None, stop: int) -> Span:
         """From `start` if that is still there, or else from the oldest checkpoint; nothing if none is left.
 
         Jobs run between two entries. So after one, all that was written is visible, and `written` shows
@@ -79,7 +79,7 @@ class Ring:
         intact = max(first, self.written - self.size)
         if start is None or start < intact:
             start = min((position for position in checkpoints if intact <= position < stop), default=stop)
-        return Excerpt(start, copy[start - first :])
+        return Span(start, copy[start - first :])
 
     def between(self, start: int, stop: int) -> np.ndarray:
         offset = start % self.size

@@ -1,4 +1,4 @@
-"""The bodies of control requests. docs/protocol.md says which operation takes which."""
+"""The bodies of control requests. docs/protocol.md says which request has which."""
 
 from typing import Annotated, Any
 
@@ -46,7 +46,7 @@ class Basis(Checked):
     stamp: _Int64
 
 
-class Step(Get):
+class TakeStep(Get):
     gradient: Annotated[Any, _AsArrays]
     loss: float | None = None
     at: Basis | None = None
@@ -94,7 +94,7 @@ class OfSnapshot(OfSet):
     name: Name
 
 
-class Snapshot(OfSnapshot):
+class TakeSnapshot(OfSnapshot):
     values: Annotated[Table, _AsArrays] | None = None  # to keep these rather than the present ones
     uncertainty: UncertaintyTable | None = None  # of `values`
 
@@ -111,6 +111,6 @@ class Diff(OfSnapshot):
     other: Name | None = None  # the present values where there is none
 
 
-class History(Checked):
+class ListHistory(Checked):
     set: Name | None = None
     limit: Annotated[PositiveCount, Field(le=10_000)] = 50

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 import zmq
 
-from adaptd.daemon.control import long_messages
-from adaptd.daemon.control.command_thread import Doorbell
-from adaptd.daemon.control.long_messages import LONG_BYTES
-from adaptd.protocol import wire
+from adaptd.daemon.control.request_thread import Doorbell
+from adaptd.protocol import long_messages, wire
 from adaptd.protocol.errors import AdaptdError, Refused
 from adaptd.protocol.limits import MAX_MESSAGE_BYTES
+from adaptd.protocol.long_messages import LONG_BYTES
 
 log = logging.getLogger("adaptd")
 

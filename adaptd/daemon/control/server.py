@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 import zmq
 
-from adaptd.daemon.control import long_messages
-from adaptd.daemon.control.command_thread import Chore, CommandThread, milliseconds_until
-from adaptd.daemon.control.long_messages import LONG_BYTES
 from adaptd.daemon.control.replies import Later, Packed, Replies, Reply, attempt, packed
+from adaptd.daemon.control.request_thread import Chore, RequestThread, milliseconds_until
 from adaptd.daemon.security.keyring import Grant, Keyring
-from adaptd.protocol import wire
+from adaptd.protocol import long_messages, wire
 from adaptd.protocol.errors import Invalid, Refused, listing, quoted
 from adaptd.protocol.keys import Role
+from adaptd.protocol.long_messages import LONG_BYTES
 from adaptd.schema.checked import Checked
 
 __all__ = ["Caller", "ControlServer", "Later", "Reply", "RequestType"]
@@ -43,7 +42,7 @@ class ControlServer:
         socket: zmq.Socket,
         keyring: Keyring | None,
         request_types: Mapping[str, RequestType],
-        commands: CommandThread,
+        commands: RequestThread,
         packer: Executor,
         chore: Chore,
     ) -> None:

@@ -24,7 +24,7 @@ def record_trial_endings(saver: Saver, hosted: HostedSet | None) -> None:
             saver.record(hosted.name, "daemon", "end_trial", explained(ending))
 
 
-class Watch:
+class EngineLog:
     def __init__(self, registry: Registry, saver: Saver) -> None:
         self._registry, self._saver = registry, saver
         self._round = 0
@@ -34,7 +34,7 @@ class Watch:
             if reason := guard_reason(hosted.learner.state):
                 log.warning("set %s is still frozen by its guard: %s", quoted(hosted.name), reason)
 
-    def look(self) -> None:
+    def update(self) -> None:
         self._round += 1
         sets, logged, self._logged = self._registry.all(), self._logged, {}
         for engine in self._registry.engines:

@@ -28,7 +28,7 @@ class Engines:
         stack: ExitStack,
     ) -> None:
         self._listener, self._cpu, self._priority = listener, cpu, priority
-        self.grants: list[realtime.Grant] = []
+        self.realtime_attempts: list[realtime.Attempt] = []
         self._bound: dict[bool, tuple[zmq.Socket, zmq.Socket]] = {}  # by whether they are the large engine's
         self.small = Engine("small", partial(self._sockets, False), on_failure)
         stack.callback(self.small.stop)
@@ -54,7 +54,7 @@ class Engines:
         if large:
             realtime.yield_to_others()
         else:
-            self.grants += realtime.prepare_thread(self._cpu, self._priority)
+            self.realtime_attempts += realtime.prepare_thread(self._cpu, self._priority)
         (port_in, port_out), (inputs, answers, publications) = engine_ports(large), _QUEUES[large]
         # Above the limit, so that a frame somewhat too long gets a refusal rather than a closed connection.
         longest = MAX_LARGE_FRAME_BYTES + 2**20 if large else 2 * MAX_SMALL_FRAME_BYTES

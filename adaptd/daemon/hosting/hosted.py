@@ -198,8 +198,8 @@ class HostedSet:
             if self._trials.running:
                 self.end_trial(self._trials.running, Ending.COMMAND)
             command = successor.adopt_command(self.learner)
-            outcome, reading = self._run(JobKind.INSTALL, settings, learner=successor.address, command=command.address)
-            if outcome == CommandResult.OUTSIDE_BOUNDS:
+            result, reading = self._run(JobKind.INSTALL, settings, learner=successor.address, command=command.address)
+            if result == CommandResult.OUTSIDE_BOUNDS:
                 is_returning = self.learner.state.shows_trial
                 way_out = "wait until it is back from its trial" if is_returning else "assign one inside them first"
                 message = f"set {quoted(self.name)} has a value outside the new bounds; {way_out}"
@@ -237,12 +237,12 @@ class HostedSet:
 
     def _apply(self, command: Command) -> Reading:
         content = packed_command(command, self.learner) if self.ring else None
-        outcome, reading = self._run(JobKind.APPLY, content, command=command.address)
-        if outcome == CommandResult.GUARD_TRIPPED:
+        result, reading = self._run(JobKind.APPLY, content, command=command.address)
+        if result == CommandResult.GUARD_TRIPPED:
             way_out = "find the cause, then resume with --clear-guard, or clear_guard=True"
             message = f"the guard of set {quoted(self.name)} has tripped; {way_out}"
             raise Refused(message, "guard")
-        if outcome == CommandResult.FROZEN:
+        if result == CommandResult.FROZEN:
             raise Refused(f"a trial would move frozen values of set {quoted(self.name)}; resume it first", "frozen")
         return reading
 

@@ -20,7 +20,7 @@ def _cost(spec: SetSpec) -> int:
 
 
 class Registry:
-    """Only the command thread changes it. Any thread may read it."""
+    """Only the request thread changes it. Any thread may read it."""
 
     def __init__(self, engines: Engines, memory_budget: int) -> None:
         self.engines, self.memory_budget = engines, memory_budget

@@ -62,7 +62,7 @@ class _Channel:
             self._end["sender"] = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)  # its first field
             if hosted.ring:
                 hosted.ring.channels.append((int(self._end["sender"][0]), key))
-            hosted.engine.watch(self._doorbell)
+            hosted.engine.wake_on(self._doorbell)
             hosted.engine.run([Job(JobKind.ATTACH, hosted.set_id, channel=address_of(self._end))])
             with suppress(OSError):  # it has left already, which its connection will show
                 socket.send_fds(connection, [b"\x01"], [memory, self._doorbell])
@@ -71,7 +71,7 @@ class _Channel:
 
     def close(self) -> None:
         self.hosted.engine.run([Job(JobKind.DETACH, channel=address_of(self._end))])
-        self.hosted.engine.unwatch(self._doorbell)
+        self.hosted.engine.stop_waking_on(self._doorbell)
         os.close(self._doorbell)
         self._memory.close()
 

@@ -11,7 +11,7 @@ from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.recorder import trips
 from adaptd.daemon.recorder.excerpts import NOW, OLDEST, take_excerpt
 from adaptd.daemon.security.keyring import Grant, Keyring
-from adaptd.daemon.store.history import Event
+from adaptd.daemon.store.history import HistoryEntry
 from adaptd.engine.contents import packed
 from adaptd.engine.engine import Job
 from adaptd.engine.records import JobKind
@@ -46,7 +46,7 @@ class Recorder:
             if hosted.ring:
                 hosted.ring.stay_ahead()
 
-    def note(self, event: Event) -> None:
+    def note(self, event: HistoryEntry) -> None:
         """In any thread."""
         hosted = self._registry.find(event.set)
         if not (hosted and hosted.ring):

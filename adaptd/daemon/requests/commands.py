@@ -107,7 +107,7 @@ class Commands:
         if hosted := self._registry.find(name):
             return self._create_again(hosted, spec, caller)
         self._registry.add(name, self._registry.build(name, spec), spec, "create")
-        self._saver.ledger.dormant.discard(name)
+        self._saver.tracker.dormant.discard(name)
         for note in advice(name, spec):
             log.warning("%s", note)
         return self._recorded(name, caller, "create", f"{spec.layout.size:,} elements, {spec.optimizer.name}", {})
@@ -132,8 +132,8 @@ class Commands:
         return self._recorded(hosted.name, caller, "create", "again, with a new init; what was learned is kept", {})
 
     def _delete(self, request: requests.OfSet, caller: Caller) -> Reply | Later:
-        if request.set in self._saver.ledger.dormant:
-            self._saver.ledger.dormant.remove(request.set)
+        if request.set in self._saver.tracker.dormant:
+            self._saver.tracker.dormant.remove(request.set)
         else:
             hosted = self._registry.get(request.set)
             self._registry.remove(hosted)

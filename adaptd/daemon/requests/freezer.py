@@ -6,7 +6,7 @@ from concurrent.futures import Executor, Future, wait
 from contextlib import suppress
 from typing import Any
 
-from adaptd.daemon.control.command_thread import CommandThread
+from adaptd.daemon.control.request_thread import RequestThread
 from adaptd.daemon.control.server import Caller, Later, RequestType
 from adaptd.daemon.hosting.freezes import note_command
 from adaptd.daemon.hosting.hosted import HostedSet, Reading
@@ -25,7 +25,7 @@ def _is_locked(hosted: HostedSet) -> bool:
 
 
 class Freezer:
-    def __init__(self, registry: Registry, saver: Saver, commands: CommandThread, large: Executor) -> None:
+    def __init__(self, registry: Registry, saver: Saver, commands: RequestThread, large: Executor) -> None:
         """`large` waits for the large engine, which may be in the middle of a long copy."""
         self._registry, self._saver, self._commands, self._large = registry, saver, commands, large
         # Each stays until its own turn comes, so a running command finds here just those that overtook it.

@@ -18,7 +18,7 @@ from adaptd.daemon.hosting.sharing import Sharing
 from adaptd.daemon.hosting.status import overview, refusal_counts, seconds_since, set_status
 from adaptd.daemon.hosting.trials import seconds_left
 from adaptd.daemon.store.saver import Saver
-from adaptd.daemon.telemetry.monitor import Monitor
+from adaptd.daemon.telemetry.thread import TelemetryThread
 from adaptd.protocol.errors import Refused, quoted
 from adaptd.protocol.frames import INPUT_HEADER, MAGIC, MODE_NAMES, PROTOCOL, Kind, Mode
 from adaptd.protocol.keys import Role
@@ -30,11 +30,17 @@ from adaptd.schema.changes import unlike_config
 
 class Queries:
     def __init__(
-        self, registry: Registry, sharing: Sharing, saver: Saver, monitor: Monitor, worker: Executor, facts: Reply
+        self,
+        registry: Registry,
+        sharing: Sharing,
+        saver: Saver,
+        telemetry: TelemetryThread,
+        worker: Executor,
+        facts: Reply,
     ) -> None:
         """`worker` takes what is slow for a large set. `facts` is the fixed part of the daemon's status."""
         self._registry, self._sharing, self._worker, self._facts = registry, sharing, worker, facts
-        self._saver, self._monitor = saver, monitor
+        self._saver, self._telemetry = saver, telemetry
         self._started, self._version = time.monotonic(), version("adaptd")
 
     def request_types(self) -> dict[str, RequestType]:
@@ -47,7 +53,7 @@ class Queries:
             "get": RequestType(requests.Get, Role.MONITOR, self._get),
             "own_values": RequestType(requests.OfSet, Role.MONITOR, self._own_values),
             "trial": RequestType(requests.OfTrial, Role.MONITOR, self._trial),
-            "step": RequestType(requests.Step, Role.NODE, self._step),
+            "step": RequestType(requests.TakeStep, Role.NODE, self._step),
             "share": RequestType(requests.Share, Role.NODE, self._share),
         }
 
@@ -105,7 +111,7 @@ class Queries:
 
     def _remarks(self, hosted: HostedSet, capture: Capture) -> Reply:
         unlike = unlike_config(hosted.declared, capture.learner.spec) if hosted.origin == "config" else []
-        return {**self._monitor.verdict(hosted, capture), "differs_from_config": unlike}
+        return {**self._telemetry.verdict(hosted, capture), "differs_from_config": unlike}
 
     def _daemon_status(self) -> Reply:
         registry, sets = self._registry, self._registry.all()
@@ -135,7 +141,7 @@ class Queries:
             "refused": refusal_counts(registry.engines.small.strays + registry.engines.large.strays),
             "store": self._saver.status(),
             **self._facts,
-            "diagnosis": self._monitor.health.findings(),
+            "diagnosis": self._telemetry.health.findings(),
         }
 
     def _get(self, request: requests.Get, caller: Caller) -> Reply | Later:
@@ -150,7 +156,7 @@ class Queries:
         hosted = self._registry.get(request.set)
         return self._for(hosted, lambda: _trial_reply(hosted, hosted.trial_meant(request.trial)))
 
-    def _step(self, request: requests.Step, caller: Caller) -> Reply | Later:
+    def _step(self, request: requests.TakeStep, caller: Caller) -> Reply | Later:
         hosted = self._registry.get(request.set)
         layout, dtype = hosted.spec.layout, hosted.learner.dtype
         if isinstance(request.gradient, Mapping):

@@ -24,20 +24,20 @@ from adaptd.schema.uncertainty import placed
 _Work = Callable[[Any, Caller], Reply | Later]
 
 
-class Recall:
+class SnapshotRequests:
     def __init__(self, registry: Registry, saver: Saver) -> None:
         self._registry, self._saver, self._snapshots = registry, saver, saver.snapshots
 
     def request_types(self) -> dict[str, RequestType]:
         table: dict[str, tuple[Any, Role, _Work]] = {
-            "snapshot": (requests.Snapshot, Role.OPERATOR, self._snapshot),
+            "snapshot": (requests.TakeSnapshot, Role.OPERATOR, self._snapshot),
             "delete_snapshot": (requests.OfSnapshot, Role.OPERATOR, self._delete_snapshot),
             "restore": (requests.Restore, Role.OPERATOR, self._restore),
             "rollback": (requests.Rollback, Role.OPERATOR, self._rollback),
             "snapshots": (requests.OfSet, Role.MONITOR, self._list),
             "snapshot_values": (requests.OfSnapshot, Role.MONITOR, self._values),
             "diff": (requests.Diff, Role.MONITOR, self._diff),
-            "history": (requests.History, Role.MONITOR, self._history),
+            "history": (requests.ListHistory, Role.MONITOR, self._history),
         }
         return {op: RequestType(body, role, self._in_store_thread(work)) for op, (body, role, work) in table.items()}
 
@@ -45,7 +45,7 @@ class Recall:
         # One that a stuck disk holds up is refused, rather than moving a robot at some later time.
         return lambda request, caller: Later(self._saver.submit(lambda: work(request, caller)), None, DISK_PATIENCE)
 
-    def _snapshot(self, request: requests.Snapshot, caller: Caller) -> Reply:
+    def _snapshot(self, request: requests.TakeSnapshot, caller: Caller) -> Reply:
         hosted = self._registry.get(request.set)
         snapshot = _present(hosted)
         if request.values is not None:
@@ -101,7 +101,7 @@ class Recall:
         before, after = first.layout.split(first.values), second.layout.split(second.values)
         return {"params": {name: _difference(before.get(name), after.get(name)) for name in {**after, **before}}}
 
-    def _history(self, request: requests.History, caller: Caller) -> Reply:
+    def _history(self, request: requests.ListHistory, caller: Caller) -> Reply:
         if not (history := self._saver.history.newest(request.set, request.limit)) and request.set:
             self._registry.get(request.set)
         return {"history": history}

@@ -10,7 +10,7 @@ from adaptd.daemon.store.database import Database
 HISTORY_ROWS = 10_000
 
 
-class Event(NamedTuple):
+class HistoryEntry(NamedTuple):
     time: float
     set: str
     who: str
@@ -23,7 +23,7 @@ class History:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._unsaved: deque[Event] = deque(maxlen=HISTORY_ROWS)
+        self._unsaved: deque[HistoryEntry] = deque(maxlen=HISTORY_ROWS)
         self._added = self._written = 0
         self._lock = Lock()
 
@@ -31,7 +31,7 @@ class History:
     def is_saved(self) -> bool:
         return not self._unsaved
 
-    def add(self, event: Event) -> None:
+    def add(self, event: HistoryEntry) -> None:
         with self._lock:
             self._unsaved.append(event)
             self._added += 1
@@ -54,4 +54,4 @@ class History:
         rows = self._database.execute(f"{query} ORDER BY id DESC LIMIT ?2", set_name, limit).fetchall()
         with self._lock:
             unsaved = [event for event in self._unsaved if set_name in (None, event.set)]
-        return [Event(*row)._asdict() for row in [*reversed(rows), *unsaved][-limit:]]
+        return [HistoryEntry(*row)._asdict() for row in [*reversed(rows), *unsaved][-limit:]]

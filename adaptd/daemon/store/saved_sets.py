@@ -7,13 +7,12 @@ of that block, so a later release reads it by name whatever its own layout is.
 import zlib
 from typing import NamedTuple
 
-from adaptd.daemon.control import long_messages
 from adaptd.daemon.hosting.hosted import Capture
 from adaptd.daemon.store import format_1
 from adaptd.daemon.store.database import Database
 from adaptd.optim.described import described_parts, parts_in
 from adaptd.optim.state import Arrays
-from adaptd.protocol import wire
+from adaptd.protocol import long_messages, wire
 from adaptd.protocol.errors import Invalid
 from adaptd.schema.sets import SetSpec
 

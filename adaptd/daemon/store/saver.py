@@ -12,12 +12,12 @@ from typing import Any
 from adaptd.daemon.control.server import Later, Reply
 from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.store.database import Database, StoreFailed
-from adaptd.daemon.store.history import Event, History
-from adaptd.daemon.store.ledger import Ledger
+from adaptd.daemon.store.history import History, HistoryEntry
+from adaptd.daemon.store.save_tracker import SaveTracker
 from adaptd.daemon.store.snapshots import Snapshots
 from adaptd.protocol.errors import AdaptdError, Refused, quoted
 
-__all__ = ["DISK_PATIENCE", "Event", "Saver"]
+__all__ = ["DISK_PATIENCE", "HistoryEntry", "Saver"]
 
 log = logging.getLogger("adaptd")
 
@@ -25,7 +25,7 @@ DISK_PATIENCE = 3.0  # seconds that a reply waits for the disk, well within a cl
 _SHORT_PATIENCE = 0.015
 _INTERVAL = 1.0
 _STUCK_AFTER = 10.0  # seconds in one write
-_MOST_JOBS = 4096
+_MOST_TASKS = 4096
 _DETAIL_LENGTH = 1000
 _SLOW = {"saved": False, "warning": "it is not on disk yet: the store is slow"}
 _BEHIND = {"saved": False, "warning": "it is not on disk yet: its save waits behind slower work"}
@@ -36,17 +36,17 @@ class Saver:
     def __init__(self, database: Database, registry: Registry) -> None:
         self._database, self._registry = database, registry
         self.snapshots, self.history = Snapshots(database), History(database)
-        self.ledger = Ledger(database, registry, self.snapshots, self.history)
+        self.tracker = SaveTracker(database, registry, self.snapshots, self.history)
         self.saved_at: float | None = None
-        self.listeners: list[Callable[[Event], None]] = []  # told of each event, in whichever thread records it
+        self.listeners: list[Callable[[HistoryEntry], None]] = []  # told of each event, in whichever thread records it
         self._commanded: set[str] = set()  # names whose save must not wait its turn
         self._failures: dict[str, str] = {}  # why each of these sets is not on disk
         self._busy_since: float | None = None
-        self._is_waiting = False  # for a job
+        self._is_waiting = False  # for a task
         # It stays true, since erasing one, or its snapshots, is as slow as saving it.
         self._has_met_large_set = any(hosted.spec.is_large for hosted in registry.all())
         # A SimpleQueue can wait for ever when its timeout is near 0.
-        self._jobs: queue.Queue[tuple[Future, Callable[[], Any]] | None] = queue.Queue()
+        self._tasks: queue.Queue[tuple[Future, Callable[[], Any]] | None] = queue.Queue()
         self._thread = threading.Thread(target=self._run, name="adaptd-store", daemon=True)
 
     def start(self) -> None:
@@ -54,23 +54,23 @@ class Saver:
 
     def stop(self) -> None:
         """Saves everything once more, and raises if that fails."""
-        self._jobs.put(None)
+        self._tasks.put(None)
         self._thread.join()
         if lost := [why for name, why in self._failures.items() if name != _NO_SET]:
             raise StoreFailed(f"the last save failed, so what changed since the one before is lost: {lost[0]}")
 
     def record(self, set_name: str, who: str, action: str, detail: str) -> None:
-        event = Event(time.time(), set_name, who, action, detail[:_DETAIL_LENGTH])
+        event = HistoryEntry(time.time(), set_name, who, action, detail[:_DETAIL_LENGTH])
         log.info("set %s: %s (%s)", quoted(set_name), f"{action} {event.detail}".strip(), who)
         self.history.add(event)
         for listener in self.listeners:
             listener(event)
 
     def submit(self, work: Callable[[], Any]) -> "Future[Any]":
-        if self._jobs.qsize() >= _MOST_JOBS:
+        if self._tasks.qsize() >= _MOST_TASKS:
             raise Refused("the store is too far behind for this now; nothing changed", "busy")
         future: Future[Any] = Future()
-        self._jobs.put((future, work))
+        self._tasks.put((future, work))
         return future
 
     def save_soon(self, name: str, reply: Reply) -> "Future[Reply]":
@@ -89,7 +89,7 @@ class Saver:
 
     def once_saved_or_soon(self, name: str, reply: Reply, is_locked: bool) -> Later:
         """As `once_saved`, but it waits neither behind a large set nor for a request that has locked this one."""
-        is_behind = is_locked or (self._has_met_large_set and not (self._is_waiting and self._jobs.empty()))
+        is_behind = is_locked or (self._has_met_large_set and not (self._is_waiting and self._tasks.empty()))
         later = self.once_saved(name, reply)
         return later._replace(otherwise=_BEHIND, patience=_SHORT_PATIENCE) if is_behind else later
 
@@ -121,16 +121,16 @@ class Saver:
                 next_round = max(start + _INTERVAL, time.monotonic() + _INTERVAL / 4)
             self._is_waiting = True
             try:
-                job = self._jobs.get(timeout=max(0.0, next_round - time.monotonic()))
+                task = self._tasks.get(timeout=max(0.0, next_round - time.monotonic()))
             except queue.Empty:
                 continue
             finally:
                 self._is_waiting = False
-            if job is None:
+            if task is None:
                 self._save_changed(final=True)
                 return
-            self._work(*job)
-            del job  # it may hold a large array
+            self._work(*task)
+            del task  # it may hold a large array
 
     def _work(self, future: Future, work: Callable[[], Any]) -> None:
         if future.set_running_or_notify_cancel():
@@ -153,8 +153,8 @@ class Saver:
         return [self._commanded.pop() for _ in range(len(self._commanded))]
 
     def _save_changed(self, final: bool) -> None:
-        changed = [hosted.name for hosted in self._registry.all() if self.ledger.has_changed(hosted, final)]
-        behind = [name for name in [*changed, *self._failures] if final or self.ledger.has_rested(name)]
+        changed = [hosted.name for hosted in self._registry.all() if self.tracker.has_changed(hosted, final)]
+        behind = [name for name in [*changed, *self._failures] if final or self.tracker.has_rested(name)]
         self._save([*behind, *self._take_commanded()], final)
 
     def _save(self, names: list[str], final: bool) -> None:
@@ -167,11 +167,11 @@ class Saver:
                 self._has_met_large_set = True
             elif name != _NO_SET:
                 small.append(name)
-        first = [small] if small or _NO_SET in names or self.ledger.has_odds_and_ends else []
+        first = [small] if small or _NO_SET in names or self.tracker.has_unsaved_metadata else []
         for group in [*first, *large]:
             self._busy_since = time.monotonic()
             try:
-                self.ledger.write(group, final)
+                self.tracker.write(group, final)
             except Exception as error:  # whatever it is, this thread must live to try again
                 self._failed(group or [_NO_SET], error)
             else:

@@ -8,8 +8,8 @@ from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.store import saved_sets
 from adaptd.daemon.store.carry_over import carry_over
 from adaptd.daemon.store.database import Database
-from adaptd.daemon.store.ledger import rescue_name
 from adaptd.daemon.store.live_changes import merged_spec
+from adaptd.daemon.store.save_tracker import rescue_name
 from adaptd.daemon.store.saved_sets import SavedSet
 from adaptd.daemon.store.saver import Saver
 from adaptd.daemon.store.snapshots import Snapshot
@@ -62,7 +62,7 @@ def _resume(saved: SavedSet, declared: SetSpec, origin: str, registry: Registry,
     hosted = registry.add(saved.name, learner, declared, origin)
     # A partial batch on disk must not outlast this start, since a crash would bring it back a second time.
     if not (notes or saved.state.count("batched")) and origin == saved.origin and _same_spec(declared, saved.declared):
-        saver.ledger.note_unchanged(hosted, counters)
+        saver.tracker.note_unchanged(hosted, counters)
 
 
 def _same_spec(first: SetSpec, second: SetSpec) -> bool:
@@ -72,7 +72,7 @@ def _same_spec(first: SetSpec, second: SetSpec) -> bool:
 def _leave_dormant(saved: SavedSet, saver: Saver) -> None:
     """Starting with the wrong config must cost nothing: the set resumes when a config has it again."""
     name = _rescue(saved, "left-config", saver)
-    saver.ledger.note_dormant(saved.name)
+    saver.tracker.note_dormant(saved.name)
     log.warning(
         "set %s is saved but not in the config, so it is not served; its values are also kept as snapshot %s",
         *(quoted(saved.name), quoted(name)),
@@ -83,7 +83,7 @@ def _rescue(saved: SavedSet, why: str, saver: Saver) -> str:
     steps = int(saved.state.progress["steps"])
     snapshot = Snapshot(saved.spec.layout, saved.state.output.copy(), time.time(), steps, _uncertainty(saved))
     name = rescue_name(why, snapshot)
-    saver.ledger.rescue(saved.name, name, snapshot)
+    saver.tracker.rescue(saved.name, name, snapshot)
     return name
 
 

@@ -5,13 +5,13 @@ import time
 from collections import Counter
 from typing import Any
 
-from adaptd.daemon.store.saver import Event
+from adaptd.daemon.store.saver import HistoryEntry
 
 _KEPT = 256
 _REPEAT_SECONDS = 3.0  # so that a subscriber that loses a few messages loses no event
 
 
-class Events:
+class RecentEvents:
     """Any thread may call it."""
 
     def __init__(self) -> None:
@@ -20,7 +20,7 @@ class Events:
         self._by_action: Counter[str] = Counter()
         self._count = self._sent = 0
 
-    def add(self, event: Event) -> None:
+    def add(self, event: HistoryEntry) -> None:
         with self._lock:
             self._count += 1
             self._kept.append((time.monotonic(), {"id": self._count, **event._asdict()}))

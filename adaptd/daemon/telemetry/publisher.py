@@ -7,7 +7,7 @@ from typing import Any
 
 import zmq
 
-from adaptd.daemon.telemetry.events import Events
+from adaptd.daemon.telemetry.events import RecentEvents
 from adaptd.daemon.telemetry.packing import packed_with
 from adaptd.protocol.limits import SUBSCRIPTION_BYTES
 
@@ -18,7 +18,7 @@ _SUBSCRIPTIONS_A_ROUND = 1024
 
 
 class Publisher:
-    def __init__(self, socket: zmq.Socket, events: Events) -> None:
+    def __init__(self, socket: zmq.Socket, events: RecentEvents) -> None:
         self.socket, self._events = socket, events
         self.has_subscribers = False
         self._newcomer = False

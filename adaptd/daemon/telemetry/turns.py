@@ -8,7 +8,7 @@ from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from adaptd.daemon.hosting.hosted import Capture, capture_sets
-from adaptd.daemon.telemetry.watched import WatchedSet
+from adaptd.daemon.telemetry.set_telemetry import SetTelemetry
 
 _QUIET_PAUSE = 0.47  # seconds between looks at a set while nobody subscribes: five rounds
 _SET_SHARE = 0.05  # of a core for one set, so that a heavy set slows only itself
@@ -19,7 +19,7 @@ _LONGEST_REST = 1.0
 
 
 class Turn(NamedTuple):
-    watched: WatchedSet
+    telemetry: SetTelemetry
     capture: Capture
     now: float
 
@@ -31,19 +31,21 @@ class Turns:
         self._awaited: Future[list[Turn]] | None = None
         self._large_rests_until = 0.0
 
-    def take(self, sets: Iterable[WatchedSet], streaming: bool, cpu_limit: float) -> Iterator[Turn]:
+    def take(self, sets: Iterable[SetTelemetry], streaming: bool, cpu_limit: float) -> Iterator[Turn]:
         """Of the sets that have waited longest, until this thread's CPU time reaches the limit."""
         yield from self._collect()
         now, pause = time.monotonic(), 0.0 if streaming else _QUIET_PAUSE
-        rested = [w for w in sets if now - w.looked_at >= max(w.cost / _SET_SHARE, 0.0 if w.hurried else pause)]
-        rested.sort(key=lambda watched: watched.looked_at)
-        for (large, arrays), alike in groupby(rested, lambda watched: (watched.is_large, watched.copies_arrays)):
+        rested = [
+            one for one in sets if now - one.looked_at >= max(one.cost / _SET_SHARE, 0.0 if one.hurried else pause)
+        ]
+        rested.sort(key=lambda telemetry: telemetry.looked_at)
+        for (large, arrays), alike in groupby(rested, lambda telemetry: (telemetry.is_large, telemetry.copies_arrays)):
             waiting = list(alike)
             while waiting:
                 left = cpu_limit - time.thread_time()
                 if left <= 0 or time.monotonic() > now + _LONGEST_ROUND:
                     return
-                size = 1 + sum(cost < left for cost in accumulate(w.cost or left for w in waiting[: _BATCH - 1]))
+                size = 1 + sum(cost < left for cost in accumulate(one.cost or left for one in waiting[: _BATCH - 1]))
                 batch, waiting = waiting[:size], waiting[size:]
                 if not large:
                     yield from _capture(batch, arrays)
@@ -58,7 +60,7 @@ class Turns:
         done, self._awaited = self._awaited, None
         return done.result()
 
-    def _capture_large(self, batch: list[WatchedSet], arrays: bool) -> list[Turn]:
+    def _capture_large(self, batch: list[SetTelemetry], arrays: bool) -> list[Turn]:
         """A command queues behind this, so a long wait is followed by a longer rest."""
         started = time.monotonic()
         turns = _capture(batch, arrays)
@@ -67,11 +69,13 @@ class Turns:
         return turns
 
 
-def _capture(batch: list[WatchedSet], arrays: bool) -> list[Turn]:
+def _capture(batch: list[SetTelemetry], arrays: bool) -> list[Turn]:
     """Leaves out a set that a command or a save has locked."""
     with ExitStack() as locks:
-        free = {watched.hosted.name: watched for watched in batch if watched.hosted.lock.acquire(blocking=False)}
-        for watched in free.values():
-            locks.callback(watched.hosted.lock.release)
-        captures = capture_sets([watched.hosted for watched in free.values()], arrays, drain=True)
+        free = {
+            telemetry.hosted.name: telemetry for telemetry in batch if telemetry.hosted.lock.acquire(blocking=False)
+        }
+        for telemetry in free.values():
+            locks.callback(telemetry.hosted.lock.release)
+        captures = capture_sets([telemetry.hosted for telemetry in free.values()], arrays, drain=True)
     return [Turn(free[capture.name], capture, time.monotonic()) for capture in captures]

@@ -8,7 +8,7 @@ import pytest
 import zmq
 
 from adaptd.daemon.control import replies
-from adaptd.daemon.control.command_thread import Chore, CommandThread
+from adaptd.daemon.control.request_thread import Chore, RequestThread
 from adaptd.daemon.control.server import ControlServer, Later, RequestType
 from adaptd.protocol import wire
 from adaptd.protocol.keys import Role
@@ -29,7 +29,7 @@ def bare_server():
         router = context.socket(zmq.ROUTER)
         router.bind("inproc://control")
         request_types = {"do": RequestType(Anything, Role.MONITOR, lambda request, _: handler(request.values))}
-        commands = CommandThread([Chore(chore, 0.01)])
+        commands = RequestThread([Chore(chore, 0.01)])
         for loop in (ControlServer(router, None, request_types, commands, packer, Chore(lambda: None, 1)), commands):
             running_servers.append((loop, thread := threading.Thread(target=loop.run)))
             thread.start()

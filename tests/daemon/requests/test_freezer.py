@@ -3,14 +3,12 @@
 import numpy as np
 import pytest
 
-from adaptd.daemon.control import long_messages
-from adaptd.daemon.hosting import engine_log as watch
-from adaptd.daemon.hosting import registry
+from adaptd.daemon.hosting import engine_log, registry
 from adaptd.daemon.hosting.hosted import HostedSet
 from adaptd.daemon.requests import queries
 from adaptd.daemon.store import saved_sets, saver
 from adaptd.daemon.store.snapshots import Snapshots
-from adaptd.protocol import wire
+from adaptd.protocol import long_messages, wire
 from adaptd.protocol.limits import SMALL_SET_ELEMENTS
 from tests.daemon.holding import held, peer_of
 from tests.daemon.store.helpers import running
@@ -30,7 +28,7 @@ SLOW = {
     "status": (queries, "set_status", {"op": "status", "set": "s"}),
     "long request": (long_messages, "unpack", {"op": "assign", "set": "large", "values": np.ones(2**18)}),
     "long reply": (wire, "array_parts", {"op": "get", "set": "large", "binary": True}),
-    "chore": (watch.Watch, "_log_refusals", {"op": "sets"}),
+    "chore": (engine_log.EngineLog, "_log_refusals", {"op": "sets"}),
 }
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 from adaptd.daemon.hosting.hosted import Capture
-from adaptd.daemon.telemetry.watched import WatchedSet
+from adaptd.daemon.telemetry.set_telemetry import SetTelemetry
 from adaptd.engine.records import SET
 from adaptd.optim.state import State
 from tests.optim.support import Driven
@@ -15,7 +15,7 @@ class Rehearsal:
         self.driven, self.random = Driven(table), np.random.default_rng(seed)
         self.traffic = np.zeros(1, SET)[0]
         self.rate, self.ticks, self.seconds = table["rate_hz"], 0, 0.0
-        self.watched = WatchedSet(None, 0.0, True)
+        self.watched = SetTelemetry(None, 0.0, True)
         self.findings, self.first_seen = [], {}
 
     def noise(self, size=1.0):

@@ -10,8 +10,8 @@ import zmq
 
 import adaptd
 from adaptd.client.telemetry import Telemetry
-from adaptd.daemon.store.saver import Event
-from adaptd.daemon.telemetry.events import Events
+from adaptd.daemon.store.saver import HistoryEntry
+from adaptd.daemon.telemetry.events import RecentEvents
 from adaptd.daemon.telemetry.pace import Pace
 from adaptd.protocol.endpoints import Port
 from adaptd.schema.optimizers import OPTIMIZERS
@@ -153,9 +153,9 @@ def test_a_restart_brings_the_configs_edits_and_no_figures_of_the_old_run(folder
 
 
 def test_a_flood_of_one_action_does_not_push_out_another():
-    events = Events()
+    events = RecentEvents()
     for action in ["freeze", *["assign"] * 1000]:
-        events.add(Event(0.0, "a", "me", action, ""))
+        events.add(HistoryEntry(0.0, "a", "me", action, ""))
     kept = events.to_send(True)
     assert (len(kept), kept[0]["action"], kept[-1]["id"]) == (256, "freeze", 1001)
 

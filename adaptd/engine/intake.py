@@ -31,17 +31,17 @@ def tick(engine: Record) -> int:
 
 
 @compiled
-def bring_up_to_date(engine: Record, entry: Record) -> int:
-    now, learner = tick(engine), learner_at(entry.learner)
+def bring_up_to_date(engine: Record, slot: Record) -> int:
+    now, learner = tick(engine), learner_at(slot.learner)
     if learner.rate_limited or trial_at(learner.trial).running:
-        call(learner.follow, (entry.learner, now))
+        call(learner.follow, (slot.learner, now))
     return now
 
 
 @compiled
 def find_set(engine: Record, set_id: int) -> Address:
-    entry = set_at(engine.sets, set_id & SLOT_MASK)
-    return location(entry) if set_id != 0 and entry.set_id == set_id else 0
+    slot = set_at(engine.sets, set_id & SLOT_MASK)
+    return location(slot) if set_id != 0 and slot.set_id == set_id else 0
 
 
 @compiled
@@ -56,27 +56,27 @@ def addressee(engine: Record, frame: Address, length: int) -> Address:
 
 
 @compiled
-def admit(engine: Record, target: Address, frame: Address, length: int, whole: bool, sender: int) -> int:
+def take_input(engine: Record, target: Address, frame: Address, length: int, whole: bool, sender: int) -> int:
     """Checks a frame, steps on it if it passes, and counts and records it. `whole` is false for a fragment."""
     if not target:
         reason = Reason.UNKNOWN_SET if whole and has_header(frame, length) else Reason.MALFORMED
         engine.strays[reason.value] += 1
         return reason.value
-    entry = set_at(target)
-    checkpoint_if_due(engine, entry)
-    learner, now = learner_at(entry.learner), tick(engine)
-    code = _objection(learner, frame, length, now).value if whole else Reason.MALFORMED.value
+    slot = set_at(target)
+    checkpoint_if_due(engine, slot)
+    learner, now = learner_at(slot.learner), tick(engine)
+    code = _check_header(learner, frame, length, now).value if whole else Reason.MALFORMED.value
     is_submitted = code == Reason.ACCEPTED.value
     if is_submitted:
         header = input_at(frame)
         rows, weighted = np.int64(header.rows), 1 if header.flags & WEIGHTED else 0
         engine.busy_set = target
-        code = call(learner.submit, (entry.learner, frame + INPUT_BYTES, rows, weighted, header.loss, now))
+        code = call(learner.submit, (slot.learner, frame + INPUT_BYTES, rows, weighted, header.loss, now))
         engine.busy_set = 0
-    entry.answers[code] += 1
-    entry.input_at = now
-    if entry.ring:
-        ring, has_numbers = ring_at(entry.ring), code != Reason.MALFORMED.value and code != Reason.WRONG_SIZE.value
+    slot.answers[code] += 1
+    slot.input_at = now
+    if slot.ring:
+        ring, has_numbers = ring_at(slot.ring), code != Reason.MALFORMED.value and code != Reason.WRONG_SIZE.value
         noted = ring.header
         noted.outcome, noted.submitted, noted.sender, noted.at = code, is_submitted, sender, now
         noted.rows = noted.weighted = noted.loss = 0
@@ -88,15 +88,15 @@ def admit(engine: Record, target: Address, frame: Address, length: int, whole: b
 
 
 @compiled
-def checkpoint_if_due(engine: Record, entry: Record) -> None:
+def checkpoint_if_due(engine: Record, slot: Record) -> None:
     """It comes before an input or a command, so that the ring never holds long stretches without one."""
-    ring = ring_at(entry.ring)
-    if entry.ring and ring.written >= ring.checkpoint_due:
-        write_checkpoint(ring, ring, entry.learner, bring_up_to_date(engine, entry))
+    ring = ring_at(slot.ring)
+    if slot.ring and ring.written >= ring.checkpoint_due:
+        write_checkpoint(ring, ring, slot.learner, bring_up_to_date(engine, slot))
 
 
 @compiled
-def _objection(learner: Record, frame: Address, length: int, now: int) -> Reason:
+def _check_header(learner: Record, frame: Address, length: int, now: int) -> Reason:
     header, ramp = input_at(frame), ramp_at(learner.ramp)
     rows, flags = np.int64(header.rows), np.int64(header.flags)
     if header.kind == Kind.GRADIENT.value and rows == 0 and not flags & ~WANTS_REPLY:
@@ -121,8 +121,8 @@ def _objection(learner: Record, frame: Address, length: int, now: int) -> Reason
 
 
 @compiled
-def values_bytes(entry: Record) -> int:
-    learner = learner_at(entry.learner)
+def values_bytes(slot: Record) -> int:
+    learner = learner_at(slot.learner)
     return OUTPUT_BYTES + learner.size * learner.itemsize
 
 
@@ -136,13 +136,13 @@ def _write_header(frame: Address, kind: Kind, set_id: int, sequence: int, reason
 
 
 @compiled
-def write_values(entry: Record, frame: Address, sequence: int, now: int) -> None:
+def write_values(slot: Record, frame: Address, sequence: int, now: int) -> None:
     """The output as it stands, which the caller has brought up to `now`."""
-    learner = learner_at(entry.learner)
+    learner = learner_at(slot.learner)
     progress, ramp, stamps = progress_at(learner.progress), ramp_at(learner.ramp), stamps_at(learner.stamps)
-    header = _write_header(frame, Kind.VALUES, entry.set_id, sequence, 0, now)
+    header = _write_header(frame, Kind.VALUES, slot.set_id, sequence, 0, now)
     mode = Mode.FROZEN if progress.frozen else Mode.SETTLING if ramp.settling else Mode.LEARNING
-    header.mode, header.version, header.period = mode.value, ramp.version, entry.period
+    header.mode, header.version, header.period = mode.value, ramp.version, slot.period
     header.stepped_at, header.jumped_at, header.jumped = stamps.stepped_at, stamps.jumped_at, stamps.jumped
     copy_bytes(frame + OUTPUT_BYTES, learner.output, learner.size * learner.itemsize)
 

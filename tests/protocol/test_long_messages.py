@@ -5,8 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adaptd import Refused
-from adaptd.daemon.control import long_messages
-from adaptd.protocol import wire
+from adaptd.protocol import long_messages, wire
 
 LONG = [
     np.arange(40_000.0).reshape(2, -1).T,

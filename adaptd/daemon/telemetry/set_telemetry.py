@@ -9,7 +9,7 @@ from adaptd.daemon.telemetry.tally import Tally
 _COPIED_BYTES = 2**16  # a larger state is sampled where it lies, so that the engine need not copy it
 
 
-class WatchedSet:
+class SetTelemetry:
     def __init__(self, hosted: HostedSet, now: float, is_new: bool) -> None:
         """`is_new`: it has just been created, so its counters hold nothing from an earlier run."""
         self.hosted, self.looked_at, self._is_new = hosted, now, is_new

@@ -55,7 +55,7 @@ def milliseconds_until(moment: float) -> int:
     return math.ceil(max(0.0, moment - time.monotonic()) * 1000)
 
 
-class CommandThread:
+class RequestThread:
     def __init__(self, chores: list[Chore]) -> None:
         self._chores, self._doorbell = chores, Doorbell()
         self._jobs: deque[tuple[Future, Callable[[], Any]]] = deque()  # the first stays while it runs

@@ -38,7 +38,7 @@ def rescue_name(why: str, snapshot: Snapshot) -> str:
     return f"{why}-{snapshot.steps}-{zlib.crc32(snapshot.values.data):08x}"
 
 
-class Ledger:
+class SaveTracker:
     """For the store's thread, and for start-up before there is one."""
 
     def __init__(self, database: Database, registry: Registry, snapshots: Snapshots, history: History) -> None:
@@ -50,7 +50,7 @@ class Ledger:
         self._erased = False
 
     @property
-    def has_odds_and_ends(self) -> bool:
+    def has_unsaved_metadata(self) -> bool:
         return bool(self._rescued) or not self._history.is_saved
 
     def rescue(self, set_name: str, name: str, snapshot: Snapshot) -> None:

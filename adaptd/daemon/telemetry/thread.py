@@ -15,12 +15,12 @@ from adaptd.daemon.hosting.hosted import Capture, HostedSet
 from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.store.saver import Saver
 from adaptd.daemon.telemetry.diagnosis import verdict
-from adaptd.daemon.telemetry.events import Events
+from adaptd.daemon.telemetry.events import RecentEvents
 from adaptd.daemon.telemetry.health import DaemonHealth
 from adaptd.daemon.telemetry.publisher import Publisher
+from adaptd.daemon.telemetry.set_telemetry import SetTelemetry
 from adaptd.daemon.telemetry.traffic import Traffic
 from adaptd.daemon.telemetry.turns import Turns
-from adaptd.daemon.telemetry.watched import WatchedSet
 
 log = logging.getLogger("adaptd")
 
@@ -28,20 +28,22 @@ ROUND = 0.1  # seconds between messages
 _SHARE, _QUIET_SHARE = 0.25, 0.05  # of a core, for all sets
 
 
-class Monitor:
-    def __init__(self, socket: zmq.Socket, registry: Registry, saver: Saver, events: Events, helper: Executor) -> None:
+class TelemetryThread:
+    def __init__(
+        self, socket: zmq.Socket, registry: Registry, saver: Saver, events: RecentEvents, helper: Executor
+    ) -> None:
         self._registry = registry
         self._publisher, self._turns = Publisher(socket, events), Turns(helper)
         self.health = DaemonHealth(registry.engines, saver)
-        self._watched = {hosted.set_id: WatchedSet(hosted, time.monotonic(), False) for hosted in registry.all()}
+        self._by_set = {hosted.set_id: SetTelemetry(hosted, time.monotonic(), False) for hosted in registry.all()}
         self._stopping = threading.Event()
         self._complained = False
 
     def verdict(self, hosted: HostedSet, capture: Capture) -> dict[str, Any]:
         """The set's `activity` and `diagnosis`. Any thread may call it."""
-        watched = self._watched.get(hosted.set_id)
-        if watched and watched.diagnosis:
-            return watched.diagnosis.verdict(capture)
+        telemetry = self._by_set.get(hosted.set_id)
+        if telemetry and telemetry.diagnosis:
+            return telemetry.diagnosis.verdict(capture)
         return verdict(capture, Traffic(time.monotonic()).activity(capture), [])
 
     def run(self, describe_daemon: Callable[[], dict[str, Any]], tend_socket: Callable[[], None]) -> None:
@@ -72,18 +74,18 @@ class Monitor:
             self._complained = True
 
     def _round(self, describe_daemon: Callable[[], dict[str, Any]], last_round: float, cpu_limit: float) -> None:
-        sets, known, streaming = self._registry.all(), self._watched, self._publisher.has_subscribers
-        self._watched = {
-            hosted.set_id: known.get(hosted.set_id) or WatchedSet(hosted, last_round, True) for hosted in sets
+        sets, known, streaming = self._registry.all(), self._by_set, self._publisher.has_subscribers
+        self._by_set = {
+            hosted.set_id: known.get(hosted.set_id) or SetTelemetry(hosted, last_round, True) for hosted in sets
         }
         self.health.update(time.monotonic())
         entries = {}
-        for watched, capture, now in self._turns.take(self._watched.values(), streaming, cpu_limit):
+        for telemetry, capture, now in self._turns.take(self._by_set.values(), streaming, cpu_limit):
             started = time.thread_time()
             with np.errstate(all="ignore"), self._surviving():
-                if entry := watched.look(capture, now, streaming):
+                if entry := telemetry.look(capture, now, streaming):
                     entries[capture.name] = entry
-            watched.cost += (time.thread_time() - started - watched.cost) / 4
+            telemetry.cost += (time.thread_time() - started - telemetry.cost) / 4
             time.sleep(0)  # hands the GIL to a command that waits for it
         if streaming:
             self._publisher.send(describe_daemon(), [hosted.name for hosted in sets], entries)
