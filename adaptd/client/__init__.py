@@ -1,4 +1,4 @@
-"""The Python client. Over ZeroMQ it needs neither Numba nor pydantic."""
+"""The Python client. It needs neither Numba nor pydantic."""
 
 from adaptd.client.client import Client, connect
 from adaptd.client.opened import OpenedSet

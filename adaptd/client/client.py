@@ -19,7 +19,7 @@ from adaptd.client.reconnector import Reconnector
 class Client:
     """Any thread may use it, and so may a signal handler. See `connect`."""
 
-    def __init__(self, dialer: Dialer, timeout: float, shared_memory: bool) -> None:
+    def __init__(self, dialer: Dialer, timeout: float, shared_memory: bool | None) -> None:
         self.dialer, self.timeout = dialer, timeout
         self.reach_timeout: float | None = None  # if set, a request gives up that soon where nothing is listening
         self.endpoint = str(dialer.endpoint)
@@ -123,13 +123,14 @@ def connect(
     key: str | os.PathLike | None = None,
     *,
     timeout: float = 5.0,
-    shared_memory: bool = False,
+    shared_memory: bool | None = None,
 ) -> Client:
     """Returns at once; the daemon need not be up yet.
 
     endpoint: "ipc:///some/folder" or "tcp://host:port"; by default $ADAPTD_ENDPOINT, or this user's daemon
     key: a file from "adaptd keys new"; over TCP, by default $ADAPTD_KEY
     timeout: seconds that a blocking call waits for the daemon
-    shared_memory: exchange gradients and values through shared memory, on the daemon's own host
+    shared_memory: by default, gradients and values go through shared memory where the daemon is on this host and has
+        room, and otherwise over ZeroMQ. True insists on shared memory, and False on ZeroMQ
     """
     return Client(Dialer(endpoint, key), timeout, shared_memory)

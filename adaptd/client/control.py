@@ -3,6 +3,7 @@
 import getpass
 import math
 import os
+import pwd  # noqa: F401  # or `getpass` would load it in the reconnecting thread, and stall the loop
 import socket as sockets
 import sys
 import time

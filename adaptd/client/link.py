@@ -1,53 +1,42 @@
-"""An opened set's connection to the engine, for as long as the set keeps its id. This one is over ZeroMQ."""
+"""An opened set's connection to the engine, for as long as the set keeps its id."""
 
-import math
-import threading
 from abc import ABC, abstractmethod
-from contextlib import ExitStack
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import zmq
 
 from adaptd.client.clock import RoundTrip
-from adaptd.client.dialer import Dialer
-from adaptd.client.subscription import Drainer, Subscription
-from adaptd.protocol.endpoints import engine_ports
-from adaptd.protocol.errors import Unavailable
-from adaptd.protocol.frames import OUTPUT_BYTES, OUTPUT_HEADER, OUTPUT_RECORD, max_input_bytes, topic
+from adaptd.protocol.frames import OUTPUT_RECORD, max_input_bytes
 
 Frame = bytes | memoryview
 
 SEQUENCE, REASON = (list(OUTPUT_RECORD.fields or ()).index(name) for name in ("sequence", "reason"))
-_PUSHES_BETWEEN_DRAINS = 64
-_LINGER_MS = 200  # for gradients that `push` accepted just before the client closed
-_DONT_WAIT, _READABLE = int(zmq.DONTWAIT), int(zmq.POLLIN)
+LINGER = 0.2  # seconds that closing waits for the daemon to take what `push` has accepted
 
-# pyzmq's public methods wrap these in Python, which costs a microsecond a round trip.
-_backend: Any = zmq.backend.Socket
-_join: Any = b"".join
-_send, _receive, _option = _backend.send, _backend.recv, _backend.get
+
+def queue_length(is_large: bool) -> int:
+    """How many inputs may wait for the engine before `push` fails."""
+    return 4 if is_large else 1000
 
 
 class Link(ABC):
     """For one thread at a time, but any may close it. Only the calls with a timeout block."""
 
+    # These two are attributes, so that a link can hand them to one of its parts without the cost of a call.
+    newest: Callable[[], Frame | None]  # the newest publication, unless it has been returned before
+    push: Callable[[bytes, np.ndarray], bool]  # sends a header and its payload, if there is room
+
     def __init__(self, description: dict[str, Any]) -> None:
+        """`description` is the daemon's reply to `open`."""
         self.set_id: int = description["set_id"]
         self.may_send: bool = description["may_send"]
         self.dtype = np.dtype(description["dtype"])
         self.max_bytes = max_input_bytes(description["size"], self.dtype.itemsize)
 
     @abstractmethod
-    def newest(self) -> Frame | None:
-        """The newest publication, unless it has been returned before."""
-
-    @abstractmethod
     def wait(self, timeout: float) -> Frame | None:
-        """As `newest`, but waits for one."""
-
-    @abstractmethod
-    def push(self, header: bytes, payload: np.ndarray) -> bool: ...
+        """As `newest`, but waits for one. It may give up early."""
 
     @abstractmethod
     def ask(self, header: bytes, payload: np.ndarray, sequence: int, timeout: float) -> tuple[Any, Frame] | None:
@@ -59,105 +48,17 @@ class Link(ABC):
 
     @abstractmethod
     def close(self, wait: bool) -> bool:
-        """Later calls fail. Without `wait`, False means that a call is still under way, and to close it again."""
+        """Without `wait`, False means that a call is still under way, and to close it again later."""
+
+    def is_cut(self) -> bool:
+        """Whether the daemon has hung up on a link that cannot connect again by itself. For any thread."""
+        return False
 
     def note_round_trip(self, trip: RoundTrip) -> None:  # noqa: B027
-        """From any thread."""
+        """Gives it the daemon's time, from any thread."""
+
+    def note_description(self, description: dict[str, Any]) -> None:  # noqa: B027
+        """Gives it the set's present settings, from any thread."""
 
     def leave_to_parent(self) -> None:  # noqa: B027
-        """For a forked child."""
-
-
-class SocketLink(Link):
-    def __init__(self, dialer: Dialer, drainer: Drainer, description: dict[str, Any], timeout: float) -> None:
-        super().__init__(description)
-        self._large: bool = description["large"]
-        self._refused = self._reason = self._pushes = 0
-        self._timeout = 0.0
-        # Only `close` ever contends for it. Closing a socket that another thread is in aborts the process.
-        self._in_use, self._open = threading.RLock(), True
-        inputs, outputs = engine_ports(self._large)
-        frame_bytes = OUTPUT_BYTES + description["size"] * self.dtype.itemsize
-        with ExitStack() as undo:
-            self._values = Subscription(dialer, drainer, outputs, topic(self.set_id), frame_bytes)
-            undo.callback(self._values.close)
-            # Without IMMEDIATE, gradients would queue while the daemon is away and arrive as a backlog.
-            # Answers are no more than what was sent, and a limit on them would have the daemon drop some.
-            self._inputs = dialer.socket(zmq.DEALER, immediate=1, sndhwm=4 if self._large else 1000, rcvhwm=0)
-            undo.callback(self._inputs.close)
-            if self.may_send:
-                self._inputs.connect(dialer.endpoint.address(inputs))
-            patience = _milliseconds(timeout)
-            if not self._values.wait(patience) or (self.may_send and not self._inputs.poll(patience, zmq.POLLOUT)):
-                dialer.require_descriptors()
-                addresses = " and ".join(dialer.endpoint.address(port) for port in (inputs, outputs))
-                raise Unavailable(f"the daemon answers, but not at {addresses}; is a firewall in the way?")
-            undo.pop_all()
-
-    def note_round_trip(self, trip: RoundTrip) -> None:
-        self._values.trip = trip
-
-    def newest(self) -> Frame | None:
-        return self._values.newest()
-
-    def wait(self, timeout: float) -> Frame | None:
-        return self._values.newest() if self._values.wait(_milliseconds(timeout)) else None
-
-    def push(self, header: bytes, payload: np.ndarray) -> bool:
-        self._pushes += 1
-        if not self._pushes % _PUSHES_BETWEEN_DRAINS:
-            self.refusals()  # or they would pile up
-        with self._in_use:
-            if not self._open:
-                return False
-            try:
-                _send(self._inputs, _join((header, payload)), _DONT_WAIT, not self._large)
-            except zmq.Again:
-                return False
-        return True
-
-    def ask(self, header: bytes, payload: np.ndarray, sequence: int, timeout: float) -> tuple[Any, Frame] | None:
-        socket = self._inputs
-        with self._in_use:
-            if not self._open:
-                return None
-            if timeout != self._timeout:
-                self._timeout = timeout
-                socket.sndtimeo = socket.rcvtimeo = _milliseconds(timeout)
-            try:
-                _send(socket, _join((header, payload)), 0, not self._large)
-                while True:
-                    frame = self._take(socket, 0) if self._large else _receive(socket)
-                    answer = OUTPUT_HEADER.unpack_from(frame)
-                    if answer[REASON]:
-                        self._refused, self._reason = self._refused + 1, answer[REASON]
-                    if answer[SEQUENCE] == sequence:
-                        return answer, frame
-            except zmq.Again:
-                return None
-
-    def refusals(self) -> tuple[int, int]:
-        with self._in_use:
-            while not self._inputs.closed and _option(self._inputs, zmq.EVENTS) & _READABLE:
-                if reason := OUTPUT_HEADER.unpack_from(self._take(self._inputs, 0))[REASON]:
-                    self._refused, self._reason = self._refused + 1, reason
-        return self._refused, self._reason
-
-    def close(self, wait: bool) -> bool:
-        self._open = False  # first, or a busy loop could keep the lock
-        if not self._in_use.acquire(wait):
-            return False
-        try:
-            self.refusals()
-            self._values.close()
-            self._inputs.close(linger=_LINGER_MS)
-        finally:
-            self._in_use.release()
-        return True
-
-    def _take(self, socket: zmq.Socket, flags: int) -> Any:
-        return _receive(socket, flags, False).buffer.toreadonly() if self._large else _receive(socket, flags)
-
-
-def _milliseconds(seconds: float) -> int:
-    return math.ceil(min(max(seconds, 0.0) * 1000, 2**31 - 1))
+        """In a forked child, lets go of what only the parent should hold."""

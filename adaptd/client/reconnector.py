@@ -13,9 +13,9 @@ from adaptd.client.clock import RoundTrip
 from adaptd.client.control import Control
 from adaptd.client.dialer import Dialer
 from adaptd.client.layout_map import LayoutMap
-from adaptd.client.link import Link, SocketLink
+from adaptd.client.link import Link
 from adaptd.client.mailbox import Linked, Mailbox, Unlinked
-from adaptd.client.subscription import Drainer
+from adaptd.client.transports import Transports
 from adaptd.protocol.errors import Refused, Unavailable
 from adaptd.protocol.frames import PROTOCOL
 
@@ -36,9 +36,8 @@ class _Followed:
 
 
 class Reconnector:
-    def __init__(self, dialer: Dialer, shared_memory: bool) -> None:
-        self._dialer, self._shared_memory = dialer, shared_memory
-        self._control, self._drainer = Control(dialer), Drainer()
+    def __init__(self, dialer: Dialer, shared_memory: bool | None) -> None:
+        self._dialer, self._control, self._transports = dialer, Control(dialer), Transports(dialer, shared_memory)
         self._sets: list[_Followed] = []
         self._retired: list[Link] = []  # to be closed once no call is using them
         self._relinked_at, self._trouble = 0, ""
@@ -87,7 +86,7 @@ class Reconnector:
         self._wake()
         if self._thread.ident is not None:
             self._thread.join()
-        self._drainer.close()
+        self._transports.close()
         self._control.close()
         for link in self._links():
             link.close(wait=True)
@@ -126,6 +125,10 @@ class Reconnector:
         self._retired = [link for link in self._retired if not link.close(wait=False)]
         if not (sets := self._sets.copy()):
             return
+        for followed in sets:
+            if followed.link and followed.link.is_cut():
+                self._unlink(followed, None)
+                followed.generation = None
         try:
             generation, trip = self._greet(_PATIENCE)
         except Refused as error:
@@ -171,22 +174,11 @@ class Reconnector:
             self._unlink(followed, None)  # first, since the new link may need its descriptors
         if not (followed.link and followed.layout_map.describes(description)):
             followed.layout_map = LayoutMap(description, mailbox.opened_layout)
-        followed.link = followed.link or self._connect(description, control, timeout)
+        followed.link = followed.link or self._transports.link(description, control, timeout)
+        followed.link.note_description(description)
         followed.generation, followed.complaint = description["generation"], ""
         mailbox.opened_layout = followed.layout_map.opened
         mailbox.post(Linked(followed.link, followed.layout_map, trip))
-
-    def _connect(self, description: dict[str, Any], control: Control, timeout: float) -> Link:
-        self._dialer.require_descriptors()
-        if not (self._shared_memory and description["may_send"]):
-            return SocketLink(self._dialer, self._drainer, description, timeout)
-        from adaptd.client.shared_link import SharedLink  # imports Numba
-
-        SharedLink.load()  # first, since a ticket does not last as long as a compilation
-        offer = control.request("share", timeout, set=description["set"], set_id=description["set_id"])
-        if folder := self._dialer.endpoint.folder:  # a container may see the folder under another path
-            offer["socket"] = str(folder / offer["socket"])
-        return SharedLink(description, offer, timeout)
 
     def _unlink(self, followed: _Followed, why: Refused | None) -> None:
         if mailbox := followed.mailbox():

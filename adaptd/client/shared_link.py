@@ -1,125 +1,155 @@
-"""A link over shared memory. Its compiled calls supply the fences that Python lacks."""
+"""A link over shared memory."""
 
+import array  # noqa: F401  # or `socket.recv_fds` would load it in the reconnecting thread, and stall the loop
 import mmap
 import os
 import socket
-import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from time import monotonic, sleep
 from typing import Any
 
 import numpy as np
 
-from adaptd.client.link import SEQUENCE, Frame, Link
-from adaptd.native import channel
-from adaptd.native.jit import KERNELS
-from adaptd.native.memory import address_of
-from adaptd.protocol.channel import PUBLICATIONS, REPLIES, geometry
-from adaptd.protocol.errors import Unavailable
+from adaptd.client import ordering
+from adaptd.client.channel import FULL_RING_NAP, Doorbell, DoubleBufferReader, RingWriter, word
+from adaptd.client.link import LINGER, SEQUENCE, Frame, Link, queue_length
+from adaptd.client.outbox import Outbox
+from adaptd.protocol import channel
 from adaptd.protocol.frames import OUTPUT_HEADER
 
-_NAP = 0.05  # seconds of one sleep in compiled code, during which Ctrl-C has to wait
-_TRIES = 3  # at a copy that the engine does not overtake
+_SPIN = 60e-6  # seconds that `ask` watches for its answer before it sleeps
+_NAP = 0.05  # seconds of sleep between two looks at whether the daemon is still there
+_FAST_RATE_HZ = 1000  # the engine reads the rings at every publication, which from this rate on is soon enough
+_unpack = OUTPUT_HEADER.unpack_from
+_current_cpu = ordering.libc_with_gil.sched_getcpu
+
+
+class NoSharedMemory(Exception):
+    """The daemon answers, but this process cannot map a channel to it."""
 
 
 class SharedLink(Link):
-    @staticmethod
-    def load() -> None:
-        for name, kernel in KERNELS.items():
-            if name.startswith("channel_"):
-                _ = kernel.loaded
-
-    def __init__(self, description: dict[str, Any], offer: dict[str, Any], timeout: float) -> None:
-        """`offer` is the daemon's reply to `share`."""
+    def __init__(self, description: dict[str, Any], offer: dict[str, Any], is_optional: bool, timeout: float) -> None:
+        """`offer` is the daemon's reply to `share`. `is_optional` says that ZeroMQ would have done as well."""
         super().__init__(description)
-        self._push, self._ask = (kernel.function for kernel in channel.SENDERS[self.dtype.name])
-        self._newest, self._is_intact = channel.NEWEST.function, channel.IS_INTACT.function
-        self._await_publication = channel.AWAIT_PUBLICATION.function
-        self._await_reply, self._refusals = channel.AWAIT_REPLY.function, channel.REFUSALS.function
+        shape = channel.geometry(description["size"], self.dtype.itemsize)
+        ticket = offer["ticket"] + channel.OPTIONAL if is_optional else offer["ticket"]
+        # The daemon frees the channel when the lifeline closes, however this process ends.
+        self._lifeline, memory, self._doorbell = _redeem(offer["socket"], ticket, shape.total_bytes, timeout)
+        self._memory, self._fence = memory, ordering.Fence()
+        self._listening, self._refused = word(memory, channel.LISTENING), word(memory, channel.REFUSED)
+        self._own_cpu, self._engine_cpu = word(memory, channel.CLIENT_CPU), word(memory, channel.ENGINE_CPU)
 
-        # The daemon reclaims the channel when this connection closes, however this process ends.
-        self._lifeline = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        try:
-            self._lifeline.settimeout(timeout)
-            self._lifeline.connect(offer["socket"])
-            self._lifeline.send(offer["ticket"])
-            _, (memory, self._doorbell), _, _ = socket.recv_fds(self._lifeline, 1, 2, socket.MSG_CMSG_CLOEXEC)
-        except (OSError, ValueError) as error:
-            self._lifeline.close()
-            raise Unavailable(f"the daemon gave no shared memory, which needs the same host: {error}") from None
-        shape = geometry(description["size"], self.dtype.itemsize)
-        try:
-            self._memory = mmap.mmap(memory, shape.total_bytes, mmap.MAP_SHARED | mmap.MAP_POPULATE)
-        except BaseException:
-            self._lifeline.close()
-            os.close(self._doorbell)
-            raise
-        finally:
-            os.close(memory)
-        base = address_of(np.frombuffer(self._memory, np.uint8))
-        self._end = channel.new_end(base, shape)
-        self._end["doorbell"] = self._doorbell
-        self._address = address_of(self._end)
-        starts = [int(self._end[slot]["buffers"][0]) - base for slot in ("publications", "replies")]
-        self._publications, self._replies = (
-            [slice(at, at + shape.frame_bytes) for at in (start, start + shape.buffer_bytes)] for start in starts
-        )
-        self._publication_words, self._reply_words = base + PUBLICATIONS, base + REPLIES
-        self._seen = self._answered = 0
+        replies_at = channel.BUFFERS + 2 * shape.buffer_bytes
+        self._publications = DoubleBufferReader(memory, channel.PUBLICATIONS, channel.BUFFERS, shape)
+        self._replies = DoubleBufferReader(memory, channel.REPLIES, replies_at, shape)
+        self.newest = self._publications.newest
 
-    def newest(self) -> Frame | None:
-        for _ in range(_TRIES):
-            number = self._newest(self._address)
-            if number == self._seen:
-                break
-            frame = self._memory[self._publications[number & 1]]
-            if self._is_intact(self._publication_words, number):
-                self._seen = number
-                return frame
-        return None
+        ring = RingWriter(memory, shape)
+        self._outbox = Outbox(ring, self._doorbell, queue_length(description["large"])) if is_optional else None
+        self._inputs = self._outbox or ring
+        self.push = self._outbox.push if self._outbox else ring.put
+
+    def note_description(self, description: dict[str, Any]) -> None:
+        if self._outbox:
+            self._outbox.wakes_engine = description["rate_hz"] < _FAST_RATE_HZ
 
     def wait(self, timeout: float) -> Frame | None:
-        self._await_publication(self._address, self._seen, int(min(timeout, _NAP) * 1e9))
+        if not self._inputs.is_empty():
+            self._doorbell.ring()  # so that what was pushed shows in the publication that is awaited
+        self._publications.sleep(min(timeout, _NAP))
         return self.newest()
 
-    def push(self, header: bytes, payload: np.ndarray) -> bool:
-        return self._push(self._address, header, payload)
-
     def ask(self, header: bytes, payload: np.ndarray, sequence: int, timeout: float) -> tuple[Any, Frame] | None:
-        number, deadline = channel.FULL, 0.0
-        while True:
-            if number == channel.FULL:
-                number = self._ask(self._address, header, payload, self._answered)
-            else:
-                number = self._await_reply(self._address, self._answered, int(min(timeout, _NAP) * 1e9))
-            if number > self._answered:
-                self._answered, frame = number, self._memory[self._replies[number & 1]]
-                answer = OUTPUT_HEADER.unpack_from(frame)
-                if answer[SEQUENCE] == sequence and self._is_intact(self._reply_words, number):
-                    return answer, frame
-            if not deadline:
-                deadline = time.monotonic() + timeout
-            elif time.monotonic() > deadline or self._daemon_is_gone():
-                return None
-            if number == channel.FULL:
-                time.sleep(0.0005)
+        if not self._inputs.put(header, payload) and not self._put_patiently(header, payload, timeout):
+            return None
+        # Without a fence, `listening` may be out of date. Then the spin is in vain, and `_await_answer` rings.
+        if self._listening[0] or self._wake_engine():
+            replies, until = self._replies, monotonic() + _SPIN
+            counter, answered = replies.counter, replies.next_counter
+            while counter[0] < answered and monotonic() < until:
+                pass
+            if (frame := replies.newest()) and (answer := _unpack(frame))[SEQUENCE] == sequence:
+                return answer, frame
+        return self._await_answer(sequence, timeout)
 
-    def _daemon_is_gone(self) -> bool:
+    def refusals(self) -> tuple[int, int]:
+        return divmod(self._refused[0], channel.REASONS)
+
+    def is_cut(self) -> bool:
         try:
-            return not os.read(self._lifeline.fileno(), 1)
+            return not self._lifeline.recv(1)
         except BlockingIOError:
             return False
         except OSError:
             return True
 
-    def refusals(self) -> tuple[int, int]:
-        return divmod(self._refusals(self._address), 256)
-
     def close(self, wait: bool) -> bool:
-        """The mapping goes with this object, so that a late call finds memory rather than a fault."""
-        if self._lifeline.fileno() >= 0:
-            self._lifeline.close()
-            self._end["doorbell"] = -1
-            os.close(self._doorbell)
+        """The memory stays mapped for as long as this object lives, so a call that is under way comes to no harm."""
+        if wait:
+            self._await(self._inputs.is_empty, LINGER)
+        self._lifeline.close()
+        self._doorbell.close()
+        if self._outbox:
+            self._outbox.close()
         return True
 
     def leave_to_parent(self) -> None:
         self.close(wait=False)  # or this copy of the lifeline would keep a dead parent's channel alive
+
+    def _wake_engine(self) -> bool:
+        """Returns whether the engine runs on another CPU. If not, spinning would only keep it from running."""
+        self._own_cpu[0] = cpu = 1 + _current_cpu()
+        self._doorbell.ring()
+        return self._engine_cpu[0] != cpu
+
+    def _put_patiently(self, header: bytes, payload: np.ndarray, timeout: float) -> bool:
+        return self._await(lambda: self._inputs.put(header, payload), timeout)
+
+    def _await(self, condition: Callable[[], bool], timeout: float) -> bool:
+        """Has the engine read the ring until `condition` holds."""
+        deadline = monotonic() + timeout
+        while not condition():
+            if monotonic() > deadline or self.is_cut():
+                return False
+            self._doorbell.ring()
+            sleep(FULL_RING_NAP)
+        return True
+
+    def _await_answer(self, sequence: int, timeout: float) -> tuple[Any, Frame] | None:
+        self._own_cpu[0] = 1 + _current_cpu()
+        self._fence()
+        if not self._listening[0]:
+            self._doorbell.ring()
+        deadline = monotonic() + timeout
+        while True:
+            self._replies.sleep(min(deadline - monotonic(), _NAP))
+            # The answer to an earlier frame, whose caller stopped waiting, may come first.
+            if (frame := self._replies.newest()) and (answer := _unpack(frame))[SEQUENCE] == sequence:
+                return answer, frame
+            if monotonic() > deadline or self.is_cut():
+                return None
+
+
+def _redeem(address: str, ticket: bytes, size: int, timeout: float) -> tuple[socket.socket, mmap.mmap, Doorbell]:
+    """Shows the ticket at the daemon's Unix socket. Returns that connection, the memory and the doorbell."""
+    try:
+        with ExitStack() as undo:
+            lifeline = undo.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+            lifeline.settimeout(timeout)
+            lifeline.connect(address)
+            lifeline.send(ticket)
+            descriptors = socket.recv_fds(lifeline, 1, 2)[1]
+            for descriptor in descriptors:
+                os.set_inheritable(descriptor, False)
+                undo.callback(os.close, descriptor)
+            if len(descriptors) < 2:
+                raise ConnectionError("it hung up")
+            memory = mmap.mmap(descriptors[0], size, mmap.MAP_SHARED | mmap.MAP_POPULATE)
+            lifeline.setblocking(False)
+            undo.pop_all()
+    except (OSError, ValueError) as error:
+        raise NoSharedMemory(error) from None
+    os.close(descriptors[0])
+    return lifeline, memory, Doorbell(descriptors[1])

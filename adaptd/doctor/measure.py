@@ -35,11 +35,9 @@ def measure(client: adaptd.Client, key: Path | None, rate_hz: float, seconds: fl
         missed = opened.status()["missed"]
         timings["values_lateness"] = summarised(_lateness(opened, period, seconds, same_host))
         missed = opened.status()["missed"] - missed
-        timings["round_trip_zeromq"] = summarised(_round_trips(opened, period, seconds))
-        if same_host:
-            with adaptd.connect(client.endpoint, key, timeout=client.timeout, shared_memory=True) as sharing:
-                trips = _round_trips(sharing.open(opened.name), period, seconds)
-            timings["round_trip_shared_memory"] = summarised(trips)
+        for name, shared in {"zeromq": False, **({"shared_memory": True} if same_host else {})}.items():
+            with adaptd.connect(client.endpoint, key, timeout=client.timeout, shared_memory=shared) as sender:
+                timings[f"round_trip_{name}"] = summarised(_round_trips(sender.open(opened.name), period, seconds))
     return {"rate_hz": rate_hz, "timings": timings, "missed": missed, "realtime": client.status()["realtime"]}
 
 

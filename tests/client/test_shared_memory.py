@@ -25,17 +25,15 @@ def test_a_reader_never_sees_torn_values(client):
         writer.step(np.ones(1000))
         writer.resume()  # every command publishes
 
-    class Overtaken:
-        """The reader's memory, where the engine writes to both buffers in the middle of a copy."""
-
-        def __getitem__(self, part):
-            first_half = memory[part.start : part.start + 4000]
-            for _ in range(overtakes.pop() if overtakes else 0):
-                publish()
-            return first_half + memory[part.start + 4000 : part.stop]
+    def overtaken_copy(part):
+        """The engine writes to both buffers in the middle of it."""
+        first_half = memory[part.start : part.start + 4000]
+        for _ in range(overtakes.pop() if overtakes else 0):
+            publish()
+        return first_half + memory[part.start + 4000 : part.stop]
 
     publish()
-    reader._link._memory = Overtaken()
+    reader._link._publications.copy = overtaken_copy
     p = reader.latest()
     assert (p.version, set(p.values.tolist())) == (3, {-3})
 

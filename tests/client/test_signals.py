@@ -11,7 +11,7 @@ from tests.support import ADAPTD, cli, spec
 
 PROGRAM = """
 import contextlib, signal, sys, adaptd
-client = adaptd.connect(sys.argv[1], shared_memory=sys.argv[2] == "True", timeout=30)
+client = adaptd.connect(sys.argv[1], shared_memory=None if sys.argv[2] == "None" else False, timeout=30)
 opened = client.open("s")
 
 def stop(_, frame):

@@ -36,6 +36,9 @@ class Calls:
     def step(self, numbers):
         return shown(self.set.step(numbers))
 
+    def push(self, numbers):
+        return self.set.push(numbers)
+
     def flood(self, numbers, count):
         while count:
             count -= self.set.push(numbers) or (self.set.latest() and 0)

@@ -4,7 +4,6 @@ import math
 import os
 import re
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -73,17 +72,12 @@ def test_the_example_builds_on_an_install_and_learns_both_tools(folder):
     configure(CLIENT / "example", folder / "example", f"-DCMAKE_PREFIX_PATH={folder}/prefix")
     run("cmake", "--build", folder / "example")
 
-    def run_example(options):
-        with adaptd.Daemon(CLIENT / "example/joint.toml") as daemon:
-            return run(folder / "example/controller", *options, env={**os.environ, "ADAPTD_ENDPOINT": daemon.endpoint})
-
-    with ThreadPoolExecutor() as pool:
-        outputs = list(pool.map(run_example, ([], ["--shared-memory"])))
-    for printed in outputs:
-        rows = re.findall(r"payload ([\d.]+) kg, friction ([\d.]+), (\w+)", printed)
-        assert [float(row[0]) for row in rows[1:]] == pytest.approx([1, 2.8, 3, 3, 3], abs=0.08), printed
-        assert [float(row[1]) for row in rows[1:]] == pytest.approx([0.8] * 5, abs=0.1), printed
-        assert [row[2] for row in rows[-2:]] == ["frozen", "learning"]
+    with adaptd.Daemon(CLIENT / "example/joint.toml") as daemon:
+        printed = run(folder / "example/controller", env={**os.environ, "ADAPTD_ENDPOINT": daemon.endpoint})
+    rows = re.findall(r"payload ([\d.]+) kg, friction ([\d.]+), (\w+)", printed)
+    assert [float(row[0]) for row in rows[1:]] == pytest.approx([1, 2.8, 3, 3, 3], abs=0.08), printed
+    assert [float(row[1]) for row in rows[1:]] == pytest.approx([0.8] * 5, abs=0.1), printed
+    assert [row[2] for row in rows[-2:]] == ["frozen", "learning"]
 
 
 def compiler_errors(*arguments):

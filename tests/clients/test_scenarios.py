@@ -5,7 +5,6 @@ import math
 import os
 import resource
 import signal
-import sys
 import time
 from pathlib import Path
 
@@ -13,22 +12,9 @@ import numpy as np
 import pytest
 
 import adaptd
-from tests.clients.cpp.driving import Driver, built
 from tests.clients.relay import Relay
 from tests.daemon.peers import open_files, resident_mib
 from tests.support import spec, until
-
-
-@pytest.fixture(params=["python", "c++"])
-def node(request, tmp_path_factory, folder):
-    is_python = request.param == "python"
-    command = (
-        [sys.executable, Path(__file__).with_name("python_driver.py")]
-        if is_python
-        else [built(tmp_path_factory, "driver")]
-    )
-    with Driver(command, folder / "node.log") as driver:
-        yield driver
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ from tests.support import spec, until
 
 busy = {"param": {"max_rate": 5.0}, "batch": 2, "clip_norm": 1.0, "guard": {"max_loss": 9}, "max_age": float("inf")}
 sets = {"adam": spec(16, "adam", **busy), "rls": spec(4, "rls", max_age=float("inf"))}
-with adaptd.Daemon({"sets": sets}) as daemon, adaptd.connect(daemon.endpoint) as client:
+with adaptd.Daemon({"sets": sets}) as daemon, adaptd.connect(daemon.endpoint, shared_memory=False) as client:
     with adaptd.connect(daemon.endpoint, shared_memory=True) as near:
         adam, rls, gradient = client.open("adam"), near.open("rls"), np.ones(16)
         allocate = numba.njit(lambda: np.ones(3).sum())
@@ -157,7 +157,10 @@ def test_no_answer_is_dropped_when_the_engine_is_preempted_after_each_one():
     os.sched_setaffinity(0, {min(cpus)})
     try:
         config = {"sets": {"s": spec(size, rate_hz=0.1, dtype="float32")}}
-        with adaptd.Daemon(config) as daemon, adaptd.connect(daemon.endpoint, timeout=20) as client:
+        with (
+            adaptd.Daemon(config) as daemon,
+            adaptd.connect(daemon.endpoint, timeout=20, shared_memory=False) as client,
+        ):
             opened, gradient = client.open("s"), np.zeros(size, "float32")
             engine = next(thread for thread in threading.enumerate() if thread.name == "adaptd-large")
             os.setpriority(os.PRIO_PROCESS, engine.native_id, 19)

@@ -72,10 +72,11 @@ def test_a_running_daemon_needs_neither_its_cache_nor_its_package(serve, folder,
 def test_a_kernel_still_loads_after_the_cache_is_deleted_and_the_package_removed(folder, install):
     program = """
 import shutil, sys
-from adaptd.native import cache, channel
+from adaptd.engine import loop
+from adaptd.native import cache
 before = cache.build_folder()
 shutil.rmtree(before.parent), shutil.rmtree("adaptd")
-channel.SENDERS["float64"][0].loaded
+loop.PAUSE.loaded
 sys.exit(cache.build_folder() != before)
 """
     environment = {**os.environ, "ADAPTD_CACHE": str(folder / "cache"), "PYTHONPATH": str(install)}

@@ -1,7 +1,10 @@
 """Hands out shared-memory channels, and takes each back when its client is gone.
 
 A client asks over the control socket and gets a ticket. It shows that at a Unix socket, and receives the
-memory and a doorbell as descriptors. The connection then stays open as its sign of life.
+memory and a doorbell as descriptors. The connection then stays open, and its closing shows that the client is gone.
+
+Most clients could use ZeroMQ instead, and say so. Their channels must never be why a set cannot be created, so like
+ZeroMQ's queues they come on top of the memory budget, within a limit of their own.
 """
 
 import fcntl
@@ -26,7 +29,7 @@ from adaptd.engine.engine import Job
 from adaptd.engine.records import JobKind
 from adaptd.native.channel import new_end
 from adaptd.native.memory import address_of, zeroed
-from adaptd.protocol.channel import TICKET_BYTES, Geometry, geometry
+from adaptd.protocol.channel import ABSTRACT_PREFIX, OPTIONAL, TICKET_BYTES, Geometry, geometry
 from adaptd.protocol.errors import Refused, quoted
 from adaptd.protocol.frames import max_input_bytes
 from adaptd.protocol.limits import MAX_CHANNELS
@@ -34,8 +37,9 @@ from adaptd.protocol.limits import MAX_CHANNELS
 log = logging.getLogger("adaptd")
 
 _TICKET_SECONDS = 5.0
-_LAST_WORDS_SECONDS = 0.2  # for the engine to take what a departed client had pushed
+_LINGER_SECONDS = 0.2  # for the engine to take what a client had pushed before it left
 _BACKLOG = 64
+_OPTIONAL_SHARE = 4  # optional channels take at most the memory budget, and MAX_CHANNELS, over this
 
 
 def _geometry(hosted: HostedSet) -> Geometry:
@@ -43,12 +47,14 @@ def _geometry(hosted: HostedSet) -> Geometry:
 
 
 def _cost(hosted: HostedSet) -> int:
+    """The shared memory, and the engine's private copy of one frame."""
     return _geometry(hosted).total_bytes + _geometry(hosted).ring_bytes
 
 
 class _Channel:
-    def __init__(self, hosted: HostedSet, key: str, connection: socket.socket) -> None:
-        self.hosted, self.key, self.cost, shape = hosted, key, _cost(hosted), _geometry(hosted)
+    def __init__(self, hosted: HostedSet, key: str, connection: socket.socket, is_optional: bool) -> None:
+        self.hosted, self.key, self.is_optional = hosted, key, is_optional
+        self.cost, shape = _cost(hosted), _geometry(hosted)
         self._scratch = zeroed(max_input_bytes(hosted.spec.layout.size, hosted.learner.dtype.itemsize))
         memory = os.memfd_create("adaptd-channel", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
         try:
@@ -59,12 +65,12 @@ class _Channel:
             self._doorbell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
             self._end = new_end(address_of(np.frombuffer(self._memory, np.uint8)), shape)
             self._end["scratch"], self._end["scratch_bytes"] = address_of(self._scratch), self._scratch.size
-            self._end["sender"] = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)  # its first field
+            self._end["sender"] = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)  # the process id
             if hosted.ring:
                 hosted.ring.channels.append((int(self._end["sender"][0]), key))
             hosted.engine.wake_on(self._doorbell)
             hosted.engine.run([Job(JobKind.ATTACH, hosted.set_id, channel=address_of(self._end))])
-            with suppress(OSError):  # it has left already, which its connection will show
+            with suppress(OSError):  # the client has left already, which `serve` will notice
                 socket.send_fds(connection, [b"\x01"], [memory, self._doorbell])
         finally:
             os.close(memory)
@@ -81,11 +87,12 @@ class Sharing:
 
     def __init__(self, listener: Listener, registry: Registry) -> None:
         self._listener, self._registry = listener, registry
-        self._tickets: dict[bytes, tuple[HostedSet, str, float]] = {}
+        self._tickets: dict[bytes, tuple[HostedSet, str, float]] = {}  # the set, the client's key, the expiry
         self._strangers: dict[socket.socket, float] = {}  # connections that have yet to show a ticket
         self._channels: dict[socket.socket, _Channel] = {}
-        self._departed: deque[tuple[float, _Channel]] = deque()
-        self._name = SHARED_MEMORY_SOCKET if listener.endpoint.folder else f"\0adaptd-{secrets.token_hex(8)}"
+        self._departed: deque[tuple[float, _Channel]] = deque()  # with the time at which to free each
+        self._optional_count = self._optional_bytes = 0
+        self._name = SHARED_MEMORY_SOCKET if listener.endpoint.folder else ABSTRACT_PREFIX + secrets.token_hex(8)
         self._selector = selectors.EpollSelector()
         self._server = self._listen()
 
@@ -102,7 +109,7 @@ class Sharing:
         return server
 
     def bind_again(self) -> None:
-        """If its socket's file has been deleted."""
+        """Listens anew if the socket's file has been deleted."""
         if self._listener.has_lost(self._name):
             old, self._server = self._server, self._listen()
             self._selector.unregister(old)
@@ -115,10 +122,10 @@ class Sharing:
         return len(self._channels) + len(self._departed)
 
     def offer(self, hosted: HostedSet, key: str) -> dict[str, Any]:
-        if len(self) + len(self._tickets) >= MAX_CHANNELS:
-            raise Refused(f"{MAX_CHANNELS:,} sets are open over shared memory, which is the limit", "limit")
-        self._registry.check_room(f"shared memory for set {quoted(hosted.name)}", _cost(hosted))
-        self._registry.memory_used += _cost(hosted)
+        """A ticket reserves nothing, since a client on another host never shows it."""
+        self._check_room(hosted)
+        if len(self._tickets) >= MAX_CHANNELS:
+            del self._tickets[next(iter(self._tickets))]
         ticket = secrets.token_bytes(TICKET_BYTES)
         self._tickets[ticket] = (hosted, key, time.monotonic() + _TICKET_SECONDS)
         return {"socket": self._name, "ticket": ticket}
@@ -134,13 +141,13 @@ class Sharing:
             else:
                 self._hang_up(connection, now)
         for ticket in [ticket for ticket, (*_, until) in self._tickets.items() if until < now]:
-            self._registry.memory_used -= _cost(self._tickets.pop(ticket)[0])
+            del self._tickets[ticket]
         for connection in [connection for connection, until in self._strangers.items() if until < now]:
             self._hang_up(connection, now)
         while self._departed and self._departed[0][0] < now:
             channel = self._departed.popleft()[1]
             channel.close()
-            self._registry.memory_used -= channel.cost
+            self._count(channel, -1)
 
     def drop(self, hosted: HostedSet) -> None:
         self._hang_up_on(lambda channel: channel.hosted is hosted)
@@ -168,14 +175,36 @@ class Sharing:
     def _admit(self, connection: socket.socket, now: float) -> None:
         hosted = None
         try:
-            hosted, key, _ = self._tickets.pop(connection.recv(TICKET_BYTES))
-            self._channels[connection] = _Channel(hosted, key, connection)
-            del self._strangers[connection]
-        except (OSError, KeyError) as error:
-            if hosted:
+            message = connection.recv(TICKET_BYTES + len(OPTIONAL))
+            hosted, key, _ = self._tickets.pop(message[:TICKET_BYTES])
+            is_optional = message[TICKET_BYTES:] == OPTIONAL
+            self._check_room(hosted, is_optional)
+            channel = self._channels[connection] = _Channel(hosted, key, connection, is_optional)
+        except (OSError, KeyError, Refused) as error:
+            if hosted and isinstance(error, OSError):
                 log.error("no shared memory for set %s: %s", quoted(hosted.name), error)
-                self._registry.memory_used -= _cost(hosted)
             self._hang_up(connection, now)
+        else:
+            del self._strangers[connection]
+            self._count(channel, +1)
+
+    def _check_room(self, hosted: HostedSet, is_optional: bool = False) -> None:
+        if len(self) >= MAX_CHANNELS:
+            raise Refused(f"{MAX_CHANNELS:,} sets are open over shared memory, which is the limit", "limit")
+        what, cost = f"shared memory for set {quoted(hosted.name)}", _cost(hosted)
+        if is_optional:
+            cost += self._optional_bytes
+            most_bytes, most = self._registry.memory_budget // _OPTIONAL_SHARE, MAX_CHANNELS // _OPTIONAL_SHARE
+            if cost > most_bytes or self._optional_count >= most:
+                raise Refused(f"there is no room for optional {what}", "limit")
+        self._registry.check_room(what, cost)
+
+    def _count(self, channel: _Channel, change: int) -> None:
+        if channel.is_optional:
+            self._optional_count += change
+            self._optional_bytes += change * channel.cost
+        else:
+            self._registry.memory_used += change * channel.cost
 
     def _hang_up_on(self, is_unwanted: Callable[[_Channel], bool]) -> None:
         for connection, channel in list(self._channels.items()):
@@ -186,5 +215,5 @@ class Sharing:
         self._selector.unregister(connection)
         self._strangers.pop(connection, None)
         if channel := self._channels.pop(connection, None):
-            self._departed.append((now + _LAST_WORDS_SECONDS, channel))
+            self._departed.append((now + _LINGER_SECONDS, channel))
         connection.close()

@@ -2,7 +2,7 @@
 // emergency stop. The loop's thread only calls latest and push; the main thread gives the commands.
 //
 //   adaptd serve clients/cpp/example/joint.toml
-//   controller [--shared-memory]
+//   controller
 
 #include <adaptd/adaptd.hpp>
 #include <array>
@@ -114,10 +114,8 @@ void supervise(const adaptd::Managing& set, Cell& cell) {
     report(set, "resumed:");
 }
 
-int main(int count, char** arguments) try {
-    adaptd::Options options;
-    options.shared_memory = count > 1 && arguments[1] == std::string("--shared-memory");
-    adaptd::OpenedSet set = adaptd::connect("", options).open("joint");
+int main() try {
+    adaptd::OpenedSet set = adaptd::connect().open("joint");
     if (set.size() != 2) throw adaptd::Invalid("set \"joint\" is not the one of joint.toml");
     const adaptd::Param payload = set.param("payload_kg"), friction = set.param("friction");
 

@@ -180,8 +180,9 @@ Data answer(const Data& call) {
     if (call.find("numbers")) return feed(op, call);
 
     if (op == "connect") {
-        client = connect(call["endpoint"].text(),
-                         {call["key"].text(), call["timeout"].number(), call["shared_memory"].flag()});
+        Options options{call["key"].text(), call["timeout"].number()};
+        if (!call["shared_memory"].is_nothing()) options.shared_memory = call["shared_memory"].flag();
+        client = connect(call["endpoint"].text(), options);
     } else if (op == "open") {
         const Data* fallback = call.find("fallback");
         set = fallback ? client->open(call["name"].text(), fallback->table()) : client->open(call["name"].text());

@@ -95,18 +95,18 @@ inline Data replay(const Data& call) {
     return readings;
 }
 
-/// What a slot's reader gets when both buffers are written in the middle of its copy. Frame n is full of n.
+/// What a double buffer's reader gets when both buffers are written in the middle of its copy. Frame n is full of n.
 /// The copy runs into a protected page, and the fault's handler does the writing.
 inline Data overtaken_copy(const Data&) {
     static const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
     static const Geometry geometry(page / 4 - sizeof(OutputHeader) / 8, 8);
     static const Mapping buffers(2 * geometry.buffer_bytes), copy(2 * page);
-    static SlotWords words;
-    static const Slot slot(words, buffers.get(), geometry);
-    static std::vector<Word> frame(slot.frame_words());
+    static DoubleBufferWords words;
+    static const DoubleBuffer frames(words, buffers.get(), geometry);
+    static std::vector<Word> frame(frames.frame_words());
     static const auto write = [](Word number) {
         std::fill(frame.begin(), frame.end(), number);
-        slot.write(reinterpret_cast<const char*>(frame.data()), geometry.frame_bytes);
+        frames.write(reinterpret_cast<const char*>(frame.data()), geometry.frame_bytes);
     };
     write(1);
     ::mprotect(copy.get() + page, page, PROT_NONE);
@@ -115,9 +115,9 @@ inline Data overtaken_copy(const Data&) {
         ::mprotect(copy.get() + page, page, PROT_READ | PROT_WRITE);
     });
     Word seen = 0, *const copied = reinterpret_cast<Word*>(copy.get());
-    slot.read(seen, copied);
+    frames.read(seen, copied);
     std::signal(SIGSEGV, SIG_DFL);
-    return List{seen, copied[0], copied[slot.frame_words() - 1]};
+    return List{seen, copied[0], copied[frames.frame_words() - 1]};
 }
 
 inline Data sizes(const Data& call) {

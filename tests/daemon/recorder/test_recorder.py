@@ -124,7 +124,7 @@ def test_inputs_need_a_nodes_key_and_are_put_down_to_it(folder):
             for op, body in (("dump", {"set": "s"}), ("inputs", {})):
                 with pytest.raises(adaptd.Refused, match="needs the node role"):
                     client.request(op, **body)
-        with adaptd.connect(daemon.endpoint, keys[Role.NODE]) as client:
+        with adaptd.connect(daemon.endpoint, keys[Role.NODE], shared_memory=False) as client:
             client.open("s").step([1, 1, 1])
             assert replayed(dumped(client, folder))["senders"][0]["name"] == "key the-node, 127.0.0.1"
 

@@ -156,7 +156,9 @@ def test_a_revocation_cuts_open_streams_and_others_carry_on(keyring, keys, endpo
     former = keyring.grant("former", Role.NODE)
     with contextlib.ExitStack() as stack:
         daemon = stack.enter_context(adaptd.Daemon({"sets": {"s": spec()}}, endpoint, keys=keyring.folder))
-        bystander = stack.enter_context(adaptd.connect(daemon.endpoint, keys[Role.NODE], timeout=60))
+        bystander = stack.enter_context(
+            adaptd.connect(daemon.endpoint, keys[Role.NODE], timeout=60, shared_memory=False)
+        )
         opened, context, monitors = bystander.open("s"), stack.enter_context(zmq.Context()), []
         for port in set(Port) - {Port.CONTROL}:
             peer = stack.enter_context(

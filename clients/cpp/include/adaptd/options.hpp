@@ -3,6 +3,7 @@
 
 #include <cstdio>
 #include <functional>
+#include <optional>
 #include <string>
 
 namespace adaptd {
@@ -12,8 +13,9 @@ struct Options {
     std::string key;
     /// Seconds that a blocking call waits for the daemon.
     double timeout = 5.0;
-    /// Exchange gradients and values through shared memory, on the daemon's own host.
-    bool shared_memory = false;
+    /// By default, gradients and values go through shared memory where the daemon is on this host and has room, and
+    /// otherwise over ZeroMQ. True insists on shared memory, and false on ZeroMQ.
+    std::optional<bool> shared_memory = std::nullopt;
     /// Hears of trouble that no call can throw. The client's own thread calls it too, so it must not throw.
     std::function<void(const std::string&)> warn = [](const std::string& text) {
         std::fprintf(stderr, "adaptd: %s\n", text.c_str());

@@ -1,4 +1,4 @@
-// A ring for input and two slots for values. docs/protocol.md has the argument for each ordering.
+// A ring for input and two double buffers for values. docs/protocol.md has the argument for each ordering.
 //
 // Over shared memory the engine is at the far end. Over ZeroMQ a thread of this process is, so the control loop
 // runs the same code on both transports. The words are another process's as much as ours, and so are reached
@@ -27,7 +27,7 @@ constexpr std::size_t round_up(std::size_t count, std::size_t unit) { return (co
 
 inline constexpr std::size_t cache_line = 64;
 
-struct SlotWords {
+struct DoubleBufferWords {
     Word counter;  // far end: twice the frames written, plus 1 while it writes the next
     Word waiting;  // loop: 1 while it sleeps on the counter
 };
@@ -39,8 +39,8 @@ struct ChannelWords {
     alignas(cache_line) Word listening;  // far end: 1 while it watches the ring
     Word refused;                        // far end: refusals times 256, plus the last one's reason
     Word engine_cpu;                     // engine: 1 plus the CPU that it last replied from, where the loop must not spin
-    alignas(cache_line) SlotWords publications;
-    alignas(cache_line) SlotWords replies;
+    alignas(cache_line) DoubleBufferWords publications;
+    alignas(cache_line) DoubleBufferWords replies;
 };
 static_assert(sizeof(ChannelWords) == 5 * cache_line);
 
@@ -60,9 +60,9 @@ struct Geometry {
 
 /// Frame n lies in buffer n % 2. One thread writes, and never waits; one reads.
 /// A copy may overlap a write, and is then thrown away. It goes by atomic words, so that this is no data race.
-class Slot {
+class DoubleBuffer {
 public:
-    Slot(SlotWords& words, char* buffers, const Geometry& geometry) noexcept
+    DoubleBuffer(DoubleBufferWords& words, char* buffers, const Geometry& geometry) noexcept
         : words_(words),
           buffers_(reinterpret_cast<Word*>(buffers)),
           stride_(geometry.buffer_bytes / sizeof(Word)),
@@ -132,7 +132,7 @@ public:
     }
 
 private:
-    SlotWords& words_;
+    DoubleBufferWords& words_;
     Word* buffers_;
     std::size_t stride_, frame_words_;
 };

@@ -24,7 +24,11 @@ public:
     /// The newest publication, unless it has been returned before.
     const Word* newest() noexcept { return publications_.read(seen_, frame_.data()) ? frame_.data() : nullptr; }
 
-    void await_publication(std::int64_t duration) noexcept { publications_.sleep(seen_, duration); }
+    void await_publication(std::int64_t duration) noexcept {
+        // So that what was pushed shows in the publication that is awaited.
+        if (load_acquire(words_.head) != load_acquire(words_.tail)) ring_doorbell();
+        publications_.sleep(seen_, duration);
+    }
 
     template <class Fill>
     bool put(std::size_t length, const Fill& fill) noexcept {
@@ -38,7 +42,7 @@ public:
         const auto time_left = [&] {
             const std::int64_t now = monotonic();
             if (!deadline) deadline = now + timeout;
-            return is_gone() ? 0 : deadline - now;
+            return is_cut() ? 0 : deadline - now;
         };
         const auto cpu = static_cast<Word>(1 + ::sched_getcpu());
         store_release(words_.loop_cpu, cpu);
@@ -68,6 +72,9 @@ public:
     /// From any thread: a command's reply has brought the values that it left.
     virtual void hear(std::string_view frame) = 0;
 
+    /// From any thread: whether it is certain that nothing more will come over this link.
+    virtual bool is_cut() const noexcept = 0;
+
     /// From the thread that replaces it: gives back what it can while the loop may still be using it.
     virtual void disconnect() {}
 
@@ -85,15 +92,12 @@ protected:
           ring_(words_, memory_.get() + geometry_.ring_offset, geometry_.ring_bytes),
           frame_(publications_.frame_words()) {}
 
-    /// Whether it is certain that no answer will come.
-    virtual bool is_gone() const noexcept = 0;
-
     void ring_doorbell() const noexcept { ::eventfd_write(doorbell_.get(), 1); }
 
     const Geometry geometry_;
     const Mapping memory_;
     ChannelWords& words_;
-    const Slot publications_, replies_;
+    const DoubleBuffer publications_, replies_;
     const Descriptor doorbell_;
     std::atomic<bool> is_blocked_{false};  // the far end cannot pass input on
 

@@ -115,6 +115,13 @@ private:
             return !mailbox;
         });
         if (sets.empty()) return;
+        for (Followed& followed : sets) {
+            const auto mailbox = followed.mailbox.lock();
+            if (const auto link = mailbox ? mailbox->link() : nullptr; link && link->is_cut()) {
+                unlink(*mailbox, Reason::none, "");
+                followed.generation.reset();
+            }
+        }
         Greeting hello;
         try {
             hello = greet(patience);
@@ -186,11 +193,30 @@ private:
 
     std::shared_ptr<Link> connect(const Description& set, Control& control, std::int64_t timeout) const {
         dialer_->require_descriptors();
-        if (!options_.shared_memory || !set.may_send) return std::make_shared<SocketLink>(dialer_, set, timeout);
+        // A channel takes input, so a monitor key gets none.
+        if (set.may_send && options_.shared_memory.value_or(true)) {
+            const bool is_optional = !options_.shared_memory.has_value();
+            try {
+                return share(set, control, timeout, is_optional);
+            } catch (const NoSharedMemory&) {
+                if (!is_optional) throw;
+            } catch (const Refused& refusal) {
+                if (!is_optional || refusal.reason() != "limit") throw;
+            }
+        }
+        return std::make_shared<SocketLink>(dialer_, set, timeout);
+    }
+
+    std::shared_ptr<Link> share(const Description& set, Control& control, std::int64_t timeout, bool is_optional) const {
         const Data offer = control.request("share", {{"set", set.name}, {"set_id", set.set_id}}, timeout);
         const std::string& folder = dialer_->endpoint.folder;  // a container may see it under another path
-        const std::string path = (folder.empty() ? "" : folder + "/") + offer["socket"].text();
-        return std::make_shared<SharedLink>(set, redeem(path, offer["ticket"].text(), timeout));
+        const std::string address = (folder.empty() ? "" : folder + "/") + offer["socket"].text();
+        // Another host must not send us to just any socket here.
+        if (folder.empty() && address.rfind(abstract_prefix, 0) != 0) {
+            throw NoSharedMemory("it named a socket that is not adaptd's");
+        }
+        const std::string ticket = offer["ticket"].text() + (is_optional ? optional_mark : "");
+        return std::make_shared<SharedLink>(set, redeem(address, ticket, timeout));
     }
 
     static void post(const Followed& followed, Mailbox& mailbox, std::shared_ptr<Link> link, const RoundTrip& trip) {

@@ -46,6 +46,8 @@ public:
         }
     }
 
+    bool is_cut() const noexcept override { return is_closing_; }
+
     void disconnect() override {
         if (!stop_carrier()) return;
         carry_answers();
@@ -74,8 +76,6 @@ private:
         if (doorbell.get() < 0) throw Error("no descriptor for a set's link: " + last_error());
         return doorbell;
     }
-
-    bool is_gone() const noexcept override { return is_closing_; }
 
     /// Returns whether it was still running.
     bool stop_carrier() {

@@ -1,0 +1,63 @@
+"""Makes a channel's ring take input as a socket does, for a program that did not ask for shared memory."""
+
+import queue
+import threading
+import time
+
+import numpy as np
+
+from adaptd.client.channel import FULL_RING_NAP, Doorbell, RingWriter
+from adaptd.protocol.frames import INPUT_BYTES
+
+
+class Outbox:
+    """A push reaches the engine without delay, and a burst may be as long as a socket's queue.
+
+    What does not fit in the ring waits in a backlog, which a thread moves to the ring. The ring takes one writer at
+    a time, so while there is a backlog the caller only adds to it.
+    """
+
+    def __init__(self, ring: RingWriter, doorbell: Doorbell, queue_length: int) -> None:
+        self._ring, self._doorbell, self._queue_length = ring, doorbell, queue_length
+        self.wakes_engine = True  # False where the engine wakes soon enough by itself
+        self._backlog: queue.SimpleQueue[tuple[bytes, np.ndarray] | None] = queue.SimpleQueue()
+        self._queued = self._forwarded = 0  # frames so far; the caller counts the first, and the thread the second
+
+    def push(self, header: bytes, payload: np.ndarray) -> bool:
+        if self._queued != self._forwarded or not self._ring.put(header, payload):
+            return self._add_to_backlog(header, payload)
+        if self.wakes_engine:
+            self._doorbell.ring()
+        return True
+
+    def put(self, header: bytes, payload: np.ndarray) -> bool:
+        """Straight into the ring, if there is room and nothing would be overtaken."""
+        return self._queued == self._forwarded and self._ring.put(header, payload)
+
+    def is_empty(self) -> bool:
+        return self._queued == self._forwarded and self._ring.is_empty()
+
+    def close(self) -> None:
+        """After the doorbell has been closed."""
+        self._backlog.put(None)
+
+    def _add_to_backlog(self, header: bytes, payload: np.ndarray) -> bool:
+        in_ring = self._ring.size // (INPUT_BYTES + payload.nbytes)
+        if in_ring + self._queued - self._forwarded >= self._queue_length:
+            return False
+        if not self._queued:
+            threading.Thread(target=self._forward, name="adaptd-backlog", daemon=True).start()
+        frame = header, payload.copy()
+        self._queued += 1
+        self._backlog.put(frame)
+        return True
+
+    def _forward(self) -> None:
+        while frame := self._backlog.get():
+            while not self._ring.put(*frame):
+                if self._doorbell.is_closed():
+                    return
+                self._doorbell.ring()
+                time.sleep(FULL_RING_NAP)
+            self._doorbell.ring()
+            self._forwarded += 1
