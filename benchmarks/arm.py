@@ -39,7 +39,7 @@ def read(path: Path) -> JointLog:
 
 
 def batch_rows(arm: Arm, log: JointLog) -> tuple[np.ndarray, np.ndarray]:
-    """The textbook's rows, apart from `Arm.rows`: every sample counts, after a 5 Hz filter on both sides."""
+    """Rows as a textbook makes them, without `Arm.rows`: every sample counts, after a 5 Hz filter on both sides."""
     q, dq, torque = log.states.transpose(1, 0, 2)
     regressor = np.array([arm.regressor(*at) for at in zip(q, dq, np.gradient(dq, log.times, axis=0), strict=True)])
     low_pass = signal.butter(2, 5, fs=100)
@@ -65,8 +65,8 @@ def exported(urdf: Path, log: JointLog) -> np.ndarray:
     """What is read back from the URDF that `identify` would write."""
     arm = Arm(urdf)
     with learning.private_set(arm, log.rate_hz) as (_, opened), tempfile.NamedTemporaryFile() as file:
-        exposure = learning.learn(arm, opened, log, log.rate_hz)
-        possible = nearest_possible(opened.latest().values, exposure, learning.prior_stds(arm))
+        row_products = learning.learn(arm, opened, log, log.rate_hz)
+        possible = nearest_possible(opened.latest().values, row_products, learning.prior_stds(arm))
         urdf_file.write(urdf_file.with_values(arm, possible), file)
         file.flush()
         written = Arm(file.name)

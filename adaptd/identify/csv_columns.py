@@ -25,10 +25,12 @@ _UNITS = {
     CURRENT: {"a": 1.0, "ma": 1e-3},
 }
 _FILLERS = {"joint", "j", "states", "state", "actual", "measured", "motor", "header"}
-_BRACKETED = re.compile(r"[(\[]([^()\[\]]*[^()\[\]\d][^()\[\]]*)[)\]]\s*$")  # but [3] numbers a joint
+_BRACKETED = re.compile(
+    r"[(\[]([^()\[\]]*[^()\[\]\d][^()\[\]]*)[)\]]\s*$"
+)  # a unit, as in "(deg)"; "[3]" is a joint's number
 
 
-class Column(NamedTuple):
+class CsvColumn(NamedTuple):
     place: int
     heading: str
     quantity: int
@@ -37,14 +39,14 @@ class Column(NamedTuple):
 
     @property
     def factor(self) -> float:
-        """To SI units."""
+        """What turns the column's numbers into SI units."""
         if self.unit and self.unit not in _UNITS[self.quantity]:
             raise Invalid(f"column {quoted(self.heading)} has a unit that is not known; give it in SI units")
         return _UNITS[self.quantity].get(self.unit, 1.0)
 
 
-def recognised(headings: Sequence[str], joints: Sequence[str]) -> list[Column]:
-    """The columns that name a quantity, and but for time a joint. Others, such as "target_q_1", are left out."""
+def recognised(headings: Sequence[str], joints: Sequence[str]) -> list[CsvColumn]:
+    """The columns that name the time, or a quantity and a joint. Others, such as "target_q_1", are left out."""
     spellings = [(_words(name), name) for name in joints]
     spellings += [(words[:-1], name) for words, name in spellings if words[1:] and words[-1] == "joint"]
     spellings.sort(key=lambda spelling: -len(spelling[0]))
@@ -52,13 +54,16 @@ def recognised(headings: Sequence[str], joints: Sequence[str]) -> list[Column]:
     return [column for column in columns if column]
 
 
-def chosen(columns: list[Column], joints: Sequence[str], is_scaled: bool) -> dict[tuple[int, str | None], Column]:
-    """By quantity and joint name. `joints` are those that numbers count. A current becomes a torque `is_scaled`."""
+def chosen(columns: list[CsvColumn], joints: Sequence[str], is_scaled: bool) -> dict[tuple[int, str | None], CsvColumn]:
+    """The columns to read, by quantity and joint name.
+
+    A number in a heading counts through `joints`. With `is_scaled`, a joint's current stands in for its torque.
+    """
     numbers = sorted({column.joint for column in columns if isinstance(column.joint, int)})
     if numbers and numbers not in (list(range(len(joints))), list(range(1, len(joints) + 1))):
         problem = f"its columns number {len(numbers)} joints from {numbers[0]}, but the arm has {listing(joints)}"
         raise Invalid(f"{problem}; name the log's joints in order with --joints")
-    found: dict[tuple[int, str | None], Column] = {}
+    found: dict[tuple[int, str | None], CsvColumn] = {}
     for column in columns:
         joint = joints[numbers.index(column.joint)] if isinstance(column.joint, int) else column.joint
         if (first := found.setdefault((column.quantity, joint), column)) != column and column.quantity != TIME:
@@ -76,7 +81,7 @@ def _words(text: str) -> list[str]:
     return re.findall(r"[^\W\d_]+|\d{1,9}|°", re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", text).casefold())
 
 
-def _column(place: int, heading: str, spellings: list[tuple[list[str], str]]) -> Column | None:
+def _column(place: int, heading: str, spellings: list[tuple[list[str], str]]) -> CsvColumn | None:
     bracketed = _BRACKETED.search(heading[-200:])
     words, unit = (
         _words(heading.removesuffix(bracketed[0]) if bracketed else heading),
@@ -97,4 +102,4 @@ def _column(place: int, heading: str, spellings: list[tuple[list[str], str]]) ->
     suffix = "".join(word for word in words[1:] if word != "stamp")
     if suffix and suffix not in _UNITS[quantity]:
         return None
-    return Column(place, heading.strip(), quantity, joint, suffix or "".join(_words(unit)))
+    return CsvColumn(place, heading.strip(), quantity, joint, suffix or "".join(_words(unit)))

@@ -11,7 +11,7 @@ from typing import TextIO
 
 import numpy as np
 
-from adaptd.identify.csv_columns import TIME, Column, chosen, recognised
+from adaptd.identify.csv_columns import TIME, CsvColumn, chosen, recognised
 from adaptd.identify.log import POSITION, JointLog
 from adaptd.protocol.errors import Invalid, listing, quoted
 
@@ -20,7 +20,7 @@ _MISSING = {"", "na", "n/a", "#n/a", "null", "none", "-"}
 
 
 def read_csv(path: Path, joints: Sequence[str], numbered: Sequence[str], is_scaled: bool) -> JointLog:
-    """`numbered` are those of `joints` that columns such as "q1" count."""
+    """A number in a heading, as in "q1", counts through `numbered`. With `is_scaled`, currents are read as torques."""
     try:
         with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
             line, delimiter, headings = _header(file, joints)
@@ -37,7 +37,7 @@ def read_csv(path: Path, joints: Sequence[str], numbered: Sequence[str], is_scal
 
 
 def _header(file: TextIO, joints: Sequence[str]) -> tuple[int, str, list[str]]:
-    """Reads up to the first line that names a time and a position."""
+    """Reads up to the first line that names a time and a position. Returns its number, delimiter and headings."""
     for line, text in enumerate(islice(iter(lambda: file.readline(_LONGEST_HEADER), ""), _TITLE_LINES), 1):
         if "\0" in text:
             raise Invalid("it is neither UTF-8 text nor a ROS 2 bag; save it as CSV in UTF-8")
@@ -49,14 +49,14 @@ def _header(file: TextIO, joints: Sequence[str]) -> tuple[int, str, list[str]]:
     raise Invalid(f'no line names its columns; they need names such as {example}, or "t", "q1", "dq1" and "tau1"')
 
 
-def _table(file: TextIO, header_line: int, delimiter: str, headings: list[str], columns: list[Column]) -> np.ndarray:
+def _table(file: TextIO, header_line: int, delimiter: str, headings: list[str], columns: list[CsvColumn]) -> np.ndarray:
     reader, numbers = csv.reader(file, delimiter=delimiter, skipinitialspace=True), array("d")
     places, fault = [column.place for column in columns], None
     width = max(place for place, heading in enumerate(headings) if heading.strip()) + 1
     for cells in reader:
         if not any(map(str.strip, cells)) or cells[0].startswith("#") or cells[1:] == headings[1:]:
             continue
-        if fault:  # only the last line may be cut short
+        if fault:  # a faulty line is forgiven only as the last, which may have been cut short
             raise fault
         try:
             if len(cells) < width or any(map(str.strip, cells[len(headings) :])):
@@ -72,7 +72,7 @@ def _table(file: TextIO, header_line: int, delimiter: str, headings: list[str], 
     return np.frombuffer(numbers).reshape(-1, len(columns))
 
 
-def _number(cell: str, column: Column, delimiter: str) -> float:
+def _number(cell: str, column: CsvColumn, delimiter: str) -> float:
     text = cell.strip().replace("\N{MINUS SIGN}", "-")
     try:
         if text.casefold() in _MISSING:

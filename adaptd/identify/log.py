@@ -11,7 +11,7 @@ from adaptd.models.urdf import Urdf
 from adaptd.protocol.errors import Invalid, listing, quoted
 
 POSITION, VELOCITY, TORQUE = range(3)
-_PAST_LIMIT = 1.0  # rad or m; more than any calibration is off
+_PAST_LIMIT = 1.0  # rad or m beyond a joint's limit, which is more than any calibration is off
 _LEAST_TRAVEL, _SPEED_TOLERANCE = 0.1, 1.5
 
 
@@ -34,16 +34,16 @@ class JointLog:
 
     @property
     def rate_hz(self) -> float:
-        """From the mean step without gaps, since stamps may come in bursts."""
+        """One over the mean time between samples, gaps left out. A median would be misled by stamps in bursts."""
         steps = np.diff(self.times)
         return float(1 / steps[(steps > 0) & (steps <= LONGEST_STEP_S)].mean())
 
     def moves(self) -> np.ndarray:
-        """Of each joint from each sample to the next, without whole turns."""
+        """How far each joint moves from each sample to the next, leaving out an angle's wrap."""
         return (np.diff(self.states[:, POSITION], axis=0) + np.pi) % (2 * np.pi) - np.pi
 
     def usual_joints(self) -> list[str]:
-        """Those that most of the log has together. A gripper may have messages of its own."""
+        """The joints that most samples have together. That leaves out a gripper with messages of its own."""
         with_torque = np.isfinite(self.states[:, TORQUE]).any(axis=1)
         if not with_torque.any():
             raise self.invalid("it has no torques, efforts or currents")
@@ -97,6 +97,6 @@ class JointLog:
 
 
 def _typical_ratio(moves: np.ndarray, expected: np.ndarray) -> float:
-    """A median over stretches of the log, so that neither a glitch nor an encoder's steps decide it."""
+    """`moves` over `expected`, as a median of stretches, so that neither a glitch nor an encoder's steps decide it."""
     stretches = np.array_split(np.stack([moves * np.sign(expected), np.abs(expected)], 1), min(moves.size, 15))
     return float(np.median([np.divide(*stretch.sum(axis=0)) for stretch in stretches]))

@@ -5,24 +5,24 @@ from typing import BinaryIO
 import numpy as np
 from matplotlib.figure import Figure
 
-from adaptd.identify.learning import Trial
+from adaptd.identify.learning import Validation
 from adaptd.models import Arm
 
 _MOST_POINTS = 5000
 
 
-def save_plot(arm: Arm, trial: Trial, file: BinaryIO) -> None:
+def save_plot(arm: Arm, validation: Validation, file: BinaryIO) -> None:
     columns = 1 if len(arm.joints) < 4 else 2
     rows = -(-len(arm.joints) // columns)
     figure = Figure(figsize=(11, 1.2 + 2 * rows), layout="constrained")
-    shown = slice(None, None, 1 + trial.times.size // _MOST_POINTS)
-    times = trial.times[shown] - trial.times[0]
+    shown = slice(None, None, 1 + validation.times.size // _MOST_POINTS)
+    times = validation.times[shown] - validation.times[0]
     for index, joint in enumerate(arm.joints):
         axes = figure.add_subplot(rows, columns, index + 1)
-        axes.plot(times, trial.measured[shown, index], color="0.7", linewidth=3, label="measured")
+        axes.plot(times, validation.measured[shown, index], color="0.7", linewidth=3, label="measured")
         for model, colour in (("before", "tab:orange"), ("after", "tab:blue")):
-            predicted = np.where(trial.sliding[shown, index], trial.predicted[model][shown, index], np.nan)
-            label = f"{model}: {trial.percent_error(model):.1f}% off"
+            predicted = np.where(validation.sliding[shown, index], validation.predicted[model][shown, index], np.nan)
+            label = f"{model}: {validation.percent_error(model):.1f}% off"
             axes.plot(times, predicted, color=colour, linewidth=1.2, label=label)
         axes.set_title(joint, parse_math=False, fontsize="medium")
         axes.set(ylabel=arm.torque_units[index], xlabel="seconds" if index + columns >= len(arm.joints) else "")

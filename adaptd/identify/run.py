@@ -26,12 +26,12 @@ _URDF, _URDF_WITH_MESHES = "identified.urdf", "identified-with-meshes.urdf"
 
 
 @dataclass(frozen=True)
-class Job:
+class IdentifyOptions:
     urdf: Path
     log: Path
     output: Path
     validate: Path | None
-    scales: Sequence[float]  # empty where the log has torques
+    scales: Sequence[float]  # each joint's torque for a unit of logged current; empty where the log has torques
     joints: Sequence[str] | None
     locked: dict[str, float]
     gravity: Sequence[float]
@@ -40,51 +40,55 @@ class Job:
     force: bool
 
 
-def identify(job: Job) -> dict[str, Any]:
+def identify(options: IdentifyOptions) -> dict[str, Any]:
     """Returns what `--json` prints."""
     for name in (_VALUES, _CONFIG, _PLOT, _URDF, _URDF_WITH_MESHES):
-        if os.path.lexists(job.output / name) and not job.force:
-            raise already_there(job.output / name)
-    urdf = Urdf(job.urdf)
-    offered = Arm(urdf, joints=job.joints, locked=job.locked).joints
-    recorded = _read(job, job.log, urdf, offered)
-    present = job.joints or recorded.usual_joints()
+        if os.path.lexists(options.output / name) and not options.force:
+            raise already_there(options.output / name)
+    urdf = Urdf(options.urdf)
+    offered = Arm(urdf, joints=options.joints, locked=options.locked).joints
+    recorded = _read(options, options.log, urdf, offered)
+    present = options.joints or recorded.usual_joints()
     joints = [name for name in offered if name in present]
     if not joints:
         raise recorded.invalid("it has no positions of the arm's joints together with torques")
-    locked = {name: recorded.usual_position(name) for name in urdf.movable if name not in joints} | job.locked
-    new_arm = partial(Arm, urdf, job.payload_of, joints=joints, locked=locked, gravity=job.gravity)
-    log = recorded.of(urdf, joints, job.scales or [1.0])
-    if job.validate:
-        taught, unseen = log, _read(job, job.validate, urdf, offered).of(urdf, joints, job.scales or [1.0])
+    locked = {name: recorded.usual_position(name) for name in urdf.movable if name not in joints} | options.locked
+    new_arm = partial(Arm, urdf, options.payload_of, joints=joints, locked=locked, gravity=options.gravity)
+    log = recorded.of(urdf, joints, options.scales or [1.0])
+    if options.validate:
+        learned_from, unseen = (
+            log,
+            _read(options, options.validate, urdf, offered).of(urdf, joints, options.scales or [1.0]),
+        )
     else:
-        taught, unseen = learning.split(log)
+        learned_from, unseen = learning.split(log)
 
     arm = new_arm()
     with learning.private_set(arm, log.rate_hz) as (client, opened):
-        exposure = learning.learn(arm, opened, taught, log.rate_hz)
+        row_products = learning.learn(arm, opened, learned_from, log.rate_hz)
         values, status = opened.latest(), opened.status(full=True)
         models = {"before": arm.flat(arm.nominal), "after": arm.flat(values)}
-        if not job.payload_of:
-            models["urdf"] = nearest_possible(models["after"], exposure, learning.prior_stds(arm))
-        trial = learning.try_on(new_arm(), unseen, models)
-        job.output.mkdir(parents=True, exist_ok=True)
-        export_values(client, learning.SET, job.output / _VALUES, force=job.force)
+        if not options.payload_of:
+            models["urdf"] = nearest_possible(models["after"], row_products, learning.prior_stds(arm))
+        validation = learning.validate(new_arm(), unseen, (unseen if options.validate else log).rate_hz, models)
+        options.output.mkdir(parents=True, exist_ok=True)
+        export_values(client, learning.SET, options.output / _VALUES, force=options.force)
 
-    files = [_VALUES, *_save(job, _writers(arm, log, trial, models.get("urdf")))]
-    rms = {model: trial.rms_errors(model) for model in models}
+    files = [_VALUES, *_save(options, _writers(arm, log, validation, models.get("urdf")))]
+    visible = learning.visible_directions(arm)
+    rms = {model: validation.rms_errors(model) for model in models}
     return {
         "joints": {
             name: {"unit": arm.torque_units[i], "rms_error": {model: rms[model][i] for model in models}}
             for i, name in enumerate(joints)
         },
         "locked": locked,
-        "samples": {"learned": taught.times.size, "checked": unseen.times.size},
-        "percent_error": {model: trial.percent_error(model) for model in models},
+        "samples": {"learned": learned_from.times.size, "checked": unseen.times.size},
+        "percent_error": {model: validation.percent_error(model) for model in models},
         "directions": {
             "all": models["after"].size,
-            "visible": learning.directions_visible(arm),
-            "identified": learning.directions_determined(arm, status["uncertainty"]),
+            "visible": len(visible),
+            "identified": learning.count_determined(arm, visible, status["uncertainty"]),
         },
         "params": {
             name: {
@@ -96,20 +100,22 @@ def identify(job: Job) -> dict[str, Any]:
             for name, param in arm.spec(1.0)["params"].items()
         },
         "unidentified": status["unidentified"],
-        "files": [str(job.output / name) for name in files],
+        "files": [str(options.output / name) for name in files],
     }
 
 
-def _read(job: Job, path: Path, urdf: Urdf, numbered: Sequence[str]) -> JointLog:
-    path.stat()  # a missing file is then named as such, whatever its kind
+def _read(options: IdentifyOptions, path: Path, urdf: Urdf, numbered: Sequence[str]) -> JointLog:
+    path.stat()  # raises for a missing file, which the bag's reader would report as damaged
     if is_bag(path):
-        return read_bag(path, urdf.movable, job.topic)
-    return read_csv(path, urdf.movable, numbered, bool(job.scales))
+        return read_bag(path, urdf.movable, options.topic)
+    return read_csv(path, urdf.movable, numbered, bool(options.scales))
 
 
-def _writers(arm: Arm, log: JointLog, trial: learning.Trial, possible: np.ndarray | None) -> dict[str, Callable]:
+def _writers(
+    arm: Arm, log: JointLog, validation: learning.Validation, possible: np.ndarray | None
+) -> dict[str, Callable]:
     config = {"sets": {learning.SET: arm.spec(min(float(f"{log.rate_hz:.2g}"), 1000.0))}}
-    writers: dict[str, Callable] = {_CONFIG: partial(tomli_w.dump, config), _PLOT: partial(save_plot, arm, trial)}
+    writers: dict[str, Callable] = {_CONFIG: partial(tomli_w.dump, config), _PLOT: partial(save_plot, arm, validation)}
     if possible is not None:
         robot = urdf_file.with_values(arm, possible)
         writers[_URDF] = partial(urdf_file.write, urdf_file.without_meshes(robot))
@@ -118,8 +124,8 @@ def _writers(arm: Arm, log: JointLog, trial: learning.Trial, possible: np.ndarra
     return writers
 
 
-def _save(job: Job, writers: dict[str, Callable]) -> list[str]:
+def _save(options: IdentifyOptions, writers: dict[str, Callable]) -> list[str]:
     for name, write in writers.items():
-        with whole_file(job.output / name, job.force) as file:
+        with whole_file(options.output / name, options.force) as file:
             write(file)
     return list(writers)

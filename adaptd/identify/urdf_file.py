@@ -14,17 +14,19 @@ from adaptd.models.bodies import about_centre, made_possible, pseudo_inertia, te
 from adaptd.models.priors import BODY_SIZE, JOINT_TERMS
 from adaptd.models.urdf import INERTIA_KEYS
 
-_TOKEN = pinocchio.Inertia(1e-3, np.zeros(3), np.zeros((3, 3)))  # for a moving link without mass
-_PARENT = "parentJoint" if hasattr(pinocchio.Frame, "parentJoint") else "parent"  # NumPy 1 goes with Pinocchio 2
+_TINY_INERTIA = pinocchio.Inertia(1e-3, np.zeros(3), np.zeros((3, 3)))  # for a moving link without mass
+_PARENT = "parentJoint" if hasattr(pinocchio.Frame, "parentJoint") else "parent"  # Pinocchio 2, for NumPy 1
 
 
 def with_values(arm: Arm, possible: np.ndarray) -> Element:
-    """`possible` is from `nearest_possible`. All else in the URDF stays."""
+    """A copy of the arm's URDF with the inertias and frictions of `possible`, which is from `nearest_possible`."""
     urdf, count = arm.urdf, len(arm.joints)
     moving = {urdf.child(joint) for joint in urdf.movable}
     links = {name: urdf.inertia(name) for name in urdf.links}
     links = {
-        name: inertia if inertia.mass else _TOKEN for name, inertia in links.items() if inertia.mass or name in moving
+        name: inertia if inertia.mass else _TINY_INERTIA
+        for name, inertia in links.items()
+        if inertia.mass or name in moving
     }
     matrices = {name: made_possible(inertia) for name, inertia in links.items()}
     for joint, body in zip(arm.joints, possible[: BODY_SIZE * count].reshape(count, -1), strict=True):
@@ -57,7 +59,10 @@ def write(robot: Element, file: BinaryIO) -> None:
 
 
 def _share_out(model: Any, index: int, whole: np.ndarray, matrices: dict[str, np.ndarray]) -> None:
-    """Links that are fixed together were learned as one body. The same stretch of space takes all of them to it."""
+    """Changes the `matrices` of the links that joint `index` carries, so that they add up to `whole`.
+
+    Links that are fixed together were learned as one body. Each gets the one linear map that takes their sum to it.
+    """
     placements = {
         frame.name: np.roll(frame.placement.homogeneous, 1, axis=(0, 1))
         for frame in model.frames
@@ -68,7 +73,7 @@ def _share_out(model: Any, index: int, whole: np.ndarray, matrices: dict[str, np
     for name, placement in placements.items():
         local = np.linalg.solve(placement, stretch @ placement)
         stretched = ten_numbers(local @ matrices[name] @ local.T)
-        matrices[name] = made_possible(pinocchio.Inertia.FromDynamicParameters(stretched))  # it may have become flat
+        matrices[name] = made_possible(pinocchio.Inertia.FromDynamicParameters(stretched))  # in case it became flat
 
 
 def _write_inertial(link: Element, matrix: np.ndarray) -> None:

@@ -20,7 +20,7 @@ from adaptd.protocol.errors import Invalid, listing, quoted
 from adaptd.protocol.layout import numbers
 
 _CUTOFF_HZ = 5.0  # above an arm's motion, and below its vibration
-_FILLS_S, _FORGETS_S = 0.15, 0.4  # how long that filter takes to rise, and to lose a wrong input
+_FILLS_S, _FORGETS_S = 0.15, 0.4  # how long that filter takes to settle, and to forget a wrong input
 
 
 class Rows(NamedTuple):
@@ -66,7 +66,7 @@ class Arm:
         model.gravity = pinocchio.Motion(np.array(gravity, float), np.zeros(3))
         self._data, count = model.createData(), len(self.joints)
 
-        # Between Pinocchio's order of joints and `self.joints`.
+        # Indices that convert between Pinocchio's order of joints and that of `self.joints`.
         order = np.array([model.getJointId(name) - 1 for name in self.joints])
         self._to_model = np.argsort(order)
         body_columns = (BODY_SIZE * order[:, None] + np.arange(BODY_SIZE)).ravel()
@@ -88,7 +88,7 @@ class Arm:
         prismatic = np.array([self.urdf.is_prismatic(name) for name in self.joints])
         self._levers, self._ones = np.where(prismatic, LEVER_M, 1.0), np.ones(count)
         self.torque_units = tuple("N" if slides else "N·m" for slides in prismatic)
-        self.known_torque = np.zeros(count)  # the empty arm's part of the torque, which the last rows' targets lack
+        self.known_torque = np.zeros(count)  # the empty arm's torque, which `rows` last took from its targets
         self._differentiator = Differentiator(~prismatic)
 
     @property
@@ -124,6 +124,10 @@ class Arm:
         self.known_torque, usable = sides[:, -2], sliding & (self._usable_at < motion.age)
         return Rows(sides[:, :-2], sides[:, -1] - self.known_torque, usable.astype(float))
 
+    def thin_out(self, stride: int) -> None:
+        """Makes `rows` filter every sample as before, but return rows for only one in `stride`."""
+        self._differentiator.stride = stride
+
     def torque(self, p: Any, q: Any, dq: Any, ddq: Any) -> np.ndarray:
         """The whole arm's inverse dynamics with friction, for the set's values `p`: N·m, or N for a prismatic joint."""
         regressor, known = self._split(self._by_joint(q, "q"), self._by_joint(dq, "dq"), self._by_joint(ddq, "ddq"))
@@ -140,11 +144,11 @@ class Arm:
         return _flat(p, self._params, "p")
 
     def _split(self, q: np.ndarray, dq: np.ndarray, ddq: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The torque is `regressor @ values + known`."""
+        """Returns `regressor` and `known`, such that the torque is `regressor @ values + known`."""
         order, regressor = self._to_model, np.zeros((q.size, self._size))
         bodies = pinocchio.computeJointTorqueRegressor(self.model, self._data, q[order], dq[order], ddq[order])
         regressor[:, : BODY_SIZE * q.size] = bodies.reshape(q.size, -1)[self._from_model]
-        # A gear loses a share of what it carries. The URDF's own figure for that keeps the model linear.
+        # A gear's friction grows with its load. Taking the load from the URDF's fixed masses keeps the model linear.
         load, direction = regressor[:, : self._urdf_bodies.size] @ self._urdf_bodies, np.sign(dq)
         regressor[self._term_places] = ddq, dq, direction, direction * np.abs(load), self._ones
         if self._known is None:

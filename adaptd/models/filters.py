@@ -9,9 +9,9 @@ import numpy as np
 
 _SMOOTHING_HZ, _SMOOTHING_FILLS_S = 15.0, 0.15
 LONGEST_STEP_S = 0.25
-_SHORTEST_GAP_S, _GAP_STEPS = 0.05, 3.0  # a gap is longer than both
+_SHORTEST_GAP_S, _GAP_STEPS = 0.05, 3.0  # a gap is longer than both this time and so many usual steps
 _SAME_STAMP_S = 1e-6
-_FASTEST, _JITTER_S = 30.0, 0.005  # no joint makes more rad/s or m/s, even if its stamp is so far off
+_FASTEST, _JITTER_S = 30.0, 0.005  # a move faster than this, in rad/s or m/s, with so much slack, is a glitch
 
 
 class LowPass:
@@ -32,9 +32,9 @@ class LowPass:
 
 
 class Motion(NamedTuple):
-    """All of one moment, a little before the newest sample."""
+    """The joints' smoothed state at one moment, a little before the newest sample."""
 
-    seconds: float  # that it stands for
+    seconds: float  # the time step that it covers
     age: float  # seconds since the first motion after a gap
     position: np.ndarray
     velocity: np.ndarray
@@ -49,7 +49,8 @@ class Differentiator:
     def __init__(self, turns: np.ndarray) -> None:
         """`turns` says which joints' positions are angles, and so may wrap."""
         self._turn = 2 * math.pi * turns
-        self._usual_step = LONGEST_STEP_S
+        self.stride = 1  # every sample is smoothed, and one in so many gives a motion
+        self._usual_step, self._samples = LONGEST_STEP_S, 0
         self._smoothed: deque[tuple[float, np.ndarray]] = deque(maxlen=3)
         self._start(-math.inf, np.zeros((3, turns.size)), False, np.zeros(turns.size, bool))
 
@@ -61,13 +62,16 @@ class Differentiator:
         self._smoothed.clear()
 
     def step(self, t: float, sample: np.ndarray) -> Motion | None:
-        """`sample` has a row each of positions, velocities and torques, with NaN for what is missing. It is kept."""
+        """`sample` has a row each of positions, velocities and torques, with NaN for what is missing.
+
+        The array is changed and kept, so the caller must not use it again.
+        """
         finite = np.isfinite(sample)
         has_position, has_velocity, has_torques = finite.all(axis=1).tolist()
         if not (has_position and math.isfinite(t)):
             return None
         seconds, gap = t - self._time, min(max(_GAP_STEPS * self._usual_step, _SHORTEST_GAP_S), LONGEST_STEP_S)
-        if abs(seconds) > gap:  # also a clock that was set back
+        if abs(seconds) > gap:  # a gap, or a clock that was set back
             self._usual_step += 0.1 * (min(abs(seconds), LONGEST_STEP_S) - self._usual_step)
             self._start(t, np.where(finite, sample, 0.0), has_velocity, finite[2])
             return None
@@ -81,7 +85,10 @@ class Differentiator:
         self._torque_time[finite[2]] = t
         self._usual_step += 0.1 * (seconds - self._usual_step)
         self._time, self._last = t, sample
-        self._smoothed.append((t, self._smoother.step(seconds, sample)))
+        smoothed, self._samples = self._smoother.step(seconds, sample), self._samples + 1
+        if self._samples % self.stride:
+            return None
+        self._smoothed.append((t, smoothed))
         if len(self._smoothed) < 3 or self._smoothed[0][0] < self._started + _SMOOTHING_FILLS_S:
             return None
         return self._motion(self._torque_time < t - _SHORTEST_GAP_S)

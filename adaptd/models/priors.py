@@ -10,12 +10,12 @@ Params = dict[str, dict[str, Any]]
 
 BODY_SIZE = 10  # mass, first moment and inertia, about the origin of the link's frame
 JOINT_TERMS = ("rotor_inertia", "viscous_friction", "dry_friction", "load_friction", "offset")
-LEVER_M = 0.2  # what a radian of a revolute joint is to a prismatic one
+LEVER_M = 0.2  # a prismatic joint's move that counts like one radian of a revolute joint
 
-_URDF_ERROR = 0.3  # of a link's own figures
+_URDF_ERROR = 0.3  # the prior's std, as a share of the URDF's figures
 _BOUND_STDS = 10.0
 _GRAVITY = 9.81
-# Each of JOINT_TERMS as a share of the joint's strength: at 1 rad/s, 1 rad/s² and full load.
+# The prior's std for each of JOINT_TERMS: its torque at 1 rad/s², 1 rad/s and full load, over the joint's strength.
 _JOINT_SHARES = (0.01, 0.05, 0.05, 0.05, 0.01)
 _REVOLUTE_UNITS = ("kg·m²", "N·m·s/rad", "N·m", "N·m/(N·m)", "N·m")
 _PRISMATIC_UNITS = ("kg", "N·s/m", "N", "N/N", "N")
@@ -23,7 +23,7 @@ _DIAGONAL = np.array([True, False, True, False, False, True])
 
 
 class _Sizes(NamedTuple):
-    """By Pinocchio's index of a joint."""
+    """The mass and the typical length of each joint's link, by Pinocchio's index of the joint."""
 
     mass: np.ndarray
     length: np.ndarray

@@ -56,7 +56,7 @@ class Urdf:
         return self.joints[joint].get("type") == "prismatic"
 
     def limits(self, joint: str) -> tuple[float, float]:
-        """Of its position; infinite where it has none."""
+        """The joint's lowest and highest position, which are infinite if it has no limits."""
         limit = self.joints[joint].find("limit")
         if limit is None or self.joints[joint].get("type") == "continuous":
             return -math.inf, math.inf
@@ -87,7 +87,7 @@ class Urdf:
         return pinocchio.Inertia(mass, numbers("origin", "xyz", "0 0 0"), (tensor + tensor.T) / 2)
 
     def model(self, joints: Sequence[str] | None, locked: Mapping[str, float]) -> Any:
-        """With one coordinate for each of `joints`. The others are rigid, at their position in `locked` or at 0."""
+        """A Pinocchio model with one coordinate for each of `joints`. The others are fixed as in `locked`, or at 0."""
         for name in (*(joints or ()), *locked):
             if name not in self.movable:
                 raise self.invalid(f"no movable joint {quoted(name)}; it has {listing(self.movable)}")

@@ -19,7 +19,7 @@ PERIOD = 1_000_000  # nanoseconds
 _SETTLING = 50 * PERIOD  # not measured, since the publisher may just have been woken
 
 
-class Publisher(NamedTuple):
+class TimedPublisher(NamedTuple):
     socket: zmq.Socket
     processes: Sequence[subprocess.Popen]  # the publisher and its load, which are suspended outside its turns
 
@@ -36,10 +36,10 @@ def subscribe(bench: Bench, served: Served, name: str) -> zmq.Socket:
     return bench.dial(zmq.SUB, served.address(Port.SMALL_OUT), subscribe=topic(set_id))
 
 
-def metronome(bench: Bench) -> Publisher:
+def metronome(bench: Bench) -> TimedPublisher:
     layout = OUTPUT_BYTES + 8 * work.SIZE, OUTPUT_RECORD.fields["stamp"][1]
     process, address = bench.start([bench.program("peers/metronome.c"), f"ipc://{bench.path('beat')}", *layout])
-    return Publisher(bench.dial(zmq.SUB, address, subscribe=b""), [process])
+    return TimedPublisher(bench.dial(zmq.SUB, address, subscribe=b""), [process])
 
 
 def lateness_of(deadlines: np.ndarray, stamps: np.ndarray, arrivals: np.ndarray) -> np.ndarray:
@@ -60,7 +60,7 @@ def listen(socket: zmq.Socket, seconds: float) -> np.ndarray:
     return np.array([lateness_of(deadlines, np.array(stamps), np.array(times)) for times in (arrivals, stamps)]) * 1e-9
 
 
-def p99s(publishers: Mapping[Name, Publisher], seconds: float, rounds: int) -> dict[Name, Late]:
+def p99s(publishers: Mapping[Name, TimedPublisher], seconds: float, rounds: int) -> dict[Name, Late]:
     """Each publisher's p99 lateness. They share their deadlines, so all but one are suspended at any time."""
     found: dict[Name, list[np.ndarray]] = {name: [] for name in publishers}
     for publisher in publishers.values():

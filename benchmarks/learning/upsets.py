@@ -29,12 +29,12 @@ class Plant:
     init: np.ndarray
     low: np.ndarray
     high: np.ndarray
-    motion: Pass  # on which an error in the values is weighed
+    motion: Pass  # an error in the values is scored by the error that it would cause on this motion
     noise: np.ndarray  # each row's standard deviation, which only the Kalman filter is told
     cases: dict[str, Case]
 
     def scores(self, learn: Learn) -> dict[str, float]:
-        """The RMS, over time, of the error that the error in the values would cause, in percent of the RMS target."""
+        """For each case, the RMS prediction error that the learned values would cause, in percent of the RMS target."""
         rows = self.motion.regressors.reshape(-1, self.init.size)
         weights = rows.T @ rows / np.sum(np.square(self.motion.targets))
         found = {}
@@ -46,7 +46,7 @@ class Plant:
 
 
 def played(true: np.ndarray, first: Pass, *later: Pass, change: np.ndarray | None = None) -> Case:
-    """`change` is added to the true values, sample by sample, after the first pass."""
+    """A case of these passes in a row. After the first, `change` is added to the true values, sample by sample."""
     regressors, targets = (np.concatenate(parts) for parts in zip(first, *later, strict=True))
     scored, truth = slice(len(first.targets), None), np.tile(true, (len(targets), 1))
     if change is not None:

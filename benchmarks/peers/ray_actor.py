@@ -7,7 +7,7 @@ from benchmarks.peers.numpy_adam import NumpyAdam
 
 
 @ray.remote(enable_task_events=False)
-class Learner:
+class AdamActor:
     """Arrays travel as bytes, which Ray serialises faster."""
 
     def __init__(self, size: int) -> None:

@@ -19,7 +19,7 @@ from benchmarks.peers.numpy_adam import NumpyAdam
 
 def message(values: np.ndarray) -> Float64MultiArray:
     made = Float64MultiArray()
-    made.data = array("d", values.tobytes())  # an array is not checked element by element
+    made.data = array("d", values.tobytes())  # rclpy checks a list element by element, but not an array
     return made
 
 

@@ -13,7 +13,7 @@ from benchmarks.harness.bench import Bench
 from benchmarks.harness.checked_set import CheckedSet
 from benchmarks.harness.floods import adaptd_sink, flood
 from benchmarks.harness.processes import pause, percent_of_a_core, wake
-from benchmarks.harness.subscriber import Publisher, listen, metronome, subscribe
+from benchmarks.harness.subscriber import TimedPublisher, listen, metronome, subscribe
 from benchmarks.harness.timing import turns
 
 STEPS = 10_000_000
@@ -35,7 +35,7 @@ def measure(bench: Bench) -> None:
 
 def _idle(bench: Bench) -> None:
     served = bench.serve({"arm": work.spec()})
-    publishers = {"ours": Publisher(subscribe(bench, served, "arm"), [served.process]), "floor": metronome(bench)}
+    publishers = {"ours": TimedPublisher(subscribe(bench, served, "arm"), [served.process]), "floor": metronome(bench)}
     shares: dict[str, list[float]] = {name: [] for name in publishers}
     for name in turns(list(publishers), bench.scaled(3)):
         socket, processes = publishers[name]

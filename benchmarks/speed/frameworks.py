@@ -55,11 +55,11 @@ def _ray(bench: Bench) -> Burst:
     os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
     import ray
 
-    from benchmarks.peers.ray_actor import Learner
+    from benchmarks.peers.ray_actor import AdamActor
 
     options = {"include_dashboard": False, "log_to_driver": False, "logging_level": "error"}
     ray.init("local", num_cpus=1, object_store_memory=2**27, _temp_dir=str(bench.path("r")), **options)
     bench.at_end(ray.shutdown)
-    step = Learner.remote(work.SIZE).step  # type: ignore[attr-defined]
+    step = AdamActor.remote(work.SIZE).step  # type: ignore[attr-defined]
     gradients = [(gradient,) for gradient in work.gradients()]
     return timed(work.fed(lambda gradient: np.frombuffer(ray.get(step.remote(gradient.tobytes()))), gradients))

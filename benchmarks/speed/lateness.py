@@ -22,7 +22,7 @@ from benchmarks.harness import work
 from benchmarks.harness.bench import Bench, Served
 from benchmarks.harness.loads import start_asker
 from benchmarks.harness.processes import module
-from benchmarks.harness.subscriber import PERIOD, Publisher, metronome, p99s, subscribe
+from benchmarks.harness.subscriber import PERIOD, TimedPublisher, metronome, p99s, subscribe
 from benchmarks.harness.timing import turns
 
 PYTHON, FLOOR = "Python publisher", "C publisher"
@@ -47,9 +47,9 @@ def _publishing(bench: Bench) -> None:
 
     publishers = {}
     for name, (served, socket) in contenders.items():
-        publishers[name, "idle"] = Publisher(socket, [served.process])
-        publishers[name, "busy"] = Publisher(socket, [served.process, start_asker(bench, served, "arm", "wide")])
-        publishers[name, "light"] = Publisher(socket, [served.process, start_asker(bench, served, "arm")])
+        publishers[name, "idle"] = TimedPublisher(socket, [served.process])
+        publishers[name, "busy"] = TimedPublisher(socket, [served.process, start_asker(bench, served, "arm", "wide")])
+        publishers[name, "light"] = TimedPublisher(socket, [served.process, start_asker(bench, served, "arm")])
     publishers["floor", "idle"] = metronome(bench)
     late = p99s(publishers, 0.2, bench.scaled(20))
     p99 = {name: found.arrived for name, found in late.items()}

@@ -21,7 +21,7 @@ from benchmarks.harness.bench import Bench, Served
 from benchmarks.harness.checked_set import CheckedSet
 from benchmarks.harness.loads import PAGE_PERIOD, page, start_feeder
 from benchmarks.harness.processes import module, percent_of_a_core, until
-from benchmarks.harness.subscriber import Publisher, p99s, subscribe
+from benchmarks.harness.subscriber import TimedPublisher, p99s, subscribe
 from benchmarks.harness.timing import timed
 
 
@@ -40,7 +40,7 @@ def _lateness(bench: Bench) -> None:
         arms.append(CheckedSet(bench, served, work.spec(names=4)))
         processes = [served.process, start_feeder(bench, arms[-1])]
         processes += _monitors(bench, served) if name == "watched" else []
-        publishers[name] = Publisher(subscribe(bench, served, "arm"), processes)
+        publishers[name] = TimedPublisher(subscribe(bench, served, "arm"), processes)
     p99 = {name: late.arrived for name, late in p99s(publishers, 0.4, bench.scaled(15)).items()}
     for arm in arms:
         arm.steps()

@@ -15,7 +15,7 @@ from benchmarks.tuning import first_half, identification, machine, overhead, sec
 from benchmarks.tuning.peers import PEERS
 from benchmarks.tuning.task import Finished, Score
 
-PEERS_FILE = Path(__file__).parents[2] / "build" / "tuning_peers.json"  # they are slow, and do not change
+PEERS_FILE = Path(__file__).parents[2] / "build" / "tuning_peers.json"  # a cache, since the peers are slow
 SEEDS = 5
 
 

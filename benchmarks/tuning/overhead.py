@@ -23,7 +23,10 @@ def busy(p):
 
 
 def measure(workers):
-    """From the end of the first rollout to the end of the last, against workers that are never idle."""
+    """Returns the rollouts, the share that tuning adds to their time, and the seconds to start and stop.
+
+    The share is from the end of the first rollout to the end of the last, against workers that are never idle.
+    """
     spec, target = (
         load_config(ROOT / "configs" / "arm_gains.toml").sets["gains"],
         FunctionName(str(ROOT), __name__, "busy"),

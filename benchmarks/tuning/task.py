@@ -17,7 +17,7 @@ LOOK_EVERY = 1.1  # on a noisy task, a method is asked for its answer each time 
 
 @dataclass
 class Task:
-    """`cost(values, seed)` is a rollout. A noisy task's true cost is its mean over seeds that no method sees."""
+    """`cost(values, seed)` runs one rollout. A noisy task's true cost is its mean over seeds that no method sees."""
 
     name: str
     cost: Callable

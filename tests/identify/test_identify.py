@@ -11,7 +11,8 @@ import adaptd
 from adaptd.cli import main
 from adaptd.client.transfer import import_values
 from adaptd.identify import learning, urdf_file
-from adaptd.identify.possible import Exposure, nearest_possible
+from adaptd.identify.csv_file import read_csv
+from adaptd.identify.possible import RowProducts, nearest_possible
 from adaptd.models import Arm
 from adaptd.models.bodies import pseudo_inertia
 from adaptd.models.urdf import Urdf
@@ -77,6 +78,22 @@ def test_a_bag_gives_values_a_plot_and_a_possible_urdf_and_then_a_payload(identi
     assert loaded["params"]["payload_kg"]["value"] == pytest.approx(0.8, rel=0.03)
 
 
+def test_a_fast_log_is_learned_as_well_from_a_tenth_of_its_rows(identify, folder):
+    (folder / "fast.csv").write_text(csv_text(gantry.record(20, rate_hz=1000)))
+    assert identify("fast.csv")["percent_error"]["after"] < 1
+    arm = Arm(gantry.urdf())
+    log = read_csv(folder / "fast.csv", arm.joints, arm.joints, False).part(slice(3000))
+    assert 250 < len(list(learning.rows_of(arm, log, log.rate_hz))) <= 300
+
+
+def test_no_more_combinations_count_as_identified_than_motion_can_show():
+    arm = Arm(gantry.urdf())
+    stds, visible = learning.prior_stds(arm), learning.visible_directions(arm)
+    for share, count in ((0.1, len(visible)), (1.0, 0)):
+        uncertainty = {"std": share * stds, "correlation": np.eye(stds.size)}
+        assert learning.count_determined(arm, visible, uncertainty) == count < stds.size
+
+
 def test_the_report_says_what_a_joint_that_stood_still_leaves_unknown(folder):
     (folder / "robot.urdf").write_text(gantry.urdf())
     for name, seed in (("a.csv", 0), ("b.csv", 1)):
@@ -114,10 +131,10 @@ def test_a_mistake_is_one_line_and_writes_nothing(identify, folder, arguments, m
 def test_any_values_and_any_urdf_become_possible(folder, seed):
     arm = Arm(re.sub('ixx="[^"]*"', 'ixx="0.5"', gantry.urdf()))  # more than the other two together
     random, stds = np.random.default_rng(seed), learning.prior_stds(arm)
-    exposure = Exposure(4, stds.size, 100)
+    row_products = RowProducts(4, stds.size, 100)
     for rows in filter(None, map(arm.rows, *gantry.record(1 + 4 * seed))):
-        exposure.add(rows)
-    possible = nearest_possible(arm.flat(arm.nominal) + 3 * stds * random.normal(size=stds.size), exposure, stds)
+        row_products.add(rows)
+    possible = nearest_possible(arm.flat(arm.nominal) + 3 * stds * random.normal(size=stds.size), row_products, stds)
     with (folder / "new.urdf").open("wb") as file:
         urdf_file.write(urdf_file.without_meshes(urdf_file.with_values(arm, possible)), file)
     assert_possible(folder / "new.urdf")

@@ -60,8 +60,10 @@ def identify(
     run = import_extra("arm", "adaptd.identify.run", "pinocchio", "rosbags", "matplotlib")
     interrupt_on_termination()
     output = output or Path("payload" if payload_of else "identified")
-    job = run.Job(urdf, log, output, validate, scales, _words(joints) or None, locked, down, payload_of, topic, force)
-    found = run.identify(job)
+    options = run.IdentifyOptions(
+        urdf, log, output, validate, scales, _words(joints) or None, locked, down, payload_of, topic, force
+    )
+    found = run.identify(options)
     print_json(found) if as_json else _print_report(found)
 
 
