@@ -1,6 +1,5 @@
-"""The last minutes of every set, in bounded memory."""
+"""The recent telemetry of every set as time series, in bounded memory. The dashboard and `top` both draw from it."""
 
-import base64
 import itertools
 import math
 import secrets
@@ -11,60 +10,19 @@ import numpy as np
 
 from adaptd.client.telemetry import Message
 
-SECONDS = 600
-ROWS_PER_SECOND = 5
 PARAM_BUDGET = 128 * 2**20  # bytes, for the parameters of all sets together
-UNASKED_PARAMS = 12  # of each set are kept before anyone looks at them
 SEPARATE_LINES = 8  # a parameter with more elements is drawn as its minimum, median and maximum
 SUMMARY = ("min", "median", "max")
+# The columns of a set's track, and the groups of columns of a parameter's. static/plots.js relies on their order.
+SET_KEYS = ("loss", "candidate_loss", "gradient_norm", "step_norm", "p50", "p99")
 PARAM_KEYS = ("value", "effective_lr", "min", "max", "std", "candidate")
 
-_ROWS = SECONDS * ROWS_PER_SECOND
-_GAP_SECONDS = 2.0
-
-
-class Track:
-    """A ring of rows, each a time and then numbers. A row of NaN stands for a gap."""
-
-    def __init__(self, columns: int, meaning: object = None) -> None:
-        self.id, self.columns, self.meaning = secrets.token_hex(8), columns, meaning
-        self.viewed = -math.inf
-        self.interrupted = False  # a gap comes before the next row, however soon that is
-        self._rows = np.empty((_ROWS, 1 + columns))
-        self._count, self._newest = 0, -math.inf
-
-    @staticmethod
-    def bytes_for(columns: int) -> int:
-        return _ROWS * (1 + columns) * 8
-
-    def due(self, time: float) -> bool:
-        return time * ROWS_PER_SECOND >= self._newest * ROWS_PER_SECOND // 1 + 1 or not self._count
-
-    def add(self, time: float, interval: float, numbers: Sequence[float | None]) -> None:
-        if self._count and (self.interrupted or time - self._newest > interval + _GAP_SECONDS):
-            # At the gap's end: a page that was open all along asks only for newer rows.
-            self._append([math.nextafter(time, 0), *[None] * self.columns])
-        self._append([time, *numbers])
-        self._newest, self.interrupted = time, False
-
-    def newest(self) -> list[float]:
-        known = self._count and not self.interrupted
-        return self._rows[(self._count - 1) % _ROWS, 1:].tolist() if known else [math.nan] * self.columns
-
-    def after(self, time: float) -> dict[str, Any]:
-        """The newer rows, as little-endian doubles in base64: JSON has no NaN or infinity."""
-        kept = self._rows[: min(self._count, _ROWS)]
-        rows = kept[kept[:, 0] > time]
-        data = rows[np.argsort(rows[:, 0])].astype("<f8").tobytes()
-        return {"id": self.id, "columns": self.columns, "rows": base64.b64encode(data).decode()}
-
-    def _append(self, row: list[float | None]) -> None:
-        self._rows[self._count % _ROWS] = row  # None becomes NaN
-        self._count += 1
+_LATENESS_KEYS = SET_KEYS[-2:]
+_GAP_SECONDS = 2.0  # a set that is this much overdue gets a gap in its lines
 
 
 def lines(elements: Any) -> list[float]:
-    """What is drawn of a key that has one number for each element."""
+    """One number for each line that is drawn of a parameter: its elements, or their SUMMARY if there are many."""
     if isinstance(elements, dict):
         return [elements[key] for key in SUMMARY]
     if not isinstance(elements, list):
@@ -75,79 +33,131 @@ def lines(elements: Any) -> list[float]:
     return [ordered[0], ordered[(len(ordered) - 1) // 2], ordered[-1]]
 
 
+def is_summarised(param: Message) -> bool:
+    return isinstance(param["value"], dict) or math.prod(param["shape"]) > SEPARATE_LINES
+
+
+class Track:
+    """A ring of rows, each a time and then numbers. A row of NaN stands for a gap."""
+
+    def __init__(self, length: int, columns: int, labelling: object = None) -> None:
+        self.id, self.columns, self.labelling = secrets.token_hex(8), columns, labelling
+        self.viewed_at = self.added_at = -math.inf
+        self.interrupted = False  # put a gap before the next row, however soon that comes
+        self._rows, self._count = np.empty((length, 1 + columns)), 0
+
+    def add(self, time: float, interval: float, numbers: Sequence[float | None]) -> None:
+        """`interval` is how long after the last row this one was to be expected."""
+        if self._count and (self.interrupted or time - self.added_at > interval + _GAP_SECONDS):
+            # The gap is dated at its end, because an open page asks only for rows newer than its last request.
+            self._append([math.nextafter(time, 0), *[None] * self.columns])
+        self._append([time, *numbers])
+        self.added_at, self.interrupted = time, False
+
+    def newest(self) -> list[float]:
+        known = self._count and not self.interrupted
+        return self._rows[(self._count - 1) % len(self._rows), 1:].tolist() if known else [math.nan] * self.columns
+
+    def rows(self, after: float = -math.inf) -> np.ndarray:
+        """Oldest first."""
+        kept = self._rows[: self._count]
+        rows = kept[kept[:, 0] > after]
+        return rows[np.argsort(rows[:, 0])]
+
+    def _append(self, row: list[float | None]) -> None:
+        self._rows[self._count % len(self._rows)] = row  # None becomes NaN
+        self._count += 1
+
+
 def _param_row(param: Message) -> list[float]:
     absent = [math.nan] * len(lines(param["value"]))
     return [number for key in PARAM_KEYS for number in (lines(param[key]) if key in param else absent)]
 
 
-def _meaning(param: Message) -> object:
-    """Where this changes, the old numbers must not be drawn under the new labels."""
-    return param["unit"], param["shape"], isinstance(param["value"], dict)
+def _labelling(param: Message) -> object:
+    """When this changes the track starts afresh, since its old numbers would be drawn under the wrong labels."""
+    return param["unit"], param["shape"], is_summarised(param)
 
 
 class Tracks:
-    """static/plots.js knows the order of the columns."""
+    """One track for each set, and one for each parameter as far as `budget` goes.
 
-    def __init__(self, budget: int = PARAM_BUDGET) -> None:
-        self._room = budget
+    Each set's `first_params` are tracked from the start, and the others once somebody has looked at them.
+    """
+
+    def __init__(self, seconds: int, rows_per_second: int, first_params: int, budget: int = PARAM_BUDGET) -> None:
+        self._length, self._rows_per_second = seconds * rows_per_second, rows_per_second
+        self._first_params, self._bytes_left = first_params, budget
         self._sets: dict[str, Track] = {}
         self._params: dict[str, dict[str, Track]] = {}
-        self._worst: dict[str, list[float | None]] = {}  # lateness since the last row: no spike may fall between two
+        self._worst_lateness: dict[str, list[float | None]] = {}  # since the last row, so that no spike is skipped
+        self._run: str | None = None
 
-    def add(self, name: str, entry: Message, time: float) -> None:
-        lateness = [entry["lateness"][key] for key in ("p50", "p99")]
-        if earlier := self._worst.pop(name, None):
-            lateness = [max(pair, key=lambda late: late or 0) for pair in zip(earlier, lateness, strict=True)]
-        if name not in self._sets:
-            self._sets[name], self._params[name] = Track(6), {}
-        if not self._sets[name].due(time):
-            self._worst[name] = lateness
-            return
-        if lateness[0] is None:  # a slow set has not published since; lone points would draw no line
-            lateness = self._sets[name].newest()[-len(lateness) :]
-        row = [entry["loss"], entry["candidate_loss"], entry["gradient_norm"], entry["step_norm"], *lateness]
-        self._sets[name].add(time, entry["interval"], row)
-        params, tracks = entry["params"], self._params[name]
-        for param in {**dict.fromkeys(itertools.islice(params, UNASKED_PARAMS)), **tracks}:
-            if param in tracks and (param not in params or tracks[param].meaning != _meaning(params[param])):
-                self._drop(name, param)
-            if param in params and (track := tracks.get(param) or self._admit(name, param, params[param])):
-                track.add(time, entry["interval"], _param_row(params[param]))
-
-    def interrupt(self) -> None:
-        """No line may join two runs of the daemon."""
-        self._worst.clear()
-        for name, own in self._sets.items():
-            for track in (own, *self._params[name].values()):
-                track.interrupted = True
-
-    def keep_only(self, names: Sequence[str]) -> None:
-        for name in self._sets.keys() - names:
-            for param in list(self._params[name]):
-                self._drop(name, param)
-            del self._sets[name], self._params[name]
-            self._worst.pop(name, None)
+    def note(self, message: Message, now: float) -> None:
+        if message["run"] != self._run:
+            self._run = message["run"]
+            self._interrupt()
+        for name in self._sets.keys() - message["names"]:
+            self._drop_set(name)
+        for name, entry in message["sets"].items():
+            self._add(name, entry, now)
 
     def of_set(self, name: str) -> Track:
         return self._sets[name]
 
     def of_param(self, name: str, param: str, state: Message, now: float) -> Track:
-        """One that is not kept yet takes the place of those that nobody has looked at for longest."""
-        if param in self._params[name] and self._params[name][param].meaning != _meaning(state):
-            self._drop(name, param)
-        while not (track := self._params[name].get(param) or self._admit(name, param, state)):
-            held = ((kept.viewed, s, p) for s, tracks in self._params.items() for p, kept in tracks.items())
-            self._drop(*min(held)[1:])
-        track.viewed = now
+        """Starts a track if there is none, if need be in place of those that nobody has looked at for longest."""
+        if param in self._params[name] and self._params[name][param].labelling != _labelling(state):
+            self._drop_param(name, param)
+        while not (track := self._params[name].get(param) or self._new_track(name, param, state)):
+            held = ((kept.viewed_at, s, p) for s, tracks in self._params.items() for p, kept in tracks.items())
+            self._drop_param(*min(held)[1:])
+        track.viewed_at = now
         return track
 
-    def _admit(self, name: str, param: str, state: Message) -> Track | None:
-        columns = len(_param_row(state))
-        if Track.bytes_for(columns) > self._room:
+    def _add(self, name: str, entry: Message, now: float) -> None:
+        lateness = [entry["lateness"][key] for key in _LATENESS_KEYS]
+        if earlier := self._worst_lateness.pop(name, None):
+            lateness = [max(pair, key=lambda late: late or 0) for pair in zip(earlier, lateness, strict=True)]
+        if name not in self._sets:
+            self._sets[name], self._params[name] = Track(self._length, len(SET_KEYS)), {}
+        elif int(now * self._rows_per_second) == int(self._sets[name].added_at * self._rows_per_second):
+            self._worst_lateness[name] = lateness
+            return
+        if lateness[0] is None:  # a slow set has not published since the last row, and lone points draw no line
+            lateness = self._sets[name].newest()[-len(lateness) :]
+        self._sets[name].add(now, entry["interval"], [*(entry[key] for key in SET_KEYS[: -len(lateness)]), *lateness])
+        params, tracks = entry["params"], self._params[name]
+        for param in {**dict.fromkeys(itertools.islice(params, self._first_params)), **tracks}:
+            if param in tracks and (param not in params or tracks[param].labelling != _labelling(params[param])):
+                self._drop_param(name, param)
+            if param in params and (track := tracks.get(param) or self._new_track(name, param, params[param])):
+                track.add(now, entry["interval"], _param_row(params[param]))
+
+    def _interrupt(self) -> None:
+        """No line may join two runs of the daemon."""
+        self._worst_lateness.clear()
+        for name, own in self._sets.items():
+            for track in (own, *self._params[name].values()):
+                track.interrupted = True
+
+    def _bytes_for(self, columns: int) -> int:
+        return self._length * (1 + columns) * 8
+
+    def _new_track(self, name: str, param: str, state: Message) -> Track | None:
+        """None if the budget is spent."""
+        columns = len(PARAM_KEYS) * len(lines(state["value"]))
+        if self._bytes_for(columns) > self._bytes_left:
             return None
-        self._room -= Track.bytes_for(columns)
-        self._params[name][param] = Track(columns, _meaning(state))
+        self._bytes_left -= self._bytes_for(columns)
+        self._params[name][param] = Track(self._length, columns, _labelling(state))
         return self._params[name][param]
 
-    def _drop(self, name: str, param: str) -> None:
-        self._room += Track.bytes_for(self._params[name].pop(param).columns)
+    def _drop_param(self, name: str, param: str) -> None:
+        self._bytes_left += self._bytes_for(self._params[name].pop(param).columns)
+
+    def _drop_set(self, name: str) -> None:
+        for param in list(self._params[name]):
+            self._drop_param(name, param)
+        del self._sets[name], self._params[name]
+        self._worst_lateness.pop(name, None)

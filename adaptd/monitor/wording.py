@@ -1,4 +1,4 @@
-"""The words and numbers in which every view describes a set. An `entry` is a set's telemetry, or its status."""
+"""The words in which every view describes a set. An `entry` is a set's telemetry, or its status."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -41,7 +41,7 @@ def urgency(findings: list[dict[str, Any]]) -> int:
 
 
 def recent_loss(status: Entry, key: str = "loss") -> float | None:
-    """A status keeps its last loss for as long as the daemon runs."""
+    """None if the loss is old. A status itself keeps the last one for as long as the daemon runs."""
     age = status["since_loss"]
     return status[key] if age is not None and age <= max(_RECENT_SECONDS, _RECENT_PERIODS / status["rate_hz"]) else None
 
@@ -51,7 +51,7 @@ def losses(loss: float | None, candidate_loss: float | None, digits: int = 3) ->
 
 
 def refusals(counts: Mapping[str, int]) -> str:
-    """What a frozen set turns away is no fault of the sender's, and is worded so."""
+    """Such as "3 stale, 20 while frozen". Inputs to a frozen set are no fault of the sender's, hence the "while"."""
     words = {reason: "while frozen" if reason == "frozen" else reason for reason in counts}
     return ", ".join(f"{count:,} {words[reason]}" for reason, count in counts.items()) or "none"
 

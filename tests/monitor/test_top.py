@@ -11,8 +11,8 @@ from rich.console import Console
 
 import adaptd
 from adaptd.client.telemetry import Telemetry
+from adaptd.monitor.top.sparklines import gauge, sparkline
 from adaptd.monitor.top.terminal import listen_briefly
-from adaptd.monitor.top.trends import gauge, sparkline
 from adaptd.monitor.top.view import Choice, View
 from tests.support import ADAPTD, cli, cli_json, spec, until
 
@@ -36,6 +36,22 @@ def test_a_pipe_gets_one_plain_report(daemon, client):
         assert words in printed
     assert "\x1b" not in printed
     assert cli_json("top", "-e", daemon.endpoint)["sets"]["[red]a"]["params"]["x"]["value"] == [1.25, 2.5]
+
+
+def test_rows_name_elements_as_freeze_does_and_draw_their_own_trends(daemon, client):
+    opened = client.create("a", spec(params={"m": {"init": [[0.0, 0.0], [0.0, 0.0]], "min": -9.0, "max": 9.0}}))
+    with Telemetry(daemon.endpoint) as telemetry:
+        trends = listen_briefly(telemetry, None)
+        opened.step([0.0, 0.0, -5.0, 0.0])
+
+        def rising():
+            if message := telemetry.receive(0.1):
+                trends.note(message)
+            lines = View(Console(width=80), telemetry, trends, Choice("a")).report()
+            return [line.plain for line in lines if line.plain.startswith("m[") and "▁█" in line.plain]
+
+        (line,) = until(rising)
+    assert line.startswith("m[1, 0] ")
 
 
 def test_mistakes_take_one_line(daemon, folder):

@@ -1,24 +1,25 @@
-"""What the dashboard knows, kept up from telemetry, and the part of it that one page asks for."""
+"""Collects telemetry for the dashboard, and gives each page the part that it asks for."""
 
+import base64
 import math
 import threading
 import time
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from adaptd.client.telemetry import Message, Telemetry
 from adaptd.display.finite import finite
+from adaptd.display.values import subscript
 from adaptd.monitor import wording
 from adaptd.monitor.dashboard.events import EventLog
-from adaptd.monitor.tracks import SECONDS, SEPARATE_LINES, SUMMARY, Tracks, lines
+from adaptd.monitor.tracks import SUMMARY, Track, Tracks, is_summarised, lines
 from adaptd.protocol.errors import AdaptdError
 
 PARAMS_PER_PAGE = 6
+_SECONDS = 600  # the longest time that a page can show
 
 
 class Latest(NamedTuple):
-    """Never changed once made, so any thread may read it."""
+    """The state of the connection, and the newest telemetry. It is never changed, so any thread may read it."""
 
     state: str
     problem: str | None
@@ -27,15 +28,15 @@ class Latest(NamedTuple):
 
 
 class Board:
-    """Times are this process's monotonic ones: a robot's clock can be wrong, or jump."""
+    """It dates everything by this process's monotonic clock, since a robot's clock can be wrong, or jump."""
 
     def __init__(self, telemetry: Telemetry) -> None:
         self._telemetry = telemetry
         self.latest = Latest(telemetry.state, telemetry.problem, {}, {})
         self._lock = threading.Lock()
-        self._tracks, self._events = Tracks(), EventLog()
+        self._tracks = Tracks(_SECONDS, rows_per_second=5, first_params=2 * PARAMS_PER_PAGE)
+        self._events = EventLog(_SECONDS)
         self._heard: float | None = None
-        self._run: str | None = None
 
     def follow(self, stop: threading.Event) -> None:
         telemetry = self._telemetry
@@ -48,24 +49,17 @@ class Board:
                 continue
             with self._lock:
                 if message:
-                    self._take(message, time.monotonic())
+                    self._heard = time.monotonic()
+                    self._events.note(message, self._heard)
+                    self._tracks.note(message, self._heard)
                 self.latest = Latest(telemetry.state, telemetry.problem, telemetry.daemon, telemetry.sets)
 
-    def _take(self, message: Message, now: float) -> None:
-        if restarted := self._run not in (None, message["run"]):
-            self._tracks.interrupt()
-        self._heard, self._run = now, message["run"]
-        self._events.note(message, now, restarted)
-        for name, entry in message["sets"].items():
-            self._tracks.add(name, entry, now)
-        self._tracks.keep_only(message["names"])
-
     def view(self, wanted: str | None, find: str, page: int, since: float) -> dict[str, Any]:
-        """The list of sets, and one of them with its history after `since`. With no set named, the first."""
+        """The list of sets, and one of them with its tracks after `since`. With no set named, the first."""
         with self._lock:
             latest, now = self.latest, time.monotonic()
             name = wanted or next(iter(latest.sets), None)
-            shown = self._set(name, find, page, max(since, now - SECONDS), now) if name in latest.sets else None
+            shown = self._set(name, find, page, max(since, now - _SECONDS), now) if name in latest.sets else None
             view = {
                 "now": now,
                 "state": latest.state,
@@ -87,7 +81,7 @@ class Board:
         for param in found[page * PARAMS_PER_PAGE :][:PARAMS_PER_PAGE]:
             state = entry["params"][param]
             track = self._tracks.of_param(name, param, state, now)
-            params.append({**_described(state), "name": param, "track": track.after(since)})
+            params.append({**_described(state), "name": param, "track": _encoded(track, since)})
         events, left_out = self._events.of_set(name)
         return {
             **entry,
@@ -95,7 +89,7 @@ class Board:
             "paged": len(entry["params"]) > PARAMS_PER_PAGE,
             "page": page,
             "pages": pages,
-            "track": self._tracks.of_set(name).after(since),
+            "track": _encoded(self._tracks.of_set(name), since),
             "events": events,
             "events_left_out": left_out,
             "diagnosis": _graded(entry["diagnosis"]),
@@ -103,6 +97,12 @@ class Board:
             "refusals": wording.refusals(entry["refused"]),
             "held_back": wording.held_back(entry),
         }
+
+
+def _encoded(track: Track, since: float) -> dict[str, Any]:
+    """The rows go as little-endian doubles in base64, since JSON has no NaN or infinity."""
+    rows = base64.b64encode(track.rows(since).astype("<f8").tobytes()).decode()
+    return {"id": track.id, "columns": track.columns, "rows": rows}
 
 
 def _graded(findings: list[Message]) -> list[Message]:
@@ -120,13 +120,12 @@ def _listed(entry: Message) -> dict[str, Any]:
 
 
 def _described(state: Message) -> dict[str, Any]:
-    shape = state["shape"]
-    summarised = isinstance(state["value"], dict) or math.prod(shape) > SEPARATE_LINES
+    shape, summarised = state["shape"], is_summarised(state)
     kept = ("shape", "unit", "frozen", "frozen_count", "at_bound", "at_rate", "sampled")
     return {
         **{key: state[key] for key in kept},
         "summarised": summarised,
-        "labels": list(SUMMARY) if summarised else [str(list(index)) if shape else "" for index in np.ndindex(*shape)],
+        "labels": list(SUMMARY) if summarised else [subscript(shape, line) for line in range(math.prod(shape))],
         "lows": lines(state["min"]),
         "highs": lines(state["max"]),
         "has_std": "std" in state,

@@ -35,7 +35,7 @@ class Gate:
         self._names = {name.lower() for name in ("localhost", *own, *names)}
 
     def knows_host(self, name: str) -> bool:
-        """A web page can point a name of its own at this machine, but not an address.
+        """Against DNS rebinding: another site can point its own host name at this machine, but cannot fake an address.
 
         The port is not checked, since tunnels and containers change it.
         """
@@ -46,7 +46,7 @@ class Gate:
 
     @property
     def cookie(self) -> str:
-        """Stands for the token in a browser, in characters that a cookie can hold."""
+        """A hash of the token, since a cookie cannot hold every character that a token may."""
         return hashlib.sha256(f"adaptd dashboard {self.token}".encode()).hexdigest()
 
     def admits(self, token: str = "", cookie: str = "") -> bool:

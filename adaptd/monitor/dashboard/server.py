@@ -27,7 +27,7 @@ class Dashboard:
     """A context manager that serves the page for `client`'s daemon, which need not be up yet.
 
     port: 0 picks a free one
-    token: what readers must show. Off loopback there always is one: without this, a random one
+    token: what readers must show. By default there is none on loopback, and a random one on any other address
     allow_hosts: further host names to answer to
     url: where to point a browser, with the token
     """

@@ -1,4 +1,4 @@
-"""The dashboard's addresses. All of them only read."""
+"""The dashboard's HTTP routes. None of them changes anything."""
 
 import json
 import math
@@ -18,7 +18,7 @@ from adaptd.protocol.errors import quoted
 
 _STATIC = Path(__file__).parent / "static"
 _HEADERS = {
-    # BokehJS adds style elements.
+    # Inline styles are allowed because BokehJS adds style elements.
     "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -48,7 +48,7 @@ class _Guarded(web.RequestHandler):
             self._refuse(401, "this dashboard needs its token; open /?token=TOKEN, with any # in it written as %23")
 
     def _tokens_in_address(self) -> list[str]:
-        """Encoded, or pasted as it is: a token may have +, & or % in it."""
+        """Each way to read the URL's token, which may be percent-encoded, or pasted as it is with its +, & or %."""
         pasted = self.request.query.partition("token=")[2]
         return [pasted, unquote(pasted), unquote(pasted.partition("&")[0])]
 
@@ -58,7 +58,7 @@ class _Guarded(web.RequestHandler):
         raise web.Finish(f"{why}\n")
 
     def log_exception(self, kind: Any, error: Any, traceback: Any) -> None:
-        """Tornado's own report quotes the address, with the token."""
+        """Replaces Tornado's report, which would log the URL with its token."""
         if not isinstance(error, web.HTTPError):
             web.app_log.error("the dashboard failed on %s", quoted(self.request.path), exc_info=error)
 

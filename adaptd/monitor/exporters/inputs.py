@@ -20,7 +20,10 @@ class InputStream:
         self.gaps = 0
 
     def news(self, last: bool = False) -> dict[str, Excerpt]:
-        """By set. While the daemon is away there is none, unless it has never answered."""
+        """What each set has recorded since the last call. It raises only if the daemon has never answered.
+
+        The `last` call also asks for each set's present state, against which a replay checks itself.
+        """
         try:
             reply = self._client.request("inputs", cursors=self._cursors, last=last)
         except Unavailable:

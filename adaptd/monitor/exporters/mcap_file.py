@@ -12,7 +12,7 @@ from adaptd.protocol.errors import AdaptdError, Invalid
 
 
 def _ending() -> bytes:
-    """The shortest that the format allows: no checksum and no index."""
+    """The shortest ending that MCAP allows: no checksum and no index."""
     builder = RecordBuilder()
     DataEnd(data_section_crc=0).write(builder)
     Footer(summary_start=0, summary_offset_start=0, summary_crc=0).write(builder)
@@ -41,7 +41,7 @@ class SealedFile:
         self._commit(_ending())
 
     def finish(self) -> None:
-        """For when the writer has added its own ending, which is longer."""
+        """Call it after the writer has added its own ending. That is the longer one, so it covers ours."""
         self._commit(b"")
 
     def close(self) -> None:

@@ -44,7 +44,7 @@ _OF_ELEMENT = [
     ("param_std", "std", "The estimate's standard deviation."),
     ("param_unidentified", "unidentified", "Whether the data have yet to determine the element."),
 ]
-# Each is there from the start, at zero, so that increase() sees the first refusal.
+# Every reason is exported from the start, at zero, so that increase() sees the first refusal.
 _REASONS = [reason.name.lower() for reason in Reason if reason]
 
 

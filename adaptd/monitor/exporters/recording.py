@@ -1,4 +1,4 @@
-"""Telemetry in an MCAP file, as JSON channels with schemas that Foxglove reads, and with it any inputs."""
+"""Writes telemetry to an MCAP file as JSON channels that Foxglove reads, and optionally the sets' inputs too."""
 
 import json
 import time
@@ -18,7 +18,7 @@ from adaptd.schema.recordings import Excerpt, ExcerptWriter, start_file
 FLUSH_SECONDS = 1.0
 _INFO, _WARNING = 2, 3  # foxglove.Log's levels
 
-# Examples, for the schemas, of what can be absent or empty in a message.
+# A schema is derived from an example message. These stand in for the parts that the first message may lack.
 _REFUSALS = {reason.name.lower(): 0 for reason in Reason if reason}
 _FINDINGS = [dict.fromkeys(("code", "set", "param", "setting", "message"), "")]
 _GUARD = {"tripped": False, "reason": "", "smoothed_loss": 0.0, "good_level": 0.0}
@@ -58,7 +58,7 @@ class Recording:
 
     def __init__(self, path: Path, overwrite: bool = False, has_inputs: bool = False) -> None:
         self._file = SealedFile(path, overwrite)
-        # Floats hardly shrink, and LZ4 reads them back several times faster.
+        # Inputs are floats, which hardly compress, and LZ4 reads them back several times faster than Zstandard.
         compression = CompressionType.LZ4 if has_inputs else CompressionType.ZSTD
         self._writer = Writer(self._file, compression=compression)  # type: ignore[arg-type]
         start_file(self._writer)
@@ -123,7 +123,7 @@ class Recording:
         return self._layouts[name][1]
 
     def _channel(self, topic: str, example: Message, schema_name: str | None = None) -> int:
-        """Foxglove knows a topic, and a schema, by name alone, so a new schema gets a new name for both."""
+        """Foxglove tells topics and schemas apart by name alone, so a changed schema gets a new topic too."""
         key = topic, json.dumps(_schema(example))
         if key not in self._channels:
             earlier = sum(known == topic for known, _ in self._channels)

@@ -21,21 +21,21 @@ from adaptd.protocol.errors import Refused, Unavailable
 from adaptd.protocol.layout import unknown_set
 
 _REDRAW_SECONDS = 0.5  # slow enough for SSH over a poor link
-_LISTEN_SECONDS, _LONGEST_LISTEN = 1.0, 30.0  # for one report
+_LISTEN_SECONDS, _LONGEST_LISTEN = 1.0, 30.0  # before printing a single report
 _KEY = re.compile(r"\x1b[\[O][0-9;]*.|.", re.DOTALL)
 _MOVES = {"j": 1, "k": -1, "\x1b[B": 1, "\x1b[A": -1, "\x1bOB": 1, "\x1bOA": -1, "\x1b[6~": 10, "\x1b[5~": -10}
 _IN_ASCII = str.maketrans("▁▂▃▄▅▆▇█─●›…µ↑↓–×", "_.-:=+*#-o>~u^v-x")
 
 
 def listen_briefly(telemetry: Telemetry, name: str | None) -> Trends:
-    """Until rates mean something and every set has been heard of."""
+    """Listens for a second, so that rates are measured, and for longer if some set has not been reported yet."""
     trends, first_heard, names = Trends(), None, []
     while True:
         if message := telemetry.receive(0.2):
             first_heard, names = first_heard or time.monotonic(), message["names"]
             if name is not None and name not in names:
                 raise unknown_set(name, names)
-            trends.note(message, telemetry.sets, name)
+            trends.note(message)
         if telemetry.state == "refused":
             raise Refused(telemetry.problem or "", "key")
         if telemetry.state == "gone":
@@ -50,11 +50,11 @@ def print_once(telemetry: Telemetry, name: str | None) -> None:
     only = next(iter(telemetry.sets)) if len(telemetry.sets) == 1 else None
     for line in View(console, telemetry, trends, Choice(name or only)).report():
         line.rstrip()
-        console.print(_printable(line, console), soft_wrap=True)
+        console.print(_in_encoding(line, console), soft_wrap=True)
 
 
 def show_live(telemetry: Telemetry, name: str | None) -> None:
-    """Until the user quits."""
+    """Redraws the screen until the user quits."""
     console, trends, choice, drawn_at = Console(), Trends(), Choice(name), 0.0
     live = Live(console=console, screen=True, auto_refresh=False)
     with suppress(KeyboardInterrupt), _keyboard() as pressed, live:
@@ -64,8 +64,8 @@ def show_live(telemetry: Telemetry, name: str | None) -> None:
                     if name is not None:
                         raise unknown_set(name, message["names"])
                     choice.name = next(iter(message["names"]), None)
-                name = None  # it was there, so its being deleted later is no mistake
-                trends.note(message, telemetry.sets, choice.name)
+                name = None  # the set existed, so if it is deleted later, show another rather than fail
+                trends.note(message)
             keys = pressed()
             if "q" in keys:
                 return
@@ -73,7 +73,7 @@ def show_live(telemetry: Telemetry, name: str | None) -> None:
                 _handle_key(key, choice, telemetry)
             if keys or time.monotonic() - drawn_at >= _REDRAW_SECONDS:
                 screen = Text("\n", no_wrap=True).join(View(console, telemetry, trends, choice).screen())
-                live.update(_printable(screen, console), refresh=True)
+                live.update(_in_encoding(screen, console), refresh=True)
                 drawn_at = time.monotonic()
 
 
@@ -89,7 +89,7 @@ def _handle_key(key: str, choice: Choice, telemetry: Telemetry) -> None:
         choice.name, choice.page = next(ailing, choice.name), 0
 
 
-def _printable(text: Text, console: Console) -> Text:
+def _in_encoding(text: Text, console: Console) -> Text:
     if console.options.ascii_only:
         text.plain = text.plain.translate(_IN_ASCII).encode("ascii", "replace").decode()
     return text
@@ -106,7 +106,8 @@ def _keyboard() -> Iterator[Callable[[], list[str]]]:
     def pressed() -> list[str]:
         if not select.select([descriptor], [], [], 0)[0]:
             return []
-        return _KEY.findall(os.read(descriptor, 1024).decode(errors="replace")) or ["q"]  # or the terminal has gone
+        typed = os.read(descriptor, 1024).decode(errors="replace")
+        return _KEY.findall(typed) if typed else ["q"]  # an empty read means that the terminal has closed
 
     settings = termios.tcgetattr(descriptor)
     tty.setcbreak(descriptor)

@@ -15,11 +15,14 @@ from rich.text import Text
 from adaptd.client.telemetry import Telemetry
 from adaptd.display.text import printable
 from adaptd.display.values import counted, duration, local_time, number, per_second
-from adaptd.monitor.top.trends import Row, Trends, gauge, rows, sparkline
+from adaptd.monitor.top.rows import Row, rows
+from adaptd.monitor.top.sparklines import gauge, sparkline
+from adaptd.monitor.top.trends import Trends
+from adaptd.monitor.tracks import is_summarised
 from adaptd.monitor.wording import held_back, losses, notes, refusals, urgency
 
 _ACTIVITY_STYLES = {"learning": "green", "idle": "", "frozen": "blue", "tripped": "bold red"}
-_CONTEXT = 3  # characters of a shared start that stay
+_CONTEXT = 3  # characters that a shortened name keeps before its first difference from the others
 _HELP = "↑↓ set   n next with findings   space more parameters   q quit"
 
 Cell = tuple[str, int] | tuple[str, int, str]  # text, width (negative aligns it right) and style
@@ -27,7 +30,7 @@ Cell = tuple[str, int] | tuple[str, int, str]  # text, width (negative aligns it
 
 @dataclass
 class Choice:
-    """What the user has picked."""
+    """The set, and the page of its parameters, that the user has picked."""
 
     name: str | None = None
     page: int = 0
@@ -139,10 +142,10 @@ class View:
         ]
         lines = [_line((title, label + 2), *heads, style="bold")]
         for name, short in list(zip(names, _told_apart(names, label), strict=True))[first : first + room]:
-            entry, trends = self._sets[name], self._trends.sets.get(name)
+            entry = self._sets[name]
             mark = ("›" if name == self._choice.name else " ") + ("!" if entry["diagnosis"] else " ")
             style = ("bold " if name == self._choice.name else "") + ("yellow" if entry["diagnosis"] else "")
-            # What a frozen set turns away is no fault.
+            # A frozen set refuses every input, which is no fault.
             refused = 0.0 if entry["mode"] == "frozen" else entry["refused_per_s"]
             cells: list[Cell] = [
                 (mark + short, label + 2, style),
@@ -153,7 +156,7 @@ class View:
                 ),
                 (per_second(entry["steps_per_s"]), -7),
                 (number(entry["loss"]), -9),
-                (sparkline(trends.loss if trends else [], trend, log=True), trend, "cyan"),
+                (sparkline(self._trends.losses(name), trend, log=True), trend, "cyan"),
                 (per_second(refused), -9, "yellow" if refused else ""),
                 (duration(entry["lateness"]["p99"]), -8),
             ]
@@ -191,16 +194,25 @@ class View:
             last,
             ("held by", 10),
         ]
-        trends = self._trends.sets.get(entry["name"])
-        ailing = {finding["param"] for finding in entry["diagnosis"]}
-        flagged = {id(param) for name, param in entry["params"].items() if name in ailing}
-        return [
-            _line((title, label), *heads, style="bold"),
-            *(
-                _param_line(name, row, trends.rows.get(row.key, ()) if trends else (), id(row.param) in flagged, widths)
-                for name, row in shown
-            ),
-        ]
+        head = _line((title, label), *heads, style="bold")
+        return [head, *(self._param_line(entry, name, row, widths) for name, row in shown)]
+
+    def _param_line(self, entry: dict[str, Any], label: str, row: Row, widths: tuple[int, int, int]) -> Text:
+        label_width, value_width, lr_width = widths
+        values, lrs = (self._trends.of_row(entry["name"], row, key) for key in ("value", "effective_lr"))
+        span = row.high - row.low
+        drawn = sparkline(values, value_width, least_span=0.02 * span if span < math.inf else 0.0)
+        has_finding = any(finding["param"] == row.name for finding in entry["diagnosis"])
+        last: Cell = (sparkline(lrs, lr_width, log=True), lr_width, "magenta")
+        return _line(
+            (label, label_width, "yellow" if has_finding else ""),
+            (number(row.value, 5), -10),
+            (drawn, value_width, "cyan") if row.candidate is None else (number(row.candidate, 5), -value_width, "cyan"),
+            (gauge(row.value, row.low, row.high, 9), 9),
+            (number(row.effective_lr), -8),
+            last if row.std is None else (number(row.std), -lr_width),
+            (_held_by(row), 10, "blue" if row.param["frozen"] else "yellow"),
+        )
 
     def _findings(self, room: float) -> list[Text]:
         chosen = sorted(self._sets.values(), key=lambda entry: entry["name"] != self._choice.name)
@@ -227,30 +239,18 @@ def _event_line(event: dict[str, Any]) -> Text:
     return _text(f"{when} {event['set']}: {action} {event['detail']} ({event['who']})", "dim")
 
 
-def _param_line(
-    name: str, row: Row, trend: Sequence[tuple[float, float]], flagged: bool, widths: tuple[int, int, int]
-) -> Text:
-    label, value_width, rate_width = widths
+def _held_by(row: Row) -> str:
+    """What keeps the row's value from moving, if anything does."""
     span, param = row.high - row.low, row.param
     shares = {"bound": param["at_bound"], "rate": param["at_rate"]}
-    if row.is_element:  # the daemon counts for the whole parameter
+    if param["shape"] and not is_summarised(param):
+        # The daemon gives one share for the whole parameter. Here it goes to the elements that are at a bound.
         at_bound = min(row.high - row.value, row.value - row.low) <= (0.01 * span if span < math.inf else 0.0)
         shares["bound"] = min(1.0, shares["bound"] * len(param["value"])) if at_bound else 0.0
     limit = max(shares, key=shares.__getitem__)
-    held = "frozen" if param["frozen"] else f"{limit} {shares[limit]:.0%}" if shares[limit] >= 0.005 else ""
-    held = held or "weak data" * bool(row.unidentified)
-    least_span = 0.02 * span if span < math.inf else 0.0
-    drawn = sparkline([value for value, _ in trend], value_width, least_span=least_span)
-    last: Cell = (sparkline([rate for _, rate in trend], rate_width, log=True), rate_width, "magenta")
-    return _line(
-        (name, label, "yellow" if flagged else ""),
-        (number(row.value, 5), -10),
-        (drawn, value_width, "cyan") if row.candidate is None else (number(row.candidate, 5), -value_width, "cyan"),
-        (gauge(row.value, row.low, row.high, 9), 9),
-        (number(row.rate), -8),
-        last if row.std is None else (number(row.std), -rate_width),
-        (held, 10, "blue" if param["frozen"] else "yellow"),
-    )
+    if param["frozen"]:
+        return "frozen"
+    return f"{limit} {shares[limit]:.0%}" if shares[limit] >= 0.005 else "weak data" if row.unidentified else ""
 
 
 def _has_std(entry: dict[str, Any]) -> bool:

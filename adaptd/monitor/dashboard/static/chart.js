@@ -32,7 +32,7 @@ function span(lines, log) {
   return [Math.floor((low - room) / step) * step, Math.ceil((high + 3 * room) / step) * step]; // room for names
 }
 
-// At most five powers of ten.
+// The ticks of a log axis: at most five powers of ten.
 function decades(start, end) {
   const [first, last] = [Math.ceil(Math.log10(start)), Math.floor(Math.log10(end))];
   const stride = Math.ceil((last - first) / 4);
@@ -46,7 +46,7 @@ function tickLabels(ticks) {
   return ticks.map((tick) => number(Math.abs(tick) < step / 1e3 ? 0 : tick, Math.min(Math.max(digits, 4), 15)));
 }
 
-// A name ends at its action's line. Where two would overlap, the rarer action is named, and then the newer.
+// The label of each action, drawn left of its line. Where labels would overlap, the rarer action wins, then the newer.
 function names(actions, seconds, width) {
   const times = {};
   for (const { action } of actions) times[action] = (times[action] ?? 0) + 1;
@@ -89,7 +89,7 @@ export class Chart {
       this.visible = entries.at(-1).isIntersecting;
       if (this.scene) this.draw(this.scene);
     }).observe(this.plot);
-    // A figure takes its colours once.
+    // A figure reads its colours only when it is built, so a new theme needs new figures.
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
       for (const { holder } of this.figures.values()) holder.remove();
       this.figures.clear();
@@ -97,7 +97,7 @@ export class Chart {
     });
   }
 
-  // Of the time axis, in pixels. Long labels take room from it.
+  // The time axis's width in pixels, which long tick labels reduce.
   get width() {
     return this.figure?.properties.inner_width.is_unset === false ? this.figure.inner_width : this.plot.clientWidth - BORDER.left - BORDER.right;
   }
@@ -122,7 +122,7 @@ export class Chart {
     this.figure = figure;
     const drawable = (line) => Float64Array.from(line, (y) => (y < EXTREME && y > (log ? 1 / EXTREME : -EXTREME) ? y : NaN));
     const [ys, dots, limits] = [lines, dotted, bounds.map((bound) => bound.ys)].map((group) => group.map(drawable));
-    // Only a band's newest width counts, since its first can be as wide as the bounds.
+    // Only a band's newest width sets the range, since at first it can be as wide as the bounds.
     const edges = bands.flat().map((edge) => drawable(edge.slice(-1)));
     const [start, end] = span([...ys, ...dots, ...edges, ...(fitBounds ? limits : [])], log);
     if (figure.x_range.start !== -seconds) {

@@ -8,18 +8,18 @@ import { drawPlots } from "./plots.js";
 import { showConnection, showSets } from "./sets.js";
 
 const PERIOD_MS = 500;
-const HIDDEN_PERIOD_MS = 5000; // only the tab's title shows
-const REST = 3; // times as long as drawing took, so that a slow machine is not kept busy
+const HIDDEN_PERIOD_MS = 5000; // for a hidden tab, of which only the title shows
+const REST = 3; // rest this many times as long as drawing took, so that a slow machine is not kept busy
 
 const feed = new Feed();
 let newest = null; // the server's last answer, with its tracks and when it came
 let held = null; // the answer that a paused page shows
 let hurry = () => {};
 
-// What the server is asked for. A pause cannot outlast a change of it.
+// What the server is asked for. When it changes, a pause ends.
 const query = ({ set, find, page } = chosen()) => ({ set: set || (newest?.set?.name ?? ""), find, page: page - 1 });
 
-// Typing replaces the address, so that Back does not go letter by letter.
+// Puts the changes in the address. Typing uses "replaceState", so that Back does not go letter by letter.
 function choose(changes, how = "pushState") {
   const address = addressOf({ set: query().set, ...changes });
   if (address !== location.hash) history[how](null, "", address);
@@ -57,7 +57,7 @@ byId("find").oninput = ({ target }) => choose({ find: target.value, page: 1 }, "
 byId("filter").oninput = ({ target }) => choose({ filter: target.value }, "replaceState");
 document.onvisibilitychange = () => hurry();
 window.onhashchange = followAddress;
-// A cookie stands for the token now.
+// Drops the token from the address: the server has set a cookie in its place.
 history.replaceState(null, "", location.pathname + location.hash);
 
 function showNumbers(answer) {

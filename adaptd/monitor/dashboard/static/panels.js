@@ -2,7 +2,7 @@
 
 import { NOT_MEASURED, byId, clockTime, count, duration, fill, number, parts, toneOf, words, write, writeAll } from "./dom.js";
 
-const LONGEST_RUN = 3; // of one action, before it is listed as one row
+const LONGEST_RUN = 3; // more repeats of one action than this are merged into one row
 
 const sum = (counts) => Object.values(counts).reduce((total, times) => total + times, 0);
 
@@ -57,7 +57,7 @@ export function showPager(set, find) {
   byId("next").disabled = set.page === set.pages - 1;
 }
 
-// Newest first. Each edit of a config says something else, so those are never merged.
+// Groups repeats of an action, newest first. Config edits are never merged, since each has its own detail.
 function runsOf(events) {
   const runs = [];
   for (const event of events.toReversed()) {

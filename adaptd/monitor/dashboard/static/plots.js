@@ -1,11 +1,11 @@
-// The set's plots and its parameters' rows. tracks.py sets the order of a track's columns.
+// The set's plots and its parameters' rows. monitor/tracks.py sets the order of a track's columns.
 
 import { Chart, ago } from "./chart.js";
 import { byId, count, duration, element, fill, number, write } from "./dom.js";
 
 const PARAM_COLUMNS = ["values", "rates", "lows", "highs", "stds", "candidates"];
 const BAND_STDS = 2;
-const ROW_SECONDS = 0.25; // for which a row stands where a gap follows it
+const ROW_SECONDS = 0.25; // how long a row's numbers hold if a gap follows it
 const SILENCE_SECONDS = 2;
 
 const charts = new Set();
@@ -90,7 +90,7 @@ export function drawPlots({ set, tracks, now, state }, view) {
     rows[index].second.draw({ x, seconds, actions, lines: param.has_std ? past.stds : past.rates });
     return { ...param, past, x };
   });
-  // How long the newest row may stand for the present.
+  // How long the newest row's numbers count as current.
   const patience = state === "live" ? set.interval + SILENCE_SECONDS : ROW_SECONDS;
   shown = { whole, names, params, seconds, patience };
   readOut();

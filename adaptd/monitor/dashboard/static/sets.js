@@ -58,7 +58,7 @@ export function showSets(answer, view, paused) {
   keepInSight(nav);
 }
 
-// Gives each name a link of its own. Their order stands while the keyboard or the mouse is among them.
+// Gives each name a link of its own. Links are not reordered while one has the focus or the mouse is over them.
 function arrange(nav, names) {
   const old = new Map([...nav.children].map((link) => [link.dataset.name, link]));
   const links = new Map(names.map((name) => [name, old.get(name) ?? parts("a", "", "strong", "small")()]));
@@ -73,7 +73,7 @@ function arrange(nav, names) {
   return links;
 }
 
-// The list follows the chosen set as others move around it, until the reader takes hold of the list.
+// Scrolls the list to keep the chosen set in sight, until the reader scrolls, clicks or types in it.
 function keepInSight(nav) {
   nav.onwheel = nav.onpointerdown = nav.onkeydown = () => (nav.followed = null);
   if (!nav.followed?.isConnected) return;
