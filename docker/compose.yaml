@@ -44,7 +44,7 @@ services:
     <<: *client
     command: [dashboard, --host, 0.0.0.0, --port, "8050"]
     environment:
-      # Empty gives a random one, in its log. To demand one here would make "down" and "logs" demand it too.
+      # If it is empty, the dashboard logs a random one. Requiring it here would make "down" and "logs" need it too.
       ADAPTD_DASHBOARD_TOKEN: ${ADAPTD_DASHBOARD_TOKEN:-}
     ports: ["127.0.0.1:8050:8050"]
 

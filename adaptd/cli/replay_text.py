@@ -1,21 +1,16 @@
-"""A replay's report in plain words."""
+"""Prints a replay's report in plain words."""
 
 from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any
 
 from adaptd.display.text import print_table, printable
-from adaptd.display.values import counted, local_time, short
+from adaptd.display.values import counted, local_time, number, short
+from adaptd.monitor.wording import SCREEN_REASONS
 from adaptd.protocol.errors import quoted
 from adaptd.protocol.frames import EXPLANATIONS, Reason
 
 _MOST_LINES = 30  # of parameters, and of events; --json has them all
-_SCREENED = {
-    "spike": "held back as spikes",
-    "rest": "held back while the machine was at rest",
-    "unexcited": "kept from elements that they did not excite",
-    "empty": "held back as empty",
-}
 _VERDICTS = {
     True: "The replay matches the live run bit for bit.",
     False: "The replay's values differ from the live run's: another machine or release recorded it.",
@@ -23,7 +18,7 @@ _VERDICTS = {
 }
 
 
-def tell(report: dict[str, Any]) -> None:
+def print_report(report: dict[str, Any]) -> None:
     mode = f"{report['mode']}, in shadow" if report["shadow"] else report["mode"]
     length = f"{counted(report['inputs'], 'input')} in {report['seconds']:.3f} s"
     _say(f"Set {quoted(report['set'])}: {length}, from {local_time(report['started'])}. It ended {mode}.")
@@ -68,7 +63,7 @@ def _inputs(report: dict[str, Any]) -> Iterator[str]:
         fine = "" if sender["refused"] or sender["screened"] else " None was screened or refused."
         yield f"{sender['name']} sent {sender['inputs']:,}.{fine}"
         for word, found in sender["screened"].items():
-            what = _SCREENED.get(word, f"held back ({word})")
+            what = f"held back {SCREEN_REASONS[word]}"
             yield f"  {found['count']:,} screened {_when(found['first'], found['last'])}: {what}."
         for word, found in sender["refused"].items():
             why = EXPLANATIONS[Reason[word.upper()]].partition(";")[0]
@@ -103,10 +98,8 @@ def _compare(report: dict[str, Any]) -> None:
         (
             [
                 run["label"],
-                *(
-                    "-" if run[key] is None else f"{run[key]:.{digits}g}"
-                    for key, digits in (("loss", 4), ("median_loss", 2))
-                ),
+                number(run["loss"], 4),
+                number(run["median_loss"], 2),
                 *(f"{sum(run[key].values()):,}" for key in ("screened", "refused")),
                 f"trips at {run['trips'][0]:.3f} s" if run["trips"] else "-",
                 *(short(run["estimate"][name]) for name in names),

@@ -9,18 +9,19 @@ from adaptd.protocol.errors import Invalid, quoted
 from adaptd.protocol.layout import canonical
 from adaptd.protocol.toml import tomllib
 
-# A parameter's name may hold "=" and "." itself. No number does, and no key of a parameter's table.
+# A parameter's name may itself contain "=" and ".". So an assignment is split at its last "=", and a parameter's
+# setting at the first "=" that follows a key such as ".max".
 _ASSIGNMENT = re.compile(r"(.*)=(.*)", re.DOTALL)
 _SETTING = re.compile(r"(\s*params\..+?\.[a-z_]+\s*|[^=]*)=(.*)", re.DOTALL)
 
 
 def parse_values(texts: Iterable[str]) -> dict[str, Any]:
-    """Values by parameter name, from such as `mass=1.5`."""
+    """Values by parameter name, from arguments such as `mass=1.5`."""
     return _pairs(texts, _ASSIGNMENT, "mass=1.5")
 
 
 def parse_settings(texts: Iterable[str]) -> dict[str, Any]:
-    """Nested tables for `configure`, from such as `lr=1e-3` and `params.mass.max=2`."""
+    """Nested tables for `configure`, from arguments such as `lr=1e-3` and `params.mass.max=2`."""
     changes: dict[str, Any] = {}
     for path, value in _pairs(texts, _SETTING, "lr=1e-3").items():
         first, dot, rest = path.partition(".")
@@ -77,5 +78,5 @@ def _value(text: str) -> Any:
 
 
 def _toml_value(text: str) -> Any:
-    (value,) = tomllib.loads(f"value = {text}").values()  # a second line must not be dropped
+    (value,) = tomllib.loads(f"value = {text}").values()  # raises if the text holds a second key
     return value

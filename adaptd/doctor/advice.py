@@ -36,15 +36,15 @@ def _crowding(machine: Machine) -> Iterator[str]:
 
 
 def _serve_options(result: dict[str, Any], machine: Machine) -> Iterator[str]:
-    grants = result["realtime"]
-    for what, grant in grants.items():
-        if not grant["granted"]:
-            yield f"--{what.replace('_', '-')} was not granted: {grant['detail']}."
-    if "priority" not in grants:
+    options = result["realtime"]
+    for what, option in options.items():
+        if not option["granted"]:
+            yield f"--{what.replace('_', '-')} was not granted: {option['detail']}."
+    if "priority" not in options:
         yield "Serve with --priority 40, so that other work cannot delay the engine. Doctor takes that option too."
-    if "cpu" not in grants and machine.isolated_cpus:
+    if "cpu" not in options and machine.isolated_cpus:
         yield f"Serve with --cpu on one of the isolated CPUs ({machine.isolated_cpus}), apart from the controller."
-    if "lock_memory" not in grants and machine.swap:
+    if "lock_memory" not in options and machine.swap:
         yield "Swap is on. Serve with --lock-memory."
 
 

@@ -14,10 +14,10 @@ import adaptd
 
 @contextmanager
 def daemon_process(**options: Any) -> Iterator[str]:
-    """Gives its endpoint. It ends when its input closes, so however this process ends."""
+    """Yields its endpoint. It stops when its standard input closes, so it cannot outlive this process."""
     command = [sys.executable, "-m", __name__, json.dumps(options)]
     pipe = subprocess.PIPE
-    installed = Path(adaptd.__file__).parents[1]  # "-m" imports from the working folder first
+    installed = Path(adaptd.__file__).parents[1]  # its working folder, so that "-m" finds this very adaptd
     # In its own session, so that Ctrl-C stops it only through us.
     with subprocess.Popen(
         command, stdin=pipe, stdout=pipe, text=True, start_new_session=True, cwd=installed

@@ -1,4 +1,4 @@
-"""What about this machine bears on timing. It only reads."""
+"""Reads the kernel's settings that affect timing."""
 
 import os
 import platform

@@ -53,7 +53,7 @@ class Arm:
         self.model.dof_frictionloss[:] = dry_friction
         self.data = mujoco.MjData(self.model)
         self.steps = start_step
-        self.parked = False  # the path waits, which it can do smoothly at the start and the middle of a lap
+        self.parked = False  # holds the setpoint still; the path is at rest at the start and the middle of a lap
         self.position: Array = self.data.qpos  # live views, in rad and rad/s
         self.velocity: Array = self.data.qvel
         self.position[:], self.velocity[:] = self.target.position, self.target.velocity

@@ -1,4 +1,4 @@
-"""A tuner's trials on the machine itself, as the daemon's self-reverting ones."""
+"""Runs a tuner's proposals on the machine itself, each as a trial that the daemon ends if the tuner does not."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from adaptd.protocol.errors import Invalid, quoted
 from adaptd.schema.sets import SetSpec
 from adaptd.tuning.search.space import per_element
 
-ABORTS = ("guard", "freeze")  # endings that say that the values were unsafe
+ABORTS = ("guard", "freeze")  # a trial that ends for one of these reasons had unsafe values
 
 
 class LiveTrials:
@@ -18,7 +18,7 @@ class LiveTrials:
         self._running: Trial | None = None
         self._must_return = False
 
-    def check_idle(self) -> None:
+    def require_idle(self) -> None:
         if self._running:
             name = quoted(self._opened.name)
             raise Invalid(f"set {name} runs one live trial at a time; tell() the last one first, with None to abort it")
@@ -27,7 +27,7 @@ class LiveTrials:
         """Returns when the controllers have the values, or the trial has ended on the way."""
         opened = self._opened
         now = opened.wait()
-        while self._must_return and now.mode == "settling":  # after an abort, all the way back
+        while self._must_return and now.mode == "settling":  # after an abort, wait for the safe values
             now = opened.wait()
         present = spec.layout.gather(dict(now), np.dtype(float), ())
         travel_s = float(np.max(np.abs(values - present) / per_element(spec, "max_rate")))
@@ -35,7 +35,7 @@ class LiveTrials:
         try:
             if trial.wait():
                 opened.wait()
-        except BaseException:  # such as Ctrl-C, after which nobody would be watching it
+        except BaseException:  # such as Ctrl-C, after which nobody would judge the trial
             trial.end()
             raise
         self._running = trial

@@ -1,4 +1,4 @@
-"""What a user may say about the search. The command line imports this at every start, so it stays light."""
+"""The options of a search. The command line imports this at every start, so it must import nothing heavy."""
 
 import math
 from dataclasses import dataclass
@@ -17,8 +17,8 @@ class Options:
     seed: int = 0
     method: str = "auto"
     per_step: int | None = None  # rollouts that can run at once
-    sigma: float = DEFAULT_SIGMA  # for pairs
-    checks: int | None = None  # seeds on which noisy answers are compared
+    sigma: float = DEFAULT_SIGMA  # how far the pairs method perturbs an element, as a share of its scale
+    checks: int | None = None  # on how many seeds the best points of a noisy rollout are compared
 
     def __post_init__(self) -> None:
         checked_count(self.seed, "seed", 0)
@@ -28,7 +28,7 @@ class Options:
 
     @property
     def width(self) -> int:
-        """The rollouts in a step of a method that has only costs to go by."""
+        """How many rollouts a step has, for the methods that get only a cost from each."""
         return max(self.per_step or 0, LEAST_WIDTH)
 
 

@@ -7,9 +7,9 @@ from adaptd.protocol.layout import Layout
 
 
 class Proposal(Values):
-    """Values to try, read as `latest()`'s are. It can be pickled, and a copy can be told.
+    """The values of one trial, read like those of `latest()`. It can be pickled, and `tell` accepts a copy.
 
-    seed: for the simulator; trials that are compared with each other have the same
+    seed: for the simulator; trials that are compared with each other share it
     number: counts a tuner's trials from 0
     """
 

@@ -20,7 +20,7 @@ class RolloutResult(NamedTuple):
 
 
 def checked_result(result: Any, layout: Layout) -> RolloutResult:
-    """From a cost, None, `(cost, gradient)` or an array of residuals."""
+    """Reads what a rollout returned: a cost, None, `(cost, gradient)` or an array of residuals."""
     given, gradient = result if _has_gradient(result, layout) else (result, None)
     if gradient is None and (isinstance(given, list | tuple) or math.prod(getattr(given, "shape", ())) > 1):
         residuals = numbers(given, "the residuals").astype(float)
@@ -57,7 +57,7 @@ def as_cost(cost: Any) -> float:
 
 
 def _has_gradient(result: Any, layout: Layout) -> bool:
-    """A list of two could also be two residuals, or two rows of them."""
+    """Whether it is `(cost, gradient)`, rather than two residuals or two rows of them."""
     if not isinstance(result, tuple | list) or len(result) != 2:
         return False
     first, second = result

@@ -1,4 +1,4 @@
-"""What a daemon's set allows a search, at one moment."""
+"""What a search needs to know of a set on a daemon."""
 
 from typing import NamedTuple
 
@@ -16,8 +16,8 @@ class SetStatus(NamedTuple):
     spec: SetSpec
     values: np.ndarray  # where the set is, or is on its way to
     frozen: np.ndarray  # for each element
-    tripped: bool  # the guard
-    on_trial: bool  # `values` are then not the set's own
+    tripped: bool  # whether the guard has frozen it
+    on_trial: bool  # `values` are then the trial's, and will go back
 
     @classmethod
     def of(cls, managed: Managing) -> "SetStatus":
@@ -31,7 +31,7 @@ class SetStatus(NamedTuple):
             frozen[start:stop][slice(None) if param["frozen"] else param["frozen_elements"]] = True
         return cls(spec, values, frozen, bool(status["guard"] and status["guard"]["tripped"]), bool(status["trial"]))
 
-    def check_own(self, name: str) -> None:
+    def require_no_trial(self, name: str) -> None:
         if self.on_trial:
             raise Refused(f"set {quoted(name)} is on trial; keep that trial or let it end first", "on_trial")
 
@@ -42,5 +42,5 @@ class SetStatus(NamedTuple):
         return space
 
     def limits(self) -> bytes:
-        """Equal for two situations that allow the same values."""
+        """The frozen elements and the settings that shape the search, as bytes that can be compared."""
         return b"".join(part.tobytes() for part in (self.frozen, *(per_element(self.spec, key) for key in _SHAPING)))

@@ -28,7 +28,7 @@ log = logging.getLogger("adaptd")
 
 @dataclass
 class _Asked:
-    """A step whose trials are out."""
+    """A step whose trials are being handed out, with the results that have been told, by their index in it."""
 
     search: Search | SafeSearch
     step: SearchStep
@@ -73,7 +73,7 @@ class Tuner:
             require_gradient_rule(self._known.spec)
         self._search: Search | SafeSearch | None = None
         self._unasked: deque[tuple[_Asked, int]] = deque()
-        self._out: dict[int, tuple[_Asked, int] | None] = {}  # by trial; None for one that a freeze held still
+        self._out: dict[int, tuple[_Asked, int] | None] = {}  # by trial; None if asked while the set was frozen
         self._asked = self.told = self.failed = self.accepted = 0
         self.dropped: Counter[str] = Counter()
 
@@ -89,8 +89,8 @@ class Tuner:
         """The next values to try. Raises `Unavailable` while there is no daemon."""
         with self._lock:
             if self._live:
-                self._live.check_idle()
-            now = self._look()
+                self._live.require_idle()
+            now = self._refresh()
             if now.frozen.all():
                 return self._hand_out(now.values.copy(), self._asked, None)
             self._search = search = self._search or self._new_search(now)
@@ -119,11 +119,16 @@ class Tuner:
                 return
             asked, index = place
             asked.results[index] = result
+            if isinstance(search := asked.search, SafeSearch):
+                self._learn_live(search, asked.step, result)
+                return
+            is_whole, posterior = len(asked.results) == len(asked.step.seeds), search.uncertainty
+            if is_whole:  # before any call to the daemon, so that the search learns even if that is gone
+                search.learn(asked.step, [asked.results[index] for index in sorted(asked.results)])
             try:
-                if isinstance(search := asked.search, SafeSearch):
-                    self._learn_live(search, asked.step, result)
-                else:
-                    self._learn(search, asked, result)
+                self._pass_on_cost(search, result)
+                if is_whole:
+                    self._assign_best(search, search.uncertainty is not posterior)
             except Refused as refusal:
                 self._drop(refusal.reason)
             except Unavailable:
@@ -139,12 +144,15 @@ class Tuner:
         self._out[trial.number], self._asked = place, self._asked + 1
         return trial
 
-    def _look(self) -> SetStatus:
-        """Ends the search if someone else has moved the set or changed its limits. A whole freeze only pauses it."""
+    def _refresh(self) -> SetStatus:
+        """Reads the set's status, and ends the search if someone else has moved the set or changed its limits.
+
+        A freeze of the whole set only pauses the search.
+        """
         now, known = SetStatus.of(self._opened), self._known
         if now.spec.layout.fields != known.spec.layout.fields:
             raise Invalid(f"set {quoted(self._opened.name)} has other parameters now; open it again", "layout_changed")
-        now.check_own(self._opened.name)
+        now.require_no_trial(self._opened.name)
         search = self._search
         expected = [known.values, *([search.space.values(search.best.point)] if search else [])]
         has_moved = not any(np.array_equal(now.values, values) for values in expected)
@@ -159,8 +167,8 @@ class Tuner:
     def _learn_live(self, search: SafeSearch, step: SearchStep, result: RolloutResult) -> None:
         assert self._live is not None
         ending = "unavailable"
-        with suppress(Unavailable):  # while the trial runs, so that the guard holds the cost against it
-            self._report(result)
+        with suppress(Unavailable):  # before the trial ends, so that the guard blames the cost on the trial's values
+            self._send_loss(result)
         with suppress(Refused, Unavailable):
             ending = self._live.end(bool(result.error))
         if result.error or ending in ABORTS:
@@ -172,31 +180,28 @@ class Tuner:
         search.learn(step, [result])
         self.accepted += 1
 
-    def _learn(self, search: Search, asked: _Asked, result: RolloutResult) -> None:
-        is_whole, posterior = len(asked.results) == len(asked.step.seeds), search.uncertainty
-        if is_whole:  # first, so that a daemon that is gone loses the search nothing
-            search.learn(asked.step, [asked.results[index] for index in sorted(asked.results)])
-        if not self._objection(search):
-            self._report(result)
+    def _pass_on_cost(self, search: Search, result: RolloutResult) -> None:
+        if not self._why_not_follow(search):
+            self._send_loss(result)
             if not (now := SetStatus.of(self._opened)).tripped:
-                self._known = self._known._replace(values=now.values)  # leak and momentum move it even so
-        if not is_whole:
-            return
-        if reason := self._objection(search):
+                self._known = self._known._replace(values=now.values)  # leak and momentum act on a zero gradient too
+
+    def _assign_best(self, search: Search, has_new_uncertainty: bool) -> None:
+        if reason := self._why_not_follow(search):
             self._drop(reason)
             return
         self.accepted += 1
         best = search.space.values(search.best.point)
-        if search.uncertainty is not posterior or not np.array_equal(best, self._known.values):
+        if has_new_uncertainty or not np.array_equal(best, self._known.values):
             self._opened.assign(search.space.layout.split(best), uncertainty=search.uncertainty_table())
             self._known = self._known._replace(values=best)
 
-    def _objection(self, search: Search) -> str | None:
-        """Why the set must not follow this search now."""
-        return "frozen" if self._look().frozen.all() else None if search is self._search else "outdated"
+    def _why_not_follow(self, search: Search) -> str | None:
+        """Why the set must not be moved to this search's best values now, or None if it may be."""
+        return "frozen" if self._refresh().frozen.all() else None if search is self._search else "outdated"
 
-    def _report(self, result: RolloutResult) -> None:
-        """A step of zero tells the cost to the guard and the monitors. A failure's is infinite."""
+    def _send_loss(self, result: RolloutResult) -> None:
+        """Shows the cost to the guard and the monitors, as the loss of a zero gradient. A failure's is infinite."""
         opened, spec = self._opened, self._known.spec
         if not spec.optimizer.takes_gradients:
             return

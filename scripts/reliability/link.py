@@ -68,7 +68,7 @@ def cut_and_heal(loop: ControlLoop, namespace: str, how: str, seconds: float) ->
     recovery = time.monotonic() - healed
     loop.learn("a", 200)
     applied = loop.count("b") - applied
-    # The first may still be a gradient at the present values.
+    # After a cut longer than max_age the backlog is stale, but its first gradient may be for the present values.
     assert applied <= 1 or seconds <= MAX_AGE, f"a backlog of {applied} was applied"
     return {
         "turns of the loop meanwhile": turns,

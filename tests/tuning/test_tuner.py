@@ -188,6 +188,12 @@ def test_it_carries_on_after_a_restart(serve):
         assert estimate(opened) == pytest.approx(GOAL, abs=0.01)
 
 
+def test_a_method_that_cannot_use_the_costs_says_so(client):
+    tuner = adaptd.Tuner(client.create("s", spec(4)), method="gauss-newton")
+    with pytest.raises(adaptd.Invalid, match="needs a rollout that returns residuals"):
+        run(tuner, bowl, 2)
+
+
 def test_mistakes_are_explained_and_lose_nothing(client):
     opened = client.create("s", spec(4))
     tuner = adaptd.Tuner(opened)

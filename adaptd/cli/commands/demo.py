@@ -22,7 +22,7 @@ _DEFAULT_PLOT = Path("adaptd-demo.png")
 def demo(
     endpoint: Annotated[
         str | None,
-        typer.Option("--endpoint", "-e", help="Teach the daemon here, which serves configs/arm.toml."),
+        typer.Option("--endpoint", "-e", help="Use this daemon, which must serve configs/arm.toml."),
     ] = None,
     key: KeyFile = None,
     plot: Annotated[
@@ -62,7 +62,7 @@ def demo(
 
 
 def _reach(stack: ExitStack, endpoint: str, key: Path | None, patiently: bool) -> adaptd.Client:
-    """A robot that runs for ever may well have started before its daemon."""
+    """Connects, and if `patiently` waits for the daemon, which may start after a robot that runs as a service."""
     waiting = False
     while True:
         try:

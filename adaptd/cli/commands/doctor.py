@@ -31,7 +31,7 @@ def doctor(
     priority: Priority = None,
     lock_memory: LockMemory = False,
     endpoint: Annotated[
-        str | None, typer.Option("--endpoint", "-e", help="Measure the daemon here, on a temporary set.")
+        str | None, typer.Option("--endpoint", "-e", help="Measure this daemon, on a temporary set.")
     ] = None,
     key: KeyFile = None,
     as_json: AsJson = False,
@@ -64,7 +64,7 @@ def doctor(
 
 def _print(result: dict[str, Any]) -> None:
     machine, timings = result["machine"], result["timings"]
-    granted = [grant["detail"] for grant in result["realtime"].values() if grant["granted"]]
+    granted = [option["detail"] for option in result["realtime"].values() if option["granted"]]
     print(
         f"Linux {machine['kernel']}, {machine['cpus']} CPUs; engine: {', '.join(granted) or 'no real-time options'}\n"
     )

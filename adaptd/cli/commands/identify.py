@@ -36,12 +36,12 @@ def identify(
         str | None, typer.Option(metavar="A,B,...", help="The joints to model; by default those in the log.")
     ] = None,
     lock: Annotated[
-        list[str] | None, typer.Option(metavar="JOINT=POSITION", help="Where a joint that the log lacks stands.")
+        list[str] | None, typer.Option(metavar="JOINT=POSITION", help="The position of a joint that is not in the log.")
     ] = None,
-    gravity: Annotated[str, typer.Option(metavar="X,Y,Z", help="In the frame of the URDF's root.")] = "0,0,-9.81",
+    gravity: Annotated[str, typer.Option(metavar="X,Y,Z", help="m/s², in the frame of the URDF's root.")] = "0,0,-9.81",
     topic: Annotated[str | None, typer.Option(help="The bag's topic, where it has several.")] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="The results' folder; by default identified, or payload.")
+        Path | None, typer.Option("--output", "-o", help="The results' folder; by default ./identified or ./payload.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace results that exist.")] = False,
     as_json: AsJson = False,

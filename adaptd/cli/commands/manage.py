@@ -29,7 +29,7 @@ def freeze(
 def resume(
     name: SetName,
     params: Params = None,
-    clear_guard: Annotated[bool, typer.Option("--clear-guard", help="Also after the guard has tripped.")] = False,
+    clear_guard: Annotated[bool, typer.Option("--clear-guard", help="Resume even if the guard has tripped.")] = False,
     as_json: AsJson = False,
     endpoint: Endpoint = None,
     key: KeyFile = None,
@@ -67,7 +67,7 @@ def reset(
     endpoint: Endpoint = None,
     key: KeyFile = None,
 ) -> None:
-    """Go back to init, with fresh moments."""
+    """Go back to the init values, and forget what was learned."""
     for_s = trial_seconds(trial)
     with connected(endpoint, key) as client:
         done = client.manage(name).reset(*params or (), immediate=immediate, for_s=for_s)
@@ -100,7 +100,7 @@ def keep(name: SetName, as_json: AsJson = False, endpoint: Endpoint = None, key:
 
 @app.command(rich_help_panel=CHANGE)
 def end_trial(name: SetName, as_json: AsJson = False, endpoint: Endpoint = None, key: KeyFile = None) -> None:
-    """Go back from the values that are on trial, before their time is up."""
+    """End a trial early, and go back to the values from before it."""
     with connected(endpoint, key) as client:
         done = client.manage(name).end_trial()
         already = "" if done["ended"] == "client" else f" already ({done['ended']})"
@@ -128,7 +128,7 @@ def configure(
 @app.command(rich_help_panel=CHANGE)
 def create(
     name: SetName,
-    config: Annotated[Path, typer.Argument(help="A config that has the set, or only one set.")],
+    config: Annotated[Path, typer.Argument(help="A config that has this set, or just one set of any name.")],
     as_json: AsJson = False,
     endpoint: Endpoint = None,
     key: KeyFile = None,

@@ -77,7 +77,7 @@ def dashboard(
         adaptd.connect(endpoint, key_file(key)) as client,
         web.Dashboard(client, host, port, token, allow_host or ()) as served,
     ):
-        # A token of the user's own stays out of logs.
+        # A token that the user chose is not printed, since the output may end up in a log.
         print(f"Dashboard: {served.url.partition('?')[0] + '?token=...' if token else served.url}", flush=True)
         report = _reporter()
         while not stopped():
@@ -117,7 +117,7 @@ def record(
     endpoint: Endpoint = None,
     key: KeyFile = None,
 ) -> None:
-    """Record telemetry to an MCAP file, for Foxglove, and with --inputs what "adaptd replay" needs."""
+    """Record telemetry to an MCAP file, for Foxglove or, with --inputs, for "adaptd replay"."""
     from adaptd.monitor.exporters.inputs import InputStream
     from adaptd.monitor.exporters.recording import Recording
 
@@ -157,7 +157,7 @@ def _subscribed(endpoint: str | None, key: Path | None) -> "Telemetry":
 
 
 def _reporter() -> Callable[[str, str | None], None]:
-    """Says when the daemon goes and comes back. A key that it never accepted ends the command."""
+    """Returns a function that prints when the daemon goes or comes back, and raises if it never accepted our key."""
     last, was_live = "connecting", False
 
     def report(state: str, problem: str | None) -> None:

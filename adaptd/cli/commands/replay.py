@@ -10,7 +10,7 @@ from adaptd.cli.application import LOOK, app, connected
 from adaptd.cli.extras import import_extra
 from adaptd.cli.options import AsJson, Endpoint, Force, KeyFile, SetName, check_plot_path
 from adaptd.cli.output import print_json
-from adaptd.cli.replay_text import tell
+from adaptd.cli.replay_text import print_report
 from adaptd.cli.settings import parse_choices
 from adaptd.protocol.errors import AdaptdError
 
@@ -68,7 +68,7 @@ def replay(
         playback = play(file, changes, name, lambda done: progress.update(task, completed=done))
     found = report(playback)
     if not as_json:
-        tell(found)
+        print_report(found)
     saved = None
     try:
         saved = None if no_plot else _save_plot(playback, plot or file.with_name(f"{file.stem}-replay.png"))

@@ -58,14 +58,14 @@ def serve(
         lock_memory=lock_memory,
         memory_budget=memory_budget << 20,
     ) as daemon:
-        gc.freeze()  # or each full collection would stop every thread for as long as it takes to visit all of Numba
+        gc.freeze()  # or each full collection would stop all Python threads while it visits Numba's many objects
         log.info("serving %s at %s", daemon.summary(), daemon.endpoint)
         with supervised(daemon):
             daemon.failed.wait()
 
 
 def _stop(*_: object) -> None:
-    """A second signal must not cut the last save short."""
+    """Ignores any further stop signal, which would cut the last save short."""
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     raise SystemExit(0)

@@ -1,4 +1,4 @@
-"""Snapshots, rollback and the history."""
+"""`snapshot`, `snapshots`, `restore`, `rollback`, `diff` and `history`."""
 
 from typing import Annotated
 
@@ -16,7 +16,7 @@ SnapshotName = Annotated[str, typer.Argument(metavar="NAME", help="The snapshot'
 
 
 def _moved(name: str, done: Receipt) -> str:
-    """The daemon leaves out a parameter that the save lacks, and the user should see that."""
+    """Names the parameters that moved, if the daemon left some out because the save lacks them."""
     return subject(name, done["params"] if done["left"] else None)
 
 

@@ -20,7 +20,7 @@ _MOST_FINDINGS = 20
 @app.command(rich_help_panel=LOOK)
 def status(
     name: Annotated[str | None, typer.Argument(metavar="[SET]", help="By default, the whole daemon.")] = None,
-    full: Annotated[bool, typer.Option("--full", help="Whole arrays for large parameters too.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Give every element of large parameters too.")] = False,
     as_json: AsJson = False,
     endpoint: Endpoint = None,
     key: KeyFile = None,
@@ -63,8 +63,8 @@ def _loss(found: dict[str, Any]) -> str:
 
 def _print_daemon(found: dict[str, Any]) -> None:
     print(f"adaptd {found['version']} at {found['endpoint']}, up {found['uptime']:,.0f} s")
-    for grant in found["realtime"].values():
-        print(f"{grant['what']} {'granted' if grant['granted'] else 'NOT GRANTED'}: {grant['detail']}")
+    for option in found["realtime"].values():
+        print(f"{option['what']} {'granted' if option['granted'] else 'NOT GRANTED'}: {option['detail']}")
     if found["refused"]:
         print(f"refused frames that named no set: {refusals(found['refused'])}")
     if not found["sets"]:

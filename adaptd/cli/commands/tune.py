@@ -32,31 +32,39 @@ def tune(
     config: Annotated[Path, typer.Argument(help="A TOML file.")],
     name: SetName,
     function: Annotated[str, typer.Argument(help="module:function or file.py:function, taking (values, seed).")],
-    rollouts: Annotated[int, typer.Option("--rollouts", "-n", min=1, help="In all, resumed ones included.")] = 400,
+    rollouts: Annotated[int, typer.Option("--rollouts", "-n", min=1, help="The total, resumed ones included.")] = 400,
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Fixes the trials and their simulator seeds.")] = 0,
-    workers: Annotated[int | None, typer.Option("--workers", "-j", min=1, help="By default one a CPU.")] = None,
+    workers: Annotated[
+        int | None, typer.Option("--workers", "-j", min=1, help="Processes; by default one a CPU.")
+    ] = None,
     ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run rollouts on this Ray cluster.")] = None,
     method: Annotated[str, typer.Option(help=f"One of {', '.join(METHODS)}.")] = "auto",
     per_step: Annotated[
         int | None, typer.Option(min=1, max=4096, help="Rollouts that run at once; by default 4, or 1 with a gradient.")
     ] = None,
-    sigma: Annotated[float, typer.Option(help="For pairs: perturbations, as a share of each scale.")] = DEFAULT_SIGMA,
+    sigma: Annotated[
+        float, typer.Option(help="How far --method pairs perturbs each element, as a share of its scale.")
+    ] = DEFAULT_SIGMA,
     checks: Annotated[
-        int | None, typer.Option(min=1, max=4096, help="Seeds on which noisy results are compared; by default 8.")
+        int | None,
+        typer.Option(
+            min=1, max=4096, help="Seeds on which the best values of a noisy cost are compared; by default 8."
+        ),
     ] = None,
     timeout: Annotated[
-        float | None, typer.Option(help="Seconds for a rollout; by default 20 times the slowest, and 60 at least.")
+        float | None,
+        typer.Option(help="Seconds that a rollout may take; by default 20 times the slowest so far, and 60 at least."),
     ] = None,
     out: Annotated[Path | None, typer.Option(help="The run's folder; by default ./tune-SET.")] = None,
     snapshot: Annotated[str, typer.Option(help="Keep the best values under this name.")] = "best",
     restart: Annotated[bool, typer.Option("--restart", help="Discard the run in the folder.")] = False,
     edited: Annotated[bool, typer.Option("--edited", help="Resume although the function's file changed.")] = False,
-    own: Annotated[bool, typer.Option("--own", help="Leave a running daemon alone, and start one.")] = False,
+    own: Annotated[bool, typer.Option("--own", help="Use a private daemon, even if one is running.")] = False,
     as_json: AsJson = False,
     endpoint: Endpoint = None,
     key: KeyFile = None,
 ) -> None:
-    """Find a set's best values with a function that runs a simulator, and returns a cost or residuals.
+    """Find a set's best values with a function that runs a simulator and returns a cost or residuals.
 
     The set itself stays as it is: the result is a snapshot and a file. The same command again resumes a run.
     """
@@ -116,10 +124,10 @@ def _run(tuning: "Tuning", own: bool, endpoint: str | None, key: Path | None) ->
 
 
 class _Notes(logging.Handler):
-    """Looks `sys.stderr` up each time, since the progress bar replaces it to keep lines above itself."""
+    """Prints log records. It looks `sys.stderr` up each time, because the progress bar replaces that."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        # An embedded daemon's advice, such as to take small steps, is meant for sets that a robot reads.
+        # Other threads are the embedded daemon's, whose warnings are meant for sets that a robot reads.
         if record.threadName == "MainThread" or record.levelno >= logging.ERROR:
             print(record.getMessage(), file=sys.stderr)
 
@@ -142,7 +150,7 @@ def _progress_bar(tuning: "Tuning") -> Iterator[Callable[[int], None]]:
 
     try:
         yield show
-        bar.update(task, total=bar.tasks[0].completed)  # a fit has converged, or what is left is less than a step
+        bar.update(task, total=bar.tasks[0].completed)  # fill the bar: a run may end below its budget
     finally:
         if bar.live.is_started:
             bar.stop()

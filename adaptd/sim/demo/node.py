@@ -28,7 +28,7 @@ SETTLED = slice(STEPS - LAP_STEPS, STEPS)  # where the errors are compared
 
 
 class Phase(NamedTuple):
-    """What holds from one step on."""
+    """A part of the demo's script. It lasts until the next one in PHASES, which are keyed by their first step."""
 
     caption: str
     true: Array  # payload and friction
@@ -102,7 +102,7 @@ def play(
     lockstep: bool = False,
     on_step: Callable[[Trace], None] = lambda trace: None,
 ) -> Trace:
-    """One round of PHASES: paced at 1 kHz, or in `lockstep` with the daemon, or without a set on NOMINAL."""
+    """Plays PHASES once, paced at 1 kHz or in `lockstep` with the daemon. Without `opened`, it keeps to NOMINAL."""
     trace = Trace(np.zeros(STEPS), np.zeros((STEPS, NOMINAL.size)), np.zeros((STEPS, NOMINAL.size)))
     noise = np.random.default_rng(0).normal(0.0, VELOCITY_NOISE, (STEPS, len(KD)))
     believed = opened.latest().values if opened else NOMINAL

@@ -60,7 +60,7 @@ class Progress:
 
 
 def _on_log_scale(milliradians: float) -> float:
-    """From 0.05 to 50."""
+    """0 at 0.05 mrad, and 1 at 50."""
     return math.log10(max(milliradians / 0.05, 1.0)) / 3
 
 

@@ -20,7 +20,7 @@ log = logging.getLogger("adaptd")
 
 @contextmanager
 def own_daemon(state: Path, name: str) -> Iterator[Client]:
-    """Without the set, which an earlier run may have made from another config."""
+    """Embeds a daemon, and deletes the set from it, since an earlier run may have made that from another config."""
     from adaptd.daemon import Daemon
 
     with Daemon(None, state=state) as daemon, connect(daemon.endpoint, timeout=60.0) as client:
@@ -30,14 +30,14 @@ def own_daemon(state: Path, name: str) -> Iterator[Client]:
 
 
 def tunable_status(client: Client, name: str, spec: SetSpec) -> SetStatus:
-    """A set that the daemon has already is taken as it is. Otherwise it is made from `spec`."""
+    """Creates the set from `spec` if the daemon lacks it, and raises if the daemon's set cannot be tuned."""
     if name not in client.sets():
         client.request("create", set=name, spec=spec.table())
     status = SetStatus.of(client.manage(name))
     theirs, ours = ([(key, field.shape) for key, field in s.layout.fields.items()] for s in (status.spec, spec))
     if theirs != ours:
         raise AdaptdError(f"the daemon's set {quoted(name)} has other parameters than the config's; try --own")
-    status.check_own(name)
+    status.require_no_trial(name)
     if status.frozen.all():
         why = " by its guard" if status.tripped else ""
         raise AdaptdError(f"set {quoted(name)} is frozen{why}; resume it, or tune the config's set with --own")
@@ -58,7 +58,7 @@ def shown_in_monitors(client: Client, name: str, space: Space) -> Iterator[Calla
         key: {"init": np.zeros(field.shape), "min": -math.inf, "max": math.inf, "unit": field.unit}
         for key, field in space.layout.fields.items()
     }
-    # Plain steps move it, since each `assign` would be a line in the history.
+    # It is moved by SGD steps, since each `assign` would add a line to the history.
     table = {
         "rate_hz": 10,
         "clock": "steps",

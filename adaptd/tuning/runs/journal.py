@@ -17,7 +17,7 @@ _FRAME = struct.Struct("<II")  # a record's length and CRC-32
 
 @dataclass
 class JournalledStep:
-    """One step's rollouts, and the results that are in, by their place in it."""
+    """One step's rollouts, and the results that are in, by their index in it."""
 
     purpose: str
     points: np.ndarray
@@ -26,7 +26,7 @@ class JournalledStep:
 
 
 class Journal:
-    """Append-only. Whatever follows a record that was cut short is run again."""
+    """An append-only file. A record that was cut short is dropped, with all after it, and those rollouts run again."""
 
     def __init__(self, file: BufferedRandom) -> None:
         """`file` is open for reading and appending."""
@@ -48,7 +48,7 @@ class Journal:
         self._append("settings", settings)
 
     def forget(self, step: int) -> None:
-        """That step, and the later ones."""
+        """Drops that step and all later ones."""
         self._append("forget", step)
 
     def begin(self, purpose: str, points: np.ndarray, seeds: list[int]) -> None:

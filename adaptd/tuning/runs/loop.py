@@ -19,8 +19,8 @@ from adaptd.tuning.workers.pool import Pool
 
 log = logging.getLogger("adaptd")
 
-_CLOSING = "closing"  # the purpose under which the journal has a run's last step, which a longer run replaces
-_STEPS_TO_GIVE_UP = 20  # in which every rollout crashed, where none has ever worked
+_CLOSING = "closing"  # marks a run's last step in the journal, so that a longer run can replace it
+_STEPS_TO_GIVE_UP = 20  # steps in a row whose rollouts all crashed, if no rollout has ever worked
 
 
 class TuningLoop:
@@ -35,7 +35,7 @@ class TuningLoop:
 
     @property
     def has_caught_up(self) -> bool:
-        """Until then, the journal may hold better values than the search."""
+        """Whether a resumed run has been through its journal, which until then may hold better values."""
         return self.steps + 1 >= len(self._journal.steps)
 
     def run(self) -> None:
@@ -81,7 +81,11 @@ class TuningLoop:
         self._on_progress(len(record))
 
     def _stop_in_an_outage(self, results: list[RolloutResult]) -> None:
-        """A licence server that is down says nothing of the values, so resuming must try them again."""
+        """Raises if rollouts crash whatever the values are, as when a simulator's licence server is down.
+
+        After 2, 4, 8... crashed steps it runs the cheapest trial again. If that crashes too, those steps are dropped
+        from the journal, so that resuming tries them again.
+        """
         record, error = self.search.record, results[-1].error
         self._crashed_steps = streak = self._crashed_steps + 1 if all(result.crashed for result in results) else 0
         if record.failed == len(record):

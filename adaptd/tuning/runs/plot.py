@@ -11,7 +11,7 @@ from adaptd.tuning.runs.loop import TuningLoop
 
 def save_plot(run: TuningLoop, title: str, path: Path) -> None:
     figure, record = new_figure(8, 4.5), run.search.record
-    axes, costs, purposes = figure.subplots(), record.judged(len(record)), np.array(record.purposes)
+    axes, costs, purposes = figure.subplots(), record.usable_costs(len(record)), np.array(record.purposes)
     rollouts, worked = np.arange(1, costs.size + 1), np.isfinite(costs)
     for purpose in dict.fromkeys(record.purposes):
         own = worked & (purposes == purpose)

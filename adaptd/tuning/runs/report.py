@@ -1,4 +1,4 @@
-"""What `adaptd tune` says of a run, as data."""
+"""The result of `adaptd tune` as data, as `--json` prints it."""
 
 import math
 from collections.abc import Iterator

@@ -43,7 +43,7 @@ _METHODS_VERSION = 2  # raise it when a change makes the searches propose other 
 
 @dataclass
 class Tuning:
-    """One run, with the options of `adaptd tune`. However `tune` ends, `run` says how far it got."""
+    """One run, with the options of `adaptd tune`. Even if `tune` raises, `run` says how far it got."""
 
     name: str
     spec: SetSpec
@@ -69,13 +69,13 @@ class Tuning:
         self._kept_at = -math.inf
 
     def tune(self, client: Client | None = None, on_progress: Callable[[int], None] = lambda _: None) -> TuningLoop:
-        """On `client`'s daemon, or else on one of its own."""
+        """Runs or resumes the search, from the set on `client`'s daemon, or else on a daemon of its own."""
         with ExitStack() as stack:
             journal = stack.enter_context(self._journal())
             pool = stack.enter_context(self._pool())
             source = pool.source()
             daemon = client or stack.enter_context(own_daemon(self.folder / DAEMON_STATE, self.name))
-            status = self._agree(journal, source, tunable_status(daemon, self.name, self.spec))
+            status = self._resume_or_begin(journal, source, tunable_status(daemon, self.name, self.spec))
             search = Search(status.space(), self.options)
             show = stack.enter_context(shown_in_monitors(client, self.name, search.space)) if client else None
 
@@ -94,8 +94,9 @@ class Tuning:
                 self.workers_lost = pool.lost
                 if run.has_caught_up:
                     self._write_trials(run)
-                    self._keep(daemon, search)
-            if not client and self.has_kept:  # no robot reads this daemon, and its state can be served later
+                    if run.steps:  # a run that could not even start must not replace an earlier one's snapshot
+                        self._keep(daemon, search)
+            if not client and self.has_kept:  # its own daemon may take the best values, since no robot reads it
                 daemon.manage(self.name).restore(self.snapshot, immediate=True)
             return run
 
@@ -142,8 +143,8 @@ class Tuning:
                 Pool(partial(worker, self.function_name), min(self.workers or cpus, most), self.timeout)
             )
 
-    def _agree(self, journal: Journal, source: str, status: SetStatus) -> SetStatus:
-        """Results of one run must never be taken for another's. Returns the status that the run began in."""
+    def _resume_or_begin(self, journal: Journal, source: str, status: SetStatus) -> SetStatus:
+        """Refuses a journal of a run with other settings. Returns `status` with the values that the run began at."""
         if self.restart or not (journal.has_results or journal.settings.get("version") != _METHODS_VERSION):
             journal.clear()
         options, start = self.options, journal.settings.get("start", status.values)

@@ -18,8 +18,8 @@ from adaptd.tuning.search.uncertainty import Posterior, uncertainty
 
 _FINE, _COARSE = 1e-4, 0.1  # the smallest and the largest move for a difference
 _NEGLIGIBLE_MOVE = 1e-7
-_NEGLIGIBLE_GAIN = 0.01  # of one residual's variance: a move of a tenth of a standard deviation
-_MISSES = 6  # in a row with a fresh Jacobian, after which that is not to be trusted
+_NEGLIGIBLE_GAIN = 0.01  # times one residual's variance, which is the gain from a move of 0.1 standard deviations
+_MISSES = 6  # failed moves in a row on a fresh Jacobian, after which it is measured again with larger differences
 
 
 class GaussNewton:
@@ -43,8 +43,8 @@ class GaussNewton:
         self._radius = math.sqrt(space.size)
         self._difference = _FINE if space.start.dtype == np.float64 else 30 * _FINE
         self._sides = np.ones(space.size)
-        self._may_vary = record.is_noisy  # even on one seed
-        self.is_spent = False
+        self._may_vary = record.is_noisy  # if so, the first Jacobian also checks whether one seed repeats exactly
+        self.is_exhausted = False
         self.best = Best(start, seen.cost)  # a rollout for a difference may be a little cheaper than the answer
         self.uncertainty: Posterior | None = None
         self._next = self._differences()
@@ -67,7 +67,7 @@ class GaussNewton:
             self._learn_move(self._jacobian, step.points[0], found[0])
         move = None if self._jacobian is None else self._move(self._jacobian)
         if move is None and self._jacobian is not None:
-            self.is_spent, self._jacobian = self._is_fresh, None
+            self.is_exhausted, self._jacobian = self._is_fresh, None
         self._next = self._differences() if move is None else self._step(self._space.clip(self.answer + move)[None])
 
     def _step(self, points: np.ndarray) -> SearchStep:
@@ -112,12 +112,12 @@ class GaussNewton:
             self._jacobian = None
         elif (misses := self._misses + 1) < _MISSES:
             self._misses = misses
-        else:  # the residuals are rough at this scale, or the way is barred
-            self.is_spent, self._jacobian = self._difference >= _COARSE, None
+        else:  # the residuals are rough at this scale, or rollouts fail in this direction
+            self.is_exhausted, self._jacobian = self._difference >= _COARSE, None
             self._difference, self._radius = min(32 * self._difference, _COARSE), 1.0
 
     def _move(self, jacobian: np.ndarray) -> np.ndarray | None:
-        """The best one within the radius and the bounds, or None if it is not worth a rollout."""
+        """The best move within the radius and the bounds, or None if it is not worth a rollout."""
         space, size, residuals = self._space, self._space.size, self._residuals
         if not jacobian.any():
             return None
@@ -131,7 +131,7 @@ class GaussNewton:
             move = lsq_linear(system, np.r_[-along, np.zeros(size)], bounds, method="bvls", tol=1e-14).x
             return move, along @ along - np.sum((along + singular * (right @ move)) ** 2)
 
-        # Damping by the noise keeps what the data cannot tell from wandering.
+        # Damping by the noise's variance holds still the elements that the data do not determine.
         move, gain = damped(damping := variance + 1e-14)
         if gain <= _NEGLIGIBLE_GAIN * variance or np.abs(move).max() < _NEGLIGIBLE_MOVE:
             return None

@@ -14,12 +14,12 @@ class SearchStep(NamedTuple):
     points: np.ndarray  # one a row
     seeds: list[int]
     purpose: str  # a method's name, "start", "scatter" or "check"
-    token: Any = None  # for the proposer, since a step may come back after it has moved on
+    token: Any = None  # lets the method recognise a step that it proposed before it changed course
 
 
 class Best(NamedTuple):
     point: np.ndarray
-    cost: float  # of a noisy rollout, a mean; NaN while it has not been tried
+    cost: float  # a mean if the rollout is noisy; NaN if the point has not been tried
 
 
 class Method(Protocol):
@@ -28,14 +28,14 @@ class Method(Protocol):
         """The point that it would pick now."""
 
     @property
-    def is_spent(self) -> bool:
+    def is_exhausted(self) -> bool:
         """It has converged, or has stopped making progress."""
 
     def propose(self) -> SearchStep:
         """May be called again before `learn`."""
 
     def learn(self, step: SearchStep, results: Sequence[RolloutResult]) -> None:
-        """The record has these results already."""
+        """The search has already added these results to the record."""
 
 
 def draw_seeds(random: np.random.Generator, count: int = 1) -> list[int]:

@@ -19,7 +19,7 @@ from adaptd.tuning.search.surrogate import Hyperparameters, Surrogate, matern
 
 _REMEMBERED = 2000  # trials
 _MODELLED, _MODELLED_IF_NOISY = 160, 250  # trials; the time of a step grows with the cube of these
-_SHRINK = 0.6  # the radius, after a step that found nothing
+_SHRINK = 0.6  # multiplies the radius after a step that found nothing better
 _OPTIMISM = (0.0, 1.0, 1.0, 2.0)  # standard deviations, for a step's points in turn
 _SMALLEST_RADIUS = 1e-9
 
@@ -33,7 +33,7 @@ class ModelSearch:
         self._read_record()
         self._centre_cost = self._costs[(self._points == start).all(axis=1)].min(initial=math.inf)
         self._own_costs: list[float] = []
-        self.is_spent = False
+        self.is_exhausted = False
 
     @property
     def answer(self) -> np.ndarray:
@@ -46,7 +46,7 @@ class ModelSearch:
         else:
             points = self._chosen(self._surrogate, self._candidates(self._surrogate))
             if self._record.is_noisy and self._steps % 2 == 0:
-                points[-1] = self._region.centre  # or one lucky rollout could hold it for good
+                points[-1] = self._region.centre  # measure it again, in case its cost was only lucky
         self._pending = np.vstack([self._pending, points])[-_REMEMBERED:]
         return SearchStep(points, draw_seeds(self._random) * len(points), "model")
 
@@ -61,23 +61,23 @@ class ModelSearch:
         if is_led_by_model and self._surrogate:
             self._follow_model(self._surrogate, step.points, costs)
         self._own_costs += costs.tolist()
-        self.is_spent = self._region.radius < _SMALLEST_RADIUS or self._has_stalled()
+        self.is_exhausted = self._region.radius < _SMALLEST_RADIUS or self._has_stalled()
 
     def _read_record(self) -> None:
         record = self._record
         self._points, self._seeds = np.array(record.points[-_REMEMBERED:]), np.array(record.seeds[-_REMEMBERED:])
-        self._costs = record.judged(_REMEMBERED)
+        self._costs = record.usable_costs(_REMEMBERED)
         self._worked = np.isfinite(self._costs)
 
     def _move(self, centre: np.ndarray, length: float | None, costs: np.ndarray, at_least: float = 0.0) -> None:
-        """After a step whose best point was `length` radii away, or no better than the centre."""
+        """Moves and resizes the region. The step's best point was `length` radii away; None if it was no better."""
         size = self._space.size
         factor = max(at_least, _SHRINK if length is None else min(max(1.5 * length, 0.7), 2.0))
         if np.isinf(costs).mean() > 0.5:
             factor = min(factor, _SHRINK)
-        elif costs.min() == costs.max():  # a terrace, whose edges lie further out
+        elif costs.min() == costs.max():  # the cost is flat here, so look further out
             factor = 2.0
-        # With many elements, one step says less about the region. Without a model it says all that is known.
+        # Resize more slowly with many elements, where one step says less; but at once while every trial fails.
         pace = min(1.0, len(costs) / size) ** (0.7 if factor < 1 else 0.35)
         if self._surrogate is None and np.isinf(costs).all():
             factor, pace = 0.5, 1.0
@@ -100,7 +100,7 @@ class ModelSearch:
         predicted = surrogate.mean(region.local(options))
         best = predicted.argmin()
         length = float(np.linalg.norm(region.local(options[best])))
-        # Points so close that their differences drown in the noise teach nothing.
+        # Grow the region if its points are so close that their differences are lost in the noise.
         differences = np.abs(predicted[1 : 1 + len(fresh)] - predicted[best])
         drowned = self._worked[-8:].sum() >= 7 and len(fresh) and differences.mean() < 1.5 * surrogate.noise
         self._move(options[best], length or None, costs, 1.2 if drowned else 0.0)
@@ -117,10 +117,10 @@ class ModelSearch:
         most = _MODELLED_IF_NOISY if noisy else min((size + 1) * (size + 2) + 10, max(_MODELLED, 4 * size))
         order = self._nearest(self._points)
         most = max(most, 2 * self._width)
-        # The latest trials count however far off they are, or it would make the same mistake again.
+        # The latest trials are used however far off they are, or the model would propose the same bad points again.
         is_old = order < len(order) - most // 4
         used = order[np.argsort(is_old, kind="stable")][:most]
-        # A failure counts as a poor cost of this neighbourhood: enough to steer away, without a cliff to fit.
+        # A failure counts as the 90th percentile of nearby costs: enough to steer away, without a cliff to fit.
         poor = np.quantile(self._costs[order[self._worked[order]][: 4 * size + 10]], 0.9, method="higher")
         costs = np.where(self._worked[used], self._costs[used], poor)
         points, self._fitted_in = self._region.local(self._points[used]), self._region
@@ -145,7 +145,7 @@ class ModelSearch:
         return space.clip(centre + np.where(space.clip(centre + offsets) == centre + offsets, offsets, -offsets))
 
     def _candidates(self, surrogate: Surrogate) -> np.ndarray:
-        """The model's minima at three radii, those of other gradients that the data allow, and points near them."""
+        """Points to choose from: the model's minima at three radii, minima for sampled gradients, and random ones."""
         region, random, size, count = self._region, self._random, self._space.size, max(32, 2 * self._width)
         gradient, covariance, hessian = surrogate.derivatives(self._fitted_in.local(region.centre))
         variances, axes = np.linalg.eigh(covariance)
@@ -161,12 +161,12 @@ class ModelSearch:
         return self._space.clip(np.vstack([minima[-1], *clipped, near_minima, anywhere]))
 
     def _chosen(self, surrogate: Surrogate, candidates: np.ndarray) -> np.ndarray:
-        """By lower confidence bounds, each as if the points before it had been measured."""
+        """Picks a step's points by lower confidence bound, each as if those before it had been measured."""
         local = self._region.local(candidates)
         mean, covariance = surrogate.mean_and_covariance(self._fitted_in.local(candidates))
         taken = self._pending if self._record.is_noisy else np.vstack([self._pending, self._points[-200:]])
         risk = self._risk(local)
-        # Any demerit outranks the model's opinion.
+        # A point that is likely to fail, or is too near another, comes last whatever the model predicts.
         demerits = np.where(risk > 0.5, np.minimum(risk, 1), 0.0)
         demerits += 4 * (cdist(local, self._region.local(taken)).min(axis=1, initial=1.0) < 1e-3)
         chosen = []
@@ -180,7 +180,7 @@ class ModelSearch:
         return candidates[chosen]
 
     def _risk(self, local: np.ndarray) -> np.ndarray:
-        """From about 0 among trials that worked to about 1 among those that failed."""
+        """How likely each point is to fail: about 0 among trials that worked, and about 1 among those that failed."""
         near = self._nearest(self._points)[: min(120, 8 * self._space.size + 10)]
         if self._worked[near].all():
             return np.zeros(len(local))

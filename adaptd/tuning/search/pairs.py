@@ -16,9 +16,9 @@ from adaptd.tuning.search.method import SearchStep, draw_seeds
 from adaptd.tuning.search.record import TrialRecord
 from adaptd.tuning.search.space import Space, per_element
 
-_OUTLIER = 4.0  # times the median of recent differences
+_OUTLIER = 4.0  # a pair's difference in cost is clipped to this many times the median of recent ones
 _RECENT = 16
-_STEPS_TO_RETREAT = 3  # in a row in which every rollout failed
+_STEPS_TO_RETREAT = 3  # failed steps in a row, after which it goes back to the best point with half the step size
 
 
 def require_gradient_rule(spec: SetSpec) -> None:
@@ -28,15 +28,15 @@ def require_gradient_rule(spec: SetSpec) -> None:
 
 
 class Descent:
-    """Each rollout gives its gradient."""
+    """For rollouts that return their own gradient."""
 
-    is_spent = False
+    is_exhausted = False
 
     def __init__(self, space: Space, record: TrialRecord, random: np.random.Generator, width: int, start: np.ndarray):
         require_gradient_rule(space.spec)
         self._space, self._record, self._random, self._width = space, record, random, width
         self._scale = np.clip(per_element(space.spec, "scale")[space.free] / space.slope(start), *SCALE_RANGE)
-        self._caution, self._barren = 1.0, 0
+        self._step_factor, self._failed_steps = 1.0, 0
         self._begin(start)
 
     @property
@@ -47,13 +47,13 @@ class Descent:
         return SearchStep(np.tile(self.answer, (self._width, 1)), draw_seeds(self._random, self._width), "gradient")
 
     def learn(self, step: SearchStep, results: Sequence[RolloutResult]) -> None:
-        self._barren += 1
+        self._failed_steps += 1
         if (gradient := self._gradient(step, results)) is not None:
             with suppress(Refused):  # one that is too large for any optimizer
                 self._optimizer.step(gradient)
-                self._barren = 0
-        if self._barren >= _STEPS_TO_RETREAT:
-            self._caution, self._barren = self._caution / 2, 0
+                self._failed_steps = 0
+        if self._failed_steps >= _STEPS_TO_RETREAT:
+            self._step_factor, self._failed_steps = self._step_factor / 2, 0
             self._begin(self._record.points[self._record.cheapest])
 
     def _gradient(self, step: SearchStep, results: Sequence[RolloutResult]) -> np.ndarray | None:
@@ -65,7 +65,7 @@ class Descent:
 
         space, table = self._space, self._space.spec.table()
         settings = {**table["optimizer"], **{key: table[key] for key in ("schedule", "clip_norm", "batch")}}
-        settings["lr"] *= self._caution
+        settings["lr"] *= self._step_factor
         self._optimizer = Optimizer(point.copy(), **settings, min=space.low, max=space.high, scale=self._scale)
 
 
@@ -86,7 +86,7 @@ class Pairs(Descent):
         self._recent: deque[float] = deque(maxlen=_RECENT)
 
     def propose(self) -> SearchStep:
-        reach = self._caution * self._sigma * self._scale
+        reach = self._step_factor * self._sigma * self._scale
         offsets = [side * signs * reach for signs in map(self._signs, range(self._width)) for side in (1, -1)]
         self._pairs += self._width
         seeds = np.repeat(draw_seeds(self._random, self._width), 2).tolist()
@@ -95,12 +95,14 @@ class Pairs(Descent):
     def _gradient(self, step: SearchStep, results: Sequence[RolloutResult]) -> np.ndarray | None:
         """The mean of the pairs' simultaneous-perturbation estimates."""
         with np.errstate(invalid="ignore", over="ignore"):
-            differences = -np.diff(self._record.judged(_RECENT + len(results))[-len(results) :].reshape(-1, 2))[:, 0]
+            differences = -np.diff(self._record.usable_costs(_RECENT + len(results))[-len(results) :].reshape(-1, 2))[
+                :, 0
+            ]
         usable = ~np.isnan(differences)
         self._recent.extend(abs(difference) for difference in differences[np.isfinite(differences)] if difference)
         if not (usable.any() and self._recent):
             return None
-        # A rollout that failed or went unstable says which way is worse. By how much would swamp the moments.
+        # A rollout that failed or went unstable shows which way is worse, but its size would swamp the moments.
         limit, spans = _OUTLIER * median(self._recent), (step.points[::2] - step.points[1::2])[usable]
         limited = np.clip(differences[usable], -limit, limit)[:, None]
         return np.divide(limited, spans, np.zeros_like(spans), where=spans != 0).mean(axis=0)

@@ -8,7 +8,7 @@ import numpy as np
 from adaptd.tuning.results import RolloutResult
 from adaptd.tuning.search.method import SearchStep
 
-_HUGE = 30.0  # times the starting cost's size: such a rollout has diverged
+_HUGE = 30.0  # a cost that is this many times the starting cost above it counts as diverged
 _ROUNDING = 1e-9  # two costs that differ by less than this share are the same
 
 
@@ -54,8 +54,11 @@ class TrialRecord:
             self.seeds.append(seed)
             self.purposes.append(step.purpose)
 
-    def judged(self, latest: int) -> np.ndarray:
-        """The latest costs, with infinity also for those that only say "bad": a huge one, or a worst that repeats."""
+    def usable_costs(self, latest: int) -> np.ndarray:
+        """The latest costs, with infinity for failures, and also for costs that are only a penalty.
+
+        A penalty is a huge cost, or the worst cost if it is exactly the same at different points.
+        """
         costs, first = np.array(self.costs[-latest:]), self.costs[0]
         worst = costs.max(where=np.isfinite(costs), initial=-math.inf)
         on_plateau = np.flatnonzero(costs == worst)

@@ -7,7 +7,7 @@ from scipy.linalg import eigh
 
 from adaptd.tuning.search.space import Space
 
-_LONGEST = 1e4  # ratio of its axes
+_LONGEST = 1e4  # the most that the longest axis may be, as a multiple of the shortest
 
 
 def directions(random: np.random.Generator, count: int, size: int) -> np.ndarray:
@@ -34,7 +34,7 @@ class Region(NamedTuple):
         return local @ self.shape.T * self.radius
 
     def squeezed(self, logarithm: np.ndarray) -> "Region":
-        """By the exponential of a symmetric matrix in local coordinates. The volume stays."""
+        """Reshaped by exp(-logarithm), a symmetric matrix in local coordinates. The volume stays the same."""
         amounts, axes = np.linalg.eigh(logarithm)
         axes, lengths, _ = np.linalg.svd(self.shape @ (axes * np.exp(-amounts)))
         lengths = np.maximum(lengths, lengths[0] / _LONGEST)
@@ -63,7 +63,7 @@ class Region(NamedTuple):
 
 
 def _least_in_ball(gradients: np.ndarray, curvatures: np.ndarray, radii: np.ndarray) -> np.ndarray:
-    """For a diagonal Hessian, by Newton's method on the damping (Moré and Sorensen, 1983)."""
+    """Solves the trust-region problem for a diagonal Hessian by Newton's method (Moré and Sorensen, 1983)."""
     tiny = 1e-9 * (np.linalg.norm(gradients, axis=1) / radii + 1e-3 * np.abs(curvatures).max()) + 1e-100
     damped = curvatures - min(curvatures[0], 0.0) + tiny[:, None]
     for _ in range(8):

@@ -12,10 +12,10 @@ from adaptd.tuning.search.search import one_thread
 from adaptd.tuning.search.space import Space
 from adaptd.tuning.search.surrogate import Hyperparameters, Surrogate
 
-# A step moves an element by at most this share of its value, plus the floor, up to the ceiling. Those two are in
-# the search's coordinates, where 1 is `std` or a quarter of the range.
+# A step moves an element by at most min(_SHARE * |value| + _FLOOR, _CEILING), in the search's coordinates, where 1 is
+# `std` or a quarter of the range.
 _SHARE, _FLOOR, _CEILING = 0.4, 0.04, 0.2
-_FENCE = 0.3  # of the way from the best values to a trial that was aborted
+_FENCE = 0.3  # a fence stands this share of the way from the best values to a trial that was aborted
 _OPTIMISM = 3.0  # standard deviations
 _MODELLED = 150  # the latest trials
 
@@ -51,12 +51,15 @@ class SafeSearch:
         self._boldness = min(1.2 * self._boldness, self._boldest)
 
     def _alarming_cost(self) -> float:
-        """Twice the first, if that is positive. A loop rings before it goes unstable."""
+        """A cost above this is treated as an abort, since a control loop rings before it goes unstable.
+
+        For positive costs it is twice the first.
+        """
         first = next(cost for cost in self.record.costs if cost < math.inf)
         return first + max(abs(first), first - self.record.least)
 
     def _fence_off(self, point: np.ndarray, centre: np.ndarray) -> None:
-        if np.array_equal(point, centre):  # it had only been lucky, so the fence goes between it and the start
+        if np.array_equal(point, centre):  # the best point itself failed: fence it off on the way from the start
             centre = 0.7 * point
         if point.any():
             normal = (point - centre) / self._reach(centre) ** 2
@@ -83,11 +86,11 @@ class SafeSearch:
         estimates = costs
         if len(np.unique(points[worked], axis=0)) > 2:
             self._origin, self._unit = self.best.point, self._reach(self.best.point)
-            for _ in range(3):  # trials are dear and fits are not
+            for _ in range(3):  # each fit improves the hyperparameters, and costs far less than a trial
                 surrogate = Surrogate(self._local(points[worked]), costs[worked], None, self._hyper)
             self._surrogate = surrogate
             estimates = np.where(worked, surrogate.mean(self._local(points)), math.inf)
-        # However well the model thinks of it, the best must have been among the cheapest quarter.
+        # Whatever the model predicts, the best point must be among the quarter that measured cheapest.
         allowed = np.where(self._is_fenced(points), math.inf, costs)
         estimates = np.where(np.isfinite(allowed) & (allowed <= np.sort(allowed)[len(costs) // 4]), estimates, math.inf)
         point = points[estimates.argmin()] if estimates.min() < math.inf else np.zeros(self.space.size)
@@ -97,7 +100,7 @@ class SafeSearch:
     def _next(self) -> np.ndarray:
         centre, size, count = self.best.point, self.space.size, 500
         steps = directions(self._random, count, size) * self._random.choice([0.3, 0.6, 1, 1], (count, 1))
-        if self._surrogate:  # among many elements, chance seldom points downhill
+        if self._surrogate:  # with many elements, few random directions point downhill, so tilt half of them
             downhill = -self._surrogate.derivatives(self._local(centre))[0]
             steps[::2] += downhill / (np.linalg.norm(downhill) or 1) * self._random.uniform(0, 2, (count // 2, 1))
             steps /= np.maximum(np.linalg.norm(steps, axis=1, keepdims=True), 1)

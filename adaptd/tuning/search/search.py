@@ -33,7 +33,7 @@ def _libraries() -> ThreadpoolController:
 
 
 def one_thread() -> Any:
-    """Threads only slow such small matrices down, and their number would show in the rounding."""
+    """Limits BLAS to one thread. More are slower on such small matrices, and would change the rounding."""
     return _libraries().limit(limits=1, user_api="blas")
 
 
@@ -48,8 +48,8 @@ class Search:
         self._cheapest = RolloutResult()
         self._due: SearchStep | None = SearchStep(np.zeros((2, space.size)), draw_seeds(self._random, 2), "start")
         self._next_noise_test = 0
-        self._champion: Best | None = None  # of noisy answers, the one that won the last check
-        self._is_proved = False  # that check showed it to be better than the start
+        self._champion: Best | None = None  # under noise, the point that won the last comparison
+        self._is_proved = False  # whether a comparison showed it to be better than the start
         self.first_cost = math.nan
         self.methods: list[str] = []  # in the order used
         self.is_finished = False  # a fit has converged
@@ -73,7 +73,7 @@ class Search:
         return self._method.uncertainty if isinstance(self._method, GaussNewton) else None
 
     def uncertainty_table(self) -> dict[str, Any] | None:
-        """A fit's, as `snapshot` and `assign` take it. An element that was held is as sure as its settings say."""
+        """A fit's uncertainty, as `snapshot` and `assign` take it. A frozen element keeps its prior deviation."""
         if not (posterior := self.uncertainty):
             return None
         space, free = self.space, np.flatnonzero(self.space.free)
@@ -105,7 +105,7 @@ class Search:
         return step._replace(token=(self._method, step.token))
 
     def closing_step(self, room: int) -> SearchStep | None:
-        """The last of a run. It tries the method's answer, and under noise compares that with the other contenders."""
+        """A run's last step. It tries the method's answer, and under noise compares it with the other contenders."""
         if self._method is None or isinstance(self._method, GaussNewton):
             return None
         if self.record.is_noisy:
@@ -132,7 +132,7 @@ class Search:
     def shortfall(self) -> str | None:
         """After the closing step: why there is nothing better than the start, if there is not."""
         record = self.record
-        costs = record.judged(len(record))
+        costs = record.usable_costs(len(record))
         if record.least == math.inf:
             return "every rollout failed"
         if self.uncertainty or (self._is_proved if record.is_noisy else self.best.point.any()):
@@ -153,8 +153,8 @@ class Search:
         elif method is None:
             self._use(self._first_method(), self.record.points[self.record.cheapest])
         elif isinstance(method, GaussNewton):
-            self.is_finished = method.is_spent
-        elif method.is_spent and wanted in ("auto", "model"):
+            self.is_finished = method.is_exhausted
+        elif method.is_exhausted and wanted in ("auto", "model"):
             if isinstance(method, Evolution):
                 self._use("model", method.answer)
                 return
@@ -198,7 +198,7 @@ class Search:
             self._due = SearchStep(record.points[record.cheapest][None], draw_seeds(self._random), "check")
 
     def _comparison(self, contenders: list[np.ndarray], room: int = 2**31) -> SearchStep:
-        """Each on the same fresh seeds. The first is the favourite, unless there is a champion."""
+        """A step that runs each contender on the same new seeds. A tie goes to the champion, or else to the first."""
         every = [*([self._champion.point] if self._champion else []), *contenders]
         distinct = list({point.tobytes(): point for point in every}.values())
         checks = min(self._options.checks or _CHECKS, max(room // len(distinct), 1))

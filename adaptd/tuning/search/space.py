@@ -1,4 +1,4 @@
-"""The coordinates in which a search moves: the start is 0, and 1 is as far off as an element may well be."""
+"""The coordinates in which a search moves. The start is 0, and 1 is an element's `std`, or a quarter of its range."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ def per_element(spec: SetSpec, key: str) -> np.ndarray:
 
 
 def _inside(values: np.ndarray, low: np.ndarray, high: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """As `dtype`, where rounding to float32 could cross a bound."""
+    """The values clipped to the bounds and converted to `dtype`, without rounding across a bound."""
     largest = largest_value(dtype)
     rounded = np.clip(values, np.maximum(low, -largest), np.minimum(high, largest)).astype(dtype)
     rounded = np.where(rounded < low, np.nextafter(rounded, dtype.type(np.inf)), rounded)
@@ -35,7 +35,7 @@ class Space:
         self._min, self._max, first = low[self.free], high[self.free], self.start[self.free].astype(float)
         std, scale, log = (per_element(spec, key)[self.free] for key in ("std", "scale", "log"))
 
-        # A range from 0 has no ratio between its ends, so there the start says where ratios begin.
+        # A wide positive range is searched in log(value + shift). The shift is the start if the range begins at 0.
         least, largest = np.where(self._min == 0, first, self._min), largest_value(spec.numpy_dtype)
         wide = (least > 0) & (self._max / _DECADES >= least) & (self._max < largest)
         self._by_ratio = (log == 1) | wide

@@ -1,6 +1,6 @@
 """A Gaussian process that models costs near one place.
 
-Its kernel is a quadratic plus a Matérn 5/2 term, so it is exact on a bowl and still follows what is none. It models
+Its kernel is a quadratic plus a Matérn 5/2 term, so it is exact on a quadratic cost, and follows any other. It models
 `log(1 + (cost - least) / knee)`, with the knee that fits best, so that a cliff does not drown the detail below it.
 """
 
@@ -14,7 +14,8 @@ from scipy.spatial.distance import cdist
 # Hyperparameters are logarithms: a length, then four variances as multiples of the Matérn term's.
 LENGTH, QUADRATIC, NOISE, COSTLY_NOISE, SEED_OFFSET = range(5)
 _LOWEST, _HIGHEST = np.array([-1.0, -5, -18, -16, -8]), np.array([3.0, 12, 2, 3, 3])
-# A bowl, a smooth cost with cliffs, a noisy bowl and a rugged cost. Small moves seldom lead from one to another.
+# Hyperparameters for a quadratic cost, a smooth one with cliffs, a noisy quadratic and a rugged one. Each fit also
+# tries one of these, since small moves seldom lead from one kind to another.
 _KINDS = np.array([[1.0, 8, -6, -10], [1, 0, -4, -3], [1, 3, 0, 0], [0, -3, -12, -10]])
 _KNEES = np.array([0.03, 0.3, 3, 1e3])  # times the median cost above the least
 _FEW_POINTS = 40  # up to here, fits are cheap and each point changes much, so twice as many moves are tried
@@ -25,7 +26,7 @@ def matern(distance: np.ndarray) -> np.ndarray:
 
 
 class Hyperparameters:
-    """Each fit tries one move of each, so they follow the data at a fixed price."""
+    """Kept from fit to fit. Each fit tries to move each of them once, so they follow the data at a fixed cost."""
 
     def __init__(self) -> None:
         self.logs = np.array([1.0, 0, -7, -6, -3])
@@ -96,9 +97,9 @@ class Surrogate:
         inverse, known = np.tril(dpotri(self._factor, lower=1)[0]), self._points
         surprise = np.outer(self._weights, self._weights) / self._variance - inverse - np.tril(inverse, -1).T
         distances = self._distances / self._length
-        pull = surprise * (1 + distances) * np.exp(-distances) / (3 * self._length**2)
-        between = pull + 2 * self._quadratic * surprise * self._products
-        return known.T @ between @ known - (known.T * pull.sum(axis=1)) @ known
+        by_distance = surprise * (1 + distances) * np.exp(-distances) / (3 * self._length**2)
+        between = by_distance + 2 * self._quadratic * surprise * self._products
+        return known.T @ between @ known - (known.T * by_distance.sum(axis=1)) @ known
 
     def _kernel(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
         return matern(cdist(these, those) / self._length) + self._quadratic * (1 + these @ those.T) ** 2 + 1

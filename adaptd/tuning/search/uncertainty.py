@@ -7,8 +7,8 @@ from scipy.sparse.csgraph import connected_components
 
 from adaptd.tuning.search.space import Space
 
-_INDISTINCT = 3e-4  # a combination of columns that is this much weaker than each is the differences' own error
-_UNTOLD = 0.5  # of the deviation that an element had before the fit
+_INDISTINCT = 3e-4  # singular values of the normalised Jacobian below this are the finite differences' own error
+_UNDETERMINED = 0.5  # a combination that keeps more than this share of its prior deviation is undetermined
 
 
 class Posterior(NamedTuple):
@@ -53,8 +53,8 @@ def _correlation_time(errors: np.ndarray) -> float:
 def _undetermined(names: list[str], root: np.ndarray, correlation: np.ndarray) -> list[list[str]]:
     """Elements that take part in a combination about which the fit has learned next to nothing."""
     axes, deviations, _ = np.linalg.svd(root)
-    open_axes = axes[:, deviations > _UNTOLD]
-    # An element with a wide range has a small share in such a combination, but most of its own doubt comes from it.
+    open_axes = axes[:, deviations > _UNDETERMINED]
+    # An element takes part if most of its own deviation comes from them, however small its share in them is.
     involved = np.linalg.norm(open_axes * deviations[: open_axes.shape[1]], axis=1) > 0.9 * np.linalg.norm(root, axis=1)
     _, groups = connected_components(np.abs(correlation) * np.outer(involved, involved) > 0.3)
     return [[names[i] for i in np.flatnonzero(groups == group)] for group in np.unique(groups[involved])]

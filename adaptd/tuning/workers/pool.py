@@ -13,8 +13,8 @@ from adaptd.protocol.errors import AdaptdError, Invalid
 from adaptd.tuning.results import RolloutResult
 
 ATTEMPTS = 3  # for a rollout whose worker dies or hangs, and for starting a worker
-_LEAST_PATIENCE, _PATIENCE = 60.0, 20.0  # without a timeout: seconds, and times the slowest rollout so far
-# Workers would fight over the cores, and a sum's rounding would depend on how many there are.
+_LEAST_SECONDS, _TIMES_SLOWEST = 60.0, 20.0  # the default time limit is the larger of these two
+# With more threads, workers would fight over the cores, and a sum's rounding would depend on their number.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -24,10 +24,10 @@ class WorkerLost(Exception):
 
 class Worker(Protocol):
     def call(self, request: bytes, timeout: float | None) -> bytes:
-        """`RolloutRunner.answer`, or raises `WorkerLost`."""
+        """Returns what `RolloutRunner.answer` does, or raises `WorkerLost`."""
 
     def kill(self) -> None:
-        """From any thread, any number of times."""
+        """Any thread may call it, any number of times."""
 
 
 class _Task(NamedTuple):
@@ -46,7 +46,7 @@ class Pool:
         self._start_worker, self._timeout, self._slowest = start_worker, timeout, 0.0
         self._tasks: SimpleQueue[_Task | None] = SimpleQueue()
         self._results: SimpleQueue[tuple[int, RolloutResult] | Exception] = SimpleQueue()
-        self._threads = [threading.Thread(target=self._look_after, daemon=True) for _ in range(size)]
+        self._threads = [threading.Thread(target=self._supervise_worker, daemon=True) for _ in range(size)]
         self._workers: set[Worker] = set()
         self._lock, self._closed, self._ready = threading.Lock(), False, threading.Event()
         self._source: str | None = None
@@ -86,7 +86,7 @@ class Pool:
             raise result
         return result
 
-    def _look_after(self) -> None:
+    def _supervise_worker(self) -> None:
         try:
             failed_starts = 0
             while worker := self._new_worker():
@@ -129,11 +129,12 @@ class Pool:
         while task := self._tasks.get():
             counts = not task.attempts
             try:
-                # The idle workers of a lost machine must not use up one rollout's attempts.
+                # Before a retry, check that this worker is alive. If a whole Ray node was lost, its idle workers
+                # would otherwise use up the rollout's attempts.
                 if not counts:
-                    worker.call(b"", self._patience())
+                    worker.call(b"", self._time_limit())
                 counts, started = True, time.monotonic()
-                reply = worker.call(task.request, self._patience())
+                reply = worker.call(task.request, self._time_limit())
             except WorkerLost as why:
                 if task.attempts + counts < ATTEMPTS:
                     self._tasks.put(task._replace(attempts=task.attempts + counts))
@@ -143,5 +144,5 @@ class Pool:
             self._slowest = max(self._slowest, time.monotonic() - started)
             self._results.put((task.number, RolloutResult(*wire.unpack(reply))))
 
-    def _patience(self) -> float | None:
-        return self._timeout or (max(_LEAST_PATIENCE, _PATIENCE * self._slowest) if self._slowest else None)
+    def _time_limit(self) -> float | None:
+        return self._timeout or (max(_LEAST_SECONDS, _TIMES_SLOWEST * self._slowest) if self._slowest else None)

@@ -1,4 +1,4 @@
-"""The kind of worker that is an actor on a Ray cluster."""
+"""A worker that is an actor on a Ray cluster."""
 
 import logging
 import socket
@@ -22,7 +22,7 @@ _REACH_SECONDS = 5.0
 class RayWorker:
     def __init__(self, function_name: FunctionName) -> None:
         actor_class: Any = ray.remote(num_cpus=1)(RolloutRunner)
-        # The module arrives with the job, wherever its folder is on this machine.
+        # No folder is given: `cluster` has sent the module along with the job.
         self._actor = actor_class.remote("", function_name.module, function_name.function)
 
     def call(self, request: bytes, timeout: float | None) -> bytes:
@@ -45,7 +45,7 @@ def cluster(address: str, function_name: FunctionName) -> Iterator[int]:
     environment = {"env_vars": ONE_THREAD, **({"py_modules": own} if own else {})}
     with redirect_stdout(sys.stderr):  # Ray prints news of the cluster, which must stay out of --json
         try:
-            _knock(address)
+            _require_listener(address)
             ray.init(address, runtime_env=environment, logging_level=logging.ERROR, log_to_driver=False)
         except (OSError, ValueError, RuntimeError, RayError) as error:
             raise AdaptdError(f"cannot use the Ray cluster at {quoted(address)}: {quoted(error)}") from None
@@ -55,8 +55,8 @@ def cluster(address: str, function_name: FunctionName) -> Iterator[int]:
             ray.shutdown()
 
 
-def _knock(address: str) -> None:
-    """Where nothing listens, Ray would go on trying for minutes, deaf to Ctrl-C."""
+def _require_listener(address: str) -> None:
+    """Where nothing listens, Ray would go on trying for minutes, and ignore Ctrl-C."""
     parts = urlsplit(address if "//" in address else f"//{address}")
     if parts.port:
         socket.create_connection((parts.hostname, parts.port), _REACH_SECONDS).close()

@@ -1,4 +1,4 @@
-"""A user's rollout function inside a worker. Run as a module, it is a local worker."""
+"""Loads and calls a user's rollout function inside a worker. A local worker's process runs this module."""
 
 import ctypes
 import hashlib
@@ -106,7 +106,7 @@ def _is_required(parameter: inspect.Parameter) -> bool:
 
 
 def _described(error: BaseException) -> str:
-    """With the last place outside adaptd and the import machinery."""
+    """One line, with the innermost place in the user's own code."""
     ours = (str(Path(__file__).parents[1]), str(Path(inspect.__file__).parent / "importlib"), "<")
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
     place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""

@@ -1,12 +1,10 @@
 """A node that learns an arm's payload, or the arm itself, from its description and its joint states."""
 
-import sys
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 import pinocchio
-import rclpy
 from geometry_msgs.msg import InertiaStamped
 from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
 from rclpy.clock import Clock, ClockType
@@ -21,7 +19,7 @@ from adaptd.models import Arm
 from adaptd.models.bodies import about_centre, made_possible
 from adaptd.models.urdf import INERTIA_KEYS
 from adaptd.protocol.errors import listing, quoted
-from adaptd_ros.bridge import declared_parameter, number_parameter, text_parameter
+from adaptd_ros.node import daemon_parameters, declared_parameter, number_parameter, run_node, text_parameter
 from adaptd_ros.worker import Worker
 
 _REPORT_S, _TIMEOUT_S = 0.1, 5.0
@@ -44,8 +42,7 @@ class ArmLearner:
         self._joints = _listed(node, "joints", str, [], "The joints to model; by default all but <mimic> joints")
         self._scales = _listed(node, "scale", float, [1.0], "Each joint's torque for a unit of its effort")
         self._gravity = _listed(node, "gravity", float, [0.0, 0.0, -9.81], "In the frame of the URDF's root")
-        endpoint = text_parameter(node, "endpoint", "The daemon; by default ADAPTD_ENDPOINT, or this user's")
-        key = text_parameter(node, "key", "A key file, for a daemon on another machine")
+        endpoint, key = daemon_parameters(node)
         self._client = stack.enter_context(adaptd.connect(endpoint, key, timeout=_TIMEOUT_S))
         self._worker = stack.enter_context(Worker(executor, _TIMEOUT_S))
         self._opened: adaptd.OpenedSet | None = None
@@ -152,19 +149,4 @@ def _listed(node: Node, name: str, kind: type, default: list, description: str) 
 
 
 def main() -> None:
-    rclpy.init()
-    node, executor = Node("adaptd_arm"), SingleThreadedExecutor()
-    executor.add_node(node)
-    try:
-        with ExitStack() as stack:
-            ArmLearner(node, executor, stack)
-            executor.spin()
-    except adaptd.AdaptdError as error:
-        sys.exit(f"adaptd_ros: {error}")
-    except KeyboardInterrupt:
-        pass
-    except Exception:
-        if rclpy.ok():  # otherwise a signal has shut ROS down under a call
-            raise
-    finally:
-        rclpy.try_shutdown()
+    run_node("adaptd_arm", ArmLearner)

@@ -16,7 +16,7 @@ from adaptd_ros.worker import Worker
 
 _LOSSES = ("loss", "candidate_loss")
 _FIGURES = ("mode", "activity", "shadow", "steps", "since_step", *_LOSSES, "lr", "accepted", "missed", "changes")
-# The bridge has words of its own for refusals, and may be there only to publish values.
+# Findings that are no warning here: the bridge reports refusals itself, and may be used only to publish values.
 _NOT_PASSED_ON = ("refused", "no_gradients", "deadlines_missed")
 _LOG_EVERY = 5.0  # seconds, for a warning that keeps coming
 

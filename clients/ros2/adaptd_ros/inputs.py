@@ -1,4 +1,4 @@
-"""From ~/gradient and ~/observation to the daemon, which must learn what values a gradient was computed from."""
+"""Passes ~/gradient and ~/observation to the daemon, each gradient with the basis of the values that it is for."""
 
 import re
 import time

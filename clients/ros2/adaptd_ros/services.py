@@ -45,7 +45,7 @@ class Services:
         return self._managed.assign(given, immediate)
 
     def _trial(self, given: Arguments) -> Receipt:
-        """Without values, of a shadow set's candidate."""
+        """Tries the given values, or without any a shadow set's candidate."""
         if "for_s" not in given:
             raise adaptd.Invalid('"for_s" is required, as the seconds after which the trial ends')
         for_s, immediate = given.pop("for_s"), _take_immediate(given)
@@ -82,7 +82,7 @@ class Services:
 
 
 def _take_immediate(given: Arguments) -> bool:
-    """No value is a bool, so a parameter may be named "immediate" too."""
+    """Removes the option "immediate". A parameter of that name stays, since its value is never a bool."""
     return isinstance(given.get("immediate"), bool) and given.pop("immediate")
 
 

@@ -18,7 +18,7 @@ from typing_extensions import Self
 import adaptd
 from adaptd.client.values import Basis
 
-_READ_AT_LEAST_EVERY = 0.01  # seconds; after a gap, each read moves by max_rate times the time since the last
+_READ_AT_LEAST_EVERY = 0.01  # seconds; after an outage the client ramps at max_rate, in one step for each read
 _RETRY = 0.2
 _REMEMBERED = 10_000  # publications
 
@@ -60,7 +60,7 @@ class ValuesRelay:
             raise self._failure
 
     def newest_at(self, moment: int) -> Basis | None:
-        """Of the last values published before `moment`, unless those are forgotten."""
+        """The basis of the last values published before `moment`, or None if those are no longer remembered."""
         with self._lock:
             return next((sent.basis for sent in reversed(self._published) if sent.time <= moment), None)
 
@@ -95,7 +95,7 @@ class ValuesRelay:
                 self.problem = str(opened.last_refusal or "the daemon has stopped publishing")
                 continue
             self.problem = None
-            # While a gap closes, the version moves and the basis does not.
+            # While the client ramps to new values after an outage, the version changes and the basis does not.
             if now >= due and (values.basis, values.version) != seen:
                 due, seen = max(due + self._pause, now + self._pause / 2), (values.basis, values.version)
                 self._publish(values)

@@ -251,6 +251,14 @@ def test_mistakes_are_explained(folder, options, message):
         tune(folder, **options)
 
 
+def test_a_method_that_cannot_start_gets_one_line_and_replaces_no_snapshot(folder, daemon, client):
+    opened = client.create("s", TABLE)
+    opened.snapshot("best", {"x": GOAL})
+    done = cli(*command(folder, "bowl", "--method", "gauss-newton", "-e", daemon.endpoint), check=False)
+    assert "Traceback" not in done.stderr and "needs a rollout that returns residuals" in done.stderr
+    assert opened.diff("best")["x"]["before"] == pytest.approx(GOAL)
+
+
 def test_a_named_daemon_must_answer(folder):
     done = cli(*command(folder, "bowl", "--endpoint", f"ipc://{folder}/nobody"), check=False)
     assert done.returncode == 1 and "no daemon answers" in done.stderr and not (folder / "out").exists()
