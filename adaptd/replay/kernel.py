@@ -1,4 +1,4 @@
-"""The compiled loop over recorded inputs. Python handles every other entry, and whatever is worth telling."""
+"""The compiled loop over recorded inputs. It returns to Python for every other entry, and at each event."""
 
 import math
 from enum import IntEnum
@@ -30,7 +30,7 @@ MOST_SENDERS = 64  # the last stands for all further ones
 REASONS, SCREENED = len(Reason), len(Screened)
 LOSS_BIN_SHIFT = 46  # a loss's bits, shifted by this, number its bin; neighbours are about 1% apart
 
-# For each sender, one of these for each Reason and then for each Screened.
+# Each sender has one COUNT for each Reason, and then one for each Screened.
 COUNT = record(count=INTEGER, first_at=INTEGER, last_at=INTEGER)
 PLAYER = record(
     learner=ADDRESS,
@@ -47,7 +47,7 @@ PLAYER = record(
     senders=(INTEGER, MOST_SENDERS),
     counts=ADDRESS,
     moves=ADDRESS,  # for each sender, how far it has moved each element's estimate
-    accounted=ADDRESS,  # the estimate, as far as its moves have been put down to someone
+    accounted=ADDRESS,  # the estimate when its moves were last added to `moves` or noted as a jump
     screened=(INTEGER, SCREENED),  # the learner's counts before the input
 )
 _player_at, _entry_at, _count_at = record_view(PLAYER), record_view(ENTRY), record_view(COUNT)
@@ -55,9 +55,11 @@ _wide: Any = np.int64  # mixed with unsigned types, Numba's arithmetic would giv
 
 
 class Stop(IntEnum):
+    """Why the loop has returned."""
+
     NEEDS_MORE = 0
-    OTHER_ENTRY = 1  # a whole one, at the cursor
-    COUNTED_DOWN = 2
+    OTHER_ENTRY = 1  # the entry at the cursor is whole, and is no input
+    COUNTED_DOWN = 2  # `inputs_left` has reached 0
     TRIPPED = 3
     NOTICED_CHANGE = 4
     TRIAL_RAN_OUT = 5
@@ -92,7 +94,7 @@ def _play(address: Address) -> int:
 @compiled
 def _take_input(player: Record, learner: Record, entry: Record, payload: Address) -> Stop:
     rows, weighted, code = _wide(entry.rows), _wide(entry.weighted != 0), _wide(entry.outcome)
-    # Under other settings the set might not have been frozen, or on its way back, at that time.
+    # A what-if also gets the inputs refused as frozen or settling, since under its settings the set might not be.
     is_sound = code == Reason.ACCEPTED.value or code == Reason.FROZEN.value or code == Reason.SETTLING.value
     if not player.learner or code >= REASONS:
         return Stop.DAMAGED
@@ -125,7 +127,7 @@ def _take_input(player: Record, learner: Record, entry: Record, payload: Address
 
 @compiled
 def _score(player: Record, learner: Record, payload: Address, rows: int, weighted: int) -> None:
-    """The mean weighted squared error of rows that have not been learned from, whether or not they will be."""
+    """Adds the rows' mean weighted squared error to the loss, before they are learned from or held back."""
     size, squares, has_weight = learner.size, 0.0, False
     for row in range(rows):
         weight = element(learner, payload, rows * (size + 1) + row) if weighted else 1.0

@@ -15,12 +15,12 @@ from adaptd.protocol.entries import ENTRY, ENTRY_BYTES
 from adaptd.schema.sets import SetSpec
 
 
-class Settings(NamedTuple):
+class RecordedSettings(NamedTuple):
     spec: SetSpec
     parts: dict[str, Any]
 
     @classmethod
-    def unpack(cls, content: bytes) -> "Settings":
+    def unpack(cls, content: bytes) -> "RecordedSettings":
         message = wire.unpack(content)
         return cls(SetSpec.check(message["spec"]), message["parts"])
 
@@ -29,15 +29,15 @@ class Settings(NamedTuple):
 
 
 def first_spec(entries: np.ndarray) -> SetSpec | None:
-    """From the SETTINGS entry that a recording starts with, once that is whole."""
+    """The spec in the SETTINGS entry that a recording starts with, or None if that entry is not all there yet."""
     if entries.size < ENTRY_BYTES:
         return None
     stop = ENTRY_BYTES + int(entries[:ENTRY_BYTES].view(ENTRY)["length"][0])
-    return Settings.unpack(entries[ENTRY_BYTES:stop].tobytes()).spec if stop <= entries.size else None
+    return RecordedSettings.unpack(entries[ENTRY_BYTES:stop].tobytes()).spec if stop <= entries.size else None
 
 
-def recorded_learner(settings: Settings, block: bytes, now: int) -> Learner:
-    """Bit for bit, unless another release laid the state out differently."""
+def recorded_learner(settings: RecordedSettings, block: bytes, now: int) -> Learner:
+    """The learner of a checkpoint: bit for bit, unless another release laid the state out differently."""
     learner = Learner(settings.spec)
     if wire.pack(described_parts(learner.state_layout)) != wire.pack(settings.parts):
         return carried_over(settings.spec, settings.state(block), settings.spec, now)
@@ -45,8 +45,8 @@ def recorded_learner(settings: Settings, block: bytes, now: int) -> Learner:
     return learner
 
 
-def what_if_learner(settings: Settings, block: bytes, spec: SetSpec, now: int) -> Learner:
-    """A set that has only just been made is made anew, so that another `init` or `std` counts in full."""
+def what_if_learner(settings: RecordedSettings, block: bytes, spec: SetSpec, now: int) -> Learner:
+    """The checkpoint's learner under `spec`. One that has done nothing yet starts anew, so that `init` applies too."""
     recorded = recorded_learner(settings, block, now)
     state = recorded.state
     init = recorded.initial_values()
@@ -59,13 +59,13 @@ def what_if_learner(settings: Settings, block: bytes, spec: SetSpec, now: int) -
 
 
 def successor(learner: Learner, spec: SetSpec, now: int) -> Learner:
-    """As `configure` makes it, except that values are brought inside bounds that it would refuse."""
+    """The learner after `configure` to `spec`. Where that would refuse new bounds, this clips the values to them."""
     new = Learner(spec)
     return carried_over(learner.spec, learner.state, spec, now) if new.apply(new.adopt_command(learner), now) else new
 
 
 def carried_over(old: SetSpec, state: Arrays, spec: SetSpec, now: int) -> Learner:
-    """As a restart does it, but on the same clock."""
+    """Carries `state` over as a restart would, but also keeps the parts that are tied to the daemon's clock."""
     learner = Learner(spec)
     learner.load(old, state, spec.params)
     timed = {name: part for name, part in learner.state_layout.parts.items() if not part.lasts_restart}
@@ -76,7 +76,7 @@ def carried_over(old: SetSpec, state: Arrays, spec: SetSpec, now: int) -> Learne
 
 
 def command_for(learner: Learner, content: bytes) -> Command:
-    """What depends on the settings is worked out again, since they may not be the recorded ones."""
+    """A recorded command. What depends on the settings is worked out again, since a what-if has other ones."""
     command = unpacked_command(wire.unpack(content), learner)
     fields: dict[str, Any] = command.fields
     _require_fit(command, learner)

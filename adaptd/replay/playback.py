@@ -1,4 +1,4 @@
-"""Reads a file once, and takes every run through it."""
+"""Reads a recording once, and feeds it to the actual replay and to each what-if."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -13,7 +13,7 @@ from adaptd.engine.precompile import precompile
 from adaptd.protocol.errors import Invalid, listing, quoted
 from adaptd.protocol.layout import canonical
 from adaptd.replay.learners import first_spec
-from adaptd.replay.run import CannotGoOn, Run
+from adaptd.replay.player import CannotGoOn, Player
 from adaptd.replay.variants import variants
 from adaptd.schema.recordings import PieceReader
 
@@ -27,19 +27,19 @@ _GRADIENTS = (
 @dataclass
 class Playback:
     name: str = ""  # of the set
-    actual: Run = field(default_factory=Run)
-    what_ifs: dict[str, Run] = field(default_factory=dict)  # by their settings, in words
+    actual: Player = field(default_factory=Player)
+    what_ifs: dict[str, Player] = field(default_factory=dict)  # by their settings, in words
     sender_names: dict[int, str] = field(default_factory=dict)
     problem: str | None = None  # why it ended early
 
     @property
-    def runs(self) -> list[Run]:
+    def players(self) -> list[Player]:
         return [self.actual, *self.what_ifs.values()]
 
 
 class _Batch(NamedTuple):
     pieces: list[bytes]
-    clock_offset: int | None  # where a stretch begins
+    clock_offset: int | None  # only in the first batch, and in the first after each gap
 
 
 def play(
@@ -59,10 +59,10 @@ def play(
             playback.problem = str(error)
         except Invalid as error:
             raise Invalid(f"{path}: {error}", error.reason) from None
-    if not all(run.has_begun for run in playback.runs):
+    if not all(player.has_begun for player in playback.players):
         raise Invalid(f"{path}: {_why_empty(playback, reader, set_name)}")
-    for run in playback.runs:
-        run.finish()
+    for player in playback.players:
+        player.finish()
     return playback
 
 
@@ -71,7 +71,7 @@ def _play(
     batches: Iterator[_Batch],
     settings: Mapping[str, Any],
     pool: Executor,
-    tell: Callable[[], object],
+    on_batch: Callable[[], object],
 ) -> None:
     rest, actual, clock_offset = b"", playback.actual, None
     for index, batch in enumerate(batches):
@@ -79,20 +79,20 @@ def _play(
             precompile()
         if batch.clock_offset is not None:
             rest, clock_offset = b"", batch.clock_offset
-            for run in playback.runs:
-                run.begin_stretch(clock_offset)
+            for player in playback.players:
+                player.start_at_next_state(clock_offset)
         entries = np.frombuffer(b"".join([rest, *batch.pieces]), np.uint8)
         if settings and not playback.what_ifs and (spec := first_spec(entries)):
-            playback.what_ifs = {variant.label: Run(variant.changes) for variant in variants(settings, spec)}
-            for run in playback.what_ifs.values():
-                run.begin_stretch(clock_offset or 0)
-        feeding = [pool.submit(run.feed, entries) for run in playback.what_ifs.values()]
+            playback.what_ifs = {variant.label: Player(variant.changes) for variant in variants(settings, spec)}
+            for player in playback.what_ifs.values():
+                player.start_at_next_state(clock_offset or 0)
+        feeding = [pool.submit(player.feed, entries) for player in playback.what_ifs.values()]
         rest = entries[actual.feed(entries) :].tobytes()
         if settings and actual.gradients:
             raise Invalid(_GRADIENTS)
         for future in feeding:
             future.result()
-        tell()
+        on_batch()
 
 
 def _batches(reader: PieceReader, set_name: str | None, playback: Playback) -> Iterator[_Batch]:
@@ -104,7 +104,9 @@ def _batches(reader: PieceReader, set_name: str | None, playback: Playback) -> I
             continue
         playback.name = name
         for number, sender in piece.get("senders", ()):
-            playback.sender_names.setdefault(number, sender)  # a process that has ended has lost its name
+            playback.sender_names.setdefault(
+                number, sender
+            )  # the first name wins: a sender that has since ended is unnamed
         begins = batch is None or piece.get("gap")
         if batch is None or begins or size >= _BATCH_BYTES:
             yield from [batch] if batch else ()

@@ -1,4 +1,4 @@
-"""What a replay found, as data. `adaptd replay --json` prints it, and the story is told from it."""
+"""What a replay found, as data. `adaptd replay --json` prints it, and the text is made from it."""
 
 from collections import Counter
 from typing import Any
@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 
 from adaptd.daemon.hosting.status import mode_of
+from adaptd.display.values import subscript
 from adaptd.optim.records import Screened
 from adaptd.protocol.entries import CONTROL_SOCKET
 from adaptd.protocol.frames import Reason
 from adaptd.replay.kernel import MOST_SENDERS, REASONS
 from adaptd.replay.playback import Playback
-from adaptd.replay.run import Run
+from adaptd.replay.player import Player
 
 Report = dict[str, Any]
-_SPANS = 50  # a parameter's largest move is sought over stretches of one in so many of the inputs
+_SPANS = 50  # a parameter's largest move is looked for in stretches of 1/_SPANS of the inputs
 _WORDS = [reason.name.lower() for reason in (*Reason, *Screened)]
 
 
@@ -30,32 +31,33 @@ def report(playback: Playback) -> Report:
         "exact": actual.is_exact,
         "ended_early": playback.problem,
         "gaps": sum(event.action == "gap" for event in actual.events),
-        "start": layout.split(actual.timeline.windows[0].estimate),
+        "start": layout.split(actual.timeline.segments[0].estimate),
         **_outcome(actual),
         "moved_most": _largest_moves(actual, names),
         "senders": [_sender(actual, index, name) for index, name in enumerate(names)],
         "events": [event._asdict() for event in actual.events],
         "events_left_out": actual.events_left_out,
         "what_if": [
-            {"label": label, "settings": run.changes, **_outcome(run)} for label, run in playback.what_ifs.items()
+            {"label": label, "settings": player.changes, **_outcome(player)}
+            for label, player in playback.what_ifs.items()
         ],
     }
 
 
-def _outcome(run: Run) -> Report:
-    state, layout, windows = run.learner.state, run.learner.spec.layout, run.timeline.windows
-    totals, scored = run.counts["count"].sum(axis=0).tolist(), sum(window.loss_count for window in windows)
+def _outcome(player: Player) -> Report:
+    state, layout, segments = player.learner.state, player.learner.spec.layout, player.timeline.segments
+    totals, scored = player.counts["count"].sum(axis=0).tolist(), sum(segment.loss_count for segment in segments)
     return {
         "values": layout.split(state.output),
         "estimate": layout.split(state.arrays["estimate"]),
         "mode": mode_of(state),
-        "shadow": run.learner.spec.shadow,
-        "loss": sum(window.loss_sum for window in windows) / scored if scored else None,
-        "median_loss": run.median_loss,
+        "shadow": player.learner.spec.shadow,
+        "loss": sum(segment.loss_sum for segment in segments) / scored if scored else None,
+        "median_loss": player.median_loss,
         "accepted": totals[Reason.ACCEPTED],
         "refused": {_WORDS[index]: totals[index] for index in range(1, REASONS) if totals[index]},
         "screened": {_WORDS[index]: totals[index] for index in range(REASONS, len(totals)) if totals[index]},
-        "trips": [event.time for event in run.events if event.action == "trip"],
+        "trips": [event.time for event in player.events if event.action == "trip"],
     }
 
 
@@ -68,15 +70,15 @@ def _sender_names(playback: Playback) -> list[str]:
     return [*names[:-1], "further senders"] if len(names) == MOST_SENDERS else names
 
 
-def _sender(run: Run, index: int, name: str) -> Report:
+def _sender(player: Player, index: int, name: str) -> Report:
     def stretches(start: int, stop: int) -> Report:
         return {
-            word: {"count": count, "first": run.seconds_at(first), "last": run.seconds_at(last)}
+            word: {"count": count, "first": player.seconds_at(first), "last": player.seconds_at(last)}
             for word, (count, first, last) in zip(_WORDS[start:stop], counts[start:stop].tolist(), strict=True)
             if count
         }
 
-    counts = run.counts[index]
+    counts = player.counts[index]
     inputs = int(counts["count"][:REASONS].sum())
     return {
         "name": name,
@@ -86,27 +88,26 @@ def _sender(run: Run, index: int, name: str) -> Report:
     }
 
 
-def _largest_moves(run: Run, names: list[str]) -> dict[str, Report | None]:
-    """For each parameter: of its element that moved furthest within one stretch of inputs, or in one jump."""
-    windows, layout = run.timeline.windows, run.learner.spec.layout
-    span, nothing = max(1, len(windows) // _SPANS), np.zeros(layout.size)
-    travelled = np.cumsum([nothing, *(sum(window.moves.values(), nothing) for window in windows)], axis=0)
+def _largest_moves(player: Player, names: list[str]) -> dict[str, Report | None]:
+    """For each parameter, the largest move of any of its elements: over a short stretch of inputs, or in one jump."""
+    segments, layout = player.timeline.segments, player.learner.spec.layout
+    span, nothing = max(1, len(segments) // _SPANS), np.zeros(layout.size)
+    travelled = np.cumsum([nothing, *(sum(segment.moves.values(), nothing) for segment in segments)], axis=0)
     moves = travelled[span:] - travelled[:-span]
     firsts = np.abs(moves).argmax(axis=0)
     learned = moves[firsts, np.arange(layout.size)]
-    furthest = np.maximum(np.abs(learned), np.abs(run.jumps["move"]))
+    furthest = np.maximum(np.abs(learned), np.abs(player.jumps["move"]))
     found: dict[str, Report | None] = {}
     for name, field in layout.fields.items():
         i = field.start + int(furthest[field.start : field.stop].argmax())
-        place = [int(index) for index in np.unravel_index(i - field.start, field.shape)]
-        about = {"element": f"{name}{place or ''}", "unit": field.unit}
+        about = {"element": name + subscript(field.shape, i - field.start), "unit": field.unit}
         if not furthest[i]:
             found[name] = None
         elif abs(learned[i]) < furthest[i]:
-            move, time, by = run.jumps[i].tolist()
+            move, time, by = player.jumps[i].tolist()
             found[name] = {**about, "move": move, "from": time, "to": time, "by": by, "sender": None}
         else:
-            stretch = [w for w in windows[firsts[i] : firsts[i] + span] if any(m[i] for m in w.moves.values())]
+            stretch = [w for w in segments[firsts[i] : firsts[i] + span] if any(m[i] for m in w.moves.values())]
             shares = [sum(w.moves[key][i] for w in stretch if key in w.moves) / learned[i] for key in range(len(names))]
             times = {"from": stretch[0].start, "to": stretch[-1].end}
             found[name] = {**about, "move": learned[i], **times, "by": "inputs", "sender": names[np.argmax(shares)]}
