@@ -69,10 +69,5 @@ def _system(result: dict[str, Any], machine: Machine) -> Iterator[str]:
 
 
 def _transport(result: dict[str, Any]) -> Iterator[str]:
-    timings = result["timings"]
-    if shared := timings.get("round_trip_shared_memory"):
-        gain = timings["round_trip_zeromq"]["median_us"] / shared["median_us"]
-        if gain >= 1.5:
-            yield f"On the daemon's host, connect with shared_memory=True: its round trip was {gain:.1f} times faster."
-    else:
-        yield "This went over TCP. A daemon on the controller's own host can use ipc or shared memory."
+    if why := result["no_shared_memory"]:
+        yield f"A controller here would use ZeroMQ, which is slower than shared memory: {why}."

@@ -28,17 +28,31 @@ def summarised(nanoseconds: Sequence[int]) -> Timing:
 
 
 def measure(client: adaptd.Client, key: Path | None, rate_hz: float, seconds: float) -> dict[str, Any]:
-    """Spends `seconds` on each measurement, all on a set of its own."""
-    period, same_host = round(1e9 / rate_hz), client.dialer.endpoint.folder is not None
-    timings = {"sleep_lateness": summarised(list(_paced(period, seconds)))}
+    """Spends `seconds` on each measurement, all on a set of its own. Lateness is over `client`'s own transport."""
+    period, timings, no_shared_memory = round(1e9 / rate_hz), {}, None
     with _own_set(client, rate_hz) as opened:
+        for transport, shared in (("zeromq", False), ("shared_memory", True)):
+            with adaptd.connect(client.endpoint, key, timeout=client.timeout, shared_memory=shared) as other:
+                try:
+                    sender = other.open(opened.name)
+                except AdaptdError as error:
+                    if not shared:
+                        raise
+                    no_shared_memory = str(error)
+                else:
+                    timings[f"round_trip_{transport}"] = summarised(_round_trips(sender, period, seconds))
+        same_host = no_shared_memory is None or client.dialer.endpoint.folder is not None
         missed = opened.status()["missed"]
         timings["values_lateness"] = summarised(_lateness(opened, period, seconds, same_host))
         missed = opened.status()["missed"] - missed
-        for name, shared in {"zeromq": False, **({"shared_memory": True} if same_host else {})}.items():
-            with adaptd.connect(client.endpoint, key, timeout=client.timeout, shared_memory=shared) as sender:
-                timings[f"round_trip_{name}"] = summarised(_round_trips(sender.open(opened.name), period, seconds))
-    return {"rate_hz": rate_hz, "timings": timings, "missed": missed, "realtime": client.status()["realtime"]}
+    timings["sleep_lateness"] = summarised(list(_paced(period, seconds)))
+    return {
+        "rate_hz": rate_hz,
+        "timings": timings,
+        "missed": missed,
+        "no_shared_memory": no_shared_memory,
+        "realtime": client.status()["realtime"],
+    }
 
 
 @contextmanager
@@ -85,10 +99,10 @@ def _lateness(opened: adaptd.OpenedSet, period: int, seconds: float, same_host: 
 
 
 def lateness_of(arrivals: Sequence[tuple[int, int]], period: int, same_host: bool) -> list[int]:
-    """From each (stamp, time of arrival): how long after the next deadline the next values came.
+    """From (stamp, time of arrival) pairs: how long after each one's next deadline the next values came.
 
-    So a publication that was skipped or overwritten counts in full. Another host's clock is unknown, and there the
-    fastest delivery counts as instant.
+    A publication that was skipped or overwritten thus counts in full. The offset of another host's clock is unknown,
+    so there the fastest delivery counts as instant.
     """
     offset = 0 if same_host else min(arrived - stamp for stamp, arrived in arrivals)
     return [max(0, arrived - offset - next_deadline(stamp, period)) for (stamp, _), (_, arrived) in pairwise(arrivals)]

@@ -41,6 +41,7 @@ def test_the_managing_commands(arm):
         (["configure", "arm", "learning_rate=1"], 'the keys are "lr", '),
         (["tune", CONFIG, "arm", "math:sin", "--own"], "give --own or --endpoint, not both"),
         (["freeze"], 'See "adaptd freeze --help"'),
+        (["replay", CONFIG, "--plot", "nowhere/run.png"], "cannot write nowhere/run.png"),
         (["check", "gone.toml"], "gone.toml: No such file or directory"),
     ],
 )

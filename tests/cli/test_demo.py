@@ -3,15 +3,20 @@ import os
 import pty
 import signal
 import subprocess
+import time
+from contextlib import contextmanager
 from urllib.parse import urljoin
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
+import adaptd
 from adaptd.schema.changes import same
 from adaptd.schema.config import load_config
 from adaptd.schema.sets import SetSpec
+from adaptd.sim.arm import RATE_HZ
 from adaptd.sim.demo.node import SPEC, STEPS
+from tests.monitor.dashboard.helpers import SLOW
 from tests.support import ADAPTD, ROOT, cli, cli_json, spec, until
 
 CONFIG = ROOT / "configs/arm.toml"
@@ -27,16 +32,15 @@ def test_the_built_in_set_is_the_one_in_configs():
     assert same(load_config(CONFIG).sets["arm"].table(), SetSpec.check(SPEC).table())
 
 
-def test_lockstep_learns_plots_and_leaves_the_users_daemon_and_state_alone(serve, folder, monkeypatch):
-    users = serve(CONFIG)
-    monkeypatch.setenv("ADAPTD_ENDPOINT", users.endpoint)
+def test_lockstep_learns_plots_and_leaves_the_users_daemon_and_state_alone(client, folder, monkeypatch):
+    users = client.create("arm", SPEC)
+    monkeypatch.setenv("ADAPTD_ENDPOINT", client.endpoint)
     monkeypatch.setenv("ADAPTD_STATE", str(folder / "users-state"))
     result = cli_json("demo", "--lockstep", cwd=folder)
     assert_learned(result)
     assert result["improvement"] > 100
     assert (folder / "adaptd-demo.png").read_bytes().startswith(b"\x89PNG")
-    with users.connect() as client:
-        assert client.manage("arm").status()["accepted"] == 0
+    assert users.status()["accepted"] == 0
     assert not (folder / "users-state").exists()
     assert not os.path.exists(os.environ["XDG_STATE_HOME"])
 
@@ -58,19 +62,34 @@ def test_a_terminal_gets_live_progress_and_a_table(folder):
     assert "<svg" in (folder / "arm.svg").read_text()
 
 
-def test_forever_waits_for_its_daemon_runs_paced_and_stops_on_sigterm(serve, folder):
+@contextmanager
+def demo_forever(folder):
+    """Starts the demo before its daemon, and yields it with its set. It must stop cleanly on SIGTERM."""
     endpoint, errors = f"ipc://{folder}/later", folder / "errors"
     command = [*ADAPTD, "demo", "--endpoint", endpoint, "--forever", "--json"]
     with errors.open("w") as log, subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=log) as demo:
         try:
             until(lambda: "Waiting for a daemon" in errors.read_text())
-            with serve(CONFIG, endpoint=endpoint).connect() as client:
-                result = json.loads(demo.stdout.readline())
-                until(lambda: client.manage("arm").status()["accepted"] > STEPS)
+            with adaptd.Daemon(CONFIG, endpoint), adaptd.connect(endpoint, timeout=30) as client:
+                yield demo, client.manage("arm")
                 demo.send_signal(signal.SIGTERM)
                 assert demo.wait(30) == 0
         finally:
             demo.kill()
+
+
+def test_forever_waits_for_its_daemon_runs_paced_and_stops_on_sigterm(folder):
+    with demo_forever(folder) as (_, arm):
+        started, before = time.monotonic(), arm.status()["accepted"]
+        until(lambda: abs(arm.status()["params"]["payload_kg"]["estimate"] - 2.0) < 0.1, 120)
+        assert arm.status()["accepted"] - before < 1.1 * RATE_HZ * (time.monotonic() - started)
+
+
+@SLOW
+def test_a_paced_round_learns_and_the_next_follows(folder):
+    with demo_forever(folder) as (demo, arm):
+        result = json.loads(demo.stdout.readline())
+        until(lambda: arm.status()["accepted"] > STEPS)
     assert_learned(result)
     assert result["rate_hz"] < 1001
     assert not list(folder.glob("*.png"))

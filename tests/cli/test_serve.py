@@ -1,3 +1,4 @@
+import resource
 import signal
 import stat
 
@@ -8,8 +9,10 @@ from tests.support import cli, spec
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_it_starts_empty_and_stops_cleanly(serve, number):
-    served = serve()
+def test_it_starts_empty_with_all_the_descriptors_that_it_may_and_stops_cleanly(serve, number):
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    served = serve(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard)))
+    assert resource.prlimit(served.process.pid, resource.RLIMIT_NOFILE) == (hard, hard)
     folder = served.state.with_name("run")
     with served.connect() as client:
         assert client.sets() == []
@@ -21,12 +24,11 @@ def test_it_starts_empty_and_stops_cleanly(serve, number):
 
 
 @pytest.mark.parametrize("endpoint", [None, "tcp://127.0.0.1:0"])
-def test_a_second_daemon_on_the_same_address_is_refused(serve, folder, endpoint):
-    first = serve({"s": spec()}, endpoint=endpoint)
-    second = cli("serve", "--endpoint", first.endpoint, "--state", folder / "other", check=False)
-    assert (second.returncode, second.stderr.count("\n")) == (1, 1)
-    assert "another daemon" in second.stderr
-    with first.connect() as client:
+def test_a_second_daemon_on_the_same_address_is_refused(folder, endpoint):
+    with adaptd.Daemon({"sets": {"s": spec()}}, endpoint) as first, adaptd.connect(first.endpoint) as client:
+        second = cli("serve", "--endpoint", first.endpoint, "--state", folder / "other", check=False)
+        assert (second.returncode, second.stderr.count("\n")) == (1, 1)
+        assert "another daemon" in second.stderr
         assert client.open("s").step([1, 1, 1]).version == 1
 
 

@@ -17,10 +17,9 @@ TUNED = Machine("6.12", True, 8, 0.1, ["performance"], "6-7", 2, None, False, Fa
 GRANTED = {what: {"granted": True, "detail": ""} for what in ("cpu", "priority", "lock_memory")}
 
 
-def result(values=(50_000,), sleep=(50_000,), shared=(60_000,), realtime=GRANTED):
-    timings = {"values_lateness": values, "sleep_lateness": sleep, "round_trip_zeromq": [60_000]}
-    timings |= {"round_trip_shared_memory": shared} if shared else {}
-    return {"rate_hz": 1000.0, "timings": {key: summarised(t) for key, t in timings.items()}, "realtime": realtime}
+def result(values=(50_000,), sleep=(50_000,), no_shared_memory=None, realtime=GRANTED):
+    timings = {"values_lateness": summarised(values), "sleep_lateness": summarised(sleep)}
+    return {"rate_hz": 1000.0, "timings": timings, "no_shared_memory": no_shared_memory, "realtime": realtime}
 
 
 def test_lateness_counts_a_skipped_publication_in_full():
@@ -51,8 +50,7 @@ def test_the_verdict_follows_the_lateness():
         ({"values": [3_000_000]}, {"preempt_rt": False}, "PREEMPT_RT"),
         ({"values": [3_000_000]}, {"virtual": True}, "virtual machine"),
         ({"values": [3_000_000]}, {"isolated_cpus": ""}, "isolcpus"),
-        ({"shared": [6000]}, {}, "10.0 times faster"),
-        ({"shared": None}, {}, "over TCP"),
+        ({"no_shared_memory": "why"}, {}, "slower than shared memory: why"),
     ],
 )
 def test_each_cause_brings_its_own_advice_and_no_other(measured, machine, text):
@@ -102,16 +100,27 @@ def test_it_measures_a_daemon_of_its_own(daemon, client, folder, monkeypatch):
 def test_it_leaves_a_given_daemon_as_it_was():
     with adaptd.Daemon({"sets": {"arm": spec()}}, "tcp://127.0.0.1:0") as daemon, adaptd.connect(daemon.endpoint) as c:
         printed = cli("doctor", "--seconds", 0.1, "--endpoint", daemon.endpoint).stdout
-        assert "step, ZeroMQ" in printed and "step, shared memory" not in printed and "At 1000 Hz" in printed
+        for words in ("step, ZeroMQ", "step, shared memory", "a client here uses shared memory", "At 1000 Hz"):
+            assert words in printed
         assert c.sets() == ["arm"]
         assert (c.manage("arm").status()["version"], c.manage("arm").status()["refused"]) == (0, {})
         assert "leave out --endpoint" in cli("doctor", "-e", daemon.endpoint, "--cpu", 0, check=False).stderr
 
 
-def test_an_interruption_leaves_no_set_behind(daemon, client):
-    with subprocess.Popen([*ADAPTD, "doctor", "--seconds", "2", "--endpoint", daemon.endpoint]) as process:
+def test_without_shared_memory_it_measures_zeromq_and_says_so(folder):
+    with adaptd.Daemon(endpoint=f"ipc://{folder}/run") as daemon:
+        (folder / "run/shared").unlink()  # as in a container that was given only the other sockets
+        printed = cli("doctor", "--seconds", 0.1, "--endpoint", daemon.endpoint).stdout
+    assert "step, ZeroMQ" in printed and "step, shared memory" not in printed and "here uses ZeroMQ" in printed
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_an_interruption_leaves_no_set_behind(daemon, client, number):
+    command = [*ADAPTD, "doctor", "--seconds", "600", "--endpoint", daemon.endpoint]
+    # These tests may be running under nohup.
+    with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)) as process:
         until(client.sets, 120)
-        process.send_signal(signal.SIGTERM)
+        process.send_signal(number)
         assert process.wait(60) != 0
     assert client.sets() == []
 

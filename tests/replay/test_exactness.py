@@ -102,7 +102,7 @@ def test_a_replay_ends_with_the_bits_of_the_live_run(seed, daemon, client, folde
         monkeypatch.setattr(rings, "_MOST_WANTED", 2**18)
     random = np.random.default_rng(seed)
     opened = client.create("s", table(seed, random))
-    with adaptd.connect(daemon.endpoint, shared_memory=True) as second:
+    with adaptd.connect(daemon.endpoint, shared_memory=False) as second:
         other = second.open("s")
         use_at_random(opened, other, random, 2000)
         with suppress(adaptd.Refused):

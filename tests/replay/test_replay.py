@@ -60,8 +60,8 @@ def test_a_shadow_set_and_a_trial_that_ran_out_are_told_as_such(client, folder):
     opened.configure(shadow=True)
     published = fit_rows(opened, 100, truth=(0.2, 0.2, 0.2))
     found = replayed(dumped(client, folder), {"shadow": False})
-    began, ended = (event["time"] for event in found["events"][1:3])
-    assert [event["action"] for event in found["events"][2:]] == ["end_trial", "configure"] and ended <= began + 0.05
+    times = {event["action"]: event["time"] for event in found["events"]}
+    assert len(found["events"]) == 4 and times["end_trial"] <= min(times["assign"] + 0.05, times["configure"])
     assert "trial" in found["moved_most"]["x"]["by"] and found["shadow"]
     assert found["values"]["x"].tolist() == published["x"].tolist()
     assert found["estimate"]["x"].tolist() == opened.status()["params"]["x"]["candidate"]

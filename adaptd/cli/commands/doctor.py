@@ -16,8 +16,8 @@ from adaptd.display.text import print_table
 from adaptd.protocol.errors import Invalid
 
 _ROWS = {
-    "round_trip_zeromq": "step, ZeroMQ",
     "round_trip_shared_memory": "step, shared memory",
+    "round_trip_zeromq": "step, ZeroMQ",
     "values_lateness": "lateness of values",
     "sleep_lateness": "lateness of a bare sleep",
 }
@@ -71,7 +71,8 @@ def _print(result: dict[str, Any]) -> None:
     columns = ("median_us", "p99_us", "max_us", "samples")
     rows = ((label, *(f"{timings[key][c]:,.0f}" for c in columns)) for key, label in _ROWS.items() if key in timings)
     print_table(("", "median µs", "p99 µs", "max µs", "samples"), rows)
-    print(f"\n{result['verdict']} The engine missed {result['missed']:,} deadlines.")
+    print(f"\nBy default a client here uses {'ZeroMQ' if result['no_shared_memory'] else 'shared memory'}.")
+    print(f"{result['verdict']} The engine missed {result['missed']:,} deadlines.")
     if result["advice"]:
         print("\nTo improve this:")
     for line in result["advice"]:

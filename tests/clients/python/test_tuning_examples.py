@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 
+import adaptd
 from tests.support import ROOT, cli, cli_json
 
 CONFIG, EXAMPLES = ROOT / "configs" / "arm_gains.toml", ROOT / "clients" / "python"
@@ -16,13 +17,12 @@ def test_the_example_improves_the_live_set():
     assert after < before / 5
 
 
-def test_the_commands_tune_the_arm_and_import_its_gains(folder, serve):
+def test_the_commands_tune_the_arm_and_import_its_gains(folder):
     arguments = ("tune", CONFIG, "gains", f"{EXAMPLES}/arm_rollout.py:cost", "-n", 60, "--own")
     result = cli_json(*arguments, cwd=folder)
     assert result["best_cost"] < result["first_cost"] / 3
-    served = serve(CONFIG)
-    cli("import", "live", folder / "tune-gains" / "best.json", "-e", served.endpoint)
-    with served.connect() as client:
+    with adaptd.Daemon(CONFIG) as daemon, adaptd.connect(daemon.endpoint) as client:
+        cli("import", "live", folder / "tune-gains" / "best.json", "-e", daemon.endpoint)
         for name, param in client.manage("live").status()["params"].items():
             assert param["estimate"] == pytest.approx(result["best"][name])
 

@@ -105,13 +105,13 @@ def test_monitors_see_the_progress_and_a_robot_does_not(folder, client):
     assert shown[-1]["loss"] == result["best_cost"]
 
 
-def test_a_run_that_finds_nothing_says_why(folder):
-    done = cli(*command(folder, "flat", "--own", "-n", 20), check=False)
+def test_a_run_that_finds_nothing_says_why(folder, daemon):
+    done = cli(*command(folder, "flat", "-e", daemon.endpoint, "-j", 1, "-n", 20), check=False)
     assert done.returncode == 1 and "found nothing better than the start: every rollout cost 7" in done.stderr
 
 
-def test_residuals_are_fitted_and_printed_with_their_uncertainty(folder):
-    lines = cli(*command(folder, "line", "--own")).stdout.splitlines()
+def test_residuals_are_fitted_and_printed_with_their_uncertainty(folder, daemon):
+    lines = cli(*command(folder, "line", "-e", daemon.endpoint, "-j", 1)).stdout.splitlines()
     assert (
         lines[0].split() == ["parameter", "best", "std"] and lines[2] == 'the data cannot tell "x[1]" and "x[2]" apart'
     )
