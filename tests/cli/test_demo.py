@@ -82,7 +82,7 @@ def test_forever_waits_for_its_daemon_runs_paced_and_stops_on_sigterm(folder):
     with demo_forever(folder) as (_, arm):
         started, before = time.monotonic(), arm.status()["accepted"]
         until(lambda: abs(arm.status()["params"]["payload_kg"]["estimate"] - 2.0) < 0.1, 120)
-        assert arm.status()["accepted"] - before < 1.1 * RATE_HZ * (time.monotonic() - started)
+        assert arm.status()["accepted"] - before < RATE_HZ * (time.monotonic() - started + 0.5)
 
 
 @SLOW
