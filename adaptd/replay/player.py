@@ -84,7 +84,7 @@ class Player:
     def start_at_next_state(self, clock_offset: int) -> None:
         """Call it first, and after each gap in the recording. The learner is then loaded from the next checkpoint."""
         if self.has_begun:
-            self._close_segment()
+            self.finish()
             self._add_event(
                 "recorder", "gap", "inputs are missing here; the replay goes on from the next recorded state"
             )
@@ -124,6 +124,8 @@ class Player:
         return int(record["cursor"]) - base
 
     def finish(self) -> None:
+        if self._segment_width > self._record["inputs_left"]:  # the set may have been idle for hours since then
+            self._close_segment(self.seconds_at(self.counts["last_at"][self.counts["count"] > 0].max()))
         self._close_segment()
 
     def _take(self, entry: Any, content: bytes) -> None:
@@ -194,9 +196,9 @@ class Player:
         self._segment_start = self.seconds_at(first_input_at)
         self._record["inputs_left"] = self._segment_width = self.timeline.width
 
-    def _close_segment(self) -> None:
+    def _close_segment(self, end: float | None = None) -> None:
         """If no segment is open, it adds one without inputs, which holds the present values."""
-        record, state, end = self._record, self.learner.state, self.seconds
+        record, state, end = self._record, self.learner.state, self.seconds if end is None else end
         used = self._moves[: record["sender_count"]]
         moves = {index: move.copy() for index, move in enumerate(used) if move.any()}
         inputs = self._segment_width - int(record["inputs_left"])

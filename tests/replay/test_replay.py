@@ -220,6 +220,15 @@ def with_inputs(client, folder, count, **header):
     return folder / "made.mcap"
 
 
+def test_idle_time_after_the_last_input_is_no_part_of_a_move_or_the_plot(client, folder):
+    opened = client.create("s", fitting())
+    fit_rows(opened, 1030)  # enough that segments have several inputs, and the last is left open
+    fit_rows(opened, 1, truth=(1e4, 1e4, 1e4))
+    until(lambda: opened.status()["since_step"] > 0.05)
+    found = replayed(dumped(client, folder))
+    assert found["moved_most"]["x"]["to"] < found["seconds"] - 0.05
+
+
 def test_a_wait_for_the_first_input_is_no_part_of_a_move(client, folder):
     client.create("s", fitting())
     most = replayed(with_inputs(client, folder, 5000))["moved_most"]["x"]
