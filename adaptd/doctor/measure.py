@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -28,13 +29,15 @@ def summarised(nanoseconds: Sequence[int]) -> Timing:
 
 
 def measure(client: adaptd.Client, key: Path | None, rate_hz: float, seconds: float) -> dict[str, Any]:
-    """Spends `seconds` on each measurement, all on a set of its own. Lateness is over `client`'s own transport."""
+    """Spends `seconds` on each measurement, all on a set of its own. Lateness is over the default transport."""
     period, timings, no_shared_memory = round(1e9 / rate_hz), {}, None
-    with _own_set(client, rate_hz) as opened:
+    # Other connections open the set, and close before it is deleted, or they would log that it has gone.
+    connect = partial(adaptd.connect, client.endpoint, key, timeout=client.timeout)
+    with _own_set(client, rate_hz) as name:
         for transport, shared in (("zeromq", False), ("shared_memory", True)):
-            with adaptd.connect(client.endpoint, key, timeout=client.timeout, shared_memory=shared) as other:
+            with connect(shared_memory=shared) as other:
                 try:
-                    sender = other.open(opened.name)
+                    sender = other.open(name)
                 except AdaptdError as error:
                     if not shared:
                         raise
@@ -42,9 +45,11 @@ def measure(client: adaptd.Client, key: Path | None, rate_hz: float, seconds: fl
                 else:
                     timings[f"round_trip_{transport}"] = summarised(_round_trips(sender, period, seconds))
         same_host = no_shared_memory is None or client.dialer.endpoint.folder is not None
-        missed = opened.status()["missed"]
-        timings["values_lateness"] = summarised(_lateness(opened, period, seconds, same_host))
-        missed = opened.status()["missed"] - missed
+        with connect() as other:
+            opened = other.open(name)
+            missed = opened.status()["missed"]
+            timings["values_lateness"] = summarised(_lateness(opened, period, seconds, same_host))
+            missed = opened.status()["missed"] - missed
     timings["sleep_lateness"] = summarised(list(_paced(period, seconds)))
     return {
         "rate_hz": rate_hz,
@@ -56,12 +61,13 @@ def measure(client: adaptd.Client, key: Path | None, rate_hz: float, seconds: fl
 
 
 @contextmanager
-def _own_set(client: adaptd.Client, rate_hz: float) -> Iterator[adaptd.OpenedSet]:
+def _own_set(client: adaptd.Client, rate_hz: float) -> Iterator[str]:
     name = f"doctor-{os.urandom(6).hex()}"
     x = {"init": 0.0, "shape": [SIZE], "min": -1.0, "max": 1.0}
     spec = {"rate_hz": rate_hz, "optimizer": "adam", "params": {"x": x}, "persist": False, "max_age": np.inf}
     try:
-        yield client.create(name, spec)
+        client.request("create", set=name, spec=spec)
+        yield name
     finally:
         try:
             if name in client.sets():

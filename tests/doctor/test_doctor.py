@@ -10,7 +10,7 @@ import pytest
 import adaptd
 from adaptd.doctor.advice import advice, verdict
 from adaptd.doctor.machine import Machine, inspect_machine
-from adaptd.doctor.measure import lateness_of, summarised
+from adaptd.doctor.measure import lateness_of, measure, summarised
 from tests.support import ADAPTD, cli, cli_json, spec, until
 
 TUNED = Machine("6.12", True, 8, 0.1, ["performance"], "6-7", 2, None, False, False)
@@ -99,19 +99,20 @@ def test_it_measures_a_daemon_of_its_own(daemon, client, folder, monkeypatch):
 
 def test_it_leaves_a_given_daemon_as_it_was():
     with adaptd.Daemon({"sets": {"arm": spec()}}, "tcp://127.0.0.1:0") as daemon, adaptd.connect(daemon.endpoint) as c:
-        printed = cli("doctor", "--seconds", 0.1, "--endpoint", daemon.endpoint).stdout
+        done = cli("doctor", "--seconds", 0.25, "--endpoint", daemon.endpoint)
+        assert done.stderr == ""
         for words in ("step, ZeroMQ", "step, shared memory", "a client here uses shared memory", "At 1000 Hz"):
-            assert words in printed
+            assert words in done.stdout
         assert c.sets() == ["arm"]
         assert (c.manage("arm").status()["version"], c.manage("arm").status()["refused"]) == (0, {})
         assert "leave out --endpoint" in cli("doctor", "-e", daemon.endpoint, "--cpu", 0, check=False).stderr
 
 
-def test_without_shared_memory_it_measures_zeromq_and_says_so(folder):
-    with adaptd.Daemon(endpoint=f"ipc://{folder}/run") as daemon:
-        (folder / "run/shared").unlink()  # as in a container that was given only the other sockets
-        printed = cli("doctor", "--seconds", 0.1, "--endpoint", daemon.endpoint).stdout
-    assert "step, ZeroMQ" in printed and "step, shared memory" not in printed and "here uses ZeroMQ" in printed
+def test_without_shared_memory_it_measures_zeromq_and_says_so(client, monkeypatch):
+    monkeypatch.setattr("adaptd.client.ordering.IS_SUPPORTED", False)
+    found = measure(client, None, 1000.0, 0.05)
+    assert set(found["timings"]) == {"round_trip_zeromq", "values_lateness", "sleep_lateness"}
+    assert "would use ZeroMQ" in advice(found, TUNED)[-1]
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
