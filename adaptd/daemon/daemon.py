@@ -15,7 +15,8 @@ from pathlib import Path
 import zmq
 from typing_extensions import Self
 
-from adaptd.daemon.control.request_thread import Chore, RequestThread
+from adaptd.daemon.control.chores import Chore
+from adaptd.daemon.control.request_thread import RequestThread
 from adaptd.daemon.control.server import ControlServer
 from adaptd.daemon.hosting import engine_log
 from adaptd.daemon.hosting.engines import Engines
@@ -170,9 +171,9 @@ class Daemon:
             Chore(self._engine_log.update, engine_log.INTERVAL),
             Chore(lambda: revocation.enforce(listener, sharing), revocation.INTERVAL),
         ]
-        commands = RequestThread(chores)
+        request_thread = RequestThread()
         packer = stack.enter_context(ThreadPoolExecutor(1, "adaptd-packer"))
-        freezer = Freezer(registry, saver, commands, stack.enter_context(ThreadPoolExecutor(1, "adaptd-freezer")))
+        freezer = Freezer(registry, saver, request_thread, stack.enter_context(ThreadPoolExecutor(1, "adaptd-freezer")))
         request_types = {
             **queries.request_types(),
             **Commands(registry, sharing, saver, freezer).request_types(),
@@ -183,17 +184,17 @@ class Daemon:
 
         def listen_again() -> None:
             if listener.reclaim():
-                commands.submit(sharing.bind_again)
-                commands.submit(self._engines.bind_again)
+                request_thread.submit_chore(sharing.bind_again)
+                request_thread.submit_chore(self._engines.bind_again)
                 listener.bind_again(socket)
 
-        chore = Chore(listen_again, _SOCKET_CHECK_INTERVAL)
-        server = ControlServer(socket, self._keyring, request_types, commands, packer, chore)
+        chores.append(Chore(listen_again, _SOCKET_CHECK_INTERVAL, uses_socket=True))
+        server = ControlServer(socket, self._keyring, request_types, request_thread, packer, chores)
         stack.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_INTERVAL))
         run_telemetry = partial(telemetry.run, queries.about_daemon, partial(listener.bind_again, stream))
         self._spawn("adaptd-telemetry", run_telemetry, telemetry.stop, stack)
-        self._spawn("adaptd-commands", commands.run, commands.stop, stack)
+        self._spawn("adaptd-requests", request_thread.run, request_thread.stop, stack)
         self._spawn("adaptd-control", server.run, server.stop, stack)
 
     def _spawn(self, name: str, run: Callable[[], None], stop: Callable[[], None], stack: ExitStack) -> None:

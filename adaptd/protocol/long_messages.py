@@ -1,11 +1,11 @@
-"""Packs and unpacks control messages a piece at a time.
+"""Packs and unpacks long messages a piece at a time.
 
-msgpack holds the GIL for as long as one call lasts, and with it the thread that takes a `freeze`. NumPy lets go of
-it while it copies.
+msgpack holds the GIL for as long as one call lasts, which would hold up the thread that takes a `freeze`. NumPy
+releases the GIL while it copies, so it does the large copies.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -19,7 +19,7 @@ from adaptd.protocol.layout import written_numbers
 LONG_BYTES = 2**20  # a shorter message takes a few milliseconds in one piece
 _PIECE_BYTES, _PIECE_ITEMS = 2**16, 2**14
 _LONG_ROW = 256
-_MOST_STEPS, _DEEPEST = 2**16, 8  # of the walk in Python; the largest spec fits
+_MOST_STEPS, _DEEPEST = 2**16, 8  # items and levels that `_Reader` walks itself; the largest spec fits
 _BIN32, _EXT32, _STR32, _ARRAY16, _ARRAY32, _MAP16, _MAP32 = 0xC6, 0xC9, 0xDB, 0xDC, 0xDD, 0xDE, 0xDF
 _HEAD = struct.Struct(">BI")  # one of those types, and a length
 _BULKY = (dict, list, np.ndarray, memoryview)
@@ -37,6 +37,15 @@ def pack(message: dict[str, Any]) -> bytes | memoryview:
     if sum(map(len, pieces)) < LONG_BYTES:
         return b"".join(pieces)
     return np.concatenate([np.frombuffer(piece, np.uint8) for piece in pieces]).data
+
+
+def pack_with_map(head: Mapping[str, Any], key: str, count: int, items: Iterable[tuple[str, Any]]) -> bytes:
+    """The map `head`, with a map of `count` items under `key`, packed one by one. Bytes count as packed already."""
+    packer = msgpack.Packer()
+    pieces = [packer.pack({**head, key: {}})[:-1], packer.pack_map_header(count)]  # in place of the empty map's byte
+    for name, item in items:
+        pieces += [packer.pack(name), item if isinstance(item, bytes) else packer.pack(item)]
+    return b"".join(pieces)
 
 
 def _pieces(value: Any) -> Iterator[bytes | memoryview]:

@@ -1,5 +1,6 @@
-"""Sends each request's reply once it is ready, without ever waiting for it."""
+"""What a request's handler may return, and sending each reply once it is ready."""
 
+import asyncio
 import logging
 import math
 import time
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 import zmq
 
-from adaptd.daemon.control.request_thread import Doorbell
+from adaptd.daemon.control.waiting import until_done
 from adaptd.protocol import long_messages, wire
 from adaptd.protocol.errors import AdaptdError, Refused
 from adaptd.protocol.limits import MAX_MESSAGE_BYTES
@@ -23,31 +24,27 @@ _MOST_PENDING = 1024  # of one client
 _MOST_PENDING_IN_ALL = 4096
 _MOST_WAITING_BYTES = MAX_MESSAGE_BYTES  # of all requests under way, and of one client's unread replies
 _UNCOUNTED_BYTES = _MOST_WAITING_BYTES // _MOST_PENDING_IN_ALL  # the limit on their number covers shorter requests
-_BUSY = ("the daemon is too busy for this now; nothing changed", "busy")
 
 
-class Later(NamedTuple):
-    """A reply, or another `Later`, that a thread is working on. After `patience` seconds `otherwise` is sent.
-
-    Without `otherwise`, work that has not begun is then called off. `so_far` is part of the reply either way.
-    """
+class TimeLimit(NamedTuple):
+    """The answer is that of `future` if it comes within `seconds`, and otherwise that of `on_timeout`."""
 
     future: "Future[Any]"
-    otherwise: Reply | None = None
-    patience: float = math.inf
-    so_far: Reply | None = None
+    seconds: float
+    on_timeout: Callable[[], Any]
+    so_far: Reply | None = None  # goes into the reply either way
 
 
-class _Pending(NamedTuple):
-    envelope: list[bytes]
-    later: Later
-    deadline: float
-    request_bytes: int
+Answer = Reply | Future | TimeLimit  # a future gives another Answer
 
-    @property
-    def size(self) -> int:
-        """The bytes that it keeps alive, about."""
-        return self.request_bytes + len((self.later.so_far or {}).get("frame", b""))
+
+def too_busy() -> Refused:
+    return Refused("the daemon is too busy for this now; nothing changed", "busy")
+
+
+def unless_late(future: "Future[Any]", seconds: float) -> TimeLimit:
+    """Work that has not begun within `seconds` is cancelled, and its request refused."""
+    return TimeLimit(future, seconds, lambda: _failure(too_busy()) if future.cancel() else future)
 
 
 def attempt(work: Callable[[], Any]) -> Any:
@@ -71,80 +68,64 @@ def packed(reply: Reply) -> Packed:
 
 
 class Replies:
-    """For the thread that owns the socket. It calls `send_ready` when `doorbell` rings, and at `next_deadline`."""
+    """For the event loop that owns the socket."""
 
-    def __init__(self, socket: zmq.Socket, packer: Executor) -> None:
-        self._socket, self._packer = socket, packer
-        self.doorbell = Doorbell()
-        self._pending: list[_Pending] = []
+    def __init__(self, socket: zmq.Socket, packer: Executor, after_sending: Callable[[], None]) -> None:
+        self._socket, self._packer, self._after_sending = socket, packer, after_sending
+        self._pending: dict[object, tuple[bytes, int]] = {}  # each one's client, and the bytes that it keeps alive
+        self._tasks: set[asyncio.Task] = set()  # the loop itself keeps only weak references
         self._unread: list[tuple[bytes, int, Any]] = []  # long replies: their client, bytes and tracker
 
-    @property
-    def next_deadline(self) -> float:
-        return min((pending.deadline for pending in self._pending), default=math.inf)
-
-    def check_room(self, client: bytes, request_bytes: int) -> None:
-        """Before work is queued, since a queue keeps even what is called off."""
-        if self._is_full(client, request_bytes):
-            raise Refused(*_BUSY)
-
-    def send(self, envelope: list[bytes], reply: Reply | Later | Packed, request_bytes: int = 0) -> None:
-        if isinstance(reply, dict):
-            quick = long_messages.is_quick_to_pack(reply)
-            reply = packed(reply) if quick else Later(self._packer.submit(packed, reply))
-        if not isinstance(reply, Later):
-            self._transmit(envelope, reply)
-            return
-        self._await(_Pending(envelope, reply, time.monotonic() + reply.patience, request_bytes))
-
-    def send_ready(self) -> None:
-        now = time.monotonic()
-        ready: list[_Pending] = []
-        waiting: list[_Pending] = []
-        for pending in self._pending:
-            (ready if now >= pending.deadline or pending.later.future.done() else waiting).append(pending)
-        self._pending = waiting
-        for pending in ready:
-            if not pending.later.future.done():
-                self._give_up(pending)
-                continue
-            reply = attempt(pending.later.future.result)
-            if isinstance(reply, Later):
-                self._await(pending._replace(later=reply, deadline=min(pending.deadline, now + reply.patience)))
-            elif isinstance(reply, dict):
-                self.send(pending.envelope, {**(pending.later.so_far or {}), **reply}, pending.request_bytes)
-            else:
-                self._transmit(pending.envelope, reply)
-
-    def _await(self, pending: _Pending) -> None:
-        if pending.later.otherwise is not None and self._is_full(pending.envelope[0], pending.size):
-            self._give_up(pending)
-        else:
-            self._pending.append(pending)
-            pending.later.future.add_done_callback(self.doorbell.ring)
-
-    def _is_full(self, client: bytes, size: int) -> bool:
-        if size > _UNCOUNTED_BYTES and sum(pending.size for pending in self._pending) > _MOST_WAITING_BYTES:
-            return True
-        if len(self._pending) < _MOST_PENDING:
+    def has_room(self, client: bytes, size: int) -> bool:
+        """Whether one more request may wait, with `size` bytes."""
+        if size > _UNCOUNTED_BYTES and sum(held for _, held in self._pending.values()) > _MOST_WAITING_BYTES:
             return False
-        own = sum(pending.envelope[0] == client for pending in self._pending)
-        return own >= _MOST_PENDING or len(self._pending) >= _MOST_PENDING_IN_ALL
+        if len(self._pending) < _MOST_PENDING:
+            return True
+        own = sum(other == client for other, _ in self._pending.values())
+        return own < _MOST_PENDING and len(self._pending) < _MOST_PENDING_IN_ALL
 
-    def _give_up(self, pending: _Pending) -> None:
-        later = pending.later
-        if later.otherwise is not None:
-            self.send(pending.envelope, {**(later.so_far or {}), **later.otherwise})
-        elif later.future.cancel():
-            self.send(pending.envelope, _failure(Refused(*_BUSY)))
+    def send(self, envelope: list[bytes], answer: Answer | Packed, request_bytes: int) -> None:
+        if isinstance(answer, dict):
+            answer = packed(answer)
+        if isinstance(answer, bytes | memoryview):
+            self._transmit(envelope, answer)
         else:
-            self._pending.append(pending._replace(deadline=math.inf))
+            self._tasks.add(task := asyncio.create_task(self._send_when_ready(envelope, answer, request_bytes)))
+            task.add_done_callback(self._tasks.discard)
+
+    async def _send_when_ready(self, envelope: list[bytes], answer: Any, request_bytes: int) -> None:
+        client, deadline = envelope[0], math.inf
+        so_far: Reply = {}
+        while not isinstance(answer, bytes | memoryview):
+            if isinstance(answer, dict):
+                reply = {**so_far, **answer}
+                answer = packed(reply) if long_messages.is_quick_to_pack(reply) else self._packer.submit(packed, reply)
+            elif isinstance(answer, Future):
+                await self._wait(answer, math.inf, client, request_bytes)
+                answer = attempt(answer.result)
+            else:
+                # Limits that follow each other share the earliest deadline, to stay within the client's timeout.
+                deadline, so_far = min(deadline, time.monotonic() + answer.seconds), answer.so_far or so_far
+                if self.has_room(client, size := request_bytes + len(so_far.get("frame", b""))):
+                    await self._wait(answer.future, deadline, client, size)
+                if answer.future.done():
+                    answer = attempt(answer.future.result)
+                else:
+                    answer, deadline = answer.on_timeout(), math.inf
+        self._transmit(envelope, answer)
+        self._after_sending()
+
+    async def _wait(self, future: Future, deadline: float, client: bytes, size: int) -> None:
+        self._pending[token := object()] = client, size
+        await until_done(future, deadline)
+        del self._pending[token]
 
     def _transmit(self, envelope: list[bytes], message: Packed) -> None:
         if len(message) <= LONG_BYTES:
             self._socket.send_multipart([*envelope, message])
             return
-        # ZeroMQ drops replies to a client that does not read them, but counts them rather than their bytes.
+        # ZeroMQ limits how many replies wait for a client that does not read, but not how many bytes they hold.
         self._unread = [entry for entry in self._unread if not entry[2].done]
         if sum(size for client, size, _ in self._unread if client == envelope[0]) <= _MOST_WAITING_BYTES:
             tracker = self._socket.send_multipart([*envelope, message], copy=False, track=True)

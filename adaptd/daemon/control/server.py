@@ -1,14 +1,18 @@
 """The control socket's loop. It answers what is urgent and hands on the rest, so a `freeze` always gets through."""
 
+import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import zmq
 
-from adaptd.daemon.control.replies import Later, Packed, Replies, Reply, attempt, packed
-from adaptd.daemon.control.request_thread import Chore, RequestThread, milliseconds_until
+from adaptd.daemon.control.chores import Chore
+from adaptd.daemon.control.replies import Answer, Packed, Replies, attempt, packed, too_busy
+from adaptd.daemon.control.request_thread import RequestThread
+from adaptd.daemon.control.waiting import call_from_thread, until_done, until_readable
 from adaptd.daemon.security.keyring import Grant, Keyring
 from adaptd.protocol import long_messages, wire
 from adaptd.protocol.errors import Invalid, Refused, listing, quoted
@@ -16,12 +20,11 @@ from adaptd.protocol.keys import Role
 from adaptd.protocol.long_messages import LONG_BYTES
 from adaptd.schema.checked import Checked
 
-__all__ = ["Caller", "ControlServer", "Later", "Reply", "RequestType"]
-
 # Their handlers run in the socket's own thread, and must wait for nothing. Clients take "hello" as a sign of life.
 _URGENT = ("freeze", "hello")
-# These run there too where they overtake nothing, which saves two wake-ups. They hand a large set on themselves.
+# These run there too while the request thread is idle, which saves two wake-ups. For a large set they return a future.
 _QUICK = ("get", "step", "sets")
+_EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
 
 
 class Caller(NamedTuple):
@@ -31,9 +34,11 @@ class Caller(NamedTuple):
 
 
 class RequestType(NamedTuple):
+    """What one "op" takes, who may send it, and what handles it."""
+
     body: type[Checked]
-    least: Role
-    handler: Callable[[Any, Caller], Reply | Later]
+    least_role: Role
+    handler: Callable[[Any, Caller], Answer]
 
 
 class ControlServer:
@@ -42,34 +47,51 @@ class ControlServer:
         socket: zmq.Socket,
         keyring: Keyring | None,
         request_types: Mapping[str, RequestType],
-        commands: RequestThread,
+        request_thread: RequestThread,
         packer: Executor,
-        chore: Chore,
+        chores: Sequence[Chore],
     ) -> None:
-        """`packer` packs long replies. `chore` runs in this thread, which alone may touch the socket."""
+        """`packer` packs long replies. Only the thread that calls `run` may touch the socket from then on."""
         self._socket, self._keyring, self._request_types = socket, keyring, request_types
-        self._commands, self._chore, self._replies = commands, chore, Replies(socket, packer)
-        self._stopping = False
+        self._request_thread, self._chores = request_thread, chores
+        self._loop, self._may_have_input, self._stopping = asyncio.SelectorEventLoop(), asyncio.Event(), False
+        # The socket's descriptor is edge-triggered, and any call on the socket may consume the edge.
+        self._replies = Replies(socket, packer, after_sending=self._may_have_input.set)
 
     def run(self) -> None:
-        poller, doorbell = zmq.Poller(), self._replies.doorbell
-        for source in (self._socket, doorbell.descriptor):
-            poller.register(source, zmq.POLLIN)
-        while not self._stopping:
-            deadline = self._replies.next_deadline
-            ready = dict(poller.poll(milliseconds_until(min(self._chore.due, deadline))))
-            if doorbell.descriptor in ready:
-                doorbell.clear()
-            if self._socket in ready:
-                self._serve(self._socket.recv_multipart(copy=False))
-            if doorbell.descriptor in ready or time.monotonic() >= deadline:
-                self._replies.send_ready()
-            if time.monotonic() >= self._chore.due:
-                self._chore.do()
+        with closing(self._loop):
+            self._loop.run_until_complete(self._run())
 
     def stop(self) -> None:
         self._stopping = True
-        self._replies.doorbell.ring()
+        call_from_thread(self._loop, self._may_have_input.set)
+
+    async def _run(self) -> None:
+        self._loop.add_reader(self._socket.fileno(), self._may_have_input.set)
+        chores = asyncio.gather(*map(self._repeat, self._chores), return_exceptions=True)
+        try:
+            while not self._stopping:
+                if int(self._socket.get(_EVENTS)) & _READABLE:
+                    self._serve(self._socket.recv_multipart(copy=False))
+                    await asyncio.sleep(0)  # lets its task begin, which counts it as pending, and others finish
+                else:
+                    self._may_have_input.clear()
+                    await self._may_have_input.wait()
+        finally:
+            others = asyncio.all_tasks() - {asyncio.current_task()}
+            for task in others:
+                task.cancel()
+            await asyncio.gather(chores, *others, return_exceptions=True)
+
+    async def _repeat(self, chore: Chore) -> None:
+        while True:
+            due = time.monotonic() + chore.interval
+            if chore.uses_socket:
+                chore.do()
+                self._may_have_input.set()
+            else:
+                await until_done(self._request_thread.submit_chore(chore.do))
+            await until_readable(chore.descriptor, due)
 
     def _serve(self, frames: list[Any]) -> None:
         # A REQ socket puts an empty frame before its message, and wants one before the reply.
@@ -77,7 +99,7 @@ class ControlServer:
         envelope = [frame.bytes for frame in frames[:start]]
         self._replies.send(envelope, attempt(lambda: self._take(envelope[0], frames[start:])), len(frames[-1]))
 
-    def _take(self, client: bytes, frames: list[Any]) -> Later | Packed:
+    def _take(self, client: bytes, frames: list[Any]) -> Answer | Packed:
         if len(frames) != 1:
             raise Refused(f"a request is one frame, not {len(frames)}", "malformed")
         key = frames[0].get("User-Id") if self._keyring else ""
@@ -86,19 +108,22 @@ class ControlServer:
             raise Refused("a monitor key may only read, and no such request is this long", "forbidden")
         if len(message) <= LONG_BYTES:
             body = wire.unpack(message)
-            if (op := _op_of(body)) in _URGENT or (op in _QUICK and self._commands.is_idle):
-                return _outcome(lambda: self._answer(body, grant, key))
-        # It waits as bytes, since those are what is counted, and unpacked it may be many times larger.
-        self._replies.check_room(client, len(message))
-        return Later(self._commands.submit(lambda: _outcome(lambda: self._answer(_unpacked(message), grant, key))))
+            if (op := _op_of(body)) in _URGENT or (op in _QUICK and self._request_thread.is_idle):
+                return _packed_answer(lambda: self._answer(body, grant, key))
+        if not self._replies.has_room(client, len(message)):
+            raise too_busy()
+        # It waits in its packed form, whose size is what `has_room` counts. Unpacked, it may be many times larger.
+        return self._request_thread.submit(lambda: _packed_answer(lambda: self._answer(_unpacked(message), grant, key)))
 
-    def _answer(self, body: Any, grant: Grant | None, key: str) -> Reply | Later:
+    def _answer(self, body: Any, grant: Grant | None, key: str) -> Answer:
         op, caller = body.pop("op"), _caller(grant, key, body.pop("by", None))
         if op not in self._request_types:
             raise Invalid(f"no operation {quoted(op)}; there are {listing(self._request_types, 40)}")
         request_type = self._request_types[op]
-        if caller.role < request_type.least:
-            raise Refused(f"{op} needs the {request_type.least} role, and this key is a {caller.role}'s", "forbidden")
+        if caller.role < request_type.least_role:
+            raise Refused(
+                f"{op} needs the {request_type.least_role} role, and this key is a {caller.role}'s", "forbidden"
+            )
         return request_type.handler(request_type.body.check(body), caller)
 
     def _grant(self, key: str) -> Grant | None:
@@ -122,9 +147,9 @@ def _unpacked(message: memoryview) -> Any:
     return body
 
 
-def _outcome(answer: Callable[[], Reply | Later]) -> Later | Packed:
-    reply = attempt(answer)
-    return reply if isinstance(reply, Later) else packed(reply)
+def _packed_answer(handle: Callable[[], Answer]) -> Answer | Packed:
+    answer = attempt(handle)
+    return packed(answer) if isinstance(answer, dict) else answer
 
 
 def _caller(grant: Grant | None, key: str, claimed: object) -> Caller:

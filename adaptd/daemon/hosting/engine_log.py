@@ -53,7 +53,7 @@ class EngineLog:
     def _report_trip(self, name: str, reason: str | None) -> None:
         log.warning("set %s went back to its last good values and is frozen: %s", quoted(name), reason)
         self._saver.record(name, "guard", "trip", reason or "")
-        self._saver.save_soon(name, {})
+        self._saver.save_soon(name)
 
     def _log_refusals(self, key: object, who: str, counts: dict[str, int], logged: dict) -> None:
         if not counts:

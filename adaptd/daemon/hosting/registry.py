@@ -27,6 +27,7 @@ class Registry:
         self.generation = secrets.randbits(48)  # changes whenever a client may have to open a set again
         self.memory_used, self.rings = 0, RingAllowance(memory_budget)
         self._sets: dict[str, HostedSet] = {}
+        self.dormant: set[str] = set()  # the names of sets that are saved, but that this config does not have
         self._free_slots = set(range(MAX_SETS))
 
     def all(self) -> list[HostedSet]:
@@ -63,6 +64,7 @@ class Registry:
         hosted, cost = HostedSet(name, set_id, engine, learner, declared, origin), _cost(learner.spec)
         cost += self.rings.give_ring(hosted, self.memory_budget - self.memory_used - cost)
         self._sets[name] = hosted
+        self.dormant.discard(name)
         self._free_slots.remove(slot)
         self._changed(cost)
         return hosted

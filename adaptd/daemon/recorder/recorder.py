@@ -5,7 +5,8 @@ from concurrent.futures import Executor
 from contextlib import suppress
 from pathlib import Path
 
-from adaptd.daemon.control.server import Caller, Later, Reply, RequestType
+from adaptd.daemon.control.replies import Answer, Reply
+from adaptd.daemon.control.server import Caller, RequestType
 from adaptd.daemon.hosting.hosted import HostedSet
 from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.recorder import trips
@@ -46,26 +47,26 @@ class Recorder:
             if hosted.ring:
                 hosted.ring.stay_ahead()
 
-    def note(self, event: HistoryEntry) -> None:
+    def note(self, entry: HistoryEntry) -> None:
         """In any thread."""
-        hosted = self._registry.find(event.set)
+        hosted = self._registry.find(entry.set)
         if not (hosted and hosted.ring):
             return
-        content = packed({"who": event.who, "action": event.action, "detail": event.detail})
+        content = packed({"who": entry.who, "action": entry.action, "detail": entry.detail})
         with suppress(AdaptdError):  # the engine has died, which is reported elsewhere
             hosted.engine.run(
                 [Job(JobKind.NOTE, hosted.set_id, content=address_of(content), content_bytes=content.size)]
             )
-        if event.action == "trip" and self._state and hosted not in self._unsaved_trips:
+        if entry.action == "trip" and self._state and hosted not in self._unsaved_trips:
             self._unsaved_trips.add(hosted)
             self._writer.submit(self._save_trip, hosted, self._state / trips.FOLDER_NAME)
 
-    def _dump(self, request: requests.OfSet, caller: Caller) -> Later:
+    def _dump(self, request: requests.OfSet, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
-        return Later(self._reader.submit(lambda: take_excerpt(hosted, OLDEST, True, self._grants())))
+        return self._reader.submit(lambda: take_excerpt(hosted, OLDEST, True, self._grants()))
 
-    def _inputs(self, request: recordings.Inputs, caller: Caller) -> Later:
-        return Later(self._reader.submit(self._news, request))
+    def _inputs(self, request: recordings.Inputs, caller: Caller) -> Answer:
+        return self._reader.submit(self._news, request)
 
     def _news(self, request: recordings.Inputs) -> Reply:
         sets, grants, found, total = self._registry.all(), self._grants(), {}, 0

@@ -4,7 +4,8 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from adaptd.daemon.control.server import Caller, Later, Reply, RequestType
+from adaptd.daemon.control.replies import Answer, Reply
+from adaptd.daemon.control.server import Caller, RequestType
 from adaptd.daemon.hosting.engine_log import record_trial_endings
 from adaptd.daemon.hosting.freezes import note_command
 from adaptd.daemon.hosting.hosted import HostedSet, Reading
@@ -38,7 +39,7 @@ def move_detail(names: list[str], request: requests.Move) -> str:
     return whole_or(names, immediate=request.immediate) + trial
 
 
-def once_saved(saver: Saver, name: str, reply: Reply) -> Reply | Later:
+def once_saved(saver: Saver, name: str, reply: Reply) -> Answer:
     """Nothing of a trial is saved, and whoever watches one must not be left waiting for the disk."""
     return reply if "trial" in reply else saver.once_saved(name, reply)
 
@@ -61,31 +62,31 @@ class Commands:
             "delete": RequestType(requests.OfSet, Role.OPERATOR, self._delete),
         }
 
-    def _resume(self, request: requests.Resume, caller: Caller) -> Reply | Later:
+    def _resume(self, request: requests.Resume, caller: Caller) -> Answer:
         self._freezer.note_resume(request.set)
         detail = whole_or(request.params, clear_guard=request.clear_guard)
         return self._do(request, caller, "resume", detail, lambda s: s.resume(request.params, request.clear_guard))
 
-    def _reset(self, request: requests.MoveParams, caller: Caller) -> Reply | Later:
+    def _reset(self, request: requests.MoveParams, caller: Caller) -> Answer:
         arguments, detail = (request.params, request.immediate, request.for_s), move_detail(request.params, request)
         return self._do(request, caller, "reset", detail, lambda hosted: hosted.reset(*arguments))
 
-    def _promote(self, request: requests.MoveParams, caller: Caller) -> Reply | Later:
+    def _promote(self, request: requests.MoveParams, caller: Caller) -> Answer:
         arguments, detail = (request.params, request.immediate, request.for_s), move_detail(request.params, request)
         return self._do(request, caller, "promote", detail, lambda hosted: hosted.promote(*arguments))
 
-    def _keep(self, request: requests.OfTrial, caller: Caller) -> Reply | Later:
+    def _keep(self, request: requests.OfTrial, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
         return self._recorded(hosted.name, caller, "keep", "", with_frame(hosted.keep(request.trial)))
 
-    def _end_trial(self, request: requests.OfTrial, caller: Caller) -> Reply | Later:
+    def _end_trial(self, request: requests.OfTrial, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
         trial_id = hosted.trial_meant(request.trial)
         reading = hosted.end_trial(trial_id)
         reply = {**with_frame(reading or hosted.read()), "trial": trial_id, "ended": hosted.trial_ending(trial_id)}
         return self._recorded(hosted.name, caller, "end_trial", "", reply) if reading else reply
 
-    def _assign(self, request: requests.Assign, caller: Caller) -> Reply | Later:
+    def _assign(self, request: requests.Assign, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
         uncertainty = placed(request.uncertainty, hosted.spec.layout)
         reading = hosted.assign(request.values, request.immediate, uncertainty, request.for_s)
@@ -93,7 +94,7 @@ class Commands:
         detail = move_detail([shown(request.values)], request)
         return self._recorded(hosted.name, caller, "assign", detail, with_frame(reading))
 
-    def _configure(self, request: requests.Configure, caller: Caller) -> Reply | Later:
+    def _configure(self, request: requests.Configure, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
         new = configured(hosted.spec, request.changes)
         changes, goes_live = described(hosted.spec, new), hosted.spec.shadow and not new.shadow
@@ -102,17 +103,16 @@ class Commands:
             note_command(self._registry, hosted, "promote", ())
         return self._recorded(hosted.name, caller, "configure", "; ".join(changes) or "no change", reply)
 
-    def _create(self, request: requests.Create, caller: Caller) -> Reply | Later:
+    def _create(self, request: requests.Create, caller: Caller) -> Answer:
         name, spec = request.set, SetSpec.check(request.spec, f"sets.{request.set}")
         if hosted := self._registry.find(name):
             return self._create_again(hosted, spec, caller)
         self._registry.add(name, self._registry.build(name, spec), spec, "create")
-        self._saver.tracker.dormant.discard(name)
         for note in advice(name, spec):
             log.warning("%s", note)
         return self._recorded(name, caller, "create", f"{spec.layout.size:,} elements, {spec.optimizer.name}", {})
 
-    def _create_again(self, hosted: HostedSet, spec: SetSpec, caller: Caller) -> Reply | Later:
+    def _create_again(self, hosted: HostedSet, spec: SetSpec, caller: Caller) -> Answer:
         changes = list(differences(hosted.declared.table(), spec.table()))
         others = [
             f"{'.'.join(path)} is {shown(old)}, not {shown(new)}"
@@ -131,24 +131,22 @@ class Commands:
                 hosted.declared = spec
         return self._recorded(hosted.name, caller, "create", "again, with a new init; what was learned is kept", {})
 
-    def _delete(self, request: requests.OfSet, caller: Caller) -> Reply | Later:
-        if request.set in self._saver.tracker.dormant:
-            self._saver.tracker.dormant.remove(request.set)
+    def _delete(self, request: requests.OfSet, caller: Caller) -> Answer:
+        if request.set in self._registry.dormant:
+            self._registry.dormant.remove(request.set)
         else:
             hosted = self._registry.get(request.set)
             self._registry.remove(hosted)
             self._sharing.drop(hosted)
         return self._recorded(request.set, caller, "delete", "", {})
 
-    def _do(
-        self, request: Any, caller: Caller, op: str, detail: str, act: Callable[[HostedSet], Reading]
-    ) -> Reply | Later:
+    def _do(self, request: Any, caller: Caller, op: str, detail: str, act: Callable[[HostedSet], Reading]) -> Answer:
         hosted = self._registry.get(request.set)
         reading = act(hosted)
         note_command(self._registry, hosted, op, request.params)
         return self._recorded(hosted.name, caller, op, detail, with_frame(reading))
 
-    def _recorded(self, name: str, caller: Caller, op: str, detail: str, reply: Reply) -> Reply | Later:
+    def _recorded(self, name: str, caller: Caller, op: str, detail: str, reply: Reply) -> Answer:
         hosted = self._registry.find(name)
         record_trial_endings(self._saver, hosted)
         self._saver.record(name, caller.name, op, detail)

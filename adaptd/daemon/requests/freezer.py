@@ -6,8 +6,9 @@ from concurrent.futures import Executor, Future, wait
 from contextlib import suppress
 from typing import Any
 
+from adaptd.daemon.control.replies import Answer, TimeLimit
 from adaptd.daemon.control.request_thread import RequestThread
-from adaptd.daemon.control.server import Caller, Later, RequestType
+from adaptd.daemon.control.server import Caller, RequestType
 from adaptd.daemon.hosting.freezes import note_command
 from adaptd.daemon.hosting.hosted import HostedSet, Reading
 from adaptd.daemon.hosting.registry import Registry
@@ -25,48 +26,49 @@ def _is_locked(hosted: HostedSet) -> bool:
 
 
 class Freezer:
-    def __init__(self, registry: Registry, saver: Saver, commands: RequestThread, large: Executor) -> None:
-        """`large` waits for the large engine, which may be in the middle of a long copy."""
-        self._registry, self._saver, self._commands, self._large = registry, saver, commands, large
-        # Each stays until its own turn comes, so a running command finds here just those that overtook it.
+    def __init__(self, registry: Registry, saver: Saver, request_thread: RequestThread, large: Executor) -> None:
+        """Large sets are frozen in the thread `large`, since their engine may be in the middle of a long copy."""
+        self._registry, self._saver, self._request_thread, self._large = registry, saver, request_thread, large
+        # Freezes that skipped the queue. Each stays until its turn would have come, so that the command that is
+        # running finds here exactly those that arrived after it.
         self._ahead_of_turn: deque[_Freeze] = deque()
-        self._since: dict[object, list[_Freeze]] = {}  # for each request that waits in the store's thread
+        self._since: dict[object, list[_Freeze]] = {}  # the same, for each request in the store's thread
 
-    def freeze(self, request: requests.OfParams, caller: Caller) -> Later:
+    def freeze(self, request: requests.OfParams, caller: Caller) -> Answer:
         """In the control socket's thread."""
-        hosted, overtakes = self._registry.find(request.set), not self._commands.is_idle
-        if hosted is None:  # unless its `create` is under way, that is an error
-            return Later(self._commands.submit(lambda: self._answer(self._registry.get(request.set), request, caller)))
+        hosted, overtakes = self._registry.find(request.set), not self._request_thread.is_idle
+        if hosted is None:  # it waits its turn, in case a `create` of the set is in the queue
+            return self._request_thread.submit(lambda: self._answer(self._registry.get(request.set), request, caller))
         if overtakes:
             self._ahead_of_turn.append((request, caller))
-            self._commands.submit(self._ahead_of_turn.popleft)
+            self._request_thread.submit(self._ahead_of_turn.popleft)
         for freezes in self._since.copy().values():
             freezes.append((request, caller))
         if not hosted.spec.is_large:
             return self._answer(hosted, request, caller)
         frozen: Future[Any] = self._large.submit(self._answer, hosted, request, caller)
-        self._commands.submit(lambda: wait([frozen]))  # a later `resume` must not get there first
-        return Later(frozen)
+        self._request_thread.submit(lambda: wait([frozen]))  # a later `resume` must not get there first
+        return frozen
 
     def repeat_overtaking(self, hosted: HostedSet) -> Reading | None:
-        """After a command that may have undone a freeze that arrived later. The end is as if each had had its turn."""
+        """Follows each command. It repeats the freezes that arrived after it but ran before it, which it may undo."""
         return self._repeat(hosted, self._ahead_of_turn.copy())
 
     def overtakable(self, request_type: RequestType) -> RequestType:
-        """The same for a request that moves a set later, from the store's thread."""
+        """Adds what `repeat_overtaking` does to a request that moves a set from the store's thread."""
 
-        def handler(request: requests.OfSet, caller: Caller) -> Later:
+        def handler(request: requests.OfSet, caller: Caller) -> Answer:
             def repeat(done: Future) -> None:
                 freezes, hosted = self._since.pop(token), self._registry.find(request.set)
                 if hosted and not done.cancelled() and not done.exception():
                     self._repeat(hosted, freezes)
 
-            later, token = request_type.handler(request, caller), object()
-            assert isinstance(later, Later)
+            answer, token = request_type.handler(request, caller), object()
+            assert isinstance(answer, TimeLimit)
             self._since[token] = []
             self._since[token].extend(self._ahead_of_turn.copy())
-            later.future.add_done_callback(repeat)
-            return later
+            answer.future.add_done_callback(repeat)
+            return answer
 
         return request_type._replace(handler=handler)
 
@@ -85,15 +87,15 @@ class Freezer:
                 reading = self._apply(hosted, request, caller)
         return reading
 
-    def _answer(self, hosted: HostedSet, request: requests.OfParams, caller: Caller) -> Later:
+    def _answer(self, hosted: HostedSet, request: requests.OfParams, caller: Caller) -> Answer:
         reading = self._apply(hosted, request, caller)
-        is_locked = not self._commands.is_idle and _is_locked(hosted)
-        return self._saver.once_saved_or_soon(hosted.name, {"frame": reading.frame.data}, is_locked)
+        is_locked = not self._request_thread.is_idle and _is_locked(hosted)
+        return self._saver.once_saved_unless_behind(hosted.name, {"frame": reading.frame.data}, is_locked)
 
     def _apply(self, hosted: HostedSet, request: requests.OfParams, caller: Caller) -> Reading:
         shows_trial = hosted.learner.state.shows_trial
         reading = hosted.freeze(request.params)
-        if not shows_trial:  # a client that is catching up must not stop on a trial's values either
+        if not shows_trial:  # a client whose values lag behind must go on until it has left the trial's
             note_command(self._registry, hosted, "freeze", request.params)
         self._saver.record(hosted.name, caller.name, "freeze", ", ".join(request.params) or "all")
         return reading

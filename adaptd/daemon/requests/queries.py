@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from adaptd.daemon.control.server import Caller, Later, Reply, RequestType
+from adaptd.daemon.control.replies import Answer, Reply
+from adaptd.daemon.control.server import Caller, RequestType
 from adaptd.daemon.hosting.freezes import freezes_of
 from adaptd.daemon.hosting.hosted import Capture, HostedSet, Reading, capture_sets
 from adaptd.daemon.hosting.registry import Registry
@@ -100,9 +101,9 @@ class Queries:
     def _spec(self, request: requests.OfSet, caller: Caller) -> Reply:
         return {"spec": self._registry.get(request.set).spec.table()}
 
-    def _status(self, request: requests.Status, caller: Caller) -> Reply | Later:
+    def _status(self, request: requests.Status, caller: Caller) -> Answer:
         if request.set is None:
-            return Later(self._worker.submit(self._daemon_status))
+            return self._worker.submit(self._daemon_status)
         hosted = self._registry.get(request.set)
         return self._for(hosted, lambda: self._set_status(hosted, hosted.capture(), request.full))
 
@@ -144,19 +145,19 @@ class Queries:
             "diagnosis": self._telemetry.health.findings(),
         }
 
-    def _get(self, request: requests.Get, caller: Caller) -> Reply | Later:
+    def _get(self, request: requests.Get, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
         return self._for(hosted, lambda: _values_reply(hosted, hosted.read(), request.binary))
 
-    def _own_values(self, request: requests.OfSet, caller: Caller) -> Reply | Later:
+    def _own_values(self, request: requests.OfSet, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
         return self._for(hosted, lambda: _own_values_reply(hosted))
 
-    def _trial(self, request: requests.OfTrial, caller: Caller) -> Reply | Later:
+    def _trial(self, request: requests.OfTrial, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
         return self._for(hosted, lambda: _trial_reply(hosted, hosted.trial_meant(request.trial)))
 
-    def _step(self, request: requests.TakeStep, caller: Caller) -> Reply | Later:
+    def _step(self, request: requests.TakeStep, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
         layout, dtype = hosted.spec.layout, hosted.learner.dtype
         if isinstance(request.gradient, Mapping):
@@ -175,8 +176,8 @@ class Queries:
             raise Refused(f"set {quoted(hosted.name)} was made anew; open it again", "outdated")
         return self._sharing.offer(hosted, caller.key)
 
-    def _for(self, hosted: HostedSet, work: Callable[[], Reply]) -> Reply | Later:
-        return Later(self._worker.submit(work)) if hosted.spec.is_large else work()
+    def _for(self, hosted: HostedSet, work: Callable[[], Reply]) -> Answer:
+        return self._worker.submit(work) if hosted.spec.is_large else work()
 
 
 def _own_values_reply(hosted: HostedSet) -> Reply:

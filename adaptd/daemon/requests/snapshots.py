@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from adaptd.daemon.control.server import Caller, Later, Reply, RequestType
+from adaptd.daemon.control.replies import Answer, Reply, TimeLimit, unless_late
+from adaptd.daemon.control.server import Caller, RequestType
 from adaptd.daemon.hosting.engine_log import record_trial_endings
 from adaptd.daemon.hosting.freezes import note_command
 from adaptd.daemon.hosting.hosted import HostedSet
@@ -21,7 +22,7 @@ from adaptd.protocol.layout import mismatch
 from adaptd.schema import requests
 from adaptd.schema.uncertainty import placed
 
-_Work = Callable[[Any, Caller], Reply | Later]
+_Work = Callable[[Any, Caller], Answer]
 
 
 class SnapshotRequests:
@@ -41,9 +42,9 @@ class SnapshotRequests:
         }
         return {op: RequestType(body, role, self._in_store_thread(work)) for op, (body, role, work) in table.items()}
 
-    def _in_store_thread(self, work: _Work) -> Callable[[Any, Caller], Later]:
-        # One that a stuck disk holds up is refused, rather than moving a robot at some later time.
-        return lambda request, caller: Later(self._saver.submit(lambda: work(request, caller)), None, DISK_PATIENCE)
+    def _in_store_thread(self, work: _Work) -> Callable[[Any, Caller], TimeLimit]:
+        # A request that a stuck disk holds up is refused, so that it cannot move a robot at some later time.
+        return lambda request, caller: unless_late(self._saver.submit(lambda: work(request, caller)), DISK_PATIENCE)
 
     def _snapshot(self, request: requests.TakeSnapshot, caller: Caller) -> Reply:
         hosted = self._registry.get(request.set)
@@ -62,14 +63,14 @@ class SnapshotRequests:
         self._snapshots.delete(request.set, request.name)
         return self._noted(request.set, caller, "delete_snapshot", request.name)
 
-    def _restore(self, request: requests.Restore, caller: Caller) -> Reply | Later:
+    def _restore(self, request: requests.Restore, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
         snapshot = self._snapshots.named(hosted.name, request.name)
         reply = _go_back(self._registry, hosted, snapshot, request.params, request)
         detail = f"{request.name}: {_chosen(reply, request)}"
         return self._recorded(hosted.name, caller, "restore", detail, reply)
 
-    def _rollback(self, request: requests.Rollback, caller: Caller) -> Reply | Later:
+    def _rollback(self, request: requests.Rollback, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
         # What does not persist, such as a payload, does not belong to the past either.
         names = request.params or [name for name, param in hosted.spec.params.items() if param.persist]
@@ -112,7 +113,7 @@ class SnapshotRequests:
         self._saver.save_history()
         return {"saved": self._saver.on_disk}
 
-    def _recorded(self, name: str, caller: Caller, op: str, detail: str, reply: Reply) -> Reply | Later:
+    def _recorded(self, name: str, caller: Caller, op: str, detail: str, reply: Reply) -> Answer:
         record_trial_endings(self._saver, self._registry.find(name))
         self._saver.record(name, caller.name, op, detail)
         return once_saved(self._saver, name, reply)

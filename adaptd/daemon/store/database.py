@@ -4,7 +4,7 @@ import os
 import sqlite3
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from adaptd.protocol.errors import AdaptdError, Refused, quoted
 
 FORMAT = 2
 FILE_NAME = "state.db"
+_LOG_BYTES = 2**24  # a longer write-ahead log is cut back
 _APPLICATION_ID = int.from_bytes(b"ADPT", "big")
 # SQLite's words for CANTOPEN, IOERR, BUSY and PERM. Python 3.10 does not pass the codes on.
 _NOT_DAMAGE = ("unable to open database file", "disk I/O error", "database is locked", "access permission denied")
@@ -36,10 +37,10 @@ CREATE TABLE history (
 """
 _COLUMNS = "SELECT m.name, c.name FROM sqlite_master m, pragma_table_info(m.name) c ORDER BY 1, 2"
 # Exclusive locking spares WAL its shared-memory file, for which a full disk has no room.
-_SETTINGS = """
+_SETTINGS = f"""
 PRAGMA locking_mode = EXCLUSIVE;
 PRAGMA synchronous = FULL;
-PRAGMA journal_size_limit = 16777216;
+PRAGMA journal_size_limit = {_LOG_BYTES};
 PRAGMA secure_delete = OFF;
 """
 
@@ -130,6 +131,10 @@ class Database:
         assert self._connection
         with self._connection:
             yield
+        # SQLite would cut a long log back in the next transaction, which may be the one that a freeze waits for.
+        with suppress(OSError, sqlite3.Error):
+            if self.path and log_of(self.path).stat().st_size > _LOG_BYTES:
+                self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
     def touch(self) -> None:
         """The smallest write there is."""

@@ -1,4 +1,4 @@
-"""Who changed what: the newest events, on disk and on their way there."""
+"""Who changed what: the newest entries, on disk and on their way there."""
 
 from collections import deque
 from itertools import islice
@@ -31,17 +31,17 @@ class History:
     def is_saved(self) -> bool:
         return not self._unsaved
 
-    def add(self, event: HistoryEntry) -> None:
+    def add(self, entry: HistoryEntry) -> None:
         with self._lock:
-            self._unsaved.append(event)
+            self._unsaved.append(entry)
             self._added += 1
 
     def write(self) -> None:
-        """In a transaction. The events count as unsaved until `committed`."""
+        """In a transaction. The entries count as unsaved until `committed`."""
         with self._lock:
-            events, self._written = list(self._unsaved), self._added
-        for event in events:
-            self._database.execute("INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?)", *event)
+            entries, self._written = list(self._unsaved), self._added
+        for entry in entries:
+            self._database.execute("INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?)", *entry)
         self._database.execute("DELETE FROM history WHERE id <= (SELECT max(id) FROM history) - ?", HISTORY_ROWS)
 
     def committed(self) -> None:
@@ -53,5 +53,5 @@ class History:
         query = "SELECT time, set_name, who, action, detail FROM history WHERE ?1 ISNULL OR set_name = ?1"
         rows = self._database.execute(f"{query} ORDER BY id DESC LIMIT ?2", set_name, limit).fetchall()
         with self._lock:
-            unsaved = [event for event in self._unsaved if set_name in (None, event.set)]
+            unsaved = [entry for entry in self._unsaved if set_name in (None, entry.set)]
         return [HistoryEntry(*row)._asdict() for row in [*reversed(rows), *unsaved][-limit:]]

@@ -43,7 +43,6 @@ class SaveTracker:
 
     def __init__(self, database: Database, registry: Registry, snapshots: Snapshots, history: History) -> None:
         self._database, self._registry, self._snapshots, self._history = database, registry, snapshots, history
-        self.dormant: set[str] = set()  # saved, but not in this config; a name taken out of here gets erased
         self._on_disk: dict[str, _OnDisk] = {}
         self._next_save: dict[str, float] = {}
         self._rescued: list[tuple[str, str, Snapshot]] = []
@@ -59,7 +58,7 @@ class SaveTracker:
             self._rescued.append((set_name, name, snapshot))
 
     def note_dormant(self, name: str) -> None:
-        self.dormant.add(name)
+        """So that a new set of that name erases what is stored of the old one."""
         self._on_disk[name] = _OnDisk()
 
     def note_unchanged(self, hosted: HostedSet, saved: Arrays) -> None:
@@ -73,7 +72,7 @@ class SaveTracker:
         differs = known != _on_disk(hosted.set_id, known.revision, state)
         return hosted.spec.persist and (differs or (final and state.count("batched") > 0))
 
-    def has_rested(self, name: str) -> bool:
+    def is_due(self, name: str) -> bool:
         """Whether its last save, or attempt at one, is long enough ago for a state of its size."""
         return time.monotonic() >= self._next_save.get(name, 0.0)
 
@@ -104,7 +103,7 @@ class SaveTracker:
 
     def _write(self, name: str, final: bool) -> _OnDisk | None:
         hosted, known = self._registry.find(name), self._on_disk.get(name)
-        if hosted is None and name in self.dormant:
+        if hosted is None and name in self._registry.dormant:
             return known
         if hosted is None or (known and known.set_id != hosted.set_id):
             self._erase(name)

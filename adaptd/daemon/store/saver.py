@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from adaptd.daemon.control.server import Later, Reply
+from adaptd.daemon.control.replies import Answer, Reply, TimeLimit
 from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.store.database import Database, StoreFailed
 from adaptd.daemon.store.history import History, HistoryEntry
@@ -17,19 +17,17 @@ from adaptd.daemon.store.save_tracker import SaveTracker
 from adaptd.daemon.store.snapshots import Snapshots
 from adaptd.protocol.errors import AdaptdError, Refused, quoted
 
-__all__ = ["DISK_PATIENCE", "HistoryEntry", "Saver"]
-
 log = logging.getLogger("adaptd")
 
 DISK_PATIENCE = 3.0  # seconds that a reply waits for the disk, well within a client's timeout
-_SHORT_PATIENCE = 0.015
-_INTERVAL = 1.0
+_SHORT_PATIENCE = 0.015  # for a freeze whose save has to wait for other work
+_INTERVAL = 1.0  # seconds between two rounds of saving what has changed
 _STUCK_AFTER = 10.0  # seconds in one write
 _MOST_TASKS = 4096
 _DETAIL_LENGTH = 1000
 _SLOW = {"saved": False, "warning": "it is not on disk yet: the store is slow"}
 _BEHIND = {"saved": False, "warning": "it is not on disk yet: its save waits behind slower work"}
-_NO_SET = ""  # stands for the history and the snapshots among the failures
+_NO_SET = ""  # the key in `_failures` for writes that belong to no set: the history, and snapshots
 
 
 class Saver:
@@ -38,14 +36,13 @@ class Saver:
         self.snapshots, self.history = Snapshots(database), History(database)
         self.tracker = SaveTracker(database, registry, self.snapshots, self.history)
         self.saved_at: float | None = None
-        self.listeners: list[Callable[[HistoryEntry], None]] = []  # told of each event, in whichever thread records it
-        self._commanded: set[str] = set()  # names whose save must not wait its turn
+        self.listeners: list[Callable[[HistoryEntry], None]] = []  # called in whichever thread records an entry
+        self._commanded: set[str] = set()  # sets that a command has changed, which are saved at once
         self._failures: dict[str, str] = {}  # why each of these sets is not on disk
         self._busy_since: float | None = None
-        self._is_waiting = False  # for a task
-        # It stays true, since erasing one, or its snapshots, is as slow as saving it.
+        # It stays true after a delete, since erasing a large set, or its snapshots, is as slow as saving it.
         self._has_met_large_set = any(hosted.spec.is_large for hosted in registry.all())
-        # A SimpleQueue can wait for ever when its timeout is near 0.
+        # Not a SimpleQueue, whose `get` can wait for ever when its timeout is near 0.
         self._tasks: queue.Queue[tuple[Future, Callable[[], Any]] | None] = queue.Queue()
         self._thread = threading.Thread(target=self._run, name="adaptd-store", daemon=True)
 
@@ -60,11 +57,11 @@ class Saver:
             raise StoreFailed(f"the last save failed, so what changed since the one before is lost: {lost[0]}")
 
     def record(self, set_name: str, who: str, action: str, detail: str) -> None:
-        event = HistoryEntry(time.time(), set_name, who, action, detail[:_DETAIL_LENGTH])
-        log.info("set %s: %s (%s)", quoted(set_name), f"{action} {event.detail}".strip(), who)
-        self.history.add(event)
+        entry = HistoryEntry(time.time(), set_name, who, action, detail[:_DETAIL_LENGTH])
+        log.info("set %s: %s (%s)", quoted(set_name), f"{action} {entry.detail}".strip(), who)
+        self.history.add(entry)
         for listener in self.listeners:
-            listener(event)
+            listener(entry)
 
     def submit(self, work: Callable[[], Any]) -> "Future[Any]":
         if self._tasks.qsize() >= _MOST_TASKS:
@@ -73,25 +70,29 @@ class Saver:
         self._tasks.put((future, work))
         return future
 
-    def save_soon(self, name: str, reply: Reply) -> "Future[Reply]":
-        """Commands that arrive during one write share the next."""
+    def save_soon(self, name: str) -> "Future[Reply]":
+        """Gives the "saved" part of a command's reply. Commands that arrive during one write share the next."""
         self._commanded.add(name)
         try:
-            return self.submit(lambda: {**reply, **self._save_commanded(name)})
+            return self.submit(lambda: self._save_commanded(name))
         except Refused:
             future: Future[Reply] = Future()
-            future.set_result({**reply, **_SLOW})
+            future.set_result(_SLOW)
             return future
 
-    def once_saved(self, name: str, reply: Reply) -> Later:
-        """The reply to a command that has taken effect."""
-        return Later(self.save_soon(name, {}), _SLOW, DISK_PATIENCE, reply)
+    def once_saved(self, name: str, reply: Reply) -> TimeLimit:
+        """The answer to a command that has taken effect."""
+        return TimeLimit(self.save_soon(name), DISK_PATIENCE, lambda: _SLOW, reply)
 
-    def once_saved_or_soon(self, name: str, reply: Reply, is_locked: bool) -> Later:
-        """As `once_saved`, but it waits neither behind a large set nor for a request that has locked this one."""
-        is_behind = is_locked or (self._has_met_large_set and not (self._is_waiting and self._tasks.empty()))
-        later = self.once_saved(name, reply)
-        return later._replace(otherwise=_BEHIND, patience=_SHORT_PATIENCE) if is_behind else later
+    def once_saved_unless_behind(self, name: str, reply: Reply, is_locked: bool) -> TimeLimit:
+        """As `once_saved`, but it waits neither for a large set's save nor for a request that has locked this set."""
+        patient = self.once_saved(name, reply)
+
+        def on_timeout() -> Answer:
+            is_queued = not (patient.future.running() or patient.future.done())
+            return _BEHIND if is_locked or (is_queued and self._has_met_large_set) else patient
+
+        return TimeLimit(patient.future, _SHORT_PATIENCE, on_timeout, reply)
 
     def save_history(self) -> None:
         """In the store's thread."""
@@ -119,13 +120,10 @@ class Saver:
                 self._save_changed(final=False)
                 # However slow the disk, requests get a turn between two rounds.
                 next_round = max(start + _INTERVAL, time.monotonic() + _INTERVAL / 4)
-            self._is_waiting = True
             try:
                 task = self._tasks.get(timeout=max(0.0, next_round - time.monotonic()))
             except queue.Empty:
                 continue
-            finally:
-                self._is_waiting = False
             if task is None:
                 self._save_changed(final=True)
                 return
@@ -143,19 +141,26 @@ class Saver:
 
     def _save_commanded(self, name: str) -> Reply:
         if name in self._commanded:
-            self._save(self._take_commanded(), final=False)
+            # Each of the other large sets has a task of its own, and this reply must not wait for them.
+            names = [other for other in self._commanded.copy() if other == name or not self._is_large(other)]
+            self._commanded.difference_update(names)
+            self._save(names, final=False)
         if why := self._failures.get(name):
             return {"saved": False, "warning": f"it is not on disk: {why}"}
         hosted = self._registry.find(name)
         return {"saved": self.on_disk and (hosted is None or hosted.spec.persist)}
+
+    def _is_large(self, name: str) -> bool:
+        hosted = self._registry.find(name)
+        return hosted.spec.is_large if hosted else self._has_met_large_set  # a deleted set may have been
 
     def _take_commanded(self) -> list[str]:
         return [self._commanded.pop() for _ in range(len(self._commanded))]
 
     def _save_changed(self, final: bool) -> None:
         changed = [hosted.name for hosted in self._registry.all() if self.tracker.has_changed(hosted, final)]
-        behind = [name for name in [*changed, *self._failures] if final or self.tracker.has_rested(name)]
-        self._save([*behind, *self._take_commanded()], final)
+        due = [name for name in [*changed, *self._failures] if final or self.tracker.is_due(name)]
+        self._save([*due, *self._take_commanded()], final)
 
     def _save(self, names: list[str], final: bool) -> None:
         """Small sets share a transaction. A large one has its own, so that its failure is not theirs."""

@@ -40,7 +40,7 @@ def bring_up(config: Config, database: Database, registry: Registry, saver: Save
             if saved.origin == "create":
                 _resume(saved, saved.declared, "create", registry, saver)
             else:
-                _leave_dormant(saved, saver)
+                _leave_dormant(saved, registry, saver)
     except sqlite3.Error as error:
         raise database.unreadable(error) from None
 
@@ -69,9 +69,10 @@ def _same_spec(first: SetSpec, second: SetSpec) -> bool:
     return same(first.table(), second.table())
 
 
-def _leave_dormant(saved: SavedSet, saver: Saver) -> None:
+def _leave_dormant(saved: SavedSet, registry: Registry, saver: Saver) -> None:
     """Starting with the wrong config must cost nothing: the set resumes when a config has it again."""
     name = _rescue(saved, "left-config", saver)
+    registry.dormant.add(saved.name)
     saver.tracker.note_dormant(saved.name)
     log.warning(
         "set %s is saved but not in the config, so it is not served; its values are also kept as snapshot %s",

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from typing import Any
 
-from adaptd.daemon.store.saver import HistoryEntry
+from adaptd.daemon.store.history import HistoryEntry
 
 _KEPT = 256
 _REPEAT_SECONDS = 3.0  # so that a subscriber that loses a few messages loses no event

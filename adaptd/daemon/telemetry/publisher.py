@@ -8,8 +8,8 @@ from typing import Any
 import zmq
 
 from adaptd.daemon.telemetry.events import RecentEvents
-from adaptd.daemon.telemetry.packing import packed_with
 from adaptd.protocol.limits import SUBSCRIPTION_BYTES
+from adaptd.protocol.long_messages import pack_with_map
 
 FORMAT = 1
 SOCKET_OPTIONS = {"maxmsgsize": SUBSCRIPTION_BYTES, "sndhwm": 16, "sndbuf": 2**17, "xpub_verbose": 1}
@@ -44,4 +44,4 @@ class Publisher:
             "names": names,
         }
         self._newcomer = False
-        self.socket.send(packed_with(head, "sets", len(sets), sets.items()))
+        self.socket.send(pack_with_map(head, "sets", len(sets), sets.items()))

@@ -10,11 +10,11 @@ import numpy as np
 
 from adaptd.daemon.hosting.hosted import Capture
 from adaptd.daemon.hosting.status import overview, refusal_counts
-from adaptd.daemon.telemetry.packing import packed_with
 from adaptd.daemon.telemetry.selection import Selection
 from adaptd.daemon.telemetry.tally import Column, Tally, arrays_of
 from adaptd.optim.estimators.interface import Knowledge
 from adaptd.optim.learner import Learner
+from adaptd.protocol.long_messages import pack_with_map
 
 LISTED_ELEMENTS = 64  # a larger parameter is summarised
 SAMPLED_ELEMENTS = 1024
@@ -65,7 +65,7 @@ class Reporter:
         knowledge = self.learner.estimator.knowledge(self.learner, arrays_of(capture))
         if knowledge:
             entry["unidentified"] = self.learner.spec.layout.element_names(knowledge.unidentified)
-        return packed_with(entry, "params", len(self._params), self._param_entries(capture, tally, knowledge))
+        return pack_with_map(entry, "params", len(self._params), self._param_entries(capture, tally, knowledge))
 
     def _rates(self, tally: Tally) -> tuple[float, float]:
         self._recent.append((tally.seconds, tally.steps, int(tally.answers.sum()) - tally.inputs))

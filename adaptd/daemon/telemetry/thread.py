@@ -1,16 +1,15 @@
 """The telemetry thread: it looks at each set in turn, within a share of one core."""
 
-import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Executor
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import zmq
 
+from adaptd.daemon.control.chores import FirstFailureLog
 from adaptd.daemon.hosting.hosted import Capture, HostedSet
 from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.store.saver import Saver
@@ -21,8 +20,6 @@ from adaptd.daemon.telemetry.publisher import Publisher
 from adaptd.daemon.telemetry.set_telemetry import SetTelemetry
 from adaptd.daemon.telemetry.traffic import Traffic
 from adaptd.daemon.telemetry.turns import Turns
-
-log = logging.getLogger("adaptd")
 
 ROUND = 0.1  # seconds between messages
 _SHARE, _QUIET_SHARE = 0.25, 0.05  # of a core, for all sets
@@ -37,7 +34,7 @@ class TelemetryThread:
         self.health = DaemonHealth(registry.engines, saver)
         self._by_set = {hosted.set_id: SetTelemetry(hosted, time.monotonic(), False) for hosted in registry.all()}
         self._stopping = threading.Event()
-        self._complained = False
+        self._failures = FirstFailureLog("telemetry")
 
     def verdict(self, hosted: HostedSet, capture: Capture) -> dict[str, Any]:
         """The set's `activity` and `diagnosis`. Any thread may call it."""
@@ -56,22 +53,12 @@ class TelemetryThread:
             self._publisher.read_subscriptions()
             share = _SHARE if self._publisher.has_subscribers else _QUIET_SHARE
             credit = min(credit + (now - last) * share, ROUND * share)
-            with self._surviving():
+            with self._failures:
                 self._round(describe_daemon, last, started + credit)
             last, credit = now, credit - (time.thread_time() - started)
 
     def stop(self) -> None:
         self._stopping.set()
-
-    @contextmanager
-    def _surviving(self) -> Iterator[None]:
-        """Robots depend on the daemon, and not on being watched."""
-        try:
-            yield
-        except Exception:
-            if not self._complained:
-                log.exception("telemetry failed, and will be tried again")
-            self._complained = True
 
     def _round(self, describe_daemon: Callable[[], dict[str, Any]], last_round: float, cpu_limit: float) -> None:
         sets, known, streaming = self._registry.all(), self._by_set, self._publisher.has_subscribers
@@ -82,7 +69,7 @@ class TelemetryThread:
         entries = {}
         for telemetry, capture, now in self._turns.take(self._by_set.values(), streaming, cpu_limit):
             started = time.thread_time()
-            with np.errstate(all="ignore"), self._surviving():
+            with np.errstate(all="ignore"), self._failures:
                 if entry := telemetry.look(capture, now, streaming):
                     entries[capture.name] = entry
             telemetry.cost += (time.thread_time() - started - telemetry.cost) / 4

@@ -1,4 +1,3 @@
-import math
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -8,8 +7,9 @@ import pytest
 import zmq
 
 from adaptd.daemon.control import replies
-from adaptd.daemon.control.request_thread import Chore, RequestThread
-from adaptd.daemon.control.server import ControlServer, Later, RequestType
+from adaptd.daemon.control.chores import Chore
+from adaptd.daemon.control.request_thread import RequestThread
+from adaptd.daemon.control.server import ControlServer, RequestType
 from adaptd.protocol import wire
 from adaptd.protocol.keys import Role
 from adaptd.schema import requests
@@ -22,15 +22,15 @@ class Anything(requests.OfSet):
 
 @pytest.fixture
 def bare_server():
-    """Starts a control loop with one operation, "do". Returns what makes its clients."""
+    """Starts a control loop with one type of request, "do". Returns what makes its clients."""
     context, running_servers, sockets, packer = zmq.Context(), [], [], ThreadPoolExecutor(1)
 
     def start(handler, chore=lambda: None):
         router = context.socket(zmq.ROUTER)
         router.bind("inproc://control")
         request_types = {"do": RequestType(Anything, Role.MONITOR, lambda request, _: handler(request.values))}
-        commands = RequestThread([Chore(chore, 0.01)])
-        for loop in (ControlServer(router, None, request_types, commands, packer, Chore(lambda: None, 1)), commands):
+        worker = RequestThread()
+        for loop in (ControlServer(router, None, request_types, worker, packer, [Chore(chore, 0.01)]), worker):
             running_servers.append((loop, thread := threading.Thread(target=loop.run)))
             thread.start()
         sockets.append(router)
@@ -64,7 +64,7 @@ def ask(peer, values=None):
 )
 def test_requests_past_the_queues_depth_are_refused_as_busy(bare_server, monkeypatch, limit, value, size):
     monkeypatch.setattr(replies, limit, value)
-    connect = bare_server(lambda values: {} if values is None else Later(Future(), None, math.inf))
+    connect = bare_server(lambda values: {} if values is None else Future())
     peer = connect()
     for _ in range(3):
         post(peer, np.zeros(size // 8))

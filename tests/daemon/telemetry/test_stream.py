@@ -10,7 +10,7 @@ import zmq
 
 import adaptd
 from adaptd.client.telemetry import Telemetry
-from adaptd.daemon.store.saver import HistoryEntry
+from adaptd.daemon.store.history import HistoryEntry
 from adaptd.daemon.telemetry.events import RecentEvents
 from adaptd.daemon.telemetry.pace import Pace
 from adaptd.protocol.endpoints import Port
