@@ -44,7 +44,6 @@ from adaptd.engine.records import JobKind
 from adaptd.protocol.endpoints import Endpoint, Port
 from adaptd.protocol.errors import AdaptdError, Invalid, listing
 from adaptd.protocol.folders import keys_folder, user_path
-from adaptd.protocol.keys import Role
 from adaptd.protocol.limits import DEFAULT_MEMORY_BUDGET, MAX_MESSAGE_BYTES
 from adaptd.schema.config import ConfigSource, load_config
 
@@ -151,16 +150,16 @@ class Daemon:
         self, listener: Listener, registry: Registry, saver: Saver, events: RecentEvents, stack: ExitStack
     ) -> None:
         facts = {"endpoint": self.endpoint, "realtime": {grant.what: asdict(grant) for grant in self.grants}}
-        context = stack.enter_context(listener.context())
+        context = stack.enter_context(listener.context(Port.TELEMETRY))
         options = {"maxmsgsize": MAX_MESSAGE_BYTES, "rcvhwm": 4, "sndhwm": 64}
         if listener.endpoint.is_local:
             # One write would otherwise last as long as a long reply's reader keeps up, with other clients waiting.
             options["sndbuf"] = 2**14
-        socket = stack.enter_context(listener.bind(context, zmq.ROUTER, Port.CONTROL, Role.MONITOR, **options))
+        socket = stack.enter_context(listener.bind(context, zmq.ROUTER, Port.CONTROL, **options))
         sharing = Sharing(listener, registry)
         stack.callback(sharing.close)
         worker = stack.enter_context(ThreadPoolExecutor(1, "adaptd-worker"))
-        stream = stack.enter_context(listener.bind(context, zmq.XPUB, Port.TELEMETRY, Role.MONITOR, **SOCKET_OPTIONS))
+        stream = stack.enter_context(listener.bind(context, zmq.XPUB, Port.TELEMETRY, **SOCKET_OPTIONS))
         telemetry = TelemetryThread(
             stream, registry, saver, events, stack.enter_context(ThreadPoolExecutor(1, "adaptd-capture"))
         )

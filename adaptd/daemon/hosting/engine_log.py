@@ -1,4 +1,4 @@
-"""Puts in the log what the engines can only count."""
+"""Logs what the engines can only count: refused inputs, guard trips and the ends of trials."""
 
 import logging
 from collections import Counter
@@ -18,7 +18,7 @@ _QUIET_ROUNDS = 20  # after a line about a set's refusals, before the next
 
 
 def record_trial_endings(saver: Saver, hosted: HostedSet | None) -> None:
-    """Also comes before a command's own entry, so that the history is in order."""
+    """A command calls it too, before it records itself, so that the history is in order."""
     if hosted:
         for ending in hosted.take_trial_endings():
             saver.record(hosted.name, "daemon", "end_trial", explained(ending))
@@ -28,7 +28,7 @@ class EngineLog:
     def __init__(self, registry: Registry, saver: Saver) -> None:
         self._registry, self._saver = registry, saver
         self._round = 0
-        self._logged: dict[object, tuple[Counter[str], int]] = {}  # counts so far, and the round of the next line
+        self._logged: dict[object, tuple[Counter[str], int]] = {}  # the counts logged so far, and when to log again
         self._tripped = {hosted.set_id for hosted in registry.all() if hosted.learner.state.is_tripped}
         for hosted in registry.all():
             if reason := guard_reason(hosted.learner.state):
@@ -42,7 +42,7 @@ class EngineLog:
         tripped = set()
         for hosted in sets:
             counts = refusal_counts(hosted.engine.answers(hosted.set_id))
-            self._log_refusals(hosted.set_id, f"set {quoted(hosted.name)}" if counts else "", counts, logged)
+            self._log_refusals(hosted.set_id, f"set {quoted(hosted.name)}", counts, logged)
             record_trial_endings(self._saver, hosted)
             if hosted.learner.state.is_tripped:
                 tripped.add(hosted.set_id)
@@ -56,6 +56,7 @@ class EngineLog:
         self._saver.save_soon(name)
 
     def _log_refusals(self, key: object, who: str, counts: dict[str, int], logged: dict) -> None:
+        counts.pop("frozen", None)  # a sender need not stop for a freeze
         if not counts:
             return
         before, next_line = self._logged[key] = logged.get(key, (Counter(), 0))

@@ -11,7 +11,6 @@ from adaptd.engine import realtime
 from adaptd.engine.engine import Engine, Job
 from adaptd.engine.records import JobKind
 from adaptd.protocol.endpoints import engine_ports
-from adaptd.protocol.keys import Role
 from adaptd.protocol.limits import MAX_LARGE_FRAME_BYTES, MAX_SMALL_FRAME_BYTES, SUBSCRIPTION_BYTES
 
 # Frames that may wait for each peer: input, answers, publications.
@@ -58,12 +57,12 @@ class Engines:
         (port_in, port_out), (inputs, answers, publications) = engine_ports(large), _QUEUES[large]
         # Above the limit, so that a frame somewhat too long gets a refusal rather than a closed connection.
         longest = MAX_LARGE_FRAME_BYTES + 2**20 if large else 2 * MAX_SMALL_FRAME_BYTES
-        with self._listener.context() as context:
+        with self._listener.context(port_in, port_out) as context:
             bind = partial(self._listener.bind, context)
             with (
-                bind(zmq.ROUTER, port_in, Role.NODE, maxmsgsize=longest, rcvhwm=inputs, sndhwm=answers) as router,
+                bind(zmq.ROUTER, port_in, maxmsgsize=longest, rcvhwm=inputs, sndhwm=answers) as router,
                 bind(
-                    zmq.XPUB, port_out, Role.MONITOR, maxmsgsize=SUBSCRIPTION_BYTES, sndhwm=publications, xpub_verbose=1
+                    zmq.XPUB, port_out, maxmsgsize=SUBSCRIPTION_BYTES, sndhwm=publications, xpub_verbose=1
                 ) as publisher,
             ):
                 self._bound[large] = router, publisher

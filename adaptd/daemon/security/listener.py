@@ -13,11 +13,11 @@ from pathlib import Path
 
 import zmq
 
-from adaptd.daemon.security.authentication import Admission, access_options, guarded_context
+from adaptd.daemon.security.authentication import STREAMS, guarded_context, require_key
+from adaptd.daemon.security.connections import Connections
 from adaptd.daemon.security.keyring import Keyring
 from adaptd.protocol.endpoints import Endpoint, Port
 from adaptd.protocol.errors import AdaptdError, Invalid, quoted
-from adaptd.protocol.keys import Role
 from adaptd.protocol.sockets import new_socket
 
 log = logging.getLogger("adaptd")
@@ -44,7 +44,7 @@ class Listener:
     def __init__(self, endpoint: Endpoint, keyring: Keyring | None, group: str | None, stack: ExitStack) -> None:
         """The claim lasts until `stack` closes. TCP port 0 picks free ports."""
         self.keyring, self._group = keyring, _group_id(group)
-        self.admissions: set[Admission] = set()
+        self.streams = {port: Connections() for port in STREAMS}  # filled only where keys are required
         self._claims = stack.enter_context(ExitStack())
         self._claimed: os.stat_result | None = None  # the folder that it has locked
         self._files: dict[str, os.stat_result] = {}  # the sockets that it has bound there
@@ -91,15 +91,15 @@ class Listener:
                 if self._ports[socket] == Port.CONTROL:
                     log.warning("the sockets in %s were deleted; listening there again", self.endpoint.folder)
 
-    def context(self) -> AbstractContextManager[zmq.Context]:
-        return guarded_context(self.keyring, self.admissions)
+    def context(self, *streams: Port) -> AbstractContextManager[zmq.Context]:
+        """A context in which to bind these ports, and perhaps the control socket."""
+        return guarded_context(self.keyring, {port: self.streams[port] for port in streams})
 
-    def bind(self, context: zmq.Context, kind: int, port: Port, least: Role, **options: int) -> zmq.Socket:
-        socket = new_socket(
-            context, kind, self.endpoint, backlog=1024, **access_options(self.keyring, least), **options
-        )
+    def bind(self, context: zmq.Context, kind: int, port: Port, **options: int) -> zmq.Socket:
+        socket = new_socket(context, kind, self.endpoint, backlog=1024, **options)
         self._ports[socket] = port
         try:
+            require_key(socket, port, self.keyring)
             self._bind(socket)
         except BaseException:
             socket.close()

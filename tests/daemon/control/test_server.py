@@ -85,6 +85,15 @@ def test_large_replies_do_not_pile_up_for_a_client_that_never_reads(bare_server,
     assert len(list(iter(lambda: len(wire.unpack(deaf.recv())["data"]), 0))) == 3
 
 
+def test_a_chore_goes_ahead_of_waiting_requests():
+    thread, done = RequestThread(), []
+    thread.submit(lambda: done.append("request"))
+    thread.submit_chore(lambda: done.append("chore"))
+    thread.submit(thread.stop)
+    thread.run()
+    assert done == ["chore", "request"] and thread.is_idle
+
+
 def test_neither_a_faulty_reply_nor_a_faulty_chore_ends_the_loop(bare_server, caplog):
     peer = bare_server(lambda values: {"text": "\udcff"} if values else {}, chore=lambda: 1 / 0)()
     assert "cannot be sent" in ask(peer, True)["error"]

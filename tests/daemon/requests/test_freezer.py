@@ -72,6 +72,22 @@ def test_a_freeze_says_that_it_is_not_saved_rather_than_wait_for_a_large_save(fo
         assert mode(client) == "frozen"
 
 
+def test_a_freezes_reply_does_not_wait_for_a_large_save_that_was_asked_for_after_it(folder, monkeypatch):
+    for name in ("DISK_PATIENCE", "_SHORT_PATIENCE", "_INTERVAL"):
+        monkeypatch.setattr(saver, name, 600)
+    with running(folder, {"s": spec(), "large": spec(LARGE)}) as client, peer_of(client) as peer:
+        client.manage("large").reset()
+        with held(Snapshots, "add_automatic"):  # only a set whose values have moved gets there
+            with held(Snapshots, "listing") as entered:
+                peer.send(wire.pack({"op": "snapshots", "set": "s"}))
+                assert entered.wait(60)
+                peer.send(wire.pack({"op": "freeze", "set": "s"}))
+                peer.send(wire.pack({"op": "assign", "set": "large", "values": np.ones(LARGE)}))
+                peer.send(wire.pack({"op": "spec", "set": "s"}))
+                assert "spec" in wire.unpack(peer.recv())
+            assert "snapshots" in wire.unpack(peer.recv()) and wire.unpack(peer.recv())["saved"]
+
+
 @pytest.mark.parametrize("size", [3, LARGE])
 @pytest.mark.parametrize(
     ("ops", "expected"),

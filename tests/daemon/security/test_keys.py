@@ -15,6 +15,7 @@ import adaptd
 from adaptd.daemon.security import keyring as keyring_module
 from adaptd.daemon.security.keyring import Keyring
 from adaptd.protocol.endpoints import Endpoint, Port
+from adaptd.protocol.frames import WANTS_REPLY
 from adaptd.protocol.keys import Key, Role
 from adaptd.protocol.sockets import new_socket
 from tests.daemon.peers import gradient_frame
@@ -76,7 +77,7 @@ def test_each_socket_admits_only_the_roles_that_it_should(daemon, keyring, keys)
 
 
 @pytest.mark.parametrize("role", Role)
-def test_each_operation_needs_its_role(daemon, keys, role):
+def test_each_request_needs_its_role(daemon, keys, role):
     def refusal(op):
         with pytest.raises(adaptd.Refused) as caught:
             client.request(op, no_such_key=1)
@@ -150,28 +151,55 @@ def test_grants_and_revocations_need_no_restart(daemon, keyring):
         assert not opened.push([1, 1, 1])
 
 
+def connect_to_streams(stack, context, daemon, key):
+    """Bare sockets, since adaptd's own client would stop by itself. Gives each, with its reports, once it is in."""
+    peers, events = {}, zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+    for port in set(Port) - {Port.CONTROL}:
+        peer = stack.enter_context(new_socket(context, SOCKETS[port][0], Endpoint(), **Key.load(key).client_options()))
+        reports = stack.enter_context(peer.get_monitor_socket(events))
+        stack.callback(peer.disable_monitor)
+        peer.connect(Endpoint.parse(daemon.endpoint).address(port))
+        assert recv_monitor_message(reports)["event"] == zmq.EVENT_HANDSHAKE_SUCCEEDED
+        peers[port] = peer, reports
+    return peers
+
+
 @pytest.mark.parametrize("endpoint", [None, "tcp://127.0.0.1:0"])
-def test_a_revocation_cuts_open_streams_and_others_carry_on(keyring, keys, endpoint):
-    """With bare sockets, since adaptd's own client would stop by itself."""
-    former = keyring.grant("former", Role.NODE)
+def test_a_revocation_cuts_that_keys_streams_and_no_others(keyring, keys, endpoint):
     with contextlib.ExitStack() as stack:
         daemon = stack.enter_context(adaptd.Daemon({"sets": {"s": spec()}}, endpoint, keys=keyring.folder))
-        bystander = stack.enter_context(
-            adaptd.connect(daemon.endpoint, keys[Role.NODE], timeout=60, shared_memory=False)
+        client = stack.enter_context(adaptd.connect(daemon.endpoint, keys[Role.NODE], timeout=60))
+        context = stack.enter_context(zmq.Context())
+        earlier, revoked, later = (
+            connect_to_streams(stack, context, daemon, key)
+            for key in (keys[Role.NODE], keyring.grant("former", Role.NODE), keys[Role.OPERATOR])
         )
-        opened, context, monitors = bystander.open("s"), stack.enter_context(zmq.Context()), []
-        for port in set(Port) - {Port.CONTROL}:
-            peer = stack.enter_context(
-                new_socket(context, SOCKETS[port][0], Endpoint(), **Key.load(former).client_options())
-            )
-            events = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_HANDSHAKE_FAILED_AUTH
-            monitors.append(stack.enter_context(peer.get_monitor_socket(events)))
-            stack.callback(peer.disable_monitor)
-            peer.connect(Endpoint.parse(daemon.endpoint).address(port))
-        assert {recv_monitor_message(monitor)["event"] for monitor in monitors} == {zmq.EVENT_HANDSHAKE_SUCCEEDED}
         keyring.revoke("former")
-        assert {recv_monitor_message(monitor)["event"] for monitor in monitors} == {zmq.EVENT_HANDSHAKE_FAILED_AUTH}
-        until(lambda: opened.push([1e-3] * 3) and opened.latest()["x"][0] < 0)
+        for _, reports in revoked.values():  # it was cut, came back, and was turned away
+            assert recv_monitor_message(reports)["event"] == zmq.EVENT_HANDSHAKE_FAILED_AUTH
+        with contextlib.suppress(zmq.Again):
+            revoked[Port.SMALL_IN][0].send(gradient_frame(client.request("open", set="s"), [9, 9, 9]), zmq.DONTWAIT)
+        for others in (earlier, later):
+            feeder, reader = others[Port.SMALL_IN][0], others[Port.SMALL_OUT][0]
+            feeder.send(gradient_frame(client.request("open", set="s"), [1, 1, 1], WANTS_REPLY))
+            reader.subscribe(b"")
+            assert feeder.poll(60_000) and reader.poll(60_000)
+            assert not any(reports.poll(0) for _, reports in others.values())  # no second handshake
+        assert client.request("get", set="s")["values"] == {"x": [-2, -2, -2]}
+
+
+def test_a_revocation_finds_its_connections_among_handshakes_that_overlap(daemon, keyring):
+    """One peer has left without showing a key, and another has yet to show one."""
+    endpoint = Endpoint.parse(daemon.endpoint)
+    with contextlib.ExitStack() as stack:
+        for port in Port:
+            socket.create_connection((endpoint.host, endpoint.port + port), 60).close()
+            stack.enter_context(socket.create_connection((endpoint.host, endpoint.port + port), 60))
+        context = stack.enter_context(zmq.Context())
+        revoked = connect_to_streams(stack, context, daemon, keyring.grant("former", Role.NODE))
+        keyring.revoke("former")
+        for _, reports in revoked.values():
+            assert recv_monitor_message(reports)["event"] == zmq.EVENT_HANDSHAKE_FAILED_AUTH
 
 
 def test_a_revocation_takes_back_that_keys_shared_memory_only(daemon, keyring, keys):
