@@ -93,6 +93,28 @@ def store_release(_: Any, address: Any, value: Any) -> Any:
     return types.void(types.int64, types.int64), build
 
 
+@intrinsic
+def add_atomically(_: Any, address: Any, amount: Any) -> Any:
+    """Returns the sum. This and `replace_atomically` are full fences."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        before = builder.atomic_rmw("add", builder.inttoptr(args[0], _WORD.as_pointer()), args[1], "seq_cst")
+        return builder.add(before, args[1])
+
+    return types.int64(types.int64, types.int64), build
+
+
+@intrinsic
+def replace_atomically(_: Any, address: Any, old: Any, new: Any) -> Any:
+    """Returns whether the word held `old`, and was replaced."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        word = builder.inttoptr(args[0], _WORD.as_pointer())
+        return builder.extract_value(builder.cmpxchg(word, args[1], args[2], "seq_cst"), 1)
+
+    return types.boolean(types.int64, types.int64, types.int64), build
+
+
 def _fence(ordering: str) -> Any:
     def fence(_: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -139,15 +161,14 @@ def plus_product(_: Any, total: Any, first: Any, second: Any) -> Any:
 
 
 @intrinsic
-def neighbour(_: Any, value: Any, outwards: Any) -> Any:
-    """The next float away from zero, or towards it. Unlike `nextafter`, it vectorises."""
+def larger(_: Any, first: Any, second: Any) -> Any:
+    """`max` of two floats that are not NaN. Unlike `max`, a running maximum of it vectorises."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = ir.IntType(value.bitwidth)
-        moved = builder.add(builder.bitcast(args[0], bits), builder.select(args[1], bits(1), bits(-1)))
-        return builder.bitcast(moved, args[0].type)
+        ordinary = ("nnan", "nsz")
+        return builder.select(builder.fcmp_ordered(">", *args, flags=ordinary), *args, flags=ordinary)
 
-    return value(value, types.boolean), build
+    return first(first, first), build
 
 
 @intrinsic

@@ -18,6 +18,7 @@ def stack_table(dtype: np.dtype, count: int) -> Any:
         def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             with builder.goto_entry_block():
                 start = builder.alloca(word, cgutils.intp_t(-(-count * dtype.itemsize // 8)))
+            start.align = 64  # a cache line, for vector loads
             return builder.ptrtoint(start, word)
 
         return types.int64(), build

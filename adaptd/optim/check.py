@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from adaptd.native.jit import compiled, inlined
-from adaptd.native.memory import Address, Floats, Real, Record, plus_product, pointer
+from adaptd.native.memory import Address, Floats, Real, Record, location, plus_product, pointer
+from adaptd.native.thread_pool import PIECE, RESULT_BYTES, in_pieces
 from adaptd.optim.envelope import envelope_at, scale_of
 from adaptd.optim.records import doubles, param_at, pause, tally_at
 from adaptd.protocol.frames import Reason
 
-_BLOCK = 2**15
 _LARGEST_SQUARES = 1e150  # least squares adds these up without end, and multiplies them
 _ROWS_A_PAUSE = 256
 
@@ -94,6 +94,14 @@ def all_finite(learner: Record, values: Floats) -> bool:
     return finite
 
 
+@inlined
+def sum_squares(vector: Floats, start: int, stop: int) -> float:
+    squares = 0.0
+    for i in range(start, stop):
+        squares = plus_product(squares, vector[i], vector[i])
+    return squares
+
+
 @compiled
 def measure(learner: Record, vector: Floats, square_norms: Address, real: Real) -> tuple[float, float]:
     """The scaled vector's squared norm: in all, and over the parameters that are not frozen.
@@ -105,11 +113,13 @@ def measure(learner: Record, vector: Floats, square_norms: Address, real: Real) 
     for index in range(learner.param_count):
         param = param_at(learner.params, index)
         squares = scaled = 0.0
-        if envelope.plain and not param.log:
-            # Last block first: the step then finds the start of a large gradient still in the cache.
-            for stop in range(param.stop, param.start, -_BLOCK):
-                for i in range(max(stop - _BLOCK, param.start), stop):
-                    squares = plus_product(squares, vector[i], vector[i])
+        if envelope.uniform and not param.log:
+            if param.stop - param.start <= PIECE:
+                squares = sum_squares(vector, param.start, param.stop)
+            else:
+                pool, kernel, results = learner.thread_pool, learner.sum_squares, learner.piece_results
+                for piece in range(in_pieces(pool, kernel, location(vector), results, param.start, param.stop)):
+                    squares += doubles(results + piece * RESULT_BYTES)[0]
             scaled = squares * param.scale * param.scale
         else:
             for i in range(param.start, param.stop):

@@ -170,7 +170,7 @@ def see_loss(learner: Record, loss: float, now: int) -> bool:
     if smoothed <= limit:
         forget_bad_time(learner)
         if not (resting or trial_at(learner.trial).running):
-            _remember(learner, seconds)
+            _remember(learner, seconds, now)
         return False
     # If it recovers, the machine has changed, and new values must count as good before the loss is all the way down.
     levels.calm_level = max(levels.calm_level, limit - 0.75 * abs(limit - levels.good_level))
@@ -237,7 +237,7 @@ def _has_moved_far(learner: Record) -> bool:
 
 
 @compiled
-def _remember(learner: Record, seconds: float) -> None:
+def _remember(learner: Record, seconds: float, now: int) -> None:
     guard, size = guard_at(learner.guard), learner.size * learner.itemsize
     levels = levels_at(guard.levels)
     loss, reaction = levels.smoothed_loss, max(guard.smooth_s + guard.for_s, learner.period)
@@ -249,6 +249,7 @@ def _remember(learner: Record, seconds: float) -> None:
         if levels.probation_s < _PROBATION * guard.smooth_s or loss > _multiple(levels.calm_level, _CALM):
             return
         copy_bytes(guard.good, guard.on_probation, size)
+    call(learner.follow, (location(learner), now))
     copy_bytes(guard.on_probation, learner.output, size)
     levels.probation_s = 0.0
 

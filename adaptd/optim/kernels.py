@@ -1,16 +1,17 @@
 """The entry points of the compiled learner. Those with a hot loop are compiled for each dtype."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from numba import types
 
 from adaptd.native.jit import Kernel, PythonKernel
-from adaptd.native.memory import Address, Real, call, location
+from adaptd.native.memory import Address, Real, call, location, pointer
+from adaptd.optim import check, envelope, guard, output, pipeline, trial
 from adaptd.optim import commands as commands
-from adaptd.optim import envelope, guard, output, pipeline, trial
 from adaptd.optim.check import Observation
-from adaptd.optim.records import learner_at, step_at
+from adaptd.optim.records import doubles, learner_at, step_at
 
 _word, _float = types.int64, types.float64
 NOT_FLAT = -1
@@ -22,8 +23,10 @@ class Kernels(NamedTuple):
     place: Kernel
     follow: Kernel
     plan: Kernel
+    sum_squares: Kernel
     submit_array: PythonKernel
     step_array: PythonKernel
+    observe_row: PythonKernel
 
 
 def _kernels(real: Real) -> Kernels:
@@ -45,6 +48,10 @@ def _kernels(real: Real) -> Kernels:
         output.plan(learner_at(learner), real)
         return 0
 
+    def sum_squares(vector: Address, result: Address, start: int, stop: int) -> int:
+        doubles(result)[0] = check.sum_squares(pointer(vector, real), start, stop)
+        return 0
+
     def submit_array(learner: Address, payload: np.ndarray, rows: int, weighted: int, loss: float) -> int:
         return call(learner_at(learner).submit, (learner, location(payload), rows, weighted, loss, 0))
 
@@ -54,6 +61,16 @@ def _kernels(real: Real) -> Kernels:
             return NOT_FLAT
         return call(learner_at(learner).submit, (learner, location(gradient), 0, 0, loss, 0))
 
+    def observe_row(learner: Address, regressor: np.ndarray, target: float, payload: Address) -> int:
+        """Likewise, and joins the regressor and the target in `payload`."""
+        size = learner_at(learner).size
+        if regressor.size != size:
+            return NOT_FLAT
+        for i in range(size):
+            pointer(payload, real)[i] = regressor[i]
+        pointer(payload, real)[size] = target
+        return call(learner_at(learner).submit, (learner, payload, 1, 0, math.nan, 0))
+
     dtype = real.__name__
     array = types.Array(getattr(types, dtype), 1, "C")
     return Kernels(
@@ -62,8 +79,10 @@ def _kernels(real: Real) -> Kernels:
         Kernel(f"place_{dtype}", _word(_word, _word, _word, _word, _float), place),
         Kernel(f"follow_{dtype}", _word(_word, _word), follow),
         Kernel(f"plan_{dtype}", _word(_word), plan),
+        Kernel(f"sum_squares_{dtype}", _word(_word, _word, _word, _word), sum_squares),
         PythonKernel(f"submit_array_{dtype}", _word(_word, array, _word, _word, _float), submit_array),
         PythonKernel(f"step_array_{dtype}", _word(_word, array.copy(layout="A"), _float), step_array),
+        PythonKernel(f"observe_row_{dtype}", _word(_word, array.copy(layout="A"), _float, _word), observe_row),
     )
 
 

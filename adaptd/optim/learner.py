@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from adaptd.native import thread_pool
 from adaptd.native.jit import Kernel
 from adaptd.native.memory import address_of, zeroed
 from adaptd.optim import batch, envelope, guard, kernels, output, pipeline, schedules, screen, trial
@@ -31,7 +32,7 @@ def stages(spec: SetSpec) -> dict[str, Stage]:
         "shadow": spec.shadow,
         "period": 1 / spec.rate_hz,
         "max_age": spec.age_limit,
-        **{name: getattr(by_dtype, name) for name in ("submit", "follow", "plan", "place")},
+        **{name: getattr(by_dtype, name) for name in ("submit", "follow", "plan", "place", "sum_squares")},
         "commit": kernels.COMMIT,
         "apply_command": kernels.APPLY_COMMAND,
     }
@@ -44,7 +45,10 @@ def stages(spec: SetSpec) -> dict[str, Stage]:
         "frozen": Part(np.uint8, Per.ELEMENT),
         **trial.parts(spec),
     }
-    scratch = {"params": Scratch(len(spec.params), PARAM)}
+    scratch = {
+        "params": Scratch(len(spec.params), PARAM),
+        "piece_results": Scratch((spec.layout.size // thread_pool.PIECE + 1) * thread_pool.RESULT_BYTES, np.uint8),
+    }
     if estimator.absorbs_rows or not spec.is_large:
         scratch["priors"] = Scratch(spec.layout.size, PRIOR)
     found = {
@@ -96,6 +100,7 @@ class Learner:
             for key, value in stage.settings.items():
                 table[key] = value.address if isinstance(value, Kernel) else value
         self.record["block_bytes"] = self.state.block.size
+        self.record["thread_pool"] = thread_pool.shared_pool() if spec.layout.size >= thread_pool.FEWEST_SHARED else 0
         self._start_at_init()
         self.settle()
 
@@ -125,8 +130,9 @@ class Learner:
         return by_param[np.searchsorted(self.params["stop"], indices, "right")]
 
     def scales(self, where: Where = slice(None)) -> np.ndarray:
-        varied = self._scratch.get("scale")
-        return self.spread(self.params["scale"], where) if varied is None else varied[where].astype(float)
+        if self._tables["envelope"]["uniform"]:
+            return self.spread(self.params["scale"], where)
+        return self._scratch["scale"][where].astype(float)
 
     def slopes(self, values: np.ndarray, where: Where = slice(None)) -> Any:
         """How much each element changes for a unit of what is learned: 1, or with `log` its value."""
@@ -209,17 +215,18 @@ class Learner:
                 self.state.arrays[name][:] = init
 
     def _write_settings(self) -> None:
-        spec, arrays, plain, init = self.spec, self._scratch, envelope.is_plain(self.spec), self.initial_values()
+        spec, arrays, init = self.spec, self._scratch, self.initial_values()
+        is_uniform, has_arrays = envelope.is_uniform(spec), envelope.has_setting_arrays(spec)
         if spec.shadow:
             arrays["unlimited_rate"][:] = np.inf
         for index, (field, param) in enumerate(zip(spec.layout.fields.values(), spec.params.values(), strict=True)):
             (low, high), here = self.bounds[index], slice(field.start, field.stop)
             dead_zone = spec.dead_zone if param.dead_zone is None else param.dead_zone
-            uniform = (low, high, self.dtype.type(param.scale)) if plain else (0, 0, 0)
-            self.params[index] = (field.start, field.stop, *uniform, dead_zone, param.log)
             shared = {"low": low, "high": high, "init": init[here]}
-            if not plain:
-                with np.errstate(over="ignore"):
+            with np.errstate(over="ignore"):  # a rate beyond float32 is no limit
+                uniform = (low, high, *map(self.dtype.type, (param.scale, param.max_rate))) if is_uniform else (0,) * 4
+                self.params[index] = (field.start, field.stop, *uniform, dead_zone, param.log)
+                if has_arrays:
                     for name, value in {**shared, **{key: param.flat(key) for key in ("scale", "max_rate")}}.items():
                         arrays[name][here] = value
             if "priors" in arrays:

@@ -4,7 +4,7 @@ from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, call, location
 from adaptd.optim import screen
 from adaptd.optim.batch import drop_batch
-from adaptd.optim.envelope import envelope_at
+from adaptd.optim.envelope import clear_idle_time
 from adaptd.optim.estimators.interface import Event, tell
 from adaptd.optim.output import ramp_at
 from adaptd.optim.records import element, flags, param_at, progress_at, set_element, stamps_at, tally_at
@@ -62,8 +62,7 @@ def aim(learner: Record, values: Address, chosen: Address, immediate: bool, now:
         at_once = immediate or learner.steps_clock
         changed = at_once and overwrite(learner, learner.output, values, chosen)
         ramp.settling |= not at_once
-        for i in range(learner.size):
-            set_element(learner, envelope_at(learner.envelope).idle, i, 0.0)
+        clear_idle_time(learner)
     ramp.version += changed
     stamps_at(learner.stamps).moved_at = now
     progress_at(learner.progress).since_step = 0.0

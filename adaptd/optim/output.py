@@ -9,9 +9,9 @@ import math
 import numpy as np
 
 from adaptd.native.jit import compiled
-from adaptd.native.memory import Real, Record, bits_of, call, copy_bytes, from_bits, location, pointer, record_view
+from adaptd.native.memory import Real, Record, call, copy_bytes, larger, location, pointer, record_view
 from adaptd.optim.envelope import approach, clamped, envelope_at
-from adaptd.optim.records import ADDRESS, FLAG, FLOAT, INTEGER, record, stamps_at
+from adaptd.optim.records import ADDRESS, FLAG, FLOAT, INTEGER, param_at, record, stamps_at
 from adaptd.optim.stage import Stage
 from adaptd.optim.state import Part, Per
 from adaptd.schema.params import resolution
@@ -25,6 +25,7 @@ RAMP = record(
     settling=FLAG,  # and is on a straight line to commanded values
     returning=FLAG,  # and has come from a trial's values
     ticks=INTEGER,
+    output_is_origin=FLAG,  # `origin` is not filled in yet; most ramps are never read midway, and never need it
     # As of the ramp's start.
     first_version=INTEGER,
     seconds=FLOAT,  # that it takes
@@ -45,22 +46,43 @@ def stage(spec: SetSpec) -> Stage:
 
 
 @compiled
+def _ramp_time(learner: Record, now: int) -> tuple[int, int, float]:
+    """The ticks that the ramp has run, those that it takes in all, and the first as seconds: infinite at its end."""
+    if learner.steps_clock:
+        return 1, 1, learner.period
+    tick = follower_at(learner.follower).tick
+    last = math.ceil(min(ramp_at(learner.ramp).seconds, 1e9) * 1e9 / tick)
+    ticks = min((now - stamps_at(learner.stamps).ramp_started) // tick, last)
+    return ticks, last, math.inf if ticks == last else ticks * tick * 1e-9
+
+
+@compiled
+def _note_reading(ramp: Record, ticks: int, last: int, moved: bool, behind: bool) -> None:
+    ramp.version = ramp.first_version + (1 + (ticks if behind else last) if moved else 0)
+    ramp.ticks, ramp.trailing = ticks, behind
+    ramp.output_is_origin |= not behind
+    ramp.settling &= behind
+    ramp.returning &= behind
+
+
+@compiled
 def follow(learner: Record, now: int, real: Real) -> None:
     """Brings the output up to `now`."""
-    ramp, tick = ramp_at(learner.ramp), follower_at(learner.follower).tick
+    ramp = ramp_at(learner.ramp)
     if not ramp.trailing:
         return
-    if learner.steps_clock:
-        ticks, last, seconds = 1, 1, learner.period
-    else:
-        last = math.ceil(min(ramp.seconds, 1e9) * 1e9 / tick)
-        ticks = min((now - stamps_at(learner.stamps).ramp_started) // tick, last)
-        seconds = math.inf if ticks == last else ticks * tick * 1e-9
+    ticks, last, seconds = _ramp_time(learner, now)
     if ticks == ramp.ticks:
         return
-    goals, output = pointer(learner.goal, real), pointer(learner.output, real)
+    if seconds == math.inf:
+        copy_bytes(learner.output, learner.goal, learner.size * learner.itemsize)
+        _note_reading(ramp, ticks, last, True, False)
+        return
     origin = pointer(follower_at(learner.follower).origin, real)
-    max_rate, time = pointer(envelope_at(learner.envelope).max_rate, real), real(seconds)
+    if ramp.output_is_origin:
+        copy_bytes(location(origin), learner.output, learner.size * learner.itemsize)
+        ramp.output_is_origin = False
+    goals, output, envelope = pointer(learner.goal, real), pointer(learner.output, real), envelope_at(learner.envelope)
     moved = behind = False
     if ramp.settling and seconds < ramp.seconds:
         # Elements that arrived one by one would pass through combinations that nobody has tested.
@@ -70,15 +92,27 @@ def follow(learner: Record, now: int, real: Real) -> None:
             moved |= output[i] != origin[i]
             behind |= output[i] != goals[i]
     else:
-        for i in range(learner.size):
-            value = approach(origin[i], goals[i], max_rate[i] * time if max_rate[i] < math.inf else max_rate[i])
-            moved |= value != origin[i]
-            behind |= value != goals[i]
-            output[i] = value
-    ramp.version = ramp.first_version + (1 + (ticks if behind else last) if moved else 0)
-    ramp.ticks, ramp.trailing = ticks, behind
-    ramp.settling &= behind
-    ramp.returning &= behind
+        for index in range(learner.param_count):
+            param = param_at(learner.params, index)
+            uniform, own_rate, rates = envelope.uniform, real(param.max_rate), pointer(envelope.max_rate, real)
+            for i in range(param.start, param.stop):
+                rate = own_rate if uniform else rates[i]
+                value = approach(origin[i], goals[i], rate * real(seconds) if rate < math.inf else rate, real)
+                moved |= value != origin[i]
+                behind |= value != goals[i]
+                output[i] = value
+    _note_reading(ramp, ticks, last, moved, behind)
+
+
+@compiled
+def count_as_arrived(learner: Record, now: int) -> bool:
+    """As `follow`, but only if the output is at its goal by `now`, and the caller is to copy the goal into it."""
+    ramp = ramp_at(learner.ramp)
+    if ramp.trailing:
+        ticks, last, seconds = _ramp_time(learner, now)
+        if seconds == math.inf:
+            _note_reading(ramp, ticks, last, True, False)
+    return not ramp.trailing
 
 
 @compiled
@@ -94,16 +128,24 @@ def commit(learner: Record, now: int) -> None:
 @compiled
 def plan(learner: Record, real: Real) -> None:
     """Starts a ramp from the output to the goal. On the steps clock, the next `follow` takes one period of it."""
-    ramp, follower = ramp_at(learner.ramp), follower_at(learner.follower)
-    goals, output = pointer(learner.goal, real), pointer(learner.output, real)
-    max_rate = pointer(envelope_at(learner.envelope).max_rate, real)
-    copy_bytes(follower.origin, learner.output, learner.size * learner.itemsize)
-    longest, behind = 0, False
-    for i in range(learner.size):
-        behind |= goals[i] != output[i]
-        # Floats from 0 up are ordered as their bits are, and only a maximum of integers vectorises.
-        longest = max(longest, bits_of(abs(goals[i] - output[i]) / max_rate[i]))
-    ramp.seconds = min(from_bits(longest), 1e300)
-    ramp.first_version, ramp.ticks, ramp.trailing = ramp.version, -1, behind
-    ramp.settling &= behind
-    ramp.returning &= behind
+    goals, output, envelope = pointer(learner.goal, real), pointer(learner.output, real), envelope_at(learner.envelope)
+    seconds, behind = 0.0, False
+    for index in range(learner.param_count):
+        param, farthest = param_at(learner.params, index), real(0.0)
+        for i in range(param.start, param.stop):
+            farthest = larger(farthest, abs(goals[i] - output[i]))
+        behind |= farthest > 0.0
+        if envelope.uniform:
+            seconds = max(seconds, farthest / param.max_rate)
+        else:
+            for i in range(param.start, param.stop):
+                seconds = larger(seconds, np.float64(abs(goals[i] - output[i])) / pointer(envelope.max_rate, real)[i])
+    start_ramp(learner, seconds, behind, False)
+
+
+@compiled
+def start_ramp(learner: Record, seconds: float, behind: bool, has_kept_pace: bool) -> None:
+    """As `plan`, where the ramp is known already. On the steps clock, the caller may have run it to its end too."""
+    ramp = ramp_at(learner.ramp)
+    ramp.seconds, ramp.first_version, ramp.output_is_origin = min(seconds, 1e300), ramp.version, True
+    _note_reading(ramp, -1, 1, behind and has_kept_pace, behind and not has_kept_pace)

@@ -10,10 +10,10 @@ from adaptd.optim import screen
 from adaptd.optim.batch import add_to_batch, batch_at
 from adaptd.optim.check import Observation, all_finite, check_rows, measure, norm_limit, output_loss, row_of
 from adaptd.optim.clock import count_input
-from adaptd.optim.envelope import credited, envelope_at, rates_for
+from adaptd.optim.envelope import credited, envelope_at, set_leads
 from adaptd.optim.estimators.interface import estimator_at
 from adaptd.optim.guard import guard_at, restart_levels
-from adaptd.optim.output import ramp_at
+from adaptd.optim.output import count_as_arrived, ramp_at, start_ramp
 from adaptd.optim.records import (
     ADDRESS,
     FLOAT,
@@ -92,20 +92,18 @@ def submit(learner: Record, observation: Observation, loss: float, now: int, rea
 
     step = step_at(pipeline_at(learner.pipeline).step)
     step.sample_seconds, step.rows = count_input(learner, now), observation.rows
-    if learner.rate_limited and not trial.running:
-        call(learner.commit, (location(learner), now))
     _note_loss(learner, observation, loss, now, real)
     if (math.isfinite(loss) and _trips_guard(learner, progress.loss, now)) or trial.running:
         return Reason.ACCEPTED
 
     progress.resting = progress.still = False
-    held_back = _learn(learner, observation, squares, now, real)
+    steps, held_back = progress.steps, _learn(learner, observation, squares, now, real)
     for index in range(_REASONS if held_back else 0):
         progress.screened[index] += held_back >> index & 1
-    if learner.rate_limited:
-        call(learner.plan, (location(learner),))
-        if learner.steps_clock:
-            call(learner.follow, (location(learner), now))
+    if learner.steps_clock and ramp.trailing:  # a period passes with each input, even one that takes no step
+        if progress.steps == steps:
+            call(learner.plan, (location(learner),))
+        call(learner.follow, (location(learner), now))
     return Reason.ACCEPTED
 
 
@@ -262,18 +260,18 @@ def _without(learner: Record, address: Address, skipped: Address, real: Real) ->
 
 
 @compiled
-def _prepare(learner: Record, squares: float) -> bool:
-    """Fills in what follows from the gradient's norms. Returns whether any parameter takes part."""
-    pipeline, any_active = pipeline_at(learner.pipeline), False
+def _prepare(learner: Record, squares: float) -> int:
+    """Fills in what follows from the gradient's norms. Returns how many parameters take part."""
+    pipeline, count = pipeline_at(learner.pipeline), 0
     step = step_at(pipeline.step)
     for index in range(learner.param_count):
         dead_zone = param_at(learner.params, index).dead_zone
         active = not tally_at(learner.tallies, index).frozen and doubles(pipeline.square_norms)[index] >= dead_zone**2
         flags(pipeline.active)[index] = active
-        any_active |= active
+        count += active
     step.active = pipeline.active
     step.clip = pipeline.clip_norm / math.sqrt(squares) if math.sqrt(squares) > pipeline.clip_norm else 1.0
-    return any_active
+    return count
 
 
 @compiled
@@ -290,29 +288,44 @@ def _count_dead_zone_step(learner: Record, index: int, gradient: Address) -> Non
 def _take_step(learner: Record, gradient: Address, squares: float, now: int, real: Real) -> None:
     pipeline, progress = pipeline_at(learner.pipeline), progress_at(learner.progress)
     step, envelope = step_at(pipeline.step), envelope_at(learner.envelope)
-    any_active, elapsed = _prepare(learner, squares), credited(learner, progress.since_step)
+    active, elapsed = _prepare(learner, squares), credited(learner, progress.since_step)
     for index in range(learner.param_count):
         tally, square_norm = tally_at(learner.tallies, index), min(doubles(pipeline.square_norms)[index], 1e200)
         tally.gradient_squares += square_norm
         if not flags(step.active)[index] and not tally.frozen and square_norm:
             _count_dead_zone_step(learner, index, gradient)
-    step.gradient, step.max_rate = gradient, envelope.max_rate
+    step.gradient = gradient
     step.lr = progress.lr = scheduled_lr(learner, steps_taken(learner)[0])
     step.leak_fraction = -math.expm1(-envelope.leak * elapsed) if envelope.leak else 0.0
-    step.lead_seconds = max(elapsed, learner.period)
-    if learner.shadow:
-        step.max_rate = envelope.unlimited_rate
-    elif learner.rate_limited:
-        step.max_rate = rates_for(learner, gradient, elapsed, step.lead_seconds, real)
+    leads_by_a_period = set_leads(learner, step, pipeline.square_norms, elapsed, real)
 
     progress.step_norm = 0.0
-    changed = call(estimator_at(learner.estimator).take_step, (location(learner), pipeline.step))
+    if learner.rate_limited:
+        _step_within_rate(learner, step, active == learner.param_count, leads_by_a_period, now)
+    else:
+        ramp_at(learner.ramp).version += call(
+            estimator_at(learner.estimator).take_step, (location(learner), pipeline.step)
+        )
     progress.step_norm, progress.gradient_norm = math.sqrt(progress.step_norm), math.sqrt(min(squares, 1e300))
     progress.clipped_steps += step.clip < 1.0
     progress.steps += 1
     progress.since_step = 0.0
-    if any_active:
+    if active:
         steps_taken(learner)[0] += 1
         stamps_at(learner.stamps).stepped_at = now
-    if not learner.rate_limited:
-        ramp_at(learner.ramp).version += changed
+
+
+@compiled
+def _step_within_rate(learner: Record, step: Record, all_active: bool, leads_by_a_period: bool, now: int) -> None:
+    """Ends the output's ramp, steps, and starts the next ramp. Usually the estimator's one pass does it all."""
+    estimator = estimator_at(learner.estimator)
+    in_one_pass = estimator.moves_output and all_active and not step.skipped and not step.max_rate
+    step.output_arrives = in_one_pass and count_as_arrived(learner, now)
+    step.output_keeps_pace = step.output_arrives and learner.steps_clock and leads_by_a_period
+    step.ramp_seconds, step.output_is_behind = 0.0, False
+    call(learner.commit, (location(learner), now))
+    call(estimator.take_step, (location(learner), location(step)))
+    if in_one_pass:
+        start_ramp(learner, step.ramp_seconds, step.output_is_behind, step.output_keeps_pace)
+    else:
+        call(learner.plan, (location(learner),))

@@ -33,6 +33,10 @@ LEARNER = record(
     # A kernel of the host's, and its argument. Long work calls it, so that other sets are published on time.
     pause=ADDRESS,
     host=ADDRESS,
+    # For long loops, which run in pieces: see native/thread_pool.py.
+    thread_pool=ADDRESS,
+    piece_results=ADDRESS,
+    sum_squares=ADDRESS,  # a kernel
     # Each stage's record; 0 where the set has no such stage.
     pipeline=ADDRESS,
     row_screen=ADDRESS,
@@ -66,9 +70,10 @@ LEARNER = record(
 PARAM = record(
     start=INTEGER,
     stop=INTEGER,
-    low=FLOAT,  # these three only where the envelope is plain
+    low=FLOAT,  # these four only where the envelope is uniform
     high=FLOAT,
     scale=FLOAT,
+    max_rate=FLOAT,
     dead_zone=FLOAT,
     log=FLAG,
 )
@@ -157,14 +162,19 @@ STEP = record(
     skipped=ADDRESS,  # a flag for each element: frozen, or held by the screen; 0 where none is
     excitation=ADDRESS,  # for each element, from 0 to 1, how much it is moving; 0 where that is not measured
     hindsight=INTEGER,
-    max_rate=ADDRESS,
+    max_rate=ADDRESS,  # for each element; 0 where each parameter's own holds
+    lead_seconds=ADDRESS,  # for each parameter: times max_rate, how far the estimate may get from the output
     lr=FLOAT,
     clip=FLOAT,  # what clip_norm multiplies the gradient by
     leak_fraction=FLOAT,
-    lead_seconds=FLOAT,
     sample_seconds=FLOAT,  # how much of the robot's time the input stands for
     rows=INTEGER,
     power=FLOAT,  # the weighted sum of the squares of the scaled regressors
+    # For an estimator that `moves_output`, which saves the output's own passes over the arrays.
+    output_arrives=FLAG,  # before the step, the output is to be set to the estimate
+    output_keeps_pace=FLAG,  # and after it
+    output_is_behind=FLAG,  # these two are the estimator's answer: whether the step left the output behind
+    ramp_seconds=FLOAT,  # and how long it needs to catch up
 )
 
 learner_at = record_view(LEARNER)

@@ -53,6 +53,8 @@ class Optimizer:
         self._dtype, self._shape, self._address = x.dtype, x.shape, learner.address
         kernels = KERNELS_BY_DTYPE[x.dtype.name]
         self._submit, self._step = kernels.submit_array.function, kernels.step_array.function
+        self._observe_row, self._row = kernels.observe_row.function, np.empty(x.size + 1, x.dtype)
+        self._row_address = address_of(self._row)
 
     def step(self, gradient: Any, loss: float = math.nan) -> np.ndarray:
         """Takes one step and returns `x`, or raises `Refused` and changes nothing."""
@@ -71,8 +73,14 @@ class Optimizer:
 
     def observe(self, regressor: Any, target: Any, weights: Any = None) -> np.ndarray:
         """Takes one step on rows of `target ≈ regressor @ x`."""
-        payload, rows = observation_payload(regressor, target, weights, self.x.size, self._dtype)
-        if reason := self._submit(self._address, payload, rows, weights is not None, math.nan):
+        reason = NOT_FLAT
+        is_one_row = type(regressor) is ndarray and regressor.dtype is self._dtype and regressor.ndim == 1
+        if is_one_row and weights is None and isinstance(target, float):
+            reason = self._observe_row(self._address, regressor, target, self._row_address)
+        if reason == NOT_FLAT:
+            payload, rows = observation_payload(regressor, target, weights, self.x.size, self._dtype)
+            reason = self._submit(self._address, payload, rows, weights is not None, math.nan)
+        if reason:
             raise refusal("x", reason)
         return self.x
 

@@ -36,7 +36,7 @@ def test_an_edit_changes_the_key_only_where_compiled_code_can_see_it(install):
 
     first = key_after_editing("cli/serve.py")
     assert key_after_editing("daemon/server.py") == key_after_editing("client/client.py") == first
-    assert len({first, *map(key_after_editing, ["protocol/optimizers.py", "protocol/limits.py"])}) == 3
+    assert len({first, *map(key_after_editing, ["schema/optimizers.py", "protocol/limits.py"])}) == 3
 
 
 def test_new_folders_and_every_way_to_import_are_followed(folder):

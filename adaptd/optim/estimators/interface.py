@@ -27,6 +27,7 @@ COMMON_FIELDS: dict[str, Any] = {
     "solution": ADDRESS,  # the float64 values at which rows get their errors, if not the estimate
     "needs_rows": FLAG,
     "needs_power": FLAG,
+    "moves_output": FLAG,  # in a step of all elements at their parameters' own rates, it does what STEP asks of it
 }
 estimator_at = record_view(record(**COMMON_FIELDS))
 

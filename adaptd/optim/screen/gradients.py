@@ -8,8 +8,9 @@ import math
 
 import numpy as np
 
-from adaptd.native.jit import Kernel, compiled
-from adaptd.native.memory import Address, Floats, Real, Record, pointer, record_view
+from adaptd.native.jit import Kernel, compiled, inlined
+from adaptd.native.memory import Address, Floats, Real, Record, larger, pointer, record_view
+from adaptd.optim.envelope import clamped
 from adaptd.optim.records import (
     ADDRESS,
     FLAG,
@@ -22,6 +23,7 @@ from adaptd.optim.records import (
     param_at,
     prior_at,
     record,
+    set_element,
 )
 from adaptd.optim.screen.levels import WORKING, next_level
 from adaptd.optim.stage import Scratch, Stage
@@ -43,7 +45,7 @@ _SIGNIFICANT, _FEWEST_BLOCKS, _HISTORY_BLOCKS = 5.0, 8, 2**15
 _TRUSTED_BLOCKS = 3  # before so many, nothing is taken for noise
 _CLEAN = 0.95  # the same in one block, at which even a slight fall of the gradient is no chance
 _RECENT_BLOCKS = 8
-_LARGEST_SUM = 1e140
+_LARGEST_SUM, _HEADROOM = 1e140, 64.0  # so that the sums of a block, and their squares in float64, stay finite
 
 GRADIENT_SCREEN = record(
     judge=ADDRESS,
@@ -80,14 +82,14 @@ gradient_screen_at, block_at, history_at = record_view(GRADIENT_SCREEN), record_
 
 def stage(spec: SetSpec, judge: Kernel) -> Stage:
     per = Per.PARAM if spec.is_large else Per.ELEMENT
-    numbers = Part(np.float64, per, resets=True)
+    numbers = Part(spec.numpy_dtype, per, resets=True)
     parts = {
         "gradient_block": Part(BLOCK, Per.SET, resets=True),
         "gradient_histories": Part(HISTORY, per, basis=per, resets=True),
         "unexcited": Part(np.uint8, per, basis=per, resets=True),
         **dict.fromkeys(("spike_limits", "block_sums", "block_magnitudes", "block_peaks"), numbers._replace(basis=per)),
     }
-    scratch = {"held": Scratch(spec.layout.size, np.uint8), "norms": Scratch(len(spec.params))}
+    scratch = {"held": Scratch(spec.layout.size, np.uint8), "norms": Scratch(len(spec.params), spec.numpy_dtype)}
     return Stage(GRADIENT_SCREEN, {"judge": judge, "by_element": not spec.is_large}, parts, scratch)
 
 
@@ -96,13 +98,11 @@ def judge(learner: Record, gradient: Address, square_norms: Address, seconds: fl
     """Returns a bit for each reason to hold something back, and SOME_HELD or ALL_HELD."""
     own = gradient_screen_at(learner.gradient_screen)
     block, count = block_at(own.gradient_block), learner.size if own.by_element else learner.param_count
-    if own.by_element:
-        outcome = _take_in(own, pointer(gradient, real), count, seconds)
-    else:
-        for index in range(count):
-            doubles(own.norms)[index] = math.sqrt(min(doubles(square_norms)[index], 1e300))
-        outcome = _take_in(own, doubles(own.norms), count, seconds)
-        for index in range(count - 1, -1, -1) if outcome & SOME_HELD else range(0, 0, -1):
+    for index in range(0 if own.by_element else count):
+        pointer(own.norms, real)[index] = min(math.sqrt(min(doubles(square_norms)[index], 1e300)), np.finfo(real).max)
+    outcome = _take_in(own, pointer(gradient if own.by_element else own.norms, real), count, seconds, real)
+    if outcome & SOME_HELD and not own.by_element:
+        for index in range(count - 1, -1, -1):  # backwards, since the parameters' flags lie where the elements' go
             param, spiked = param_at(learner.params, index), flags(own.held)[index]
             for i in range(param.start, param.stop):
                 flags(own.held)[i] = spiked
@@ -110,7 +110,7 @@ def judge(learner: Record, gradient: Address, square_norms: Address, seconds: fl
         return outcome
     block.inputs += 1
     if block.inputs >= _BLOCK:
-        _end_block(learner, count)
+        _end_block(learner, count, real)
     if block.unexcited_count:
         for i in range(count):
             flags(own.held)[i] = flags(own.unexcited)[i] | (flags(own.held)[i] if outcome else 0)
@@ -119,53 +119,54 @@ def judge(learner: Record, gradient: Address, square_norms: Address, seconds: fl
 
 
 @compiled
-def _take_in(own: Record, values: Floats, count: int, seconds: float) -> int:
-    """Adds what is no spike to the block, and flags the spikes in `held`."""
-    limits, sums = doubles(own.spike_limits), doubles(own.block_sums)
-    magnitudes, peaks = doubles(own.block_magnitudes), doubles(own.block_peaks)
-    spikes = nonzero = 0
+def _take_in(own: Record, values: Floats, count: int, seconds: float, real: Real) -> int:
+    """Adds the values to the block, unless there are spikes among them: it flags those in `held`."""
+    limits, sums = pointer(own.spike_limits, real), pointer(own.block_sums, real)
+    magnitudes, peaks = pointer(own.block_magnitudes, real), pointer(own.block_peaks, real)
+    excess, largest = real(0.0), real(min(_LARGEST_SUM, np.finfo(real).max / _HEADROOM))
     for i in range(count):
-        spikes += (limits[i] > 0.0) & (abs(values[i]) > limits[i])
-        nonzero += values[i] != 0.0
-    if spikes:
-        growth = min(math.exp(_LIMIT_GROWTH * seconds), _LARGEST_GROWTH)
+        excess = larger(excess, min(limits[i], abs(values[i]) - limits[i]))  # above 0 only past a limit that is set
+    if excess:
+        growth, spikes, nonzero = min(math.exp(_LIMIT_GROWTH * seconds), _LARGEST_GROWTH), 0, 0
         for i in range(count):
-            flags(own.held)[i] = 0.0 < limits[i] < abs(values[i])
-            limits[i] *= growth if flags(own.held)[i] else 1.0
+            flags(own.held)[i] = is_spike = 0.0 < limits[i] < abs(values[i])
+            limits[i] = min(limits[i] * growth, np.finfo(real).max) if is_spike else limits[i]
+            spikes, nonzero = spikes + is_spike, nonzero + (values[i] != 0.0)
         # One bad sample is in every element, though it does not stand out in all of them.
         return _SPIKED | (ALL_HELD if 2 * spikes > nonzero else SOME_HELD)
     for i in range(count):
-        value = max(-_LARGEST_SUM, min(np.float64(values[i]), _LARGEST_SUM))
+        value = clamped(values[i], -largest, largest)
         sums[i] += value
         magnitudes[i] += abs(value)
-        peaks[i] = max(peaks[i], abs(value))
+        peaks[i] = larger(peaks[i], abs(value))
     return 0
 
 
 @compiled
-def _end_block(learner: Record, count: int) -> None:
+def _end_block(learner: Record, count: int, real: Real) -> None:
     own = gradient_screen_at(learner.gradient_screen)
-    block, limits, peaks = block_at(own.gradient_block), doubles(own.spike_limits), doubles(own.block_peaks)
-    sums, magnitudes = doubles(own.block_sums), doubles(own.block_magnitudes)
-    block.inputs = block.unexcited_count = 0
+    block, limits, peaks = block_at(own.gradient_block), pointer(own.spike_limits, real), pointer(own.block_peaks, real)
+    sums, magnitudes, unexcited_count = pointer(own.block_sums, real), pointer(own.block_magnitudes, real), 0
     for i in range(count):
-        if peaks[i]:
+        peak, total, magnitude = np.float64(peaks[i]), np.float64(sums[i]), np.float64(magnitudes[i])
+        if peak:
             history = history_at(own.gradient_histories, i)
             history.blocks += 1
-            working = peaks[i] > WORKING * history.level
+            working = peak > WORKING * history.level
             if working:
-                history.level = next_level(history.level, peaks[i], history.blocks)
+                history.level = next_level(history.level, peak, history.blocks)
             decay = _LIMIT_DECAY if history.blocks > _FEWEST_BLOCKS else 0.0
-            limits[i] = max(_SPIKE * max(peaks[i], history.level), decay * limits[i])
+            limits[i] = max(_SPIKE * max(peak, history.level), decay * limits[i])
             if own.by_element:
-                clean = abs(sums[i]) > _CLEAN * magnitudes[i]
-                leashed = _is_leashed(learner, i, history, peaks[i], working, clean)
-                flags(own.unexcited)[i] = _is_only_noise(history, sums[i], magnitudes[i], peaks[i]) or leashed
+                clean = bool(abs(total) > _CLEAN * magnitude)
+                leashed = _is_leashed(learner, i, history, peak, working, clean)
+                flags(own.unexcited)[i] = _is_only_noise(history, total, magnitude, peak) or leashed
             sums[i] = magnitudes[i] = peaks[i] = 0.0
-        block.unexcited_count += flags(own.unexcited)[i]
+        unexcited_count += flags(own.unexcited)[i]
+    block.inputs, block.unexcited_count = 0, unexcited_count
 
 
-@compiled
+@inlined
 def _is_only_noise(history: Record, total: float, magnitude: float, peak: float) -> bool:
     """Whether an element's gradient has never stood out from noise: by its mean, its smoothness or its size."""
     if history.excited:
@@ -184,7 +185,7 @@ def _is_only_noise(history: Record, total: float, magnitude: float, peak: float)
     return blocks >= _TRUSTED_BLOCKS and not stands_out and abs(history.total) < _ONE_SIDED * history.magnitude
 
 
-@compiled
+@inlined
 def _is_leashed(learner: Record, i: int, history: Record, peak: float, working: bool, clean: bool) -> bool:
     """Whether an element has gone further than a gradient of this size can be pointing.
 
@@ -192,13 +193,15 @@ def _is_leashed(learner: Record, i: int, history: Record, peak: float, working: 
     of the range away, and shrinks more on that way. One that has collapsed because the robot is parked does neither,
     and Adam would follow it to a bound.
     """
-    value, prior = element(learner, learner.estimate, i), prior_at(learner.priors, i)
+    value = element(learner, learner.estimate, i)
     recent = history.recent_peak = (
         history.recent_peak + (min(peak, history.level) - history.recent_peak) / _RECENT_BLOCKS
     )
     recent = peak if clean else recent
     if working or not history.anchor_peak or recent < history.anchor_peak * (1.0 if clean else 0.5):
         history.anchor, history.anchor_peak = value, recent
+        return False
+    prior = prior_at(learner.priors, i)
     span = prior.span * value if prior.log else prior.span
     return abs(value - history.anchor) > span * recent / history.level
 
@@ -208,5 +211,6 @@ def after_move(learner: Record) -> None:
     own = gradient_screen_at(learner.gradient_screen)
     block_at(own.gradient_block).unexcited_count = 0
     for i in range(learner.size if own.by_element else learner.param_count):
-        doubles(own.spike_limits)[i] = history_at(own.gradient_histories, i).anchor_peak = 0.0
+        set_element(learner, own.spike_limits, i, 0.0)
+        history_at(own.gradient_histories, i).anchor_peak = 0.0
         flags(own.unexcited)[i] = 0

@@ -8,9 +8,10 @@ from numba import types
 
 from adaptd.native.jit import Kernel, compiled
 from adaptd.native.memory import Address, Record, call, location, record_view
-from adaptd.optim.envelope import bounds_of, count_step, envelope_at, is_plain, scale_of
+from adaptd.native.thread_pool import RESULT_BYTES, in_pieces
+from adaptd.optim.envelope import bounds_of, count_step, envelope_at, has_setting_arrays, is_uniform, scale_of
 from adaptd.optim.estimators.gradient.rules import RULES, Rule, coefficients
-from adaptd.optim.estimators.gradient.sweep import SWEEP, sweep_at, sweep_kernel
+from adaptd.optim.estimators.gradient.sweep import SWEEP, SWEPT, Limits, rule_kernel, sweep_kernel, swept_at
 from adaptd.optim.estimators.interface import COMMON_FIELDS, Estimator, Event, Where
 from adaptd.optim.records import (
     ADDRESS,
@@ -40,12 +41,11 @@ _LARGEST_LOG_STEP = 50.0
 # The record of the sweep is the end of this one, so that the rule's settings and moments are written down once.
 GRADIENT = record(
     **COMMON_FIELDS,
-    sweep=ADDRESS,  # kernels
-    plain_sweep=ADDRESS,
-    has_momentum=FLAG,
+    **{f"{limits.value}_sweep": ADDRESS for limits in Limits},  # kernels
     lr_in_momentum=FLAG,
     weight_decay=FLOAT,
     ages=ADDRESS,
+    swept=ADDRESS,
     last_step=ADDRESS,
     log_gradient=ADDRESS,  # these three only in a set with a `log` parameter
     log_move=ADDRESS,
@@ -65,8 +65,12 @@ def _step(address: Address, step_address: Address) -> int:
     normaliser = step.rows / 2 / (own.eps + step.power) if own.needs_power else 1.0
     last_step_at(own.last_step).normaliser = normaliser
     own.lr, own.gain, own.keep = step.lr, step.clip * normaliser, 1.0 - step.lr * own.weight_decay
-    own.max_rate, own.leak_fraction, own.lead_seconds = step.max_rate, step.leak_fraction, step.lead_seconds
-    own.output = learner.output
+    own.max_rates, own.leak_fraction, own.output = step.max_rate, step.leak_fraction, learner.output
+    own.output_keeps_pace, sweep = step.output_keeps_pace, own.bounds_sweep
+    if step.max_rate:
+        sweep = own.varied_sweep
+    elif learner.rate_limited:
+        sweep = own.arrived_sweep if step.output_arrives else own.rate_sweep
     for index in range(learner.param_count):
         if not flags(step.active)[index]:
             continue
@@ -78,9 +82,13 @@ def _step(address: Address, step_address: Address) -> int:
             changed |= _step_by_ratios(learner, step, index)
             continue
         own.gradient, own.values = step.gradient, learner.estimate
-        own.low, own.high, own.scale = param.low, param.high, param.scale
-        changed |= _sweep_runs(learner, own.sweep, param, step.skipped)
-        count_step(learner, index, own.at_bound, own.at_rate, own.move, own.squares)
+        own.low, own.high, own.scale, own.max_rate = param.low, param.high, param.scale, param.max_rate
+        own.lead_seconds = doubles(step.lead_seconds)[index]
+        swept = _sweep_runs(learner, sweep, param, step.skipped)
+        changed |= swept.changed
+        if swept.farthest:
+            step.output_is_behind, step.ramp_seconds = True, max(step.ramp_seconds, swept.farthest / own.max_rate)
+        count_step(learner, index, swept.at_bound, swept.at_rate, swept.move, swept.squares)
     return changed
 
 
@@ -91,16 +99,25 @@ def _next_power(power: float, beta: float, t: int) -> float:
 
 
 @compiled
-def _sweep_runs(learner: Record, kernel: Address, param: Record, skipped: Address) -> int:
-    """Sweeps each run of elements that are not skipped."""
-    job, changed, start = learner.estimator + _SWEEP_OFFSET, 0, param.start
-    sweep_at(job).at_bound = sweep_at(job).at_rate = 0
-    sweep_at(job).move = sweep_at(job).squares = 0.0
-    for i in range(param.start, param.stop if skipped else 0):
-        if flags(skipped)[i]:
-            changed |= call(kernel, (job, learner.envelope, start, i)) if start < i else 0
-            start = i + 1
-    return changed | call(kernel, (job, learner.envelope, start, param.stop))
+def _sweep_runs(learner: Record, kernel: Address, param: Record, skipped: Address) -> Record:
+    """Sweeps each run of elements that are not skipped, and returns the SWEPT record of them all."""
+    job, total, start = learner.estimator + _SWEEP_OFFSET, swept_at(own_at(learner.estimator).swept), param.start
+    total.at_bound = total.at_rate = 0
+    total.changed, total.move, total.squares, total.farthest = False, 0.0, 0.0, 0.0
+    while start < param.stop:
+        stop = start if skipped else param.stop
+        while stop < param.stop and not flags(skipped)[stop]:
+            stop += 1
+        for index in range(in_pieces(learner.thread_pool, kernel, job, learner.piece_results, start, stop)):
+            piece = swept_at(learner.piece_results + index * RESULT_BYTES)
+            total.at_bound += piece.at_bound
+            total.at_rate += piece.at_rate
+            total.changed |= piece.changed
+            total.move += piece.move
+            total.squares += piece.squares
+            total.farthest = max(total.farthest, piece.farthest)
+        start = stop + 1
+    return total
 
 
 @compiled
@@ -112,7 +129,7 @@ def _step_by_ratios(learner: Record, step: Record, index: int) -> int:
         set_element(learner, own.log_gradient, i, element(learner, step.gradient, i) * slope)
         set_element(learner, own.log_move, i, 0.0)
     own.gradient, own.values, own.low, own.high, own.scale = own.log_gradient, own.log_move, -1e30, 1e30, 1.0
-    _sweep_runs(learner, own.plain_sweep, param, step.skipped)
+    _sweep_runs(learner, own.bounds_sweep, param, step.skipped)
     for i in range(param.start, param.stop):
         value, move = element(learner, learner.estimate, i), element(learner, own.log_move, i)
         move *= scale_of(learner, param, i)
@@ -141,14 +158,13 @@ def _tell(address: Address, event: int, chosen: Address, knowledge: Address) -> 
 _word = types.int64
 _STEP = Kernel("gradient_step", _word(_word, _word), _step)
 _TELL = Kernel("gradient_tell", _word(_word, _word, _word, _word), _tell)
-_SWEEPS = {
-    (update, decays, real.__name__, plain): sweep_kernel(
-        f"{name}_{'plain' if plain else 'full'}_{real.__name__}", rule, real, plain
-    )
-    for (update, decays), (name, rule) in {(r.update, r.decays): (n, r) for n, r in reversed(RULES.items())}.items()
-    for real in (np.float32, np.float64)
-    for plain in (True, False)
+_REALS = (np.float32, np.float64)
+_RULES = {
+    (update, real.__name__): rule_kernel(update, real)
+    for update in dict.fromkeys(rule.update for rule in RULES.values())
+    for real in _REALS
 }
+_SWEEPS = {(limits, real.__name__): sweep_kernel(limits, real) for limits in Limits for real in _REALS}
 
 
 def _units(param: ParamSpec) -> tuple:
@@ -170,18 +186,25 @@ class GradientEstimator(Estimator):
         array = Scratch(size, spec.numpy_dtype)
         has_log = any(param.log for param in spec.params.values())
         scratch = {"log_gradient": array, "log_move": array, "goals": Scratch(size)} if has_log else {}
+        # Without a daemon a kernel is compiled on first use, so only those that this set can need are named.
+        used = {Limits.VARIED} if has_setting_arrays(spec) else set()
+        if is_uniform(spec) and spec.has_separate_output:
+            used |= {Limits.RATE, Limits.ARRIVED}
+        if has_log or not spec.has_separate_output:
+            used.add(Limits.BOUNDS)
         settings = {
             **_hyperparameters(spec),
             "take_step": _STEP,
             "tell": _TELL,
-            "sweep": _SWEEPS[rule.update, rule.decays, spec.dtype, is_plain(spec)],
-            "plain_sweep": _SWEEPS[rule.update, rule.decays, spec.dtype, True] if has_log else 0,
+            **{f"{limits.value}_sweep": _SWEEPS[limits, spec.dtype] for limits in used},
+            "run_rule": _RULES[rule.update, spec.dtype],
+            "moves_output": not has_log,
             "needs_rows": rule.normalised,
             "needs_power": rule.normalised,
             "has_momentum": rule.has_momentum,
             "lr_in_momentum": rule.lr_in_momentum,
         }
-        return Stage(GRADIENT, settings, parts, scratch)
+        return Stage(GRADIENT, settings, parts, {"swept": Scratch(1, SWEPT), **scratch})
 
     def moments(self, state: Arrays) -> dict[str, np.ndarray]:
         return {name: state.arrays[part] for part, name in self.rule.moments._asdict().items() if name}

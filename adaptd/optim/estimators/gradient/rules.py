@@ -1,9 +1,6 @@
 """The update rules. Each takes element `i`'s scaled gradient, updates its moments and returns the step down.
 
 With a constant `lr` and epsilon outside the root, each equals its counterpart in `torch.optim`.
-
-Momentum is stored last. The sweep then clears it at a bound from a register, where it would otherwise use a masked
-store, which nearly doubles the time on AMD processors without AVX-512.
 """
 
 from collections.abc import Callable
@@ -118,7 +115,6 @@ class Rule(NamedTuple):
     gain: Callable[[dict[str, Any], Coefficients], Any]
     moments: Moments = Moments(None, None, None)  # their names
     has_momentum: bool = False
-    decays: bool = False
     lr_in_momentum: bool = False
     normalised: bool = False  # it divides an observation's gradient by the power of its regressors
 
@@ -135,7 +131,7 @@ RULES = {
     "rmsprop": Rule(rmsprop, lambda s, k: 1 / root(s["s"], k), Moments(None, "s", None)),
     "adadelta": Rule(adadelta, lambda s, k: s["ratio"], Moments("s", "G", "ratio")),
     "adam": _ADAM,
-    "adamw": _ADAM._replace(decays=True),
+    "adamw": _ADAM,
     "amsgrad": Rule(amsgrad, lambda s, k: 1 / root(s["v_max"] * k.debias2, k), Moments("m", "v", "v_max"), True),
     "nlms": _SGD._replace(normalised=True),
 }

@@ -15,6 +15,7 @@ from adaptd.optim.records import FLOAT, doubles, record
 
 USUAL_S = 20.0
 _SHORTEST_S, _LONGEST_S = 0.5, 300.0
+_LOG_SHORTEST, _LOG_LONGEST = math.log(_SHORTEST_S / USUAL_S), math.log(_LONGEST_S / USUAL_S)
 _TREND_S = 4.0  # over which a trend is told from wavering
 _PERSISTENCE = 2.0  # times that, over which a trend must keep its sign
 _BALANCE = 0.5  # the square of the steadiness at which the memory stays as it is
@@ -46,7 +47,7 @@ def forget(learner: Record, memories: Address, step: Record) -> None:
         seconds = step.sample_seconds * (doubles(step.excitation)[i] if step.excitation else 1.0)
         seconds *= limit_at(fit.limits, i).place != HELD
         length = USUAL_S * math.exp(memory.log_length)
-        _follow(memory, doubles(fit.unknowns)[i], min(length, _TREND_S), seconds)
+        _follow(memory, doubles(fit.unknowns)[i], length, seconds)
         memory.due += seconds / length
         if memory.due > most:
             most, chosen = memory.due, i
@@ -71,9 +72,9 @@ def _note_variance(learner: Record, memory: Record, i: int) -> None:
 
 
 @compiled
-def _follow(memory: Record, value: float, time_constant: float, seconds: float) -> None:
+def _follow(memory: Record, value: float, length: float, seconds: float) -> None:
     memory.excited_s += seconds
-    share = seconds / time_constant
+    share = seconds / min(length, _TREND_S)
     if memory.excited_s < _TREND_S:  # its first approach is no drift
         memory.mean = memory.mean_of_mean = value
         return
@@ -90,9 +91,8 @@ def _follow(memory: Record, value: float, time_constant: float, seconds: float) 
         # New kinds of motion move a value too, for a while, but only within its std.
         drifts = (value - memory.turned_at) ** 2 > _SIGNIFICANT**2 * memory.variance
         excess = min(memory.steadiness**2 / _BALANCE - 1.0, 1.0 if drifts else 0.0)
-        pace = share if excess > 0.0 else _GROWTH * seconds / (USUAL_S * math.exp(memory.log_length))
-        length = memory.log_length - excess * pace
-        memory.log_length = max(math.log(_SHORTEST_S / USUAL_S), min(length, math.log(_LONGEST_S / USUAL_S)))
+        pace = share if excess > 0.0 else _GROWTH * seconds / length
+        memory.log_length = max(_LOG_SHORTEST, min(memory.log_length - excess * pace, _LOG_LONGEST))
 
 
 @compiled

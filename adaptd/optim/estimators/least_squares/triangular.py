@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from adaptd.native.jit import compiled, inlined
-from adaptd.native.memory import Address, Floats, pointer, summed
+from adaptd.native.memory import Address, Floats, plus_product, pointer, summed
 
 _NEGLIGIBLE = 1e-140  # a smaller entry's square would vanish, or be slow to compute with
 
@@ -99,9 +99,26 @@ def unexplained(system: Address, n: int, index: int, solution: Floats, start: in
 
 @compiled
 def back_substitute(system: Address, n: int, solution: Floats) -> None:
-    for index in range(n - 1, -1, -1):
-        inverse = 1.0 / row_of(system, n, index)[index]  # off the chain that each unknown waits on
-        solution[index] = unexplained(system, n, index, solution, index + 1) * inverse
+    """Takes four rows at a time, since one row's sum would have to wait for the unknown just before it."""
+    for stop in range(n, 0, -4):
+        start = max(stop - 4, 0)
+        row_a, row_b, row_c, row_d = _four_rows(system, n, start)
+        a = b = c = d = 0.0
+        for j in range(stop, n):
+            a, b = plus_product(a, row_a[j], solution[j]), plus_product(b, row_b[j], solution[j])
+            c, d = plus_product(c, row_c[j], solution[j]), plus_product(d, row_d[j], solution[j])
+        for index in range(stop - 1, start - 1, -1):
+            row = row_of(system, n, index)
+            left = row[n] - (a, b, c, d)[index - start]
+            for j in range(stop - 1, index, -1):
+                left -= row[j] * solution[j]
+            solution[index] = left * (1.0 / row[index])  # the division need not wait for `left`
+
+
+@inlined
+def _four_rows(system: Address, n: int, start: int) -> tuple[Floats, Floats, Floats, Floats]:
+    first, second = row_of(system, n, start), row_of(system, n, start + 1)
+    return first, second, row_of(system, n, start + 2), row_of(system, n, start + 3)
 
 
 @compiled
