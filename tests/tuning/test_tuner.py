@@ -41,10 +41,9 @@ def estimate(opened):
     return np.array(opened.status()["params"]["x"]["estimate"])
 
 
-def test_it_does_not_import_numba():
-    subprocess.run(
-        [sys.executable, "-c", "import sys, adaptd; adaptd.Tuner; assert 'numba' not in sys.modules"], check=True
-    )
+def test_it_does_not_import_what_is_slow_to_load():
+    script = "import sys, adaptd; adaptd.Tuner; assert not {'numba', 'scipy.stats'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_the_set_follows_the_best_values(daemon, shared_memory):

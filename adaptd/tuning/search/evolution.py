@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from cmaes import CMA
 
 from adaptd.tuning.results import RolloutResult
 from adaptd.tuning.search.method import SearchStep, draw_seeds
@@ -52,6 +51,8 @@ class Evolution:
         self._cma.tell([(step.points[index], float(rank)) for rank, index in enumerate(ranked)])
 
     def _begin(self, mean: np.ndarray) -> None:
+        from cmaes import CMA  # it imports scipy.stats, which is slow, and most searches never get here
+
         self._starts += 1
         self._spread = self._spread if self._spread > 1e-6 else _FIRST_SPREAD
         self._cma = CMA(mean, self._spread, seed=draw_seeds(self._random)[0], population_size=self._population)

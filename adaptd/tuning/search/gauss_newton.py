@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import lsq_linear
 
 from adaptd.tuning.results import RolloutResult
 from adaptd.tuning.search.method import Best, SearchStep
@@ -118,6 +117,8 @@ class GaussNewton:
 
     def _move(self, jacobian: np.ndarray) -> np.ndarray | None:
         """The best move within the radius and the bounds, or None if it is not worth a rollout."""
+        from scipy.optimize import lsq_linear  # slow to import, and no other method needs it
+
         space, size, residuals = self._space, self._space.size, self._residuals
         if not jacobian.any():
             return None
