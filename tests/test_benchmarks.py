@@ -72,11 +72,13 @@ def test_the_benchmarks_gradients_all_take_a_step(checked):
     for _ in range(600):
         step()
     checked.check()
-    assert checked.steps() == checked.expected_steps + 600
+    assert checked.steps() == checked.sent + 600
 
 
-def test_an_input_that_the_screen_holds_back_fails_the_check(checked):
-    checked.fed(checked.open().step, work.with_losses([1e6 * work.gradients()[0]]))()
+def test_inputs_that_the_screen_holds_back_fail_the_check(checked):
+    spike = checked.fed(checked.open().step, work.with_losses([1e12 * work.gradients()[0]]))
+    for _ in range(10):
+        spike()
     with pytest.raises(RuntimeError, match="spike"):
         checked.check()
 

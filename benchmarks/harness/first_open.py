@@ -13,13 +13,14 @@ from benchmarks.harness.processes import resident_megabytes
 _PERIOD, _LINKED_TICKS = 1e-3, 300
 
 
-def main(endpoint: str, name: str, transport: str, mode: str) -> None:
+def main(endpoint: str, name: str, transport: str, fallback_json: str) -> None:
     connection = {"shared_memory": False} if transport == "zeromq" else {}
-    gradients, sent, stall = cycle(work.gradients()), 0, 0.0
+    fallback, gradients = json.loads(fallback_json), cycle(work.gradients())
+    sent, stall = 0, 0.0
     megabytes, start = resident_megabytes(os.getpid()), time.monotonic()
     with adaptd.connect(endpoint, **connection) as client:
-        opened = client.open(name, {"x0": [0.0] * work.SIZE} if mode == "fallback" else None)
-        if mode != "fallback":
+        opened = client.open(name, fallback)
+        if not fallback:
             opened.step(next(gradients), work.LOSS)
             sent += 1
         seconds = time.monotonic() - start

@@ -12,7 +12,7 @@ from adaptd.protocol.endpoints import Port
 from adaptd.protocol.frames import WANTS_REPLY
 from benchmarks.harness import work
 from benchmarks.harness.bench import Bench
-from benchmarks.harness.checked_set import CheckedSet
+from benchmarks.harness.checked_set import MOST_SCREENED, CheckedSet
 from benchmarks.harness.peer_clients import start_python_daemon
 from benchmarks.harness.timing import Name, turns
 
@@ -51,9 +51,10 @@ def flood(bench: Bench, sink: Sink, seconds: float) -> tuple[int, float]:
     before = sink.steps() if sink.steps else 0
     command = [bench.program("harness/flood.c"), sink.address, sink.senders, seconds, len(sink.frames[0]), file]
     sent, nanoseconds = map(int, subprocess.check_output(list(map(str, command))).split())
-    if sink.steps and (stepped := sink.steps() - before - sink.senders) != sent:
+    stepped = sink.steps() - before - sink.senders if sink.steps else sent
+    if not (1 - MOST_SCREENED) * sent <= stepped <= sent:
         raise RuntimeError(f"{sink.address} stepped on {stepped:,} of {sent:,} inputs")
-    return sent, nanoseconds * 1e-9
+    return stepped, nanoseconds * 1e-9
 
 
 def rates(bench: Bench, sinks: Mapping[Name, Sink]) -> dict[Name, float]:

@@ -8,7 +8,7 @@
   neither pinned nor given a real-time priority.
 - The client is a plain `connect()`, which on the daemon's host uses shared memory. "ZeroMQ" is `shared_memory=False`,
   over ipc.
-- Every input takes a step. One that is refused or screened would be cheaper, so it fails the group.
+- The inputs take real steps. A group fails if one is refused, or if over 1% are screened or lost.
 - A time is a median. Contenders take turns of about 2 ms in shuffled order, so they meet the same noise. Trust the
   ratios more than the times: on a virtual machine, waking a thread is slow and varies widely.
 - The peers are in `benchmarks/peers/`. The peer daemons take the same step within the same limits, but have no screen

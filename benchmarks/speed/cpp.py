@@ -91,7 +91,7 @@ def _in_turns(arm: CheckedSet, commands: dict[str, list[Any]], rounds: int) -> t
         began[time.monotonic_ns()] = name
         found = json.loads(subprocess.check_output(list(map(str, commands[name]))))
         seconds[name] += [nanoseconds * 1e-9 for nanoseconds in found["ns"]]
-        arm.expected_steps += found["sent"] * (name != ECHO)
+        arm.sent += found["sent"] * (name != ECHO)
     arm.check()
     return seconds, began
 

@@ -23,13 +23,18 @@ ZEROMQ = "over ZeroMQ"
 
 def measure(bench: Bench) -> None:
     arm = CheckedSet(bench, bench.serve({}), work.spec())
+    watcher = arm.open()
     runs: dict[tuple[str, str], list[dict]] = {
         (transport, mode): [] for transport in ("default", "zeromq") for mode in ("waiting", "fallback")
     }
     for transport, mode in turns(list(runs), bench.scaled(5)):
-        command = module("benchmarks.harness.first_open", arm.served.endpoint, arm.name, transport, mode)
+        # Gradients are refused while a loop's values are far behind the daemon's, so the fallback is near them.
+        fallback = {"x0": watcher.latest().values.round(1).tolist()} if mode == "fallback" else None
+        command = module(
+            "benchmarks.harness.first_open", arm.served.endpoint, arm.name, transport, json.dumps(fallback)
+        )
         runs[transport, mode].append(found := json.loads(subprocess.check_output(command)))
-        arm.expected_steps += found["sent"]
+        arm.sent += found["sent"]
     arm.check()
     for name, mode, figure, unit, under in (
         ("The first `open`", "waiting", "seconds", "s", 0.2),

@@ -46,7 +46,7 @@ def _beside_a_million(bench: Bench) -> None:
 def _beside_observations(bench: Bench) -> None:
     served, done = bench.serve({"arm": work.spec()}), threading.Event()
     bulk = CheckedSet(bench, served, work.spec(SMALL_RLS_ELEMENTS, rule="rls"), "bulk")
-    bulk.may_screen_some = True
+    bulk.most_screened = 1.0  # an observation counts as screened if any of its rows is
     rows = (MAX_SMALL_FRAME_BYTES - INPUT_BYTES) // 8 // (SMALL_RLS_ELEMENTS + 1)
     fit = bulk.fed(bulk.open(shared_memory=False).fit, work.observations(SMALL_RLS_ELEMENTS, rows, count=8))
 

@@ -1,7 +1,7 @@
 """Gradients and observations absorbed each second, over ZeroMQ.
 
 One C program sends prepared frames to every contender as fast as it takes them, for 0.1 s a turn, and then waits for a
-reply to the last. Each server's own count of steps must equal the number sent. The floor only receives and drops the
+reply to the last. What counts is each server's own count of steps. The floor only receives and drops the
 frames, which shows what the sender and ZeroMQ can carry. An observation is one row.
 """
 
