@@ -5,8 +5,8 @@ import numpy as np
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Real, Record, pointer, record_view
 from adaptd.optim.records import ADDRESS, INTEGER, record, set_element
-from adaptd.optim.stage import Stage
-from adaptd.optim.state import Part, Per
+from adaptd.optim.state.parts import Part, Per
+from adaptd.optim.state.stage import Stage
 from adaptd.schema.sets import SetSpec
 
 BATCH = record(length=INTEGER, batched=ADDRESS, batch_mean=ADDRESS)

@@ -4,8 +4,8 @@ from adaptd.native.jit import compiled
 from adaptd.native.memory import Record
 from adaptd.optim.records import progress_at, stamps_at
 
-# What one input may stand for. The floor makes a recording that is sent at full speed count as a 1 kHz robot.
-# The ceiling keeps one input after a pause, or a few from a slow sender, from counting as lasting.
+# How much of the robot's time one input may stand for. The floor makes a recording that is sent at full speed count as
+# a 1 kHz robot. The ceiling keeps one input after a pause from counting as something that lasted.
 _SHORTEST_SAMPLE, _LONGEST_SAMPLE = 1e-3, 0.05
 
 

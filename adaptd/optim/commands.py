@@ -5,30 +5,27 @@ from enum import IntEnum
 import numpy as np
 
 from adaptd.native.jit import compiled
-from adaptd.native.memory import Address, Record, address_of, call, copy_bytes, location, record_view
+from adaptd.native.memory import Address, Record, address_of, call, location, record_view
 from adaptd.native.system import SECOND
 from adaptd.optim import trial
+from adaptd.optim.adoption import adopt
 from adaptd.optim.batch import drop_batch, drop_from_batch
 from adaptd.optim.clock import read_clock
-from adaptd.optim.envelope import bounds_of, clamped
-from adaptd.optim.estimators.interface import Event, tell
-from adaptd.optim.guard import Trip, forget_bad_time, guard_at, restart_levels, take_as_good, trip_at, watch_trial
-from adaptd.optim.moves import aim, count_frozen, differ, overwrite, relearn_from, restart_ramp
+from adaptd.optim.estimators.interface import Notice, notify
+from adaptd.optim.guard import Trip, forget_bad_time, restart_levels, take_as_good, trip_at, watch_trial
+from adaptd.optim.moves import count_frozen, overwrite, relearn_from, restart_ramp, run_copies, set_goal
 from adaptd.optim.output import ramp_at
 from adaptd.optim.records import (
     ADDRESS,
     FLAG,
     INTEGER,
-    element,
     flags,
-    learner_at,
     param_at,
     progress_at,
     record,
-    set_element,
     stamps_at,
 )
-from adaptd.optim.schedules import scheduled_lr, steps_taken
+from adaptd.optim.schedules import show_lr
 from adaptd.optim.trial import Ending, trial_at
 from adaptd.protocol.frames import LAST_JUMP_BIT
 
@@ -51,7 +48,6 @@ class CommandResult(IntEnum):
     TRIAL_OVER = 4
 
 
-COPY = record(target=ADDRESS, source=ADDRESS, length=INTEGER)  # a source of 0 gives zeros
 COMMAND = record(
     kind=INTEGER,
     chosen=ADDRESS,  # one flag for each element
@@ -67,7 +63,7 @@ COMMAND = record(
     trial_ns=INTEGER,
     ending=INTEGER,  # END_TRIAL
 )
-copy_at, command_at = record_view(COPY), record_view(COMMAND)
+command_at = record_view(COMMAND)
 
 
 class Command:
@@ -87,7 +83,7 @@ class Command:
 @compiled
 def apply_command(learner: Record, command: Record, now: int) -> CommandResult:
     if command.kind == CommandKind.ADOPT.value:
-        return _adopt(learner, command, now)
+        return CommandResult.DONE if adopt(learner, command, now) else CommandResult.OUTSIDE_BOUNDS
     call(learner.follow, (location(learner), now))
     trip, latest = trip_at(learner.trip), trial_at(learner.trial)
     values = learner.estimate if command.kind == CommandKind.PROMOTE.value else command.values
@@ -105,7 +101,7 @@ def apply_command(learner: Record, command: Record, now: int) -> CommandResult:
     read_clock(learner, now)
     if command.kind != CommandKind.RESUME.value:
         _end_trial(learner, command, now)
-    call(learner.commit, (location(learner), now))
+    call(learner.end_ramp, (location(learner), now))
     if command.kind == CommandKind.FREEZE.value:
         _freeze(learner, command.chosen, now)
     elif command.kind == CommandKind.RESUME.value:
@@ -133,7 +129,7 @@ def _end_trial(learner: Record, command: Record, now: int) -> None:
 
 @compiled
 def _freeze(learner: Record, chosen: Address, now: int) -> None:
-    """The robot's values stop where they are, on their way to assigned ones too, but never on a trial's."""
+    """Stops the output where it is, even in mid-ramp. On the way back from a trial it goes on to the end."""
     stop = learner.before_trial if ramp_at(learner.ramp).returning else learner.output
     overwrite(learner, learner.goal, stop, chosen)
     for i in range(learner.size):
@@ -141,7 +137,7 @@ def _freeze(learner: Record, chosen: Address, now: int) -> None:
     count_frozen(learner)
     if progress_at(learner.progress).frozen:
         drop_batch(learner)
-    tell(learner, Event.FROZEN, chosen, 0)
+    notify(learner, Notice.FROZEN, chosen, 0)
     restart_ramp(learner, now)
 
 
@@ -156,7 +152,7 @@ def _resume(learner: Record, chosen: Address, now: int) -> None:
     if resumed:
         progress_at(learner.progress).since_step = 0.0  # or the next step would leak for the time spent frozen
         count_frozen(learner)
-        tell(learner, Event.RESUMED, chosen, 0)
+        notify(learner, Notice.RESUMED, chosen, 0)
     restart_ramp(learner, now)
 
 
@@ -169,7 +165,7 @@ def _move(learner: Record, command: Record, values: Address, now: int) -> None:
         # A client may miss the frame between two commands that follow each other.
         recent = stamps.jumped if now - stamps.jumped_at < SECOND else 0
         stamps.jumped_at, stamps.jumped = now, recent | _jump_bits(learner, command)
-    aim(learner, values, command.chosen, command.immediate, now)
+    set_goal(learner, values, command.chosen, command.immediate, now)
     if command.trial_ns:
         if learner.guard:
             watch_trial(learner)
@@ -177,8 +173,8 @@ def _move(learner: Record, command: Record, values: Address, now: int) -> None:
         if learner.guard:
             forget_bad_time(learner)  # its good values stay, so that it can undo a promotion
     else:
-        _run_copies(command)
-        _show_lr(learner)
+        run_copies(command)
+        show_lr(learner)
         if learner.guard:
             take_as_good(learner, values, command.chosen, now)
         relearn_from(learner, values, command.chosen, command.knowledge)
@@ -193,94 +189,3 @@ def _jump_bits(learner: Record, command: Record) -> int:
         else:
             spared |= 1 << min(index, LAST_JUMP_BIT)
     return chosen & ~spared
-
-
-@compiled
-def _run_copies(command: Record) -> None:
-    for index in range(command.copy_count):
-        copy = copy_at(command.copies, index)
-        if copy.source:
-            copy_bytes(copy.target, copy.source, copy.length)
-        else:
-            for i in range(copy.length):
-                flags(copy.target)[i] = 0
-
-
-@compiled
-def _show_lr(learner: Record) -> None:
-    progress_at(learner.progress).lr = scheduled_lr(learner, max(steps_taken(learner)[0] - 1, 0))
-
-
-@compiled
-def _adopt(learner: Record, command: Record, now: int) -> CommandResult:
-    """A predecessor has no trial running, and stays as it was. `command.chosen` marks what the bounds moved."""
-    ramp, had_guard, old_output = ramp_at(learner.ramp), True, learner.output
-    if command.predecessor:
-        old = learner_at(command.predecessor)
-        call(old.follow, (command.predecessor, now))
-        if _mark_outside(learner, old.output, command.chosen):
-            return CommandResult.OUTSIDE_BOUNDS
-        had_guard, old_output = old.guard != 0, old.output
-    _run_copies(command)
-    if learner.shadow != ramp.shadow:
-        _switch_shadow(learner, old_output, now)
-    for array in (learner.estimate, learner.goal, learner.output):
-        _bring_inside(learner, array, command.chosen)
-    if ramp.returning:
-        _bring_inside(learner, learner.before_trial, command.chosen)
-    tell(learner, Event.ADOPTED, command.chosen, 0)
-    if learner.guard:
-        guard = guard_at(learner.guard)
-        for array in (guard.good, guard.on_probation):
-            if ramp.returning and not had_guard:
-                overwrite(learner, array, learner.before_trial, 0)
-            _bring_inside(learner, array, command.chosen)
-        stamps_at(learner.stamps).watched_at = now
-    count_frozen(learner)
-    _show_lr(learner)
-    if ramp.settling and learner.steps_clock:
-        ramp.version += overwrite(learner, learner.output, learner.goal, 0)
-    if not learner.rate_limited:
-        ramp.version += ramp.trailing
-        ramp.trailing = ramp.settling = ramp.returning = False
-    stamps_at(learner.stamps).ramp_started = now
-    restart_ramp(learner, now)
-    return CommandResult.DONE
-
-
-@compiled
-def _switch_shadow(learner: Record, old_output: Address, now: int) -> None:
-    ramp = ramp_at(learner.ramp)
-    ramp.shadow = learner.shadow
-    if learner.shadow:
-        if ramp.settling:  # a commanded move goes on to its end
-            overwrite(learner, learner.goal, learner.estimate, 0)
-    elif differ(learner, old_output, learner.estimate):
-        ramp.settling = ramp.trailing = True
-        stamps_at(learner.stamps).moved_at = now
-        if learner.guard:
-            forget_bad_time(learner)
-
-
-@compiled
-def _mark_outside(learner: Record, array: Address, marks: Address) -> bool:
-    """Marks each parameter that has an element outside its bounds, and returns whether there is one."""
-    found = False
-    for index in range(learner.param_count):
-        param, outside = param_at(learner.params, index), False
-        for i in range(param.start, param.stop):
-            low, high = bounds_of(learner, param, i)
-            outside |= not low <= element(learner, array, i) <= high
-        for i in range(param.start, param.stop if outside else 0):
-            flags(marks)[i] = 1
-        found |= outside
-    return found
-
-
-@compiled
-def _bring_inside(learner: Record, array: Address, marks: Address) -> None:
-    for index in range(learner.param_count if _mark_outside(learner, array, marks) else 0):
-        param = param_at(learner.params, index)
-        for i in range(param.start, param.stop):
-            low, high = bounds_of(learner, param, i)
-            set_element(learner, array, i, clamped(element(learner, array, i), low, high))

@@ -20,8 +20,8 @@ from adaptd.optim.records import (
     set_element,
     tally_at,
 )
-from adaptd.optim.stage import Scratch, Stage
-from adaptd.optim.state import Part, Per
+from adaptd.optim.state.parts import Part, Per
+from adaptd.optim.state.stage import Scratch, Stage
 from adaptd.protocol.limits import SMALL_SET_ELEMENTS
 from adaptd.schema.params import ParamSpec, largest_value
 from adaptd.schema.sets import SetSpec
@@ -102,7 +102,7 @@ def approach(start: float, goal: float, reach: float, real: Real) -> float:
 
 @inlined
 def within_lead(goal: float, before: float, output: float, lead: float, real: Real) -> float:
-    """A lead that an earlier step earned stays, or a second sender would cancel the first."""
+    """Keeps `goal` within `lead` of the output, or as far as `before` was: one sender must not undo another's step."""
     return approach(output, goal, max(lead, abs(before - output)), real)
 
 
@@ -121,8 +121,8 @@ def scale_of(learner: Record, param: Record, i: int) -> float:
 
 
 @inlined
-def credited(learner: Record, seconds: float) -> float:
-    """How much of a pause counts: a long one must not buy a leap."""
+def counted_seconds(learner: Record, seconds: float) -> float:
+    """How much of a pause counts towards a step's limits. It is capped, or a long pause would allow a leap."""
     return min(seconds, max(1.0, learner.period))
 
 
@@ -154,7 +154,7 @@ def set_leads(learner: Record, step: Record, square_norms: Address, elapsed: flo
 @inlined
 def _idle_wait(learner: Record, idle: Floats, i: int, gradient: float, elapsed: float) -> float:
     """Counts the time with a gradient of zero. Returns all of it once the gradient is back, and 0 until then."""
-    waited = credited(learner, idle[i] + elapsed)
+    waited = counted_seconds(learner, idle[i] + elapsed)
     idle[i] = waited if gradient == 0.0 else 0.0
     return 0.0 if gradient == 0.0 else waited
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, call, copy_bytes, location, record_view
-from adaptd.optim.envelope import bounds_of, credited, scale_of
-from adaptd.optim.moves import aim, count_frozen, differ, overwrite, relearn_from
+from adaptd.optim.envelope import bounds_of, counted_seconds, scale_of
+from adaptd.optim.moves import count_frozen, differ, overwrite, relearn_from, set_goal
 from adaptd.optim.records import (
     ADDRESS,
     FLOAT,
@@ -20,8 +20,8 @@ from adaptd.optim.records import (
     record,
     stamps_at,
 )
-from adaptd.optim.stage import Scratch, Stage
-from adaptd.optim.state import Part, Per
+from adaptd.optim.state.parts import Part, Per
+from adaptd.optim.state.stage import Scratch, Stage
 from adaptd.optim.trial import Ending, go_back, trial_at
 from adaptd.schema.sets import SetSpec
 
@@ -29,10 +29,10 @@ _WARM_UP = 3.0  # smoothing times before the good level means anything
 _PROBATION = 2.0  # smoothing times that values must outlast, since the smoothed loss lags them
 _LEVEL_RISE = 30.0  # the good level rises this many times slower than the guard reacts
 _CALM = 1.5  # values count as good only while the loss is within this multiple of the calm level
-_STEADY = 0.85  # a good level that keeps this much of itself over one smoothing time is not being learned down
-_REST = 2.0  # a loss this many times below a steady level is a rest, unless the values earned the fall
-_QUIET = 5.0  # so is one that has dropped to below this share of itself at a stroke
-_EARNING_MOVE = 0.05  # of an element's range
+_STEADY = 0.85  # a good level is steady if this share of it is left after one smoothing time
+_REST = 2.0  # a loss this many times below a steady level is a rest, unless the values have moved far
+_QUIET = 5.0  # a loss that suddenly drops by this factor is a rest too
+_FAR_MOVE = 0.05  # of an element's range
 _SPIKE = 10.0  # a brief loss counts as this multiple of the limit at most
 
 
@@ -64,7 +64,7 @@ LEVELS = record(
     spike_s=FLOAT,  # recent time with losses that were cut down
     probation_s=FLOAT,  # -1 where the values on probation have failed it
     # Telling a rest from progress.
-    working_level=FLOAT,  # the good level when it was last steady; 0 while it is being learned down
+    working_level=FLOAT,  # the good level when it was last steady; 0 while learning lowers it
     checked_level=FLOAT,
     checked_s=FLOAT,
     falling_checks=INTEGER,
@@ -147,7 +147,7 @@ def see_loss(learner: Record, loss: float, now: int) -> bool:
     elapsed = learner.period if learner.steps_clock else (now - stamps.watched_at) * 1e-9
     stamps.watched_at = now
     # One outlier after a pause must not count as a long bad stretch.
-    seconds = max(min(credited(learner, elapsed), max(learner.period, (guard.smooth_s + guard.for_s) / 4)), 1e-9)
+    seconds = max(min(counted_seconds(learner, elapsed), max(learner.period, (guard.smooth_s + guard.for_s) / 4)), 1e-9)
     if math.isnan(loss):
         return _worsen(learner, Trip.NOT_FINITE, 0.0, seconds, True, now)
     if progress_at(learner.progress).still and loss <= guard.max_loss:
@@ -172,7 +172,7 @@ def see_loss(learner: Record, loss: float, now: int) -> bool:
         if not (resting or trial_at(learner.trial).running):
             _remember(learner, seconds, now)
         return False
-    # If it recovers, the machine has changed, and new values must count as good before the loss is all the way down.
+    # If the loss recovers, the machine has changed. New values must then count as good before it is all the way down.
     levels.calm_level = max(levels.calm_level, limit - 0.75 * abs(limit - levels.good_level))
     cause = Trip.MAX_LOSS if limit == guard.max_loss else Trip.RATIO
     return _worsen(learner, cause, limit, seconds, loss > limit, now)
@@ -196,7 +196,7 @@ def _without_spike(guard: Record, levels: Record, loss: float, limit: float, sec
 
 @compiled
 def _is_resting(learner: Record, seconds: float) -> bool:
-    """A loss that drops from a steady level or at a stroke, while the values stay, is a robot that has stopped."""
+    """Whether the robot has stopped: the loss dropped suddenly or from a steady level, and the values hardly moved."""
     guard = guard_at(learner.guard)
     levels = _levels(learner)
     fall = min(_REST, guard.ratio) if guard.ratio else _REST
@@ -231,13 +231,14 @@ def _has_moved_far(learner: Record) -> bool:
             low, high = bounds_of(learner, param, i)
             good = element(learner, guard_at(learner.guard).good, i)
             yardstick = high - low if high - low < 1e30 else max(abs(good), scale_of(learner, param, i))
-            if abs(element(learner, learner.goal, i) - good) > _EARNING_MOVE * yardstick:
+            if abs(element(learner, learner.goal, i) - good) > _FAR_MOVE * yardstick:
                 return True
     return False
 
 
 @compiled
 def _remember(learner: Record, seconds: float, now: int) -> None:
+    """After a good loss. Values that lasted their probation become the good ones, and the output is next."""
     guard, size = guard_at(learner.guard), learner.size * learner.itemsize
     levels = levels_at(guard.levels)
     loss, reaction = levels.smoothed_loss, max(guard.smooth_s + guard.for_s, learner.period)
@@ -256,7 +257,7 @@ def _remember(learner: Record, seconds: float, now: int) -> None:
 
 @compiled
 def _worsen(learner: Record, cause: Trip, limit: float, seconds: float, still_bad: bool, now: int) -> bool:
-    """Counts bad time. Only an input that is bad itself trips the guard: the smoothed loss may be mere memory."""
+    """Counts bad time, and trips once there is enough. The input itself must be bad, since the smoothed loss lags."""
     guard, trip = guard_at(learner.guard), trip_at(learner.trip)
     levels, on_trial = _levels(learner), trial_at(learner.trial).running
     levels.bad_s += seconds
@@ -269,14 +270,14 @@ def _worsen(learner: Record, cause: Trip, limit: float, seconds: float, still_ba
         levels.bad_s = levels.working_level = 0.0
         return False
     trip.cause, trip.loss, trip.limit, trip.good_level = cause.value, levels.smoothed_loss, limit, levels.good_level
-    call(learner.commit, (location(learner), now))
+    call(learner.end_ramp, (location(learner), now))
     for i in range(learner.size):
         flags(guard.unfrozen)[i], flags(learner.frozen)[i] = not flags(learner.frozen)[i], 1
     count_frozen(learner)
     if on_trial:
         go_back(learner, Ending.GUARD.value, now)
         return True
-    aim(learner, guard.good, guard.unfrozen, False, now)
+    set_goal(learner, guard.good, guard.unfrozen, False, now)
     if not learner.shadow:
         relearn_from(learner, guard.good, guard.unfrozen, 0)
     copy_bytes(guard.on_probation, guard.good, learner.size * learner.itemsize)

@@ -8,7 +8,7 @@ from numba import types
 
 from adaptd.native.jit import Kernel, PythonKernel
 from adaptd.native.memory import Address, Real, call, location, pointer
-from adaptd.optim import check, envelope, guard, output, pipeline, trial
+from adaptd.optim import check, envelope, guard, observations, output, pipeline, trial
 from adaptd.optim import commands as commands
 from adaptd.optim.check import Observation
 from adaptd.optim.records import doubles, learner_at, step_at
@@ -34,7 +34,7 @@ def _kernels(real: Real) -> Kernels:
         return pipeline.submit(learner_at(learner), Observation(payload, rows, weighted), loss, now, real).value
 
     def learn_rows(learner: Address, payload: Address, rows: int, weighted: int) -> int:
-        return pipeline.learn_rows(learner_at(learner), Observation(payload, rows, weighted), real)
+        return observations.learn_rows(learner_at(learner), Observation(payload, rows, weighted), real)
 
     def place(learner: Address, step: Address, index: int, goals: Address, share: float) -> int:
         return envelope.place(learner_at(learner), step_at(step), index, goals, share, real)
@@ -94,8 +94,8 @@ def _apply_command_from_python(learner: Address, command: Address, now: int) -> 
     return call(learner_at(learner).apply_command, (learner, command, now))
 
 
-def _commit(learner: Address, now: int) -> int:
-    output.commit(learner_at(learner), now)
+def _end_ramp(learner: Address, now: int) -> int:
+    output.end_ramp(learner_at(learner), now)
     return 0
 
 
@@ -108,5 +108,5 @@ APPLY_COMMAND = Kernel("apply_command", _word(_word, _word, _word), _apply_comma
 APPLY_COMMAND_FROM_PYTHON = PythonKernel(
     "apply_command_from_python", _word(_word, _word, _word), _apply_command_from_python, blocks=True
 )
-COMMIT = Kernel("commit", _word(_word, _word), _commit)
+END_RAMP = Kernel("end_ramp", _word(_word, _word), _end_ramp)
 SEE_LOSS = Kernel("see_loss", _word(_word, _float, _word), _see_loss)

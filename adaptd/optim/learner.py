@@ -8,14 +8,15 @@ import numpy as np
 from adaptd.native import thread_pool
 from adaptd.native.jit import Kernel
 from adaptd.native.memory import address_of, zeroed
-from adaptd.optim import batch, envelope, guard, kernels, output, pipeline, schedules, screen, trial
-from adaptd.optim.carry import Side, carry_saved, shares, transfers
-from adaptd.optim.commands import COPY, Command, CommandKind, CommandResult
+from adaptd.optim import batch, envelope, guard, kernels, output, schedules, screen, step, trial
+from adaptd.optim.commands import Command, CommandKind, CommandResult
 from adaptd.optim.estimators.choice import estimator_for
 from adaptd.optim.estimators.interface import Where
+from adaptd.optim.moves import COPY
 from adaptd.optim.records import LEARNER, PARAM, PRIOR, PROGRESS, STAMPS, TALLY
-from adaptd.optim.stage import Scratch, Stage
-from adaptd.optim.state import Arrays, Part, Per, State, StateLayout
+from adaptd.optim.state.carry import Declaration, carry_saved, shares, transfers
+from adaptd.optim.state.parts import Arrays, Part, Per, State, StateLayout
+from adaptd.optim.state.stage import Scratch, Stage
 from adaptd.schema.sets import SetSpec
 from adaptd.schema.uncertainty import Uncertainty
 
@@ -33,7 +34,7 @@ def stages(spec: SetSpec) -> dict[str, Stage]:
         "period": 1 / spec.rate_hz,
         "max_age": spec.age_limit,
         **{name: getattr(by_dtype, name) for name in ("submit", "follow", "plan", "place", "sum_squares")},
-        "commit": kernels.COMMIT,
+        "end_ramp": kernels.END_RAMP,
         "apply_command": kernels.APPLY_COMMAND,
     }
     parts = {
@@ -53,7 +54,7 @@ def stages(spec: SetSpec) -> dict[str, Stage]:
         scratch["priors"] = Scratch(spec.layout.size, PRIOR)
     found = {
         "learner": Stage(LEARNER, settings, parts, scratch),
-        "pipeline": pipeline.stage(spec, by_dtype.learn_rows),
+        "pipeline": step.stage(spec, by_dtype.learn_rows),
         **screen.stages(spec, estimator),
         "batch": batch.stage(spec),
         "schedule": schedules.stage(spec),
@@ -172,7 +173,7 @@ class Learner:
         """Makes this learner carry on from a running one with the same layout and dtype."""
         self._start_at_init()
         copies = []
-        for target, source, here, there in transfers(predecessor.side, self.side, self.spec.params):
+        for target, source, here, there in transfers(predecessor.declaration, self.declaration, self.spec.params):
             new, old = self.state.arrays[target][here], predecessor.state.arrays[source][there]
             copies.append((address_of(new), address_of(old), new.nbytes))
         marks = np.zeros(self.spec.layout.size, np.uint8)
@@ -184,10 +185,10 @@ class Learner:
         `settle` must follow.
         """
         self._start_at_init()
-        carry_saved(saved, Side(spec, parts_of(spec)), self.state, self.side, names)
+        carry_saved(saved, Declaration(spec, parts_of(spec)), self.state, self.declaration, names)
 
     def settle(self) -> None:
-        """Lets each stage make a state whole that Python has filled. No engine may have the learner yet."""
+        """Makes a state consistent that Python has filled. No engine may have the learner yet."""
         self.apply(Command(CommandKind.ADOPT, chosen=np.zeros(self.spec.layout.size, np.uint8)))
 
     def apply(self, command: Command, now: int = 0) -> CommandResult:
@@ -195,8 +196,8 @@ class Learner:
         return CommandResult(kernels.APPLY_COMMAND_FROM_PYTHON.function(self.address, command.address, now))
 
     @property
-    def side(self) -> Side:
-        return Side(self.spec, self.state_layout.parts)
+    def declaration(self) -> Declaration:
+        return Declaration(self.spec, self.state_layout.parts)
 
     def _shares(self, names: Collection[str]) -> Iterator[slice]:
         return (slice(*self.spec.layout.fields[self.spec.layout.known(name)][:2]) for name in names)

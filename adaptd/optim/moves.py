@@ -1,13 +1,38 @@
 """Putting the values somewhere that no step took them, for commands, trials and the guard."""
 
 from adaptd.native.jit import compiled
-from adaptd.native.memory import Address, Record, call, location
+from adaptd.native.memory import Address, Record, call, copy_bytes, location, record_view
 from adaptd.optim import screen
 from adaptd.optim.batch import drop_batch
 from adaptd.optim.envelope import clear_idle_time
-from adaptd.optim.estimators.interface import Event, tell
+from adaptd.optim.estimators.interface import Notice, notify
 from adaptd.optim.output import ramp_at
-from adaptd.optim.records import element, flags, param_at, progress_at, set_element, stamps_at, tally_at
+from adaptd.optim.records import (
+    ADDRESS,
+    INTEGER,
+    element,
+    flags,
+    param_at,
+    progress_at,
+    record,
+    set_element,
+    stamps_at,
+    tally_at,
+)
+
+COPY = record(target=ADDRESS, source=ADDRESS, length=INTEGER)  # a source of 0 gives zeros
+_copy_at = record_view(COPY)
+
+
+@compiled
+def run_copies(command: Record) -> None:
+    for index in range(command.copy_count):
+        copy = _copy_at(command.copies, index)
+        if copy.source:
+            copy_bytes(copy.target, copy.source, copy.length)
+        else:
+            for i in range(copy.length):
+                flags(copy.target)[i] = 0
 
 
 @compiled
@@ -55,7 +80,7 @@ def restart_ramp(learner: Record, now: int) -> None:
 
 
 @compiled
-def aim(learner: Record, values: Address, chosen: Address, immediate: bool, now: int) -> None:
+def set_goal(learner: Record, values: Address, chosen: Address, immediate: bool, now: int) -> None:
     """Gives the output, which has been committed at `now`, a new goal."""
     ramp, changed = ramp_at(learner.ramp), overwrite(learner, learner.goal, values, chosen)
     if learner.rate_limited:
@@ -71,8 +96,8 @@ def aim(learner: Record, values: Address, chosen: Address, immediate: bool, now:
 
 @compiled
 def relearn_from(learner: Record, values: Address, chosen: Address, knowledge: Address) -> None:
-    """Follows `aim`, where learning is to go on from the same values. `knowledge` is for the estimator, or 0."""
+    """Follows `set_goal`, where learning is to go on from the same values. `knowledge` is for the estimator, or 0."""
     overwrite(learner, learner.estimate, values, chosen)
     drop_batch(learner)
     screen.expect_other_errors(learner, knowledge != 0)
-    tell(learner, Event.MOVED, chosen, knowledge)
+    notify(learner, Notice.MOVED, chosen, knowledge)

@@ -12,8 +12,8 @@ from adaptd.native.jit import compiled
 from adaptd.native.memory import Real, Record, call, copy_bytes, larger, location, pointer, record_view
 from adaptd.optim.envelope import approach, clamped, envelope_at
 from adaptd.optim.records import ADDRESS, FLAG, FLOAT, INTEGER, param_at, record, stamps_at
-from adaptd.optim.stage import Stage
-from adaptd.optim.state import Part, Per
+from adaptd.optim.state.parts import Part, Per
+from adaptd.optim.state.stage import Stage
 from adaptd.schema.params import resolution
 from adaptd.schema.sets import SetSpec
 
@@ -116,7 +116,7 @@ def count_as_arrived(learner: Record, now: int) -> bool:
 
 
 @compiled
-def commit(learner: Record, now: int) -> None:
+def end_ramp(learner: Record, now: int) -> None:
     """Makes the output at `now` the start of the next ramp. It comes before any change of the goal."""
     ramp, stamps, follower = ramp_at(learner.ramp), stamps_at(learner.stamps), follower_at(learner.follower)
     call(learner.follow, (location(learner), now))

@@ -26,7 +26,7 @@ LEARNER = record(
     # Kernels for this dtype.
     submit=ADDRESS,
     follow=ADDRESS,
-    commit=ADDRESS,
+    end_ramp=ADDRESS,
     plan=ADDRESS,
     place=ADDRESS,
     apply_command=ADDRESS,
@@ -92,7 +92,7 @@ class Screened(IntEnum):
 
 
 class Hindsight(IntEnum):
-    """What the screen has just found of the rows that it let through earlier."""
+    """What the screen has just found out about rows that it let through earlier."""
 
     NONE = 0
     RETRACT = 1  # they were a glitch or noise, so the estimator should go back to what it knew before them
@@ -133,7 +133,7 @@ STAMPS = record(
     loss_at=INTEGER,
     moved_at=INTEGER,
     jumped_at=INTEGER,
-    jumped=INTEGER,  # no time, but the bits of a values frame
+    jumped=INTEGER,  # not a time: the `jumped` bits of a values frame
 )
 
 # One for each named parameter.
@@ -153,7 +153,7 @@ TALLY = record(
     step_squares=FLOAT,
 )
 
-HELD_AS_NOISE = 2  # the bit of a skipped element's flag that says that its column holds nothing to learn later either
+HELD_AS_NOISE = 2  # a bit of a skipped element's flag: its column is only noise, so the rows must not be kept for it
 
 # What the pipeline hands an estimator, and the estimator the envelope.
 STEP = record(

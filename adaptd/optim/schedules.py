@@ -6,9 +6,9 @@ import numpy as np
 
 from adaptd.native.jit import compiled, inlined
 from adaptd.native.memory import Floats, Record, pointer, record_view
-from adaptd.optim.records import ADDRESS, FLOAT, INTEGER, record
-from adaptd.optim.stage import Stage
-from adaptd.optim.state import Part, Per
+from adaptd.optim.records import ADDRESS, FLOAT, INTEGER, progress_at, record
+from adaptd.optim.state.parts import Part, Per
+from adaptd.optim.state.stage import Stage
 from adaptd.schema.optimizers import SCHEDULES
 from adaptd.schema.sets import SetSpec
 
@@ -52,3 +52,9 @@ def scheduled_lr(learner: Record, steps: int) -> float:
     elif schedule.code == _COSINE:
         factor = 0.5 * (1.0 + math.cos(math.pi * min(along, 1.0)))
     return schedule.lr * max(factor, schedule.floor)
+
+
+@compiled
+def show_lr(learner: Record) -> None:
+    """Gives monitors the rate of the last step, after the schedule has been reset or replaced."""
+    progress_at(learner.progress).lr = scheduled_lr(learner, max(steps_taken(learner)[0] - 1, 0))

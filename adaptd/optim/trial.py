@@ -7,10 +7,10 @@ from enum import IntEnum
 
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, call, copy_bytes, location, record_view
-from adaptd.optim.moves import aim
+from adaptd.optim.moves import set_goal
 from adaptd.optim.output import ramp_at
 from adaptd.optim.records import FLAG, INTEGER, element, flags, progress_at, record
-from adaptd.optim.state import Part, Per
+from adaptd.optim.state.parts import Part, Per
 from adaptd.schema.sets import SetSpec
 
 
@@ -47,7 +47,7 @@ def moves_frozen(learner: Record, values: Address, chosen: Address) -> bool:
 
 @compiled
 def begin(learner: Record, trial_id: int, deadline: int) -> None:
-    """No trial is running. The caller then aims the output at the values."""
+    """Starts a trial, where none is running. The caller then makes its values the goal."""
     trial = trial_at(learner.trial)
     trial.id, trial.running, trial.deadline = trial_id, True, deadline
     trial.previous_ending, trial.ending = trial.ending, Ending.NONE.value
@@ -68,8 +68,8 @@ def go_back(learner: Record, ending: int, now: int) -> None:
     trial, ramp = trial_at(learner.trial), ramp_at(learner.ramp)
     if trial.running:
         trial.running, trial.ending = False, ending
-        call(learner.commit, (location(learner), now))
-        aim(learner, learner.before_trial, 0, False, now)
+        call(learner.end_ramp, (location(learner), now))
+        set_goal(learner, learner.before_trial, 0, False, now)
         ramp.returning = ramp.settling
 
 

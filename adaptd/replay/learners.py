@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adaptd.engine.contents import unpacked_command
-from adaptd.optim.carry import Side, carry_saved
 from adaptd.optim.commands import Command, CommandKind
-from adaptd.optim.described import described_parts, parts_in
 from adaptd.optim.learner import Learner, parts_of
-from adaptd.optim.state import Arrays
+from adaptd.optim.state.carry import Declaration, carry_saved
+from adaptd.optim.state.described import described_parts, parts_in
+from adaptd.optim.state.parts import Arrays
 from adaptd.protocol import wire
 from adaptd.protocol.entries import ENTRY, ENTRY_BYTES
 from adaptd.schema.sets import SetSpec
@@ -69,8 +69,8 @@ def carried_over(old: SetSpec, state: Arrays, spec: SetSpec, now: int) -> Learne
     learner = Learner(spec)
     learner.load(old, state, spec.params)
     timed = {name: part for name, part in learner.state_layout.parts.items() if not part.lasts_restart}
-    side = Side(spec, {name: part._replace(lasts_restart=True) for name, part in timed.items()})
-    carry_saved(state, Side(old, parts_of(old)), learner.state, side, spec.params)
+    declaration = Declaration(spec, {name: part._replace(lasts_restart=True) for name, part in timed.items()})
+    carry_saved(state, Declaration(old, parts_of(old)), learner.state, declaration, spec.params)
     learner.apply(Command(CommandKind.ADOPT, chosen=np.zeros(spec.layout.size, np.uint8)), now)
     return learner
 

@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 from adaptd.optim.commands import Command, CommandKind, CommandResult
-from adaptd.optim.state import State
+from adaptd.optim.state.parts import State
 from adaptd.optim.trial import Ending
 from adaptd.protocol.frames import Reason
 from adaptd.schema.changes import configured

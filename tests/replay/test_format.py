@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from adaptd.optim import guard, trial
-from adaptd.optim.state import Part, Per
+from adaptd.optim.state.parts import Part, Per
 from adaptd.schema.recordings import FORMAT
 from tests.replay.support import replayed
 

@@ -16,7 +16,7 @@ from adaptd.engine.ring import Ring
 from adaptd.native.memory import address_of
 from adaptd.optim.commands import Command, CommandKind, CommandResult
 from adaptd.optim.learner import Learner
-from adaptd.optim.state import State
+from adaptd.optim.state.parts import State
 from adaptd.optim.trial import Ending
 from adaptd.protocol.errors import Invalid, Refused, quoted
 from adaptd.protocol.frames import OUTPUT_BYTES, OUTPUT_RECORD, refusal

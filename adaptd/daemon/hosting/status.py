@@ -9,7 +9,7 @@ from adaptd.daemon.hosting.hosted import Capture
 from adaptd.daemon.hosting.trials import seconds_left
 from adaptd.optim.guard import Trip
 from adaptd.optim.records import Screened
-from adaptd.optim.state import Arrays
+from adaptd.optim.state.parts import Arrays
 from adaptd.protocol.frames import MODE_NAMES, Mode, Reason
 from adaptd.protocol.layout import Field
 

@@ -10,7 +10,7 @@ from adaptd.daemon.store import saved_sets
 from adaptd.daemon.store.database import Database
 from adaptd.daemon.store.history import History
 from adaptd.daemon.store.snapshots import Snapshot, Snapshots
-from adaptd.optim.state import Arrays
+from adaptd.optim.state.parts import Arrays
 from adaptd.protocol.errors import Refused
 
 _BYTES_A_SECOND = 2**21  # a larger state is saved less often, which also spares a robot's flash

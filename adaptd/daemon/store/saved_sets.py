@@ -10,8 +10,8 @@ from typing import NamedTuple
 from adaptd.daemon.hosting.hosted import Capture
 from adaptd.daemon.store import format_1
 from adaptd.daemon.store.database import Database
-from adaptd.optim.described import described_parts, parts_in
-from adaptd.optim.state import Arrays
+from adaptd.optim.state.described import described_parts, parts_in
+from adaptd.optim.state.parts import Arrays
 from adaptd.protocol import long_messages, wire
 from adaptd.protocol.errors import Invalid
 from adaptd.schema.sets import SetSpec

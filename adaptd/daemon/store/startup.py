@@ -15,7 +15,7 @@ from adaptd.daemon.store.saver import Saver
 from adaptd.daemon.store.snapshots import Snapshot
 from adaptd.optim.estimators.choice import estimator_for
 from adaptd.optim.learner import Learner
-from adaptd.optim.state import State
+from adaptd.optim.state.parts import State
 from adaptd.protocol.errors import quoted
 from adaptd.schema.advice import advice
 from adaptd.schema.changes import same, unlike_config

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adaptd.daemon.hosting.hosted import Capture
-from adaptd.optim.state import State
+from adaptd.optim.state.parts import State
 
 
 class Column(IntEnum):

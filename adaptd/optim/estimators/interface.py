@@ -9,8 +9,8 @@ import numpy as np
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, call, location, record_view
 from adaptd.optim.records import ADDRESS, FLAG, record
-from adaptd.optim.stage import Stage
-from adaptd.optim.state import Arrays
+from adaptd.optim.state.parts import Arrays
+from adaptd.optim.state.stage import Stage
 from adaptd.schema.uncertainty import Uncertainty
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 # Every estimator's record starts with these. Each kernel's first argument is the learner.
 COMMON_FIELDS: dict[str, Any] = {
     "take_step": ADDRESS,  # (STEP) moves the estimate through the envelope, and returns whether that changed it
-    "tell": ADDRESS,  # (Event, flags for the elements, knowledge) hears of what a command did
+    "notify": ADDRESS,  # (Notice, flags for the elements, knowledge) learns what a command did
     # The rest may be 0.
     "absorb": ADDRESS,  # (STEP, ROWs, count, first row's index) learns, and returns whether to step without passed rows
     "prediction_variance": ADDRESS,  # (regressor) returns the bits of a float64
@@ -34,7 +34,7 @@ estimator_at = record_view(record(**COMMON_FIELDS))
 Where = slice | np.ndarray
 
 
-class Event(IntEnum):
+class Notice(IntEnum):
     MOVED = 0  # the elements have been given new values
     FROZEN = 1
     RESUMED = 2
@@ -73,10 +73,10 @@ class Estimator(ABC):
     def packed(
         self, learner: "Learner", values: np.ndarray, known: np.ndarray, uncertainty: Uncertainty
     ) -> np.ndarray | None:
-        """What `tell` takes as knowledge: that the elements `known` have these `values`, as surely as that."""
+        """What `notify` takes as knowledge: that the elements `known` have these `values`, as surely as that."""
         return None
 
 
 @compiled
-def tell(learner: Record, event: Event, chosen: Address, knowledge: Address) -> None:
-    call(estimator_at(learner.estimator).tell, (location(learner), event.value, chosen, knowledge))
+def notify(learner: Record, notice: Notice, chosen: Address, knowledge: Address) -> None:
+    call(estimator_at(learner.estimator).notify, (location(learner), notice.value, chosen, knowledge))

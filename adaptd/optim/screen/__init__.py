@@ -16,7 +16,7 @@ from adaptd.optim.screen import columns, gradients, rows
 from adaptd.optim.screen.columns import column_screen_at
 from adaptd.optim.screen.gradients import ALL_HELD, SOME_HELD, gradient_screen_at
 from adaptd.optim.screen.rows import row_screen_at
-from adaptd.optim.stage import Stage
+from adaptd.optim.state.stage import Stage
 from adaptd.schema.sets import SetSpec
 
 _word, _float = types.int64, types.float64
@@ -75,7 +75,7 @@ def judge_gradient(learner: Record, gradient: Address, square_norms: Address, se
 
 @compiled
 def expect_other_errors(learner: Record, learned_in_motion: bool) -> None:
-    """Values have been put in place, so what was usual before says little of the next inputs."""
+    """Restarts the screen's levels after a command has moved the values, since the next errors will differ."""
     if learner.row_screen:
         rows.after_move(learner, learned_in_motion)
     if learner.column_screen:

@@ -28,9 +28,9 @@ from adaptd.optim.records import (
 from adaptd.optim.rows import Verdict, row_at
 from adaptd.optim.screen import first_rows
 from adaptd.optim.screen.levels import WORKING, next_level
-from adaptd.optim.screen.rows import forget_noise
-from adaptd.optim.stage import Scratch, Stage
-from adaptd.optim.state import Part, Per
+from adaptd.optim.screen.rows import restart_gates
+from adaptd.optim.state.parts import Part, Per
+from adaptd.optim.state.stage import Scratch, Stage
 from adaptd.schema.sets import SetSpec
 
 _BLOCK_S = 0.1
@@ -70,16 +70,16 @@ def stage(spec: SetSpec, judge: Kernel) -> Stage:
 @compiled
 def judge(learner: Record, rows: Address, count: int, step: Record) -> Address:
     own, solution = column_screen_at(learner.column_screen), estimator_at(learner.estimator).solution
-    heard = passed = False
+    informative = passed = False
     for index in range(count):
         verdict = row_at(rows, index).verdict
-        heard |= verdict != Verdict.EMPTY.value and verdict != Verdict.REST.value
+        informative |= verdict != Verdict.EMPTY.value and verdict != Verdict.REST.value
         passed |= verdict == Verdict.PASSED.value
     hindsight = first_rows.look_back(learner, own, rows, count, step.sample_seconds) if passed else Hindsight.NONE
     step.hindsight = hindsight.value
     if hindsight == Hindsight.WOKE:
-        forget_noise(learner)  # it was that of a rest
-    block_s, kept = doubles(own.column_block_s), 1.0 - step.sample_seconds / _RECENT_S if heard else 1.0
+        restart_gates(learner)  # the noise so far was measured at rest
+    block_s, kept = doubles(own.column_block_s), 1.0 - step.sample_seconds / _RECENT_S if informative else 1.0
     block_s[0] += step.sample_seconds if passed else 0.0
     block_ends, any_held = block_s[0] >= _BLOCK_S, False
     for i in range(learner.size):
@@ -108,7 +108,7 @@ def _take_in(column: Record, rows: Address, count: int, i: int, value: float, sp
         row = row_at(rows, index)
         if row.verdict == Verdict.EMPTY.value or row.verdict == Verdict.REST.value or not doubles(row.regressor)[i]:
             continue
-        # Spikes count here, since motion may come back together with a change. They may be glitches, hence the limits.
+        # Spikes count here, since motion may come back together with a change. The caps limit what a glitch does.
         size = abs(doubles(row.regressor)[i]) * math.sqrt(row.weight)
         column.recent_peak = max(column.recent_peak, min(size, column.level) if column.level else size)
         column.visibility = max(column.visibility, min(size * span / math.sqrt(row.noise_variance), 10.0))
@@ -133,7 +133,7 @@ def _take_in(column: Record, rows: Address, count: int, i: int, value: float, sp
 
 @compiled
 def _is_followed(column: Record, prior: Record, is_noise: bool) -> bool:
-    """Whether the target holds this column, by a factor that the element could have."""
+    """Whether the target is correlated with this column, by a factor that lies within the element's bounds."""
     if not prior.low <= (column.products + column.block_products) / column.squares <= prior.high:
         return False
     if abs(column.total) > _ONE_SIDED * column.magnitude and not is_noise:

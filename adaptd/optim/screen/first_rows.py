@@ -10,13 +10,13 @@ from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, record_view
 from adaptd.optim.records import ADDRESS, FLAG, FLOAT, INTEGER, Hindsight, doubles, record
 from adaptd.optim.rows import CHANNELS, Verdict, row_at
-from adaptd.optim.state import Part, Per
+from adaptd.optim.state.parts import Part, Per
 
-_GLITCH_GROUPS, _GLITCH = 16, 20.0**2  # one group among so many first ones, this much larger than any other
+_GLITCH_GROUPS, _GLITCH = 16, 20.0**2  # among so many first groups, one this much larger than all others is a glitch
 _JUDGED_S, _JUDGED_GROUPS = 0.25, 64
 _ONE_SIDED = 0.7  # |mean| over mean magnitude
 _VARIES = 4.0  # a target's variance over its noise's
-_EXPLAINED = 0.5  # a slow learner's errors are not yet noise, so the columns' own share of the target counts too
+_EXPLAINED = 0.5  # the share of the target that the columns must explain to count as motion, however large the errors
 _WAKES = 8.0  # times a column's first peak
 
 FIRST_ROWS_FIELDS = dict.fromkeys(("first_rows", "first_targets", "first_columns"), ADDRESS)
@@ -43,7 +43,7 @@ PARTS = {
 
 @compiled
 def look_back(learner: Record, own: Record, rows: Address, count: int, seconds: float) -> Hindsight:
-    """Takes in a group with rows that passed."""
+    """Measures a group with rows that passed, until the robot has worked. Returns what that says of earlier rows."""
     first = first_rows_at(own.first_rows)
     if first.has_worked:
         return Hindsight.NONE
@@ -94,7 +94,7 @@ def _explained(learner: Record, own: Record) -> float:
 
 @compiled
 def _varies(target: Record, row: Record) -> bool:
-    """A target of exactly zero is no sensor's, and counts as well."""
+    """Whether the target varies by more than its noise. A constant zero counts too: no parked sensor gives that."""
     target.rows += 1.0
     deviation = math.sqrt(row.weight) * row.target - target.mean
     target.mean += deviation / target.rows
@@ -104,7 +104,7 @@ def _varies(target: Record, row: Record) -> bool:
 
 @compiled
 def _wakes(learner: Record, own: Record, row: Record, deviation: float) -> bool:
-    """Until the columns are judged, it only takes their measure."""
+    """Whether an entry is far above its column's first peak. Until the columns are judged, it only measures them."""
     first, wakes = first_rows_at(own.first_rows), False
     first.rows += 1.0
     first.target_squares += deviation**2

@@ -26,8 +26,8 @@ from adaptd.optim.records import (
     set_element,
 )
 from adaptd.optim.screen.levels import WORKING, next_level
-from adaptd.optim.stage import Scratch, Stage
-from adaptd.optim.state import Part, Per
+from adaptd.optim.state.parts import Part, Per
+from adaptd.optim.state.stage import Scratch, Stage
 from adaptd.schema.sets import SetSpec
 
 SOME_HELD = 1 << len(Screened)
@@ -38,12 +38,12 @@ _BLOCK = 32  # inputs between two judgements of excitation
 _SPIKE = 10.0  # times the recent peak
 _LIMIT_GROWTH = 95.0  # e-foldings a second while spikes last: tenfold in 24 ms
 _LARGEST_GROWTH = 4.0  # at one spike
-_LIMIT_DECAY = 0.99  # a block; spikes that recur more often than every few hundred inputs are thus no glitches
+_LIMIT_DECAY = 0.99  # for each block, so spikes that recur within a few hundred inputs keep the limit up and pass
 _ONE_SIDED = 0.5  # |mean| over mean magnitude, at which a gradient is plainly no noise
-_SMOOTH = 0.7  # the same within a block, on average
+_SMOOTH = 0.7  # that ratio within each block, on average, at which it is no noise either
 _SIGNIFICANT, _FEWEST_BLOCKS, _HISTORY_BLOCKS = 5.0, 8, 2**15
 _TRUSTED_BLOCKS = 3  # before so many, nothing is taken for noise
-_CLEAN = 0.95  # the same in one block, at which even a slight fall of the gradient is no chance
+_CLEAN = 0.95  # that ratio in one block, at which even a slight fall of the gradient is taken as real
 _RECENT_BLOCKS = 8
 _LARGEST_SUM, _HEADROOM = 1e140, 64.0  # so that the sums of a block, and their squares in float64, stay finite
 
@@ -159,8 +159,8 @@ def _end_block(learner: Record, count: int, real: Real) -> None:
             limits[i] = max(_SPIKE * max(peak, history.level), decay * limits[i])
             if own.by_element:
                 clean = bool(abs(total) > _CLEAN * magnitude)
-                leashed = _is_leashed(learner, i, history, peak, working, clean)
-                flags(own.unexcited)[i] = _is_only_noise(history, total, magnitude, peak) or leashed
+                strayed = _has_strayed(learner, i, history, peak, working, clean)
+                flags(own.unexcited)[i] = _is_only_noise(history, total, magnitude, peak) or strayed
             sums[i] = magnitudes[i] = peaks[i] = 0.0
         unexcited_count += flags(own.unexcited)[i]
     block.inputs, block.unexcited_count = 0, unexcited_count
@@ -186,12 +186,12 @@ def _is_only_noise(history: Record, total: float, magnitude: float, peak: float)
 
 
 @inlined
-def _is_leashed(learner: Record, i: int, history: Record, peak: float, working: bool, clean: bool) -> bool:
-    """Whether an element has gone further than a gradient of this size can be pointing.
+def _has_strayed(learner: Record, i: int, history: Record, peak: float, working: bool, clean: bool) -> bool:
+    """Whether an element has moved further than its small gradient justifies.
 
-    A gradient that has shrunk to a share of its working level because its element is arriving points at most that share
-    of the range away, and shrinks more on that way. One that has collapsed because the robot is parked does neither,
-    and Adam would follow it to a bound.
+    If the gradient is a tenth of its working level because the element is converging, the optimum is at most a tenth of
+    the range away, and the gradient shrinks further on the way there. If it is small because the robot is parked, it
+    does not shrink, and Adam would follow it to a bound.
     """
     value = element(learner, learner.estimate, i)
     recent = history.recent_peak = (

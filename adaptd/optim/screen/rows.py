@@ -8,13 +8,13 @@ from adaptd.optim.estimators.interface import estimator_at
 from adaptd.optim.records import ADDRESS, FLAG, FLOAT, INTEGER, doubles, record
 from adaptd.optim.rows import CHANNELS, Verdict, row_at
 from adaptd.optim.screen.stays import CENTRES, STAY, judge_stay, stay_at
-from adaptd.optim.stage import Stage
-from adaptd.optim.state import Part, Per
+from adaptd.optim.state.parts import Part, Per
+from adaptd.optim.state.stage import Stage
 from adaptd.schema.sets import SetSpec
 
 _GATE = 8.0**2  # times the variance; real errors have heavy tails
-_PUSH, _PUSH_S = 3.0**2, 0.02  # the same for errors that last, and for how long
-_HARMLESS = 1e-3**2  # of the target's mean square: no spike is smaller, however exact the data
+_PUSH, _PUSH_S = 3.0**2, 0.02  # a lower gate for errors that last, and how long they must
+_HARMLESS = 1e-3**2  # a squared error below this share of the target's mean square is never a spike
 _FIRST_ROWS = 8  # until then the noise is unknown, and only what no value could explain is a spike
 _SETTLED_ROWS = 64
 _GLITCH_ROWS = 2  # so few spikes in a row say nothing of motion
@@ -87,7 +87,7 @@ def _surprise(learner: Record, gate: Record, row: Record, squared: float) -> flo
 
 @compiled
 def _learn_noise(gate: Record, row: Record, squared: float, patient: bool, seconds: float) -> None:
-    """Spikes widen the gate a little, and open it once they have lasted."""
+    """Updates the gate's variance. A spike raises it a little, and spikes that last become the new normal."""
     memory_s, patience_s, spike_weight = (5.0, 1.6, 4.0) if patient else (1.0, 0.15, _GATE)
     gate.rows += 1
     share = min(1.0, max(4.0 / gate.rows, seconds / memory_s))
@@ -106,7 +106,8 @@ def _learn_noise(gate: Record, row: Record, squared: float, patient: bool, secon
 
 
 @compiled
-def forget_noise(learner: Record) -> None:
+def restart_gates(learner: Record) -> None:
+    """Makes each gate learn its channel's noise afresh."""
     for channel in range(CHANNELS):
         gate_at(row_screen_at(learner.row_screen).gates, channel).rows = 0
 
@@ -116,4 +117,4 @@ def after_move(learner: Record, learned_in_motion: bool) -> None:
     for channel in range(CHANNELS):
         stay_at(row_screen_at(learner.row_screen).stays, channel).learned_in_motion |= learned_in_motion
     if not estimator_at(learner.estimator).prediction_variance:
-        forget_noise(learner)
+        restart_gates(learner)

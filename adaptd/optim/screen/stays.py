@@ -1,9 +1,12 @@
 """Tells, for one channel, a robot at rest from one in motion.
 
-A stay is a stretch in which the regressor hardly changes, against how much it changes at work. A long one is a rest:
-its errors are stiction and its regressor is noise, and neither is in the model. A channel that has never moved has no
-rests. Motion that keeps a course, or that the target follows, is motion, however small or slow. For a plant that
-only ever jumps from one setpoint to the next, the first part of each stay is its work.
+A stay is a stretch in which the regressor hardly changes, compared with how much it changes while the robot works. A
+long stay is a rest: its errors are stiction and its regressor is noise, and neither is in the model. Three kinds of
+stay are no rest:
+
+- any stay of a channel that has never moved;
+- one in which the regressor keeps a course or the target follows it, however small or slow the motion;
+- the first part of each stay, for a plant that only ever jumps from one setpoint to the next.
 """
 
 from adaptd.native.jit import compiled
@@ -11,13 +14,17 @@ from adaptd.native.memory import Floats, Record, record_view, summed
 from adaptd.optim.records import FLAG, FLOAT, INTEGER, doubles, element, record
 from adaptd.optim.rows import Verdict, deviation
 
-_STILL, _NEARLY_STILL = 1 / 16, 1 / 2  # of the working variation; the second holds if the target is still too
-_STAYS_AT_WORK = 8  # after so many, the channel is one that moves
+_STILL, _NEARLY_STILL = 1 / 16, 1 / 2  # a stay's most variation, over that at work: if the target moves, and if not
+_STAYS_AT_WORK = 8  # a channel that has ended so many stays counts as one that moves
 _WORK_S = 10.0  # the memory of the working variation
 _SMOOTHING_S = 0.5
 _BLOCK_S, _AGREEMENT_BLOCKS, _AGREEMENT = 0.1, 24, 0.7
 _SETTLED_S, _MOVING_S, _LONG_S = 0.05, 0.25, 2.0
-_JUMP, _JUMPING, _JUMP_STAYS = 1 / 4, 0.4, 8  # of the working variation; the share at which setpoints are the work
+_JUMP, _JUMPING, _JUMP_STAYS = (
+    1 / 4,
+    0.4,
+    8,
+)  # the least jump, over the working variation; the least `jumps`; its memory
 _STIRS, _STIRRING = 3.0**2, 0.3  # a target's change over the noise's variance, and the share of a block that has one
 _UNUSUAL = 4.0  # times the noise's variance
 _TREND_S = 0.1
@@ -44,7 +51,7 @@ STAY = record(
     variation=FLOAT,
     target=FLOAT,
     target_variation=FLOAT,
-    noise_variance=FLOAT,  # as it began, since its own errors may raise it
+    noise_variance=FLOAT,  # at the start of the stay, since the stay's own errors may raise it
     surprise=FLOAT,  # the mean squared error, over that
     # How often the target and the prediction have changed alike, from one block of the stay to the next.
     blocks=INTEGER,
@@ -67,7 +74,7 @@ def judge_stay(learner: Record, stay: Record, centres: Floats, row: Record, coun
     scale = _STILL**-1 * row.noise_variance / row.weight if expects_motion else stay.work_variation
     moves = expects_motion or stay.stays >= _STAYS_AT_WORK
 
-    # Cut down, so that a glitch does not end a long stay.
+    # The distance is capped, so that a glitch does not end a long stay.
     whole_distance = _distance(learner, row, centres, 0)
     distance = min(whole_distance, 4.0 * scale) if scale else whole_distance
     share = max(2.0 / (stay.rows + 7), seconds / _SMOOTHING_S)
@@ -89,7 +96,7 @@ def judge_stay(learner: Record, stay: Record, centres: Floats, row: Record, coun
     stay.surprise += max(1.0 / stay.rows, seconds / _SETTLED_S) * (surprise - stay.surprise)
     _compare_blocks(stay, row, whole_distance, seconds)
     travels = _travels(learner, stay, centres, row, seconds)
-    stay.jumps *= not travels  # the sign of a speed jumps too, but its robot also glides
+    stay.jumps *= not travels  # a friction term jumps too, but a plant that also glides has no setpoints
 
     # The first block may hold the end of a motion, so one agreement with it does not excuse large errors.
     followed = not moves or (stay.agreement > _AGREEMENT and (stay.blocks > 2 or stay.surprise <= _UNUSUAL))
@@ -153,7 +160,10 @@ def _note_work(learner: Record, stay: Record, centres: Floats, row: Record, seco
 
 @compiled
 def _compare_blocks(stay: Record, row: Record, distance: float, seconds: float) -> None:
-    """A model that is far off foresees no change rightly, so any that the regressor could explain counts as well."""
+    """Updates `agreement`: whether the target changed as predicted from one block to the next.
+
+    A model that is far off predicts no change rightly, so any change that the regressor could explain counts as well.
+    """
     change = (row.target - stay.last_target) ** 2
     stirs = row.weight * change > _STIRS * stay.noise_variance and distance > _STILL * change
     stay.block_rows += 1
@@ -165,7 +175,7 @@ def _compare_blocks(stay: Record, row: Record, distance: float, seconds: float) 
     if stay.blocks:
         shift = stay.block_target - stay.last_target
         agrees = 1 / 3 < (stay.block_prediction - stay.last_prediction) / shift < 3.0
-        if stay.surprise > _UNUSUAL:  # noise agrees with noise often enough to let stiction in
+        if stay.surprise > _UNUSUAL:  # the shift must then pass the noise, or chance would let stiction in
             agrees &= row.weight * shift**2 * stay.block_rows > _STIRS * stay.noise_variance
         agrees |= stay.blocks > 1 and stay.block_stirring > _STIRRING
         stay.agreement += (agrees - stay.agreement) / min(stay.blocks, _AGREEMENT_BLOCKS)

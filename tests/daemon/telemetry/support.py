@@ -3,7 +3,7 @@ import numpy as np
 from adaptd.daemon.hosting.hosted import Capture
 from adaptd.daemon.telemetry.set_telemetry import SetTelemetry
 from adaptd.engine.records import SET
-from adaptd.optim.state import State
+from adaptd.optim.state.parts import State
 from tests.optim.support import Driven
 from tests.support import until
 

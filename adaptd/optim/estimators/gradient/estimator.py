@@ -12,7 +12,7 @@ from adaptd.native.thread_pool import RESULT_BYTES, in_pieces
 from adaptd.optim.envelope import bounds_of, count_step, envelope_at, has_setting_arrays, is_uniform, scale_of
 from adaptd.optim.estimators.gradient.rules import RULES, Rule, coefficients
 from adaptd.optim.estimators.gradient.sweep import SWEEP, SWEPT, Limits, rule_kernel, sweep_kernel, swept_at
-from adaptd.optim.estimators.interface import COMMON_FIELDS, Estimator, Event, Where
+from adaptd.optim.estimators.interface import COMMON_FIELDS, Estimator, Notice, Where
 from adaptd.optim.records import (
     ADDRESS,
     FLAG,
@@ -28,8 +28,8 @@ from adaptd.optim.records import (
     step_at,
 )
 from adaptd.optim.schedules import schedule_at
-from adaptd.optim.stage import Scratch, Stage
-from adaptd.optim.state import Arrays, Part, Per
+from adaptd.optim.state.parts import Arrays, Part, Per
+from adaptd.optim.state.stage import Scratch, Stage
 from adaptd.schema.params import ParamSpec
 from adaptd.schema.sets import SetSpec
 
@@ -142,22 +142,22 @@ def _step_by_ratios(learner: Record, step: Record, index: int) -> int:
     return call(learner.place, (location(learner), location(step), index, own.goals, 1.0))
 
 
-def _tell(address: Address, event: int, chosen: Address, knowledge: Address) -> int:
+def _notify(address: Address, notice: int, chosen: Address, knowledge: Address) -> int:
     learner = learner_at(address)
     own, kept = own_at(learner.estimator), 1.0
-    if event == Event.ADOPTED.value:
+    if notice == Notice.ADOPTED.value:
         # A velocity holds the rate that it was gathered at, and must not coast on past a lower one.
         last, lr = last_step_at(own.last_step), schedule_at(learner.schedule).lr
         kept = lr / last.declared_lr if own.lr_in_momentum and lr < last.declared_lr else 1.0
         last.declared_lr = lr
-    for i in range(learner.size if own.has_momentum and event != Event.FROZEN.value else 0):
+    for i in range(learner.size if own.has_momentum and notice != Notice.FROZEN.value else 0):
         set_element(learner, own.first, i, 0.0 if flags(chosen)[i] else kept * element(learner, own.first, i))
     return 0
 
 
 _word = types.int64
 _STEP = Kernel("gradient_step", _word(_word, _word), _step)
-_TELL = Kernel("gradient_tell", _word(_word, _word, _word, _word), _tell)
+_NOTIFY = Kernel("gradient_notify", _word(_word, _word, _word, _word), _notify)
 _REALS = (np.float32, np.float64)
 _RULES = {
     (update, real.__name__): rule_kernel(update, real)
@@ -195,7 +195,7 @@ class GradientEstimator(Estimator):
         settings = {
             **_hyperparameters(spec),
             "take_step": _STEP,
-            "tell": _TELL,
+            "notify": _NOTIFY,
             **{f"{limits.value}_sweep": _SWEEPS[limits, spec.dtype] for limits in used},
             "run_rule": _RULES[rule.update, spec.dtype],
             "moves_output": not has_log,

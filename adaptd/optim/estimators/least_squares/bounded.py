@@ -21,8 +21,8 @@ def workspace_floats(n: int) -> int:
 
 
 @compiled
-def breathe(learner: Record) -> None:
-    """Between two pieces of work that cost n² each."""
+def pause_if_slow(learner: Record) -> None:
+    """Lets the host publish, between two pieces of work that cost n² each."""
     if learner.size > _PAUSE_ABOVE:
         pause(learner)
 
@@ -40,7 +40,7 @@ def _search(address: Address, whole: Address, limits: Address, position: Address
                     system = workspace
                     copy_bytes(system, whole, system_bytes(n))
                 fix(system, n, i, point[i], spare)
-                breathe(learner)
+                pause_if_slow(learner)
         back_substitute(system, n, goal)
         if _advance(limits, point, goal, n) and (system == whole or not _release(whole, limits, point, spare, n)):
             break

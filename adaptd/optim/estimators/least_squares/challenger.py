@@ -1,10 +1,12 @@
-"""Notices that the plant has changed, by a short memory that challenges the long one.
+"""Notices that the plant has changed, by comparing the long-memory solution with a fit of recent rows.
 
-The challenger fits only recent rows, those that the screen took for spikes too. From time to time it makes two
-claims: its whole fit, and the best change of a single element. They are then scored on rows that they have not seen.
-A single element wins at once if it foresees errors on both sides of zero, since a push goes one way. Otherwise a claim
-must be far better for longer than a contact lasts.
-The solution that lost is kept as a third claim, and returns as soon as it fits again.
+That fit, the challenger, is the system `rival`. It also gets the rows that the screen took for spikes. From time to
+time it makes two predictions of the values, called claims: its whole fit (`claim`), and the best change of one element
+(`single`). Each is scored on later rows, which it has not seen.
+
+`single` wins at once if it predicts errors on both sides of zero, since a push on the robot goes only one way.
+Otherwise a claim must be far better than the solution for longer than a contact lasts. The solution that lost is kept
+as `ousted`, and returns as soon as it fits again. A solution's "reign" is the time for which it has been in use.
 """
 
 import math
@@ -20,19 +22,20 @@ from adaptd.optim.estimators.least_squares.noise import noise_at, row_variance
 from adaptd.optim.estimators.least_squares.triangular import clear, row_of, unexplained
 from adaptd.optim.records import ADDRESS, FLAG, FLOAT, INTEGER, doubles, prior_at, record
 from adaptd.optim.rows import CHANNELS, Verdict, row_at
-from adaptd.optim.state import Part, Per
+from adaptd.optim.state.parts import Part, Per
 
 # Mean squared errors, over the noise's variance.
 _ORDINARY, _ALARMING, _GLITCH = 4.0, 9.0, 100.0
 # Factors by which a claim's squared errors must be smaller.
 _BETTER, _NO_PUSH, _FAR_BETTER = 4.0, 8.0, 32.0
-_CONTACT_S, _LONGEST_S = 1.2, 10.0
-_ONSET_S, _QUIET_S, _RETURN_S = 0.02, 0.2, 0.3  # the last is longer than a rest takes to be recognised
+_CONTACT_S, _LONGEST_S = 1.2, 10.0  # the longest that a push, and a challenge, is taken to last
+_ONSET_S, _QUIET_S = 0.02, 0.2  # an alarm is a rise of the errors within the first, after the second of quiet
+_RETURN_S = 0.3  # of motion before the ousted solution may return; longer than it takes to recognise a rest
 _FIRST_CLAIM, _FEWEST_SCORED = 16, 8  # groups of rows
 _ROOM = 8.0  # the challenger's prior allows for errors this many times those at its start
-_NEAR_ZERO = 0.25
-_CLAIM_GROWTH = 1.5
-_GLITCH_ROWS = 2
+_NEAR_ZERO = 0.25  # of the present value
+_CLAIM_GROWTH = 1.5  # new claims are made when the challenger has this many times the rows of the last
+_GLITCH_ROWS = 2  # so few spikes in a row are a glitch, and are left out
 
 
 class Winner(IntEnum):
@@ -54,7 +57,7 @@ CHALLENGE = record(
     recent=FLOAT,  # the solution's mean squared error
     recent_claim=FLOAT,
     # Since the first claim.
-    winning_s=FLOAT,  # of the last stretches, each of which a claim has won by far
+    winning_s=FLOAT,  # how long one claim after another has been far better than the solution
     all_rows=FLOAT,
     all_single_score=FLOAT,
     all_misfit=FLOAT,  # the solution's score, with glitches cut down
@@ -84,18 +87,18 @@ def parts(n: int) -> dict[str, Part]:
 
 
 @compiled
-def is_heard(row: Record) -> bool:
+def is_informative(row: Record) -> bool:
     return row.verdict != Verdict.EMPTY.value and row.verdict != Verdict.REST.value
 
 
 @compiled
 def _counts(own: Record, row: Record, channel: int) -> bool:
-    return is_heard(row) and not 0 < row.spike_run <= _GLITCH_ROWS and noise_at(own.noises, channel).rows > 0
+    return is_informative(row) and not 0 < row.spike_run <= _GLITCH_ROWS and noise_at(own.noises, channel).rows > 0
 
 
 @compiled
-def challenge(learner: Record, own: Record, step: Record, rows: Address, count: int, sharing: float) -> Winner:
-    """Takes in linearised rows, `sharing` of which have one error. The unknowns are those that gave their errors."""
+def challenge(learner: Record, own: Record, step: Record, rows: Address, count: int, rows_per_error: float) -> Winner:
+    """Scores the claims on a group of linearised rows, adds the rows to the challenger, and returns any winner."""
     state = challenge_at(own.challenge)
     if not _watch_for_onset(learner, own, step, rows, count):
         return Winner.NONE
@@ -108,7 +111,7 @@ def challenge(learner: Record, own: Record, step: Record, rows: Address, count: 
         if _counts(own, row, channel):
             if not score.variance:
                 noise = noise_at(own.noises, channel)
-                score.variance, score.row_variance = noise.variance, row_variance(noise) * sharing
+                score.variance, score.row_variance = noise.variance, row_variance(noise) * rows_per_error
             _score(learner, own, row, score)
             fit.add_row(learner, own.rival, row, row.error, max(score.row_variance, fit.least_variance(row)))
             moving |= row.moving and row.error**2 > 0.0
@@ -127,13 +130,13 @@ def challenge(learner: Record, own: Record, step: Record, rows: Address, count: 
 
 @compiled
 def _watch_for_onset(learner: Record, own: Record, step: Record, rows: Address, count: int) -> bool:
-    """Starts again where the errors rise suddenly, and those of its claims too. Returns whether any row counts."""
+    """Restarts the challenge when the errors of the solution and the claims jump. Returns whether any row counts."""
     state, counted, squares, claim_squares = challenge_at(own.challenge), 0, 0.0, 0.0
     for channel in range(count):
         row = row_at(rows, channel)
         if _counts(own, row, channel):
             variance, earlier = noise_at(own.noises, channel).variance, score_at(own.scores, channel).variance
-            if _ORDINARY * variance < earlier:  # its rows have been weighted too lightly
+            if _ORDINARY * variance < earlier:  # the noise is far less than the challenger's rows were weighted for
                 state.groups, state.alarmed = 0, False
             variance = min(variance, earlier) if state.alarmed and state.groups and earlier else variance
             claimed = min(fit.error_at(learner, row, own.claim) ** 2, fit.error_at(learner, row, own.single) ** 2)
@@ -226,13 +229,13 @@ def _judge(own: Record, n: int, count: int) -> Winner:
         return Winner.NONE
     winner, best = (Winner.SINGLE, single) if single <= 2.0 * whole else (Winner.WHOLE, whole)
     if not misfits and best > 2.0 * max(solution, state.scored_rows):
-        state.groups, state.alarmed = 0, False  # what it learned from is over
+        state.groups, state.alarmed = 0, False  # the disturbance that the challenger learned has ended
         return Winner.NONE
     # Unless the errors have been large ever since an alarm, they may have begun just now.
     since_alarm = state.alarmed and state.seconds < 3.0 * _CONTACT_S and state.all_misfit > _ALARMING * state.all_rows
     since_alarm &= state.scored_moving_s > _CONTACT_S / 8
     lasted = (state.moving_s if since_alarm else state.winning_s + state.scored_moving_s) > _CONTACT_S
-    # A fit of many elements also follows what the model lacks, for a while, so it needs more.
+    # A fit of many elements can mimic unmodelled effects for a while, so it needs a wider margin.
     margin = _BETTER * (1.0 if winner == Winner.SINGLE else max(1.0, n / 4) ** (1 / 3)) * (1.0 if misfits else 2.0)
     margin /= 2.0 if state.scored_moving_s > 2.0 * _CONTACT_S else 1.0
     return winner if lasted and best * margin < solution else Winner.NONE
@@ -249,6 +252,7 @@ def _unexplained_by_a_push(own: Record, count: int) -> float:
 
 @compiled
 def _claim(learner: Record, own: Record, step: Record) -> None:
+    """Makes both claims anew from the challenger's rows."""
     state, n, unknowns = challenge_at(own.challenge), learner.size, doubles(own.unknowns)
     won = state.claimed_at and _FAR_BETTER * min(state.single_score, state.whole_score) < state.solution_score
     state.winning_s = state.winning_s + state.scored_moving_s if won else 0.0

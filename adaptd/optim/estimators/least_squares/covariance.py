@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from adaptd.optim.estimators.interface import Estimator, Knowledge, Where
-from adaptd.optim.state import Arrays
+from adaptd.optim.state.parts import Arrays
 from adaptd.schema.uncertainty import Uncertainty
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from numba import types
 from adaptd.native.jit import Kernel, compiled, inlined
 from adaptd.native.memory import Address, Floats, Record, bits_of, call, copy_bytes, location, record_view
 from adaptd.optim.check import dot
-from adaptd.optim.estimators.interface import COMMON_FIELDS, Event
+from adaptd.optim.estimators.interface import COMMON_FIELDS
 from adaptd.optim.estimators.least_squares.bounded import (
     AT_HIGH,
     AT_LOW,
@@ -21,19 +21,16 @@ from adaptd.optim.estimators.least_squares.bounded import (
     HELD,
     LIMIT,
     SEARCH,
-    breathe,
     limit_at,
+    pause_if_slow,
     workspace_floats,
 )
 from adaptd.optim.estimators.least_squares.noise import NOISE, learn_noise, noise_at
 from adaptd.optim.estimators.least_squares.triangular import (
-    absorb,
-    back_substitute,
+    add_equation,
     clear,
-    loosen,
     row_of,
     shift,
-    system_bytes,
     variance_along,
 )
 from adaptd.optim.records import (
@@ -51,16 +48,16 @@ from adaptd.optim.records import (
     step_at,
 )
 from adaptd.optim.rows import CHANNELS, Verdict, row_at
-from adaptd.optim.stage import Scratch, Stage
-from adaptd.optim.state import Part, Per
+from adaptd.optim.state.parts import Part, Per
+from adaptd.optim.state.stage import Scratch, Stage
 from adaptd.schema.params import ParamSpec
 from adaptd.schema.sets import SetSpec
 
 _LARGEST_VALUE = 1e60  # products of values and weights must stay finite
 _LARGEST_LOG_MOVE = 0.5  # in one step, since a row is linear in a logarithm only nearby
 _PRECISION = 1e-9  # no noise is taken as less than this share of the numbers in its row
-_LAG_S = 1.0
-_IMPORTED_ROWS = 100
+_LAG_S = 1.0  # how old `lagged` is
+_IMPORTED_ROWS = 100  # how many rows imported knowledge is taken to have come from
 
 FIT_FIELDS: dict[str, Any] = {
     **COMMON_FIELDS,
@@ -77,7 +74,7 @@ FIT_FIELDS: dict[str, Any] = {
     **dict.fromkeys(("unknowns", "equation", "spare_row", "limits", "workspace"), ADDRESS),
 }
 FIT_STATE = record(
-    begun=FLAG,
+    begun=FLAG,  # `factor` holds the priors
     imported=FLAG,  # a command has brought what was learned elsewhere
     known_share=FLOAT,  # of `known` that is not yet forgotten
     groups=INTEGER,
@@ -85,7 +82,7 @@ FIT_STATE = record(
     # Rows of one group can share an error too. Mean squares of their standard errors: summed, and one by one.
     summed_power=FLOAT,
     separate_power=FLOAT,
-    rate_factor=FLOAT,  # times an element's variance, what multiplied its last gradient
+    rate_factor=FLOAT,  # an element's effective learning rate, over its variance
 )
 fit_at, fit_state_at = record_view(record(**FIT_FIELDS)), record_view(FIT_STATE)
 
@@ -141,8 +138,8 @@ def any_passed(rows: Address, count: int) -> bool:
 def linearise(learner: Record, step: Record, row: Record, left_out: int) -> Floats:
     """Turns the row's own copy of its regressor into the weighted slopes by `u`, and returns it.
 
-    An element that takes no part counts as known, so that rows from its time out cannot make it leap afterwards.
-    That goes for one that the screen holds if its flag has a bit of `left_out`.
+    A frozen or inactive element gets a slope of zero, so that these rows cannot make it leap once it learns again.
+    So does one that the screen holds, if its flag has a bit of `left_out`.
     """
     slopes, solution, root_weight = doubles(row.regressor), doubles(fit_at(learner.estimator).solution), row.weight**0.5
     for index in range(learner.param_count):
@@ -157,7 +154,7 @@ def linearise(learner: Record, step: Record, row: Record, left_out: int) -> Floa
 
 @compiled
 def error_at(learner: Record, row: Record, unknowns: Address) -> float:
-    """Of a linearised row, if the solution were `unknowns`."""
+    """The error that a linearised row would have if the solution were `unknowns`."""
     slopes, present, error = doubles(row.regressor), doubles(fit_at(learner.estimator).unknowns), row.error
     for i in range(learner.size):
         error += slopes[i] * (present[i] - doubles(unknowns)[i])
@@ -171,7 +168,7 @@ def least_variance(row: Record) -> float:
 
 @compiled
 def learn_noises(learner: Record, step: Record, rows: Address, count: int) -> None:
-    """Takes in the linearised rows that passed."""
+    """Updates each channel's noise from the linearised rows that passed the screen."""
     fit, n = fit_at(learner.estimator), learner.size
     state, total, squares = fit_state_at(fit.fit_state), 0.0, 0.0
     for channel in range(count):
@@ -197,7 +194,7 @@ def learn_noises(learner: Record, step: Record, rows: Address, count: int) -> No
 
 @compiled
 def _expect_noise(learner: Record, row: Record, noise: Record) -> None:
-    """What was imported came from many rows like this one, so the first few must not outweigh it by a lucky error."""
+    """Guesses the noise from imported knowledge, or a few first rows with luckily small errors would outweigh it."""
     fit = fit_at(learner.estimator)
     copy_bytes(fit.equation, row.regressor, 8 * learner.size)
     noise.variance = _IMPORTED_ROWS * variance_along(fit.factor, learner.size, doubles(fit.equation))
@@ -205,7 +202,7 @@ def _expect_noise(learner: Record, row: Record, noise: Record) -> None:
 
 
 @compiled
-def sharing(fit: Record) -> float:
+def rows_per_error(fit: Record) -> float:
     """How many rows of a group share one error."""
     state = fit_state_at(fit.fit_state)
     return state.summed_power / state.separate_power if state.summed_power > state.separate_power else 1.0
@@ -219,8 +216,8 @@ def add_row(learner: Record, system: Address, row: Record, error: float, varianc
     for i in range(n):
         equation[i] = gain * slopes[i]
     equation[n] = gain * (error + dot(slopes, doubles(fit.unknowns), n))
-    absorb(system, n, equation)
-    breathe(learner)
+    add_equation(system, n, equation)
+    pause_if_slow(learner)
 
 
 @compiled
@@ -229,8 +226,8 @@ def add_prior(learner: Record, system: Address, i: int, centre: float, share: fl
     clear(equation, n)
     equation[i] = math.sqrt(share) / prior_at(learner.priors, i).std
     equation[n] = equation[i] * centre
-    absorb(system, n, equation)
-    breathe(learner)
+    add_equation(system, n, equation)
+    pause_if_slow(learner)
 
 
 def _merge(address: Address, other: Address, share: float, centres: Address, prior_share: float) -> int:
@@ -239,8 +236,8 @@ def _merge(address: Address, other: Address, share: float, centres: Address, pri
     for index in range(n if share > 1e-30 else 0):
         for j in range(n + 1):
             doubles(fit.equation)[j] = math.sqrt(share) * row_of(other, n, index)[j]
-        absorb(fit.factor, n, doubles(fit.equation))
-        breathe(learner)
+        add_equation(fit.factor, n, doubles(fit.equation))
+        pause_if_slow(learner)
     for i in range(n if prior_share > 0.0 else 0):
         add_prior(learner, fit.factor, i, doubles(centres)[i], prior_share)
     return 0
@@ -276,11 +273,11 @@ def solve(learner: Record, step: Record) -> None:
     search(learner, step, fit.factor, fit.unknowns)
     for i in range(learner.size):
         if limit_at(fit.limits, i).place != HELD:
-            _set_solution(learner, i, doubles(fit.unknowns)[i])
+            set_solution(learner, i, doubles(fit.unknowns)[i])
 
 
 @compiled
-def _set_solution(learner: Record, i: int, u: float) -> None:
+def set_solution(learner: Record, i: int, u: float) -> None:
     prior, value = prior_at(learner.priors, i), u
     if prior.log:
         value = prior.low if u <= math.log(prior.low) else prior.high if u >= math.log(prior.high) else math.exp(u)
@@ -297,7 +294,7 @@ def is_behind(learner: Record) -> bool:
 
 
 @compiled
-def _shift_systems(learner: Record, move: Floats) -> None:
+def shift_systems(learner: Record, move: Floats) -> None:
     fit = fit_at(learner.estimator)
     for system in (fit.factor, fit.known, fit.data):
         if system:
@@ -314,8 +311,8 @@ def _step(address: Address, step_address: Address) -> int:
             prior, leaks = prior_at(learner.priors, i), limit_at(fit.limits, i).place != HELD
             move[i] = step.leak_fraction * (as_unknown(prior, prior.init) - unknowns[i]) if leaks else 0.0
             if leaks:
-                _set_solution(learner, i, unknowns[i] + move[i])
-        _shift_systems(learner, move)
+                set_solution(learner, i, unknowns[i] + move[i])
+        shift_systems(learner, move)
     step.skipped = learner.frozen
     for index in range(learner.param_count):
         if flags(step.active)[index]:
@@ -332,81 +329,8 @@ def _prediction_variance(address: Address, regressor: Address) -> int:
     return bits_of(variance_along(fit.factor, learner.size, doubles(fit.equation)))
 
 
-@compiled
-def hear(learner: Record, event: int, chosen: Address, knowledge: Address) -> bool:
-    """Follows a command. Returns whether `known` has started anew from `factor`."""
-    fit, n = fit_at(learner.estimator), learner.size
-    state, reopened = fit_state_at(fit.fit_state), 0
-    for i in range(n):
-        flags(fit.anchored)[i] &= not (event == Event.MOVED.value and flags(chosen)[i])
-        prior, solution = prior_at(learner.priors, i), doubles(fit.solution)
-        if flags(chosen)[i] or not flags(fit.anchored)[i] or not prior.low <= solution[i] <= prior.high:
-            solution[i] = element(learner, learner.estimate, i)
-        reopened += not flags(fit.anchored)[i]
-    unknowns = load_unknowns(learner)
-    if event == Event.RESUMED.value:
-        # What the fit still meant to move is its momentum.
-        back_substitute(fit.factor, n, doubles(fit.spare_row))
-        for i in range(n):
-            doubles(fit.spare_row)[i] = unknowns[i] - doubles(fit.spare_row)[i]
-        _shift_systems(learner, doubles(fit.spare_row))
-    if state.begun and not reopened:
-        return False
-    _reopen(learner, reopened == n, knowledge)
-    copy_bytes(fit.known, fit.factor, system_bytes(n))
-    restart_lag(learner)
-    state.begun, state.imported, state.known_share = True, knowledge != 0, 1.0
-    return True
-
-
-@compiled
-def _reopen(learner: Record, everything: bool, knowledge: Address) -> None:
-    """Replaces what is known of each element that is not anchored: by `knowledge`, or else by its prior."""
-    fit, n = fit_at(learner.estimator), learner.size
-    if everything:
-        clear(doubles(fit.factor), n * (n + 1))
-    for i in range(0 if everything else n):
-        if not flags(fit.anchored)[i]:
-            loosen(fit.factor, n, i, 0.0, doubles(fit.equation))
-            breathe(learner)
-    if knowledge:
-        merge(learner, knowledge, 1.0, 0, 0.0)
-    for i in range(n):
-        if not flags(fit.anchored)[i]:
-            flags(fit.anchored)[i], doubles(fit.anchor)[i] = 1, doubles(fit.unknowns)[i]
-            if not (knowledge and row_of(knowledge, n, i)[i]):
-                add_prior(learner, fit.factor, i, doubles(fit.anchor)[i], 1.0)
-
-
-@compiled
-def forget_noises(fit: Record) -> None:
-    for channel in range(CHANNELS):
-        noise_at(fit.noises, channel).rows = 0
-
-
-@compiled
-def retract(learner: Record) -> None:
-    """Goes back to what was known after the last command."""
-    fit = fit_at(learner.estimator)
-    copy_bytes(fit.factor, fit.known, system_bytes(learner.size))
-    for i in range(learner.size):
-        if not flags(learner.frozen)[i]:
-            _set_solution(learner, i, doubles(fit.anchor)[i])
-    forget_noises(fit)
-    fit_state_at(fit.fit_state).known_share = 1.0
-    load_unknowns(learner)
-    restart_lag(learner)
-
-
-@compiled
-def restart_lag(learner: Record) -> None:
-    fit = fit_at(learner.estimator)
-    for earlier in (fit.lagged, fit.next_lagged):
-        copy_bytes(earlier, fit.unknowns, 8 * learner.size)
-
-
 _word, _float = types.int64, types.float64
-ABSORB_SIGNATURE, TELL_SIGNATURE = _word(*[_word] * 5), _word(*[_word] * 4)
+ABSORB_SIGNATURE, NOTIFY_SIGNATURE = _word(*[_word] * 5), _word(*[_word] * 4)
 _STEP = Kernel("fit_step", _word(_word, _word), _step)
 _VARIANCE = Kernel("fit_prediction_variance", _word(_word, _word), _prediction_variance)
 _MERGE = Kernel("fit_merge", _word(_word, _word, _float, _word, _float), _merge)

@@ -10,17 +10,17 @@ import numpy as np
 
 from adaptd.native.jit import Kernel, compiled
 from adaptd.native.memory import Address, Record, copy_bytes, record_view
-from adaptd.optim.estimators.least_squares import fit
+from adaptd.optim.estimators.least_squares import fit, restarts
 from adaptd.optim.estimators.least_squares.covariance import LeastSquares
 from adaptd.optim.estimators.least_squares.noise import noise_at, row_variance
 from adaptd.optim.estimators.least_squares.triangular import clear, fade, system_bytes
 from adaptd.optim.records import ADDRESS, FLOAT, HELD_AS_NOISE, INTEGER, Hindsight, doubles, learner_at, record, step_at
 from adaptd.optim.rows import Verdict, row_at
-from adaptd.optim.stage import Stage
-from adaptd.optim.state import Part, Per
+from adaptd.optim.state.parts import Part, Per
+from adaptd.optim.state.stage import Stage
 from adaptd.schema.sets import SetSpec
 
-_ROWS_AN_ELEMENT, _MISFIT = 50.0, 100.0  # so many rows' errors, this far above their own best fit's, are the prior's
+_ROWS_AN_ELEMENT, _MISFIT = 50.0, 100.0  # see `_pooled_variance`
 _OUTDATED, _FAR_OUTDATED = 1.25, 16.0  # factors by which the weight of the prior may be off: for a while, and at all
 
 FIXED = record(**fit.FIT_FIELDS, forgetting=FLOAT, weighting=ADDRESS)
@@ -43,7 +43,7 @@ class FixedMemory(LeastSquares):
     def stage(self, spec: SetSpec) -> Stage:
         n = spec.layout.size
         parts = {"data": Part(np.float64, Per.LAYOUT, n * (n + 1)), "weighting": Part(WEIGHTING, Per.SET, resets=True)}
-        settings = {"absorb": _ABSORB, "tell": _TELL, "forgetting": self.forgetting}
+        settings = {"absorb": _ABSORB, "notify": _NOTIFY, "forgetting": self.forgetting}
         return fit.fit_stage(spec, Stage(FIXED, settings, parts, {}), "fixed")
 
 
@@ -54,7 +54,7 @@ def _absorb(address: Address, step_address: Address, rows: Address, count: int, 
     own, n = own_at(learner.estimator), learner.size
     weighting, state = weighting_at(own.weighting), fit.fit_state_at(own.fit_state)
     if step.hindsight == Hindsight.RETRACT.value:
-        fit.retract(learner)
+        restarts.retract(learner)
         _drop_data(learner)
         weighting.variance = 0.0
         return 1
@@ -69,7 +69,7 @@ def _absorb(address: Address, step_address: Address, rows: Address, count: int, 
         if row_at(rows, channel).verdict == Verdict.PASSED.value:
             fit.linearise(learner, step, row_at(rows, channel), HELD_AS_NOISE)
     fit.learn_noises(learner, step, rows, count)
-    variance = fit.sharing(own) * _pooled_variance(own, n, rows, count)
+    variance = fit.rows_per_error(own) * _pooled_variance(own, n, rows, count)
 
     weighting.groups += 1
     off = max(variance / weighting.variance, weighting.variance / variance, weighting.kept**-0.5)
@@ -93,7 +93,10 @@ def _absorb(address: Address, step_address: Address, rows: Address, count: int, 
 
 @compiled
 def _pooled_variance(own: Record, n: int, rows: Address, count: int) -> float:
-    """A prior that is far off causes errors, which must not pass for noise and so keep it in place."""
+    """The mean noise of the channels. Once there are enough rows, it is at most _MISFIT times their own fit's residual.
+
+    Otherwise the errors that a wrong prior causes would pass for noise, and keep that prior in place.
+    """
     total = plain = passed = least = 0.0
     for channel in range(count):
         if row_at(rows, channel).verdict == Verdict.PASSED.value:
@@ -107,7 +110,7 @@ def _pooled_variance(own: Record, n: int, rows: Address, count: int) -> float:
 
 @compiled
 def _remake_factor(learner: Record, variance: float) -> None:
-    """The prior, about the present solution, takes the place of what is forgotten: no variance grows past it."""
+    """Builds `factor` anew. The prior, about the present solution, replaces what is forgotten, which caps variances."""
     own, n = own_at(learner.estimator), learner.size
     weighting, share = weighting_at(own.weighting), fit.fit_state_at(own.fit_state).known_share
     if 0.0 < weighting.known_variance < variance:  # it came from rows like these, which have turned out noisier
@@ -125,14 +128,14 @@ def _drop_data(learner: Record) -> None:
     weighting_at(own.weighting).rows = weighting_at(own.weighting).residual = 0.0
 
 
-def _tell(address: Address, event: int, chosen: Address, knowledge: Address) -> int:
+def _notify(address: Address, notice: int, chosen: Address, knowledge: Address) -> int:
     learner = learner_at(address)
     own = own_at(learner.estimator)
-    if fit.hear(learner, event, chosen, knowledge):
+    if restarts.follow_command(learner, notice, chosen, knowledge):
         _drop_data(learner)
         weighting_at(own.weighting).known_variance = weighting_at(own.weighting).variance
     return 0
 
 
 _ABSORB = Kernel("fixed_absorb", fit.ABSORB_SIGNATURE, _absorb)
-_TELL = Kernel("fixed_tell", fit.TELL_SIGNATURE, _tell)
+_NOTIFY = Kernel("fixed_notify", fit.NOTIFY_SIGNATURE, _notify)

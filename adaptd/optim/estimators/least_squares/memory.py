@@ -1,7 +1,7 @@
 """How long each element remembers, and the forgetting itself.
 
-An element forgets only while it is excited. Its memory shortens while it moves steadily one way, and grows while it
-only wavers, until its lag behind a drift is about as large as its wavering.
+An element forgets only while it is excited. Its memory shortens while its value drifts steadily one way, and grows
+while the value only wavers about a trend. That balances the lag behind a drift against the noise of a short memory.
 """
 
 import math
@@ -24,9 +24,9 @@ _GROWTH = 0.5  # seconds of memory for each second without a trend
 _FORGET_AT = 0.02  # forgetting costs n², so it waits until this share is due
 
 MEMORY = record(
-    log_length=FLOAT,  # over USUAL_S
+    log_length=FLOAT,  # the logarithm of the memory's length over USUAL_S
     variance=FLOAT,
-    least_variance=FLOAT,  # within a factor of two
+    least_variance=FLOAT,  # the lowest so far, within a factor of two
     due=FLOAT,  # the share that it has yet to forget
     excited_s=FLOAT,
     mean=FLOAT,
@@ -40,14 +40,14 @@ memory_at = record_view(MEMORY)
 
 @compiled
 def forget(learner: Record, memories: Address, step: Record) -> None:
-    """After the solution for one group of rows. At most one element pays what it has due."""
+    """Follows the solution for one group of rows. Only the element with the most forgetting due forgets now."""
     fit, most, chosen = fit_at(learner.estimator), _FORGET_AT, -1
     for i in range(learner.size):
         memory = memory_at(memories, i)
         seconds = step.sample_seconds * (doubles(step.excitation)[i] if step.excitation else 1.0)
         seconds *= limit_at(fit.limits, i).place != HELD
         length = USUAL_S * math.exp(memory.log_length)
-        _follow(memory, doubles(fit.unknowns)[i], length, seconds)
+        _track_trend(memory, doubles(fit.unknowns)[i], length, seconds)
         memory.due += seconds / length
         if memory.due > most:
             most, chosen = memory.due, i
@@ -61,7 +61,7 @@ def forget(learner: Record, memories: Address, step: Record) -> None:
 
 @compiled
 def _note_variance(learner: Record, memory: Record, i: int) -> None:
-    """An element that is still being pinned down moves steadily too, and that is no drift."""
+    """Restarts the trend while the variance keeps halving: a value that is converging must not pass for a drift."""
     fit = fit_at(learner.estimator)
     clear(doubles(fit.equation), learner.size)
     doubles(fit.equation)[i] = 1.0
@@ -72,7 +72,7 @@ def _note_variance(learner: Record, memory: Record, i: int) -> None:
 
 
 @compiled
-def _follow(memory: Record, value: float, length: float, seconds: float) -> None:
+def _track_trend(memory: Record, value: float, length: float, seconds: float) -> None:
     memory.excited_s += seconds
     share = seconds / min(length, _TREND_S)
     if memory.excited_s < _TREND_S:  # its first approach is no drift
@@ -97,13 +97,13 @@ def _follow(memory: Record, value: float, length: float, seconds: float) -> None
 
 @compiled
 def restart_trend(memory: Record) -> None:
-    """What it did until now was no drift."""
+    """Discards the evidence of a drift so far."""
     memory.excited_s = memory.wavering = memory.steadiness = 0.0
 
 
 @compiled
 def follow_jump(memory: Record, jump: float) -> None:
-    """A noticed change may be a drift that has added up, so the trend goes on."""
+    """Shifts the trend by a sudden change, and keeps it, since the change may be a drift that has added up."""
     memory.mean += jump
     memory.mean_of_mean += jump
     memory.turned_at += jump
@@ -111,4 +111,5 @@ def follow_jump(memory: Record, jump: float) -> None:
 
 @compiled
 def expect_change_every(memory: Record, seconds: float) -> None:
+    """Shortens the memory of an element that has changed after only `seconds`."""
     memory.log_length = min(memory.log_length, math.log(max(seconds * _GROWTH / 2, _SHORTEST_S) / USUAL_S))

@@ -1,4 +1,4 @@
-"""How much one row of a channel is worth: its errors' variance, times how many rows in a row share one error."""
+"""Each channel's noise: the variance of its errors, times the number of successive rows that share one error."""
 
 import math
 
@@ -8,7 +8,7 @@ from adaptd.optim.records import FLOAT, INTEGER, record
 
 _SCALES = 5  # running means over 4, 16, ... 1,024 rows
 _VARIANCE_S, _CORRELATION_S = 20.0, 60.0  # memories
-_FILTERED, _AGREEMENT_ROWS = 0.3, 128
+_FILTERED, _AGREEMENT_ROWS = 0.3, 128  # the `agreement` above which rows count as filtered, and its memory
 _RECENT = 16.0  # the recent variance has this much shorter a memory, and the variance stays within this factor of it
 
 NOISE = record(

@@ -4,8 +4,8 @@ import math
 
 from adaptd.native.jit import Kernel, compiled
 from adaptd.native.memory import Address, Record, copy_bytes, record_view
-from adaptd.optim.estimators.interface import Event
-from adaptd.optim.estimators.least_squares import challenger, fit, hindsight
+from adaptd.optim.estimators.interface import Notice
+from adaptd.optim.estimators.least_squares import challenger, fit, restarts, reweighting
 from adaptd.optim.estimators.least_squares.challenger import Winner, challenge_at, score_at
 from adaptd.optim.estimators.least_squares.covariance import LeastSquares
 from adaptd.optim.estimators.least_squares.memory import (
@@ -21,15 +21,17 @@ from adaptd.optim.estimators.least_squares.noise import noise_at, row_variance
 from adaptd.optim.estimators.least_squares.triangular import fade, loosen, system_bytes, unexplained
 from adaptd.optim.records import ADDRESS, Hindsight, doubles, flags, learner_at, prior_at, progress_at, record, step_at
 from adaptd.optim.rows import CHANNELS, Verdict, row_at
-from adaptd.optim.stage import Stage
-from adaptd.optim.state import Part, Per
+from adaptd.optim.state.parts import Part, Per
+from adaptd.optim.state.stage import Stage
 from adaptd.schema.sets import SetSpec
 
-_PROVEN_S = 10.0  # a solution that has held so long is worth keeping in place of an older ousted one
-_MOST_KEPT = 0.1
-_FAR = 2.0  # prior stds from its anchor, at which a changed element gets a new one
+_PROVEN_S = 10.0  # a solution that was in use for so long replaces an older one as the fallback
+_MOST_KEPT = 0.1  # the share of the old information that may outlast a change of many elements
+_FAR = 2.0  # a changed element that is this many prior stds from its prior's centre gets a new centre
 
-SELF_TUNING = record(**fit.FIT_FIELDS, **challenger.CHALLENGER_FIELDS, **hindsight.HINDSIGHT_FIELDS, memories=ADDRESS)
+SELF_TUNING = record(
+    **fit.FIT_FIELDS, **challenger.CHALLENGER_FIELDS, **reweighting.REWEIGHTING_FIELDS, memories=ADDRESS
+)
 own_at = record_view(SELF_TUNING)
 
 
@@ -39,37 +41,39 @@ class SelfTuning(LeastSquares):
     def stage(self, spec: SetSpec) -> Stage:
         parts = {
             **challenger.parts(spec.layout.size),
-            **hindsight.PARTS,
+            **reweighting.PARTS,
             "memories": Part(MEMORY, Per.ELEMENT, resets=True),
         }
-        return fit.fit_stage(spec, Stage(SELF_TUNING, {"absorb": _ABSORB, "tell": _TELL}, parts, {}), "self-tuning")
+        return fit.fit_stage(spec, Stage(SELF_TUNING, {"absorb": _ABSORB, "notify": _NOTIFY}, parts, {}), "self-tuning")
 
 
 def _absorb(address: Address, step_address: Address, rows: Address, count: int, first: int) -> int:
     learner, step = learner_at(address), step_at(step_address)
-    own, heard, passed = own_at(learner.estimator), False, fit.any_passed(rows, count)
+    own, informative, passed = own_at(learner.estimator), False, fit.any_passed(rows, count)
     if step.hindsight == Hindsight.RETRACT.value:
-        fit.retract(learner)
+        restarts.retract(learner)
         challenge_at(own.challenge).groups = 0
         return 1
     if step.hindsight == Hindsight.WOKE.value:
-        fit.forget_noises(own)
+        restarts.restart_noise_estimates(own)
     fit.load_unknowns(learner)
     for channel in range(count):
-        if challenger.is_heard(row_at(rows, channel)):
+        if challenger.is_informative(row_at(rows, channel)):
             fit.linearise(learner, step, row_at(rows, channel), 0xFF)
-            heard = True
+            informative = True
     if passed:
         fit.learn_noises(learner, step, rows, count)
         _learn(learner, step, rows, count)
-    winner = challenger.challenge(learner, own, step, rows, count, fit.sharing(own)) if heard else Winner.NONE
+    winner = (
+        challenger.challenge(learner, own, step, rows, count, fit.rows_per_error(own)) if informative else Winner.NONE
+    )
     if winner != Winner.NONE:
         _hand_over(learner, winner)
     elif not passed:
         return 1 if fit.is_behind(learner) else 0
     fit.solve(learner, step)
     if winner != Winner.NONE:
-        _begin_reign(learner)
+        _after_hand_over(learner)
     else:
         forget(learner, own.memories, step)
     return 1
@@ -79,11 +83,11 @@ def _absorb(address: Address, step_address: Address, rows: Address, count: int, 
 def _learn(learner: Record, step: Record, rows: Address, count: int) -> None:
     own = own_at(learner.estimator)
     state = fit.fit_state_at(own.fit_state)
-    hindsight.weigh_again(learner, own, step, rows, count)
+    reweighting.weigh_again(learner, own, step, rows, count)
     for channel in range(count):
         row = row_at(rows, channel)
         if row.verdict == Verdict.PASSED.value:
-            variance = row_variance(noise_at(own.noises, channel)) * fit.sharing(own)
+            variance = row_variance(noise_at(own.noises, channel)) * fit.rows_per_error(own)
             fit.add_row(learner, own.factor, row, step.clip * row.error, variance)
             state.rate_factor = step.rows / 2 / variance
     state.known_share *= 1.0 - step.sample_seconds / USUAL_S if state.known_share > 1e-30 else 0.0
@@ -91,6 +95,7 @@ def _learn(learner: Record, step: Record, rows: Address, count: int) -> None:
 
 @compiled
 def _hand_over(learner: Record, winner: Winner) -> None:
+    """Replaces the long memory with the winner's, and keeps the old one as `ousted`."""
     own, n = own_at(learner.estimator), learner.size
     state, size = challenge_at(own.challenge), system_bytes(n)
     copy_bytes(own.workspace, own.ousted_factor, size)
@@ -99,13 +104,13 @@ def _hand_over(learner: Record, winner: Winner) -> None:
         copy_bytes(own.ousted_factor, own.factor, size)
         copy_bytes(own.ousted, own.unknowns, 8 * n)
         state.ousted_reign_s = state.reign_s
-    copy_bytes(own.lagged, own.unknowns, 8 * n)  # to tell each element's jump
+    copy_bytes(own.lagged, own.unknowns, 8 * n)  # kept so that `_after_hand_over` can measure each element's jump
     if winner == Winner.SINGLE:
         expect_change_every(memory_at(own.memories, state.single_element), state.reign_s)
         loosen(own.factor, n, state.single_element, 0.0, doubles(own.equation))
         fit.merge(learner, own.rival, 1.0, 0, 0.0)
     elif winner == Winner.WHOLE:
-        # The old knowledge stays, weakened until the change is no surprise to it. It speaks where the new is silent.
+        # The old information is weakened until it allows the change. It still decides what the new rows do not.
         surprise = 0.0
         for index in range(n):
             surprise += unexplained(own.factor, n, index, doubles(own.claim), index) ** 2
@@ -117,8 +122,8 @@ def _hand_over(learner: Record, winner: Winner) -> None:
 
 
 @compiled
-def _begin_reign(learner: Record) -> None:
-    """The errors since the challenge began were the change, and no noise."""
+def _after_hand_over(learner: Record) -> None:
+    """Undoes what the change itself did to the noise estimates and the trends, and starts the next challenge."""
     own = own_at(learner.estimator)
     state = challenge_at(own.challenge)
     for channel in range(CHANNELS):
@@ -129,21 +134,21 @@ def _begin_reign(learner: Record) -> None:
         follow_jump(memory_at(own.memories, i), doubles(own.unknowns)[i] - doubles(own.lagged)[i])
         if abs(doubles(own.unknowns)[i] - doubles(own.anchor)[i]) > _FAR * prior_at(learner.priors, i).std:
             doubles(own.anchor)[i] = doubles(own.unknowns)[i]
-    fit.restart_lag(learner)
-    hindsight.restart_youth(own)
+    restarts.restart_lag(learner)
+    reweighting.restart_youth(own)
     fit.fit_state_at(own.fit_state).known_share = 0.0
     state.groups, state.alarmed, state.recent, state.quiet_s = 0, False, 0.0, 1.0
     progress_at(learner.progress).changes += 1
 
 
-def _tell(address: Address, event: int, chosen: Address, knowledge: Address) -> int:
+def _notify(address: Address, notice: int, chosen: Address, knowledge: Address) -> int:
     learner = learner_at(address)
     own = own_at(learner.estimator)
-    anew, state = fit.hear(learner, event, chosen, knowledge), challenge_at(own.challenge)
-    if anew or event != Event.ADOPTED.value:
+    anew, state = restarts.follow_command(learner, notice, chosen, knowledge), challenge_at(own.challenge)
+    if anew or notice != Notice.ADOPTED.value:
         state.groups, state.alarmed, state.ousted_reign_s = 0, False, 0.0
     if anew and not knowledge:
-        hindsight.restart_youth(own)
+        reweighting.restart_youth(own)
     for i in range(learner.size if anew else 0):
         if flags(chosen)[i]:
             restart_trend(memory_at(own.memories, i))
@@ -151,4 +156,4 @@ def _tell(address: Address, event: int, chosen: Address, knowledge: Address) -> 
 
 
 _ABSORB = Kernel("self_tuning_absorb", fit.ABSORB_SIGNATURE, _absorb)
-_TELL = Kernel("self_tuning_tell", fit.TELL_SIGNATURE, _tell)
+_NOTIFY = Kernel("self_tuning_notify", fit.NOTIFY_SIGNATURE, _notify)

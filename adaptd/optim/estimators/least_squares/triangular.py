@@ -44,7 +44,7 @@ def _rotate(pivot: Floats, other: Floats, column: int, start: int, n: int) -> No
 
 
 @compiled
-def absorb(system: Address, n: int, equation: Floats) -> None:
+def add_equation(system: Address, n: int, equation: Floats) -> None:
     """Adds one equation, which is used up."""
     for column in range(n):
         _rotate(row_of(system, n, column), equation, column, column, n)
@@ -71,7 +71,7 @@ def loosen(system: Address, n: int, index: int, kept: float, spare: Floats) -> N
     for j in range(n + 1):
         spare[j], pivot[j] = math.sqrt(kept) * pivot[j], 0.0
     if kept:
-        absorb(system, n, spare)
+        add_equation(system, n, spare)
 
 
 @compiled
@@ -85,7 +85,7 @@ def fix(system: Address, n: int, index: int, value: float, spare: Floats) -> Non
     for j in range(n + 1):
         spare[j], pivot[j] = pivot[j], 0.0
     pivot[index], pivot[n] = 1.0, value
-    absorb(system, n, spare)
+    add_equation(system, n, spare)
 
 
 @compiled

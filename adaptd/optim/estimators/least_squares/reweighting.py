@@ -12,24 +12,24 @@ from adaptd.optim.estimators.least_squares.noise import noise_at, row_variance
 from adaptd.optim.estimators.least_squares.triangular import fade
 from adaptd.optim.records import ADDRESS, FLOAT, Hindsight, doubles, prior_at, record
 from adaptd.optim.rows import CHANNELS, Verdict, row_at
-from adaptd.optim.state import Part, Per
+from adaptd.optim.state.parts import Part, Per
 
 _OVERTRUSTED = 8.0  # rows that were weighted this much above today's are weighted again
 _AGE_STEP = 1.5
 
-HINDSIGHT_FIELDS = dict.fromkeys(("least_variances", "youth"), ADDRESS)
+REWEIGHTING_FIELDS = dict.fromkeys(("least_variances", "youth"), ADDRESS)
 YOUTH = record(seconds=FLOAT, faded_at=FLOAT)
 youth_at = record_view(YOUTH)
 
 PARTS = {
-    "least_variances": Part(np.float64, Per.SET, CHANNELS, resets=True),  # that a channel's rows have been divided by
+    "least_variances": Part(np.float64, Per.SET, CHANNELS, resets=True),  # the least noise that each channel assumed
     "youth": Part(YOUTH, Per.SET, resets=True),
 }
 
 
 @compiled
 def weigh_again(learner: Record, own: Record, step: Record, rows: Address, count: int) -> None:
-    """Before the rows that passed are added. What a command brought, and the prior, keep their weight."""
+    """Fades the rows so far, before new ones are added. The prior, and what a command imported, keep their weight."""
     kept = _after_more_noise(own, step, rows, count) * _with_age(learner, own, step)
     if step.hindsight == Hindsight.WOKE.value:  # the first rest counts as one row
         state = fit.fit_state_at(own.fit_state)
@@ -42,15 +42,15 @@ def weigh_again(learner: Record, own: Record, step: Record, rows: Address, count
 
 @compiled
 def _after_more_noise(own: Record, step: Record, rows: Address, count: int) -> float:
-    """A robot that starts slowly shows only later how far its model is off.
+    """The share of their weight that earlier rows keep, now that the noise has turned out larger than it seemed.
 
-    A fade takes weight from every channel, so each has only its share in it. Or one joint's fade would raise the
-    others' errors, and set off theirs.
+    A robot that starts slowly shows only later how far its model is off. A fade acts on every channel, so each channel
+    asks for only its part of one. Otherwise one joint's fade would raise the others' errors, and set off their fades.
     """
     kept, least = 1.0, doubles(own.least_variances)
     for channel in range(count):
         if row_at(rows, channel).verdict == Verdict.PASSED.value:
-            variance = row_variance(noise_at(own.noises, channel)) * fit.sharing(own)
+            variance = row_variance(noise_at(own.noises, channel)) * fit.rows_per_error(own)
             faded = least[channel] * (1.0 + step.sample_seconds / USUAL_S)
             least[channel] = min(faded, variance) if faded else variance
             if variance > _OVERTRUSTED * least[channel]:
@@ -63,9 +63,10 @@ def _after_more_noise(own: Record, step: Record, rows: Address, count: int) -> f
 
 @compiled
 def _with_age(learner: Record, own: Record, step: Record) -> float:
-    """A row is linear in a logarithm only near the values that it was taken at, and the first values are far off.
+    """The share of their weight that earlier rows keep for their age, in a set with `log`.
 
-    So in a set with `log`, the memory is a share of the time since the last change, until that is the usual length.
+    A row is linear in a logarithm only near the values that it was taken at, and the first values are far off. So the
+    memory is a share of the time since the last change, until that reaches the usual length.
     """
     has_log, youth = False, youth_at(own.youth)
     for i in range(learner.size):

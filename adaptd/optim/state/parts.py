@@ -30,7 +30,7 @@ class Part(NamedTuple):
     basis: object = None  # it carries over to other settings only while this stays equal
     param_basis: Callable[[ParamSpec], tuple] | None = None  # likewise, for each parameter's share of it
     resets: bool = False  # `reset` clears the named parameters' shares; the rest when it names them all
-    is_values: bool = False  # it holds values of the set, and starts from the output instead
+    is_values: bool = False  # it holds values of the set, so it starts as a copy of the output rather than as zeros
     is_counter: bool = False  # it is small, and in every copy that a monitor takes
     lasts_restart: bool = True
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adaptd.optim.state import Part
+from adaptd.optim.state.parts import Part
 
 
 class Scratch(NamedTuple):

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adaptd.optim.state import Arrays, Part, Per, State
+from adaptd.optim.state.parts import Arrays, Part, Per, State
 from adaptd.schema.sets import SetSpec
 
 
-class Side(NamedTuple):
+class Declaration(NamedTuple):
     spec: SetSpec
     parts: dict[str, Part]
 
@@ -28,7 +28,7 @@ def shares(spec: SetSpec, part: Part) -> dict[str, slice]:
     return {name: slice(field.start, field.stop) for name, field in spec.layout.fields.items()}
 
 
-def transfers(old: Side, new: Side, names: Collection[str]) -> Iterator[Transfer]:
+def transfers(old: Declaration, new: Declaration, names: Collection[str]) -> Iterator[Transfer]:
     """For the set, and for the parameters in `names`. A triangular system is here only if it needs no reordering."""
     whole = _is_whole(old, new, names)
     for target, part in new.parts.items():
@@ -46,7 +46,7 @@ def transfers(old: Side, new: Side, names: Collection[str]) -> Iterator[Transfer
                     yield Transfer(target, source, here[name], there[name])
 
 
-def carry_saved(saved: Arrays, old: Side, state: State, new: Side, names: Collection[str]) -> None:
+def carry_saved(saved: Arrays, old: Declaration, state: State, new: Declaration, names: Collection[str]) -> None:
     """Fills `state`, which no engine has yet, from one that an earlier daemon saved.
 
     A part that had another length in that release starts fresh, unless one entry stands for all.
@@ -61,7 +61,7 @@ def carry_saved(saved: Arrays, old: Side, state: State, new: Side, names: Collec
             _marginalise(saved.arrays[name], old.spec, state.arrays[name], new.spec, names)
 
 
-def _is_whole(old: Side, new: Side, names: Collection[str]) -> bool:
+def _is_whole(old: Declaration, new: Declaration, names: Collection[str]) -> bool:
     return len(names) == len(new.spec.params) and list(old.spec.params) == list(new.spec.params)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from adaptd.optim.state import StateLayout
+from adaptd.optim.state.parts import StateLayout
 
 
 def described_parts(layout: StateLayout) -> dict[str, list[Any]]:
