@@ -7,12 +7,14 @@ import typer
 
 from adaptd.cli import commands
 from adaptd.cli.application import app
+from adaptd.cli.garbage import skip_collection_at_exit
 from adaptd.protocol.errors import AdaptdError
 
 __all__ = ["app", "commands", "main"]
 
 
 def main() -> None:
+    skip_collection_at_exit()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # escape what the terminal's encoding lacks
     try:

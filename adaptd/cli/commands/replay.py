@@ -8,6 +8,7 @@ import typer
 
 from adaptd.cli.application import LOOK, app, connected
 from adaptd.cli.extras import import_extra
+from adaptd.cli.garbage import collect_rarely
 from adaptd.cli.options import AsJson, Endpoint, Force, KeyFile, SetName, check_plot_path
 from adaptd.cli.output import print_json
 from adaptd.cli.replay_text import print_report
@@ -56,6 +57,7 @@ def replay(
     from rich.console import Console
     from rich.progress import Progress
 
+    collect_rarely()
     changes, size = parse_choices(settings or ()), file.stat().st_size
     if plot:
         check_plot_path(plot)

@@ -12,6 +12,7 @@ import typer
 
 from adaptd.cli.application import RUN, app, connected, given_endpoint
 from adaptd.cli.extras import import_extra
+from adaptd.cli.garbage import collect_rarely
 from adaptd.cli.options import AsJson, Endpoint, KeyFile, SetName
 from adaptd.cli.output import print_json
 from adaptd.cli.signals import interrupt_on_termination
@@ -72,6 +73,7 @@ def tune(
     from adaptd.schema.config import load_config
     from adaptd.tuning.workers.rollout import FunctionName
 
+    collect_rarely()
     sets, name = load_config(config).sets, canonical(name)
     if name not in sets:
         raise Invalid(f"{config} has no set {quoted(name)}; it has {listing(sets)}")
