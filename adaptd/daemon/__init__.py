@@ -1,4 +1,4 @@
-"""The control plane: start-up, the config file, commands, saved state, telemetry and keys."""
+"""The control plane: start-up, requests, saved state, telemetry and keys."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,7 @@ __all__ = ["Daemon"]
 
 
 def __getattr__(name: str) -> Any:
-    """Checking a config or making a key should not wait for Numba."""
+    """Imports `Daemon` on first use, so that making a key does not wait for Numba."""
     if name == "Daemon":
         try:
             from adaptd.daemon.daemon import Daemon

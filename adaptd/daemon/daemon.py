@@ -128,7 +128,7 @@ class Daemon:
         self._registry = registry = Registry(self._engines, self._memory_budget)
         saver = Saver(database, registry)
         events = RecentEvents()
-        saver.listeners.append(events.add)  # before start-up records the config's edits
+        saver.listeners.append(events.add)  # now, so that it gets the config edits that `bring_up` records
         registry.rings.sets_to_come = len(self.config.sets)
         bring_up(self.config, database, registry, saver)
         saver.start()
@@ -137,7 +137,7 @@ class Daemon:
         self._recorder = Recorder(registry, self._keyring, self._state, reader, writer)
         saver.listeners.append(self._recorder.note)
         self._engine_log = engine_log.EngineLog(registry, saver)
-        stack.callback(self._engine_log.update)  # so that a trip in the last moments reaches the history
+        stack.callback(self._engine_log.update)  # so that a guard's trip just before the stop reaches the history
         stack.callback(self._engines.close_inputs)
 
         self.grants = self._engines.realtime_attempts + ([realtime.lock_memory()] if self._lock_memory else [])
@@ -153,7 +153,7 @@ class Daemon:
         context = stack.enter_context(listener.context(Port.TELEMETRY))
         options = {"maxmsgsize": MAX_MESSAGE_BYTES, "rcvhwm": 4, "sndhwm": 64}
         if listener.endpoint.is_local:
-            # One write would otherwise last as long as a long reply's reader keeps up, with other clients waiting.
+            # A small buffer breaks a long reply into short writes, between which other clients get theirs.
             options["sndbuf"] = 2**14
         socket = stack.enter_context(listener.bind(context, zmq.ROUTER, Port.CONTROL, **options))
         sharing = Sharing(listener, registry)
@@ -222,7 +222,7 @@ class Daemon:
                     with suppress(OSError):  # a read-only disk shows in the store's status
                         folder.chmod(0o700)
                 taken = f"another daemon is saving in {folder}; choose another --state"
-                # The socket folder's own lock covers a folder that is both.
+                # Where the sockets are in this same folder, the listener has locked it already.
                 if not (self._address and self._address.folder == folder):
                     stack.enter_context(locked_folder(folder, taken))
             except OSError as error:
@@ -233,7 +233,7 @@ class Daemon:
 
 
 def _private_folder() -> "tempfile.TemporaryDirectory[str]":
-    """Where the path is short enough for sockets, which $TMPDIR need not be."""
+    """In /tmp if $TMPDIR is too long for the path of a socket."""
     return tempfile.TemporaryDirectory(prefix="adaptd-", dir=None if len(tempfile.gettempdir()) < 60 else "/tmp")
 
 

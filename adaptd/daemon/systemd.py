@@ -17,7 +17,7 @@ _BEATS_PER_TIMEOUT = 4
 
 @contextmanager
 def supervised(daemon: Daemon) -> Iterator[None]:
-    """For a daemon that serves. Without $NOTIFY_SOCKET it does nothing."""
+    """Enter it once the daemon is serving. Without $NOTIFY_SOCKET it does nothing."""
     with ExitStack() as stack:
         if address := os.environ.get("NOTIFY_SOCKET"):
             notifier, stopping = _Notifier(address), threading.Event()

@@ -1,1 +1,1 @@
-"""The real-time loop: sockets, admission and deadlines, compiled and without the GIL."""
+"""The real-time loop: sockets, inputs and deadlines, compiled and without the GIL."""

@@ -1,4 +1,4 @@
-"""What Python packs for a flight recording's entries, and how a replay gets it back. No address is in them."""
+"""What Python packs for a flight recording's entries, and how a replay gets it back. Addresses become names."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ def packed_settings(learner: Learner) -> Content:
 
 
 def packed_command(command: Command, learner: Learner) -> Content:
-    """Before it is applied, which may change its arrays."""
+    """Call it before the command is applied, which may change its arrays."""
     fields: dict[str, Any] = {}
     for name, value in command.fields.items():
         if isinstance(value, np.ndarray) and value.dtype == COPY:
@@ -48,7 +48,7 @@ def unpacked_command(message: dict[str, Any], learner: Learner) -> Command:
 
 
 def _place(learner: Learner, address: int) -> tuple[str, int] | None:
-    """A part, and an offset in it."""
+    """The name of the part of the state that holds `address`, and the offset in it."""
     offset = address - int(learner.record["block"])
     places = learner.state_layout.places.items() if address else ()
     return next(((name, offset - at.start) for name, at in places if at.start <= offset < at.stop), None)

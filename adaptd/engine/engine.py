@@ -21,10 +21,10 @@ from adaptd.native.system import NEVER
 from adaptd.protocol.errors import AdaptdError
 from adaptd.protocol.limits import MAX_CHANNELS, MAX_SETS
 
-# Gives the ROUTER and the XPUB. It runs in the engine's thread, the only one that ever touches them.
+# Opens the ROUTER and the XPUB socket. It runs in the engine's thread, the only one that ever touches them.
 SocketOpener = Callable[[], AbstractContextManager[tuple[zmq.Socket, zmq.Socket]]]
 
-_LONG_QUEUE = 1000
+_LONG_QUEUE = 1000  # answers for each peer; see `messages.address`
 _LONGEST_JOB = 2.0  # seconds
 
 
@@ -130,7 +130,7 @@ class Engine:
             os.eventfd_write(self._descriptors["doorbell"], 1)
             os.eventfd_read(done)
         except BaseException:
-            # Ctrl-C, in the main thread. The answer must not be left for the next caller to take as its own.
+            # Ctrl-C in the main thread. Wait for the engine's signal, or the next caller would take it for its own.
             with selectors.PollSelector() as selector:
                 selector.register(done, selectors.EVENT_READ)
                 if selector.select(_LONGEST_JOB):
@@ -155,7 +155,7 @@ class Engine:
                     self._record[key], self._record[f"{key}_fd"] = socket.underlying, socket.fileno()
                     self._record[f"{key}_ready"] = True
                     self.wake_on(socket.fileno())
-                if len(os.sched_getaffinity(0)) == 1:  # ZeroMQ's thread needs this same core
+                if len(os.sched_getaffinity(0)) == 1:  # polling would keep ZeroMQ's thread off the only core
                     self._record["may_poll_from"] = NEVER
                 started.set_result(None)
                 serve(address_of(self._memory), jobs)
@@ -164,7 +164,7 @@ class Engine:
                     work()
                     done.set()
                     self._record["stopping"] = self._record["closing"] = False
-                    # A call on a socket may take the edge that would have woken the loop.
+                    # The sockets' descriptors are edge-triggered, and `work` may have consumed an edge.
                     self._record["inputs_ready"] = self._record["outputs_ready"] = True
                     serve(address_of(self._memory), jobs)
                 if not self._record["stopping"]:

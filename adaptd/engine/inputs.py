@@ -11,10 +11,10 @@ from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, location, pointer
 from adaptd.protocol.channel import CLIENT_CPU, ENGINE_CPU
 
-_FRAMES_A_TURN = 32  # from one ring, before the next sender's turn
+_FRAMES_A_TURN = 32  # from one channel, before the next sender's turn
 _LISTEN = 50_000  # nanoseconds of spinning after a step, in case another follows
-_BACK_TO_BACK = 250_000  # nanoseconds between two steps over the socket
-_POLL_PAUSE = 2_000_000
+_BACK_TO_BACK = 250_000  # nanoseconds; a sender whose steps come closer than this is polled for
+_POLL_PAUSE = 2_000_000  # nanoseconds without polling, after polling in vain
 
 
 @compiled
@@ -24,7 +24,7 @@ def read_socket(engine: Record) -> None:
     for _ in range(refusals.FRAMES_A_ROUND):
         sender_bytes = messages.receive(engine.inputs, engine.sender)
         if sender_bytes < 0:
-            engine.inputs_ready = count > 0  # sending those can swallow the descriptor's edge
+            engine.inputs_ready = count > 0  # sending the refusals can consume the descriptor's edge
             break
         length = messages.receive(engine.inputs, engine.incoming)
         frame, whole = messages.data(engine.incoming), not messages.has_more(engine.incoming)
@@ -39,7 +39,7 @@ def read_socket(engine: Record) -> None:
             )
             count += 1
         if wants_reply(frame, length):
-            refusals.flush(engine, waiting, count)  # a step's answer comes after the word on all that went before
+            refusals.flush(engine, waiting, count)  # earlier refusals must arrive before this step's answer
             count = 0
             if not reason:
                 _answer_step(engine, target, frame, length)
@@ -63,7 +63,7 @@ def _answer_step(engine: Record, target: Address, frame: Address, length: int) -
 
 @compiled
 def _expect_next_step(engine: Record) -> None:
-    """Most of a round trip is spent waking idle cores, so a sender that steps back to back is waited for awake."""
+    """Most of a round trip is spent waking idle cores, so the engine polls while a sender steps back to back."""
     if engine.now - engine.answered_at < _BACK_TO_BACK and engine.now >= engine.may_poll_from:
         engine.poll_until = engine.now + _BACK_TO_BACK
     engine.answered_at = engine.now
@@ -71,7 +71,7 @@ def _expect_next_step(engine: Record) -> None:
 
 @compiled
 def keeps_polling(engine: Record) -> bool:
-    """After polling in vain it pauses, since it may have been holding the very core that ZeroMQ needed."""
+    """After polling in vain it pauses, since it may have kept ZeroMQ's thread from running."""
     if engine.poll_until and engine.now >= engine.poll_until:
         engine.poll_until, engine.may_poll_from = 0, engine.now + _POLL_PAUSE
     return engine.poll_until != 0

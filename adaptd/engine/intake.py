@@ -32,6 +32,7 @@ def tick(engine: Record) -> int:
 
 @compiled
 def bring_up_to_date(engine: Record, slot: Record) -> int:
+    """Moves the set's output along its ramp to the present, and returns that time."""
     now, learner = tick(engine), learner_at(slot.learner)
     if learner.rate_limited or trial_at(learner.trial).running:
         call(learner.follow, (slot.learner, now))
@@ -89,7 +90,7 @@ def take_input(engine: Record, target: Address, frame: Address, length: int, who
 
 @compiled
 def checkpoint_if_due(engine: Record, slot: Record) -> None:
-    """It comes before an input or a command, so that the ring never holds long stretches without one."""
+    """Call it before each input and command, so that a replay can start from anywhere in the ring."""
     ring = ring_at(slot.ring)
     if slot.ring and ring.written >= ring.checkpoint_due:
         write_checkpoint(ring, ring, slot.learner, bring_up_to_date(engine, slot))
@@ -108,7 +109,7 @@ def _check_header(learner: Record, frame: Address, length: int, now: int) -> Rea
     if length != INPUT_BYTES + count * learner.itemsize:
         return Reason.WRONG_SIZE
     if progress_at(learner.progress).frozen:
-        return Reason.ACCEPTED  # the learner refuses it, however old it is, once it has noted the loss
+        return Reason.ACCEPTED  # passed on, however old, so that the learner notes its loss and refuses it
     if trial_at(learner.trial).running:  # its time may be up, which outdates what was computed from its values
         call(learner.follow, (location(learner), now))
     outdated = not stamps_at(learner.stamps).moved_at <= header.stamp <= now
@@ -137,7 +138,7 @@ def _write_header(frame: Address, kind: Kind, set_id: int, sequence: int, reason
 
 @compiled
 def write_values(slot: Record, frame: Address, sequence: int, now: int) -> None:
-    """The output as it stands, which the caller has brought up to `now`."""
+    """Writes a values frame. The caller has brought the output up to `now`."""
     learner = learner_at(slot.learner)
     progress, ramp, stamps = progress_at(learner.progress), ramp_at(learner.ramp), stamps_at(learner.stamps)
     header = _write_header(frame, Kind.VALUES, slot.set_id, sequence, 0, now)
@@ -159,7 +160,7 @@ def wants_reply(frame: Address, length: int) -> bool:
 
 @compiled
 def write_answer(engine: Record, target: Address, reason: int, frame: Address, length: int, answer: Address) -> None:
-    """The new values or the refusal, in `answer_bytes` bytes."""
+    """Writes the new values, or the refusal, to `answer`, which has room for `answer_bytes`."""
     set_id = sequence = 0
     if has_header(frame, length):
         set_id, sequence = input_at(frame).set_id, input_at(frame).sequence

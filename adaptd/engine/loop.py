@@ -12,13 +12,13 @@ from adaptd.native.jit import Kernel, PythonKernel, compiled
 from adaptd.native.memory import Address, Record, call, location
 from adaptd.native.system import set_alarm
 
-_CHANNEL_POLL_INTERVAL = 10_000_000  # nanoseconds that a pushed frame waits in a ring, at most
-_SPIN = 10_000  # nanoseconds of watching rings between two looks at the descriptors
+_CHANNEL_POLL_INTERVAL = 10_000_000  # nanoseconds that a pushed frame waits in a channel, at most
+_SPIN = 10_000  # nanoseconds of polling the channels between two calls of epoll_wait
 
 
 @compiled
 def _poll_channels(engine: Record) -> bool:
-    """Reads the rings, and keeps at it briefly around `step` traffic. False once the engine may sleep."""
+    """Reads the channels, and goes on polling them briefly after a `step`. False once the engine may sleep."""
     found = read_channels(engine)
     if not engine.listen_until:
         return found

@@ -56,10 +56,10 @@ def move(source: Record, target: Record) -> None:
 
 @compiled
 def address(engine: Record, peer: Record) -> None:
-    """Begins an answer on the input socket."""
+    """Begins an answer on the input socket, by sending the routing id `peer`."""
     if engine.short_queues:
-        # Has it learn what its peers have read, or it could take an empty queue for full and drop the answer.
-        # A busy socket otherwise does so only once a millisecond.
+        # Reading ZMQ_EVENTS updates the socket's count of what each peer has taken, which a busy socket does only
+        # once a millisecond. With an old count it could take an empty queue for full, and drop the answer.
         engine.option.length = 4
         foreign.zmq_getsockopt(engine.inputs, _EVENTS, location(engine.option), location(engine.option) + 8)
     send(engine.inputs, peer, True)

@@ -54,5 +54,5 @@ def load_kernels() -> None:
 
 
 if __name__ == "__main__":
-    for name in filter(KERNELS.__contains__, sys.argv[1:]):  # any other, such as replay's, is its own process's job
+    for name in filter(KERNELS.__contains__, sys.argv[1:]):  # a kernel of another package, such as replay's, is skipped
         _ = KERNELS[name].loaded

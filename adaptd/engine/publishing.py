@@ -44,7 +44,7 @@ def publish(engine: Record, slot: Record) -> None:
     if frame:
         write_values(slot, frame, slot.published, now)
         messages.send(engine.outputs, engine.outgoing, False)
-        engine.outputs_ready = True  # a send can swallow the descriptor's edge
+        engine.outputs_ready = True  # a send can consume the descriptor's edge
 
 
 @compiled
@@ -83,7 +83,7 @@ def greet_subscribers(engine: Record) -> None:
             engine.outputs_ready = False
             return
         request = messages.data(engine.incoming)
-        # Unsubscribing is ignored: libzmq also passes on a peer's claim to leave what it never joined.
+        # Unsubscribing is ignored: libzmq passes it on even from a peer that never subscribed.
         if length and pointer(request, np.uint8)[0] == _SUBSCRIBE:
             engine.all_subscribed |= length <= TOPIC_BYTES
             target = find_set(engine, output_at(request + 1).set_id) if length == 1 + TOPIC_BYTES else 0

@@ -39,7 +39,7 @@ ring_at, _sender_at = record_view(RING[list(RING.names or ())[:-2]]), record_vie
 
 @compiled
 def _put(ring: Record, source: Address, count: int) -> None:
-    if count <= ring.size:  # or else its position alone tells a reader that nothing is left
+    if count <= ring.size:  # a longer one is skipped, and `written` tells a reader that all was overwritten
         first = min(count, ring.size - ring.offset)
         copy_bytes(ring.data + ring.offset, source, first)
         if first < count:
@@ -74,7 +74,7 @@ def write_input(ring: Record, payload: Address, length: int) -> None:
 
 @compiled
 def write_checkpoint(target: Record, ring: Record, learner_address: Address, now: int) -> None:
-    """What a replay can start from. The caller has brought the output up to `now`."""
+    """Writes the settings and state that a replay can start from. The caller has brought the output up to `now`."""
     learner, start = learner_at(learner_address), target.written
     write_entry(target, EntryKind.SETTINGS.value, 0, now, ring.settings, ring.settings_bytes)
     write_entry(target, EntryKind.STATE.value, 0, now, learner.block, learner.block_bytes)

@@ -11,7 +11,7 @@ from adaptd.optim.records import ADDRESS, FLAG, INTEGER, record
 from adaptd.protocol.frames import INPUT_RECORD, OUTPUT_RECORD, Reason
 from adaptd.protocol.limits import MAX_SETS
 
-SLOT_MASK = MAX_SETS - 1  # a set's id is its slot in the table, under random bits
+SLOT_MASK = MAX_SETS - 1  # the low bits of a set's id are its slot in the table; the rest are random
 LATENESS_BUCKETS = 24  # bucket b counts publications less than 2^b µs late; the last takes the rest
 MAX_EPOLL_EVENTS = 64
 
@@ -21,14 +21,15 @@ EPOLL_EVENT = np.dtype([("events", "u4"), ("fd", "i4"), ("unused", "u4")])  # st
 if platform.machine() != "x86_64":
     EPOLL_EVENT = np.dtype([("events", "u4"), ("padding", "u4"), ("fd", "i4"), ("unused", "u4")])
 
+# One slot of an engine's table of sets.
 SET = record(
     set_id=INTEGER,  # 0 for a free slot
     learner=ADDRESS,
     period=INTEGER,
     channels=ADDRESS,  # the first of its shared-memory channels
     ring=ADDRESS,  # its flight recorder, or 0
-    subscribed=FLAG,  # no frame is made until someone has subscribed
-    # Totals for monitors.
+    subscribed=FLAG,  # nothing goes to the XPUB socket until someone has subscribed
+    # Totals for status and telemetry.
     published=INTEGER,
     missed=INTEGER,
     lateness_sum=INTEGER,
@@ -57,20 +58,20 @@ ENGINE = record(
     jobs=ADDRESS,
     job_count=INTEGER,
     pause=ADDRESS,  # the kernel that a learner calls in the middle of long work
-    # The engine's own.
-    busy_set=ADDRESS,  # the one whose learner is at work, and cannot be published
+    # Only the engine's thread writes the rest.
+    busy_set=ADDRESS,  # the set whose learner is in mid-step, and so cannot be published
     jobs_left=INTEGER,
     turn=INTEGER,  # the channel that was read last
     now=INTEGER,
     next_deadline=INTEGER,
-    alarm=INTEGER,
-    listen_until=INTEGER,  # it spins on the rings until then
-    poll_until=INTEGER,  # and on the socket
-    may_poll_from=INTEGER,
-    answered_at=INTEGER,
+    alarm=INTEGER,  # what the timer is set to
+    listen_until=INTEGER,  # it polls the channels until then, rather than sleep
+    poll_until=INTEGER,  # the same for the input socket
+    may_poll_from=INTEGER,  # it does not poll the socket before then
+    answered_at=INTEGER,  # the last step over the socket
     inputs_ready=FLAG,
     outputs_ready=FLAG,
-    all_subscribed=FLAG,  # someone has subscribed to less than a whole topic
+    all_subscribed=FLAG,  # someone has subscribed to a prefix, which may match any set
     closing=FLAG,  # it takes no more input
     stopping=FLAG,
     strays=(INTEGER, len(Reason)),  # refusals that belong to no set

@@ -15,7 +15,7 @@ from adaptd.native.foreign import libc
 from adaptd.native.memory import address_of, zeroed
 
 _MADV_POPULATE_WRITE = 23  # from Linux 5.14
-_HEAD_START = 64  # a ring's size over this is ready before its first input
+_HEAD_START = 64  # a 64th of a ring is paged in before its first input
 _MOST_CHANNELS = 32
 
 
@@ -25,7 +25,7 @@ class Span(NamedTuple):
 
 
 class Ring:
-    """Its owner keeps it for as long as the engine has the set."""
+    """The engine writes to its memory, so keep it for as long as the engine has the set."""
 
     def __init__(self, size: int, settings: Content) -> None:
         self.size = size + -size % 8
@@ -46,7 +46,7 @@ class Ring:
         return int(self._record["written"])
 
     def stay_ahead(self) -> None:
-        """Call it at intervals. It pages in what the next four will need, so that the engine meets no page fault."""
+        """Call it at intervals. It pages in enough for four more, so that the engine meets no page fault."""
         if self._paged_in < self.size and (written := self.written) > self._written_before:
             self.page_in(written + max(4 * (written - self._written_before), self.size // _HEAD_START))
             self._written_before = written
@@ -61,15 +61,15 @@ class Ring:
         libc.madvise(ctypes.c_void_p(address_of(self._data) + start), ctypes.c_size_t(stop - start), advice)
 
     def connections(self) -> dict[int, tuple[str, ...]]:
-        """The address and the public key of each of the newest, by its number."""
+        """The address and the public key of each of the newest connections, by its number."""
         senders = self._record["senders"].copy()[: self._record["sender_count"]]
         return {int(one["number"]): tuple(text.decode("ascii", "replace") for text in one["texts"]) for one in senders}
 
     def read(self, engine: Engine, start: int | None, stop: int) -> Span:
         """From `start` if that is still there, or else from the oldest checkpoint; nothing if none is left.
 
-        Jobs run between two entries. So after one, all that was written is visible, and `written` shows
-        how much of the copy the engine has overwritten meanwhile.
+        The engine runs a job only between two entries. So the first PING makes all that it has written visible, and
+        after the second, `written` shows how much of the copy it has overwritten meanwhile.
         """
         engine.run([Job(JobKind.PING)])
         first = max(start or 0, stop - self.size)

@@ -15,7 +15,7 @@ _TCP = re.compile(r"tcp://(\*|[a-z0-9][\w.-]*|\[[0-9a-f.]*:[0-9a-f:.]*(?:%[\w.-]
 
 
 class Port(IntEnum):
-    """A daemon's sockets: a file of that name in its folder, or that far after its TCP port."""
+    """A daemon's sockets: over ipc a file of that name in its folder, and over TCP its port plus this number."""
 
     CONTROL = 0
     TELEMETRY = 1

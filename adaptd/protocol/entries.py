@@ -19,7 +19,7 @@ ENTRY = np.dtype(
     [
         ("length", "<u4"),  # of the content
         ("kind", "u1"),
-        ("outcome", "u1"),  # an input's Reason, or a CommandResult
+        ("outcome", "u1"),  # an input's Reason, or a command's CommandResult
         ("submitted", "u1"),  # the input reached the learner
         ("weighted", "u1"),
         ("sender", "<u4"),

@@ -22,7 +22,7 @@ class Kind(IntEnum):
 WANTS_REPLY = 1  # flag: answer with the new values
 WEIGHTED = 2  # flag: an observation ends with one weight a row
 
-LAST_JUMP_BIT = 62  # bit i of `jumped` is parameter i; this one stands for all from here on
+LAST_JUMP_BIT = 62  # bit i of `jumped` is parameter i; this bit stands for all later ones too
 
 
 class Mode(IntEnum):

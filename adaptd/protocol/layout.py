@@ -12,7 +12,7 @@ import numpy as np
 from adaptd.protocol.errors import Invalid, Refused, abridged, listing, quoted
 
 _ROWS = (list, tuple)
-# NumPy would make a number of true, and text of every number beside some text.
+# NumPy would turn True into 1, and a list with any text in it into an array of text.
 _NOT_NUMBERS = {bool: "true or false", np.bool_: "true or false", str: "text", bytes: "text", type(None): "none"}
 _DEEPEST = 32
 _ITEMS_AT_ONCE = 2**14  # NumPy holds the GIL while it reads a list
@@ -59,7 +59,7 @@ def numbers(value: object, what: str) -> np.ndarray:
 
 
 def written_numbers(value: object, what: str) -> np.ndarray:
-    """As `numbers`, for a file or a request. It looks at every item of a list, for which a control loop has no time."""
+    """As `numbers`, for a file or a request. It checks the type of every item, which is too slow for a loop."""
     try:
         array = _from_rows(value) if isinstance(value, _ROWS) else value
     except TypeError as error:

@@ -23,7 +23,7 @@ def pack(message: object) -> bytes:
 
 
 def unpack(data: bytes | memoryview) -> Any:
-    # One byte can stand for an empty list, which takes sixty in Python. Only a long message can add up.
+    # One byte can stand for an empty list, which takes 60 bytes in Python. That matters only in a long message.
     hook = ItemBudget() if len(data) > MAX_LIST_LENGTH else None
     try:
         return msgpack.unpackb(data, list_hook=hook, object_hook=hook, **UNPACKING)

@@ -5,10 +5,10 @@ import numpy as np
 from adaptd.protocol.errors import quoted
 from adaptd.schema.sets import SetSpec
 
-_STEPS_BY_LR = ("adagrad", "rmsprop", "adam", "adamw", "amsgrad")  # whatever the gradient's size
+_STEPS_BY_LR = ("adagrad", "rmsprop", "adam", "adamw", "amsgrad")  # a step is about lr, whatever the gradient
 _UNEVEN = 10.0
 _LARGE_STEP = 0.01
-_FEWEST_GAPS = 3.0  # between floats: on a noisy gradient, most steps are several times below lr * scale
+_FEWEST_GAPS = 3.0  # gaps between floats that lr * scale must span, since noise makes most steps smaller
 
 
 def advice(name: str, spec: SetSpec) -> list[str]:

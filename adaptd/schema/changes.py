@@ -49,7 +49,7 @@ def described(old: SetSpec, new: SetSpec) -> list[str]:
 
 
 def unlike_config(declared: SetSpec, running: SetSpec) -> list[str]:
-    """Where a running set differs from its file."""
+    """Each setting in which a running set differs from the config file, in words."""
     changes = () if running is declared else differences(declared.table(), running.table())
     return [f"{'.'.join(path)} is {shown(live)}, not {shown(filed)}" for path, filed, live in changes]
 

@@ -55,7 +55,7 @@ class ParamSpec(Checked):
         return np.where((width > 0) & (width < STD_RANGE[1]), width, 4 * self.flat("scale"))
 
     def prior_std(self, screen: bool) -> Any:
-        """`std` as it applies. A set without the screen is the textbook's, and has no prior to speak of by default."""
+        """`std` as it applies. Without the screen the default is a nearly flat prior, as in a textbook."""
         if self.std is not None:
             return self.flat("std")
         return np.maximum(self.span / 4, STD_RANGE[0]) if screen else _FLAT_PRIOR * self.flat("scale")
@@ -97,7 +97,7 @@ def require(holds: Any, complaint: str, *values: Any) -> None:
 
 def largest_value(dtype: np.dtype) -> np.float64:
     """What stands in for an infinite bound: the difference of two values must not overflow."""
-    return np.float64(np.finfo(dtype).max) / 4  # a plain float would overflow beside a float32 array
+    return np.float64(np.finfo(dtype).max) / 4  # a Python float would be cast to float32 beside such an array
 
 
 def resolution(param: ParamSpec, dtype: np.dtype) -> Any:

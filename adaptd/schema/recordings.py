@@ -66,7 +66,7 @@ def write_dump(file: BinaryIO, name: str, excerpt: Excerpt) -> None:
 
 
 class PieceReader:
-    """Gives each piece with its set's name, as far as the file can be read. `problem` then says why no further."""
+    """Gives each piece with its set's name, as far as the file can be read. `problem` then says why it stopped."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -84,7 +84,7 @@ class PieceReader:
                         )
                     self.names[record.id] = record.metadata["set"]
                 elif isinstance(record, Message) and record.channel_id in self.names:
-                    # MCAP readers skip a chunk whose opcode is damaged. A sequence of 0 says nothing.
+                    # MCAP readers skip a chunk whose opcode is damaged. A sequence of 0 means unnumbered.
                     pieces[record.channel_id] += 1
                     if record.sequence not in (0, pieces[record.channel_id] % 2**32):
                         self.problem = "damaged"
@@ -93,7 +93,7 @@ class PieceReader:
         except InvalidMagic:
             if not self.names:
                 raise Invalid('it is not an MCAP file; "adaptd dump" and "adaptd record --inputs" make those') from None
-            self.problem = "damaged"  # the same bytes end a file
+            self.problem = "damaged"  # MCAP's magic bytes also end a file
         except Invalid:
             raise
         except Exception:  # mcap passes on whatever its decoders raise

@@ -95,7 +95,7 @@ class OfSnapshot(OfSet):
 
 
 class TakeSnapshot(OfSnapshot):
-    values: Annotated[Table, _AsArrays] | None = None  # to keep these rather than the present ones
+    values: Annotated[Table, _AsArrays] | None = None  # to store instead of the present ones
     uncertainty: UncertaintyTable | None = None  # of `values`
 
 

@@ -15,7 +15,7 @@ _ROUNDING = 1e-6  # by which a correlation matrix that went through text may be 
 
 
 class Uncertainty(NamedTuple):
-    """Of a flat vector, in its declared units. The std is NaN for an element of which nothing is said."""
+    """Of a flat vector of values, in their declared units. The std is NaN where it is unknown."""
 
     std: np.ndarray
     correlation: np.ndarray | None = None  # None where the elements are independent
@@ -25,12 +25,12 @@ class Uncertainty(NamedTuple):
         return Uncertainty(self.std[indices], correlation)
 
     def moved(self, source: Layout, target: Layout, names: Sequence[str]) -> "Uncertainty | None":
-        """What is said of the parameters in `names`, in the order of another layout."""
+        """That of the parameters in `names`, in the order of another layout."""
         table = self.table(source, names)
         return UncertaintyTable.model_construct(**table).placed(target) if table else None
 
     def table(self, layout: Layout, names: Sequence[str] | None = None) -> dict[str, Any] | None:
-        """As `UncertaintyTable` takes it, for those of `names` of which something is said."""
+        """As `UncertaintyTable` takes it, for those of `names` whose std is known."""
         fields = {name: layout.fields[name] for name in (layout.fields if names is None else names)}
         fields = {name: field for name, field in fields.items() if not np.isnan(field.of(self.std)).any()}
         if not fields:

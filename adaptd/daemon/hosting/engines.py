@@ -13,7 +13,7 @@ from adaptd.engine.records import JobKind
 from adaptd.protocol.endpoints import engine_ports
 from adaptd.protocol.limits import MAX_LARGE_FRAME_BYTES, MAX_SMALL_FRAME_BYTES, SUBSCRIPTION_BYTES
 
-# Frames that may wait for each peer: input, answers, publications.
+# How many inputs, answers and publications may wait for each peer, by whether the engine is the large one.
 _QUEUES = {False: (1000, 1024, 256), True: (2, 8, 4)}
 
 
@@ -38,12 +38,12 @@ class Engines:
         return iter((self.small, self.large))
 
     def close_inputs(self) -> None:
-        """So that no step is answered after the last save."""
+        """Comes before the last save, so that no step is answered and then lost."""
         for engine in self:
             engine.run([Job(JobKind.CLOSE_INPUTS)])
 
     def bind_again(self) -> None:
-        """The sockets whose files have been deleted."""
+        """Binds anew each socket whose file has been deleted."""
         for engine, sockets in ((self.small, self._bound[False]), (self.large, self._bound[True])):
             for socket in filter(self._listener.is_unreachable, sockets):
                 engine.interrupt_for(partial(self._listener.bind_again, socket))

@@ -1,4 +1,7 @@
-"""When each element was last told to freeze, so that a client that is still catching up with it can stop too."""
+"""When each element was last frozen.
+
+Under `max_rate` a client's values can lag behind the daemon's. It learns from these times that it must stop too.
+"""
 
 import time
 from collections.abc import Iterable
@@ -15,7 +18,7 @@ from adaptd.protocol.layout import canonical
 
 @dataclass
 class Freezes:
-    """`stamps` has, by parameter, one stamp or one an element. There is none after a resume or a move."""
+    """`stamps` has one time for each frozen parameter, or one for each element. A resume or a move removes it."""
 
     stamps: dict[str, Any] = field(default_factory=dict)
     revision: int = 0

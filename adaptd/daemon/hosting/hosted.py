@@ -27,16 +27,16 @@ from adaptd.schema.uncertainty import Uncertainty
 
 
 class Capture(NamedTuple):
-    """A set at one instant between two steps. Use `learner` for its settings only: its state moves on."""
+    """A copy of a set between two steps. `learner` is the live one, so use it only for its settings."""
 
     name: str
     learner: Learner
     state: State
-    traffic: Any  # its SET record
+    traffic: Any  # a copy of the engine's SET record: counts of inputs and publications
 
     @property
     def uncertainty(self) -> Uncertainty | None:
-        """Of the set's own values. What a shadow set knows is of its candidate."""
+        """Of the published values. A shadow set knows only that of its candidate, which may differ."""
         if self.learner.spec.shadow and not self._is_promoted():
             return None
         knowledge = self.learner.estimator.knowledge(self.learner, self.state)
@@ -55,7 +55,7 @@ class Reading(NamedTuple):
 
 
 class HostedSet:
-    """Any thread may call it."""
+    """Turns calls into jobs for the set's engine. Any thread may call it."""
 
     def __init__(
         self, name: str, set_id: int, engine: Engine, learner: Learner, declared: SetSpec, origin: str
@@ -67,7 +67,7 @@ class HostedSet:
         self.lock = threading.RLock()
         self.ring: Ring | None = None  # its flight recorder
         self._trials = TrialLog()
-        self._keep_command: Command | None = None  # for the trial that is running
+        self._keep_command: Command | None = None  # what `keep` applies to make the running trial last
         engine.run([Job(JobKind.INSTALL, set_id, learner=learner.address)])
 
     @property
@@ -78,7 +78,7 @@ class HostedSet:
         return self._run(JobKind.READ)[1]
 
     def own_values(self) -> tuple[np.ndarray, Capture]:
-        """What it publishes, or would without a trial. The capture has at least the counters and the uncertainty."""
+        """The values that it publishes, or would without a trial, and a capture with its counters and uncertainty."""
         with self.lock:
             capture = self.capture(arrays=self.learner.estimator.has_knowledge)
             if capture.state.shows_trial and not capture.state.is_whole:
@@ -119,7 +119,7 @@ class HostedSet:
     def assign(
         self, values: Any, immediate: bool, uncertainty: Uncertainty | None = None, for_s: float | None = None
     ) -> Reading:
-        """Values are as sure as their `std` says, unless `uncertainty` says otherwise."""
+        """Without `uncertainty`, the values count as having their declared `std`."""
         with self.lock:
             names, flat = self.checked(values)
             return self._move(self.learner.assign_command(names, flat, immediate, uncertainty), for_s)
@@ -144,19 +144,19 @@ class HostedSet:
             return reading if self.trial_ending(trial_id) == ending.name.lower() else None
 
     def trial_meant(self, trial_id: int | None) -> int:
-        """By default the newest."""
+        """`trial_id`, or without one the id of the newest trial."""
         if meant := trial_id or int(self.learner.state.record("trial")["id"]):
             return meant
         raise Refused(f"set {quoted(self.name)} has had no trial since the daemon started", "trial_over")
 
     def trial_ending(self, trial_id: int) -> str | None:
-        """None while it runs."""
+        """How the trial ended, or None while it runs."""
         with self.lock:
             self._update_trials()
             return self._trials.ending(trial_id)
 
     def take_trial_endings(self) -> list[str]:
-        """Those that no command has put in the history, each once."""
+        """The endings that are not in the history yet. Each is returned once."""
         if not (self._trials.running or self._trials.unreported):
             return []
         with self.lock:
@@ -229,7 +229,7 @@ class HostedSet:
 
     def _update_trials(self) -> None:
         record = self.learner.state.record("trial")
-        if record["running"] and not seconds_left(record):  # a slow set's next publication may be seconds away
+        if record["running"] and not seconds_left(record):  # the engine would notice only at its next publication
             self._apply(Command(CommandKind.END_TRIAL, ending=Ending.TIME.value))
         self._trials.update(record)
         if not self._trials.running:
@@ -263,7 +263,7 @@ class HostedSet:
 def capture_sets(sets: Sequence[HostedSet], arrays: bool = True, drain: bool = False) -> list[Capture]:
     """Copies of sets on one engine, in one exchange with it. Without `arrays`, of their counters only.
 
-    `drain` restarts the sums of floats, so only telemetry may pass it.
+    `drain` also zeroes the sums of losses and squares that telemetry reads, so only telemetry may pass it.
     """
     kind = JobKind.DRAIN if drain else JobKind.CAPTURE
     traffic, jobs, copies = np.zeros(len(sets), SET), [], []
@@ -274,7 +274,7 @@ def capture_sets(sets: Sequence[HostedSet], arrays: bool = True, drain: bool = F
         for index, hosted in enumerate(sets):
             layout = hosted.learner.state_layout
             block = np.empty(layout.total_bytes if arrays else layout.counters_bytes, np.uint8)
-            block[::4096] = 0  # the page faults are ours to take, not the engine's
+            block[::4096] = 0  # touches each page, so that the engine meets no page fault
             copies.append((hosted.name, hosted.learner, block))
             reply = first + index * SET.itemsize
             jobs.append(Job(kind, hosted.set_id, buffer=address_of(block), buffer_bytes=block.size, reply=reply))

@@ -59,7 +59,7 @@ class Registry:
 
     def add(self, name: str, learner: Learner, declared: SetSpec, origin: str) -> HostedSet:
         slot, engine = min(self._free_slots), self.engines.large if learner.spec.is_large else self.engines.small
-        # Under 2^53, so that an id survives a language whose numbers are all floats.
+        # Under 2^53, so that the id is exact in a language whose numbers are all floats.
         set_id = (secrets.randbits(52) | 2**52) & ~SLOT_MASK | slot
         hosted, cost = HostedSet(name, set_id, engine, learner, declared, origin), _cost(learner.spec)
         cost += self.rings.give_ring(hosted, self.memory_budget - self.memory_used - cost)

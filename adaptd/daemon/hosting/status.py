@@ -1,4 +1,4 @@
-"""A captured set in words and numbers."""
+"""Turns a set's capture into the reply to `status`."""
 
 import time
 from typing import Any
@@ -45,10 +45,10 @@ def guard_reason(state: Arrays) -> str | None:
 
 
 def overview(capture: Capture) -> dict[str, Any]:
-    """What needs only the counters."""
+    """The part of the status for which a capture of the counters is enough."""
     spec, progress, traffic = capture.learner.spec, capture.state.progress, capture.traffic
     state, trial, guard = capture.state, capture.state.record("trial"), None
-    # The stored progress holds an earlier run's figures until this run has some of its own.
+    # After a restart the loss and the norms are the last run's, so they are shown only once there is new input.
     accepted, since_loss = int(traffic["answers"][Reason.ACCEPTED]), seconds_since(state.record("stamps")["loss_at"])
     if spec.guard or state.is_tripped:
         levels = state.record("trial_levels" if trial["running"] else "levels") if spec.guard else None
@@ -91,7 +91,7 @@ def overview(capture: Capture) -> dict[str, Any]:
 
 
 def summary(part: np.ndarray) -> dict[str, float]:
-    """The lower of two middle elements serves as the median, since their mean could be NaN for bounds."""
+    """The lower of two middle elements serves as the median, since the mean of -inf and inf is NaN."""
     middle = (part.size - 1) // 2
     return {"min": float(part.min()), "median": float(np.partition(part, middle)[middle]), "max": float(part.max())}
 
@@ -137,7 +137,7 @@ def set_status(capture: Capture, full: bool) -> dict[str, Any]:
 
 
 def _frozen_elements(state: Arrays, index: int, field: Field) -> list[int]:
-    """Flat indices, where a parameter is frozen only in part."""
+    """The flat indices of the frozen elements, if the parameter is frozen only in part."""
     tally = state.tallies[index]
     in_part = tally["frozen_count"] and not tally["frozen"]
     return np.flatnonzero(state.arrays["frozen"][field.start : field.stop]).tolist() if in_part else []

@@ -19,7 +19,7 @@ _EXPLANATIONS = {
 
 
 def seconds_left(record: Any) -> float:
-    """Of a TRIAL record."""
+    """`record` is a set's TRIAL record."""
     return max(0.0, (int(record["deadline"]) - time.monotonic_ns()) * 1e-9) if record["running"] else 0.0
 
 
@@ -28,15 +28,15 @@ def explained(ending: str) -> str:
 
 
 class TrialLog:
-    """For whoever holds the set's lock."""
+    """Use it only while holding the set's lock."""
 
     def __init__(self) -> None:
-        self.running = 0  # its id, as of the last update
+        self.running = 0  # the running trial's id as of the last update, or 0
         self.unreported: list[str] = []  # endings that no command has put in the history
         self._endings: dict[int, str] = {}
 
     def update(self, record: Any) -> None:
-        """Follows each start of a trial, and comes before each question. `record` is the set's TRIAL record."""
+        """Call it after each start of a trial, and before `ending`. `record` is the set's TRIAL record."""
         newest, ending = int(record["id"]), Ending(record["ending"])
         if self.running and self.running != newest:
             self._note(self.running, Ending(record["previous_ending"]))
@@ -45,7 +45,7 @@ class TrialLog:
         self.running = 0 if ending else newest
 
     def ending(self, trial_id: int) -> str | None:
-        """None while it runs."""
+        """None while it runs. An unknown trial is taken to be from before a restart."""
         return None if trial_id == self.running else self._endings.get(trial_id, "restart")
 
     def _note(self, trial_id: int, ending: Ending) -> None:

@@ -19,7 +19,7 @@ OLDEST, NOW = -1, -2
 
 
 def take_excerpt(hosted: HostedSet, start: int, with_end: bool, grants: Mapping[str, Grant]) -> Excerpt:
-    """From a position, or from OLDEST or NOW. `with_end` adds the present state, against which a replay is checked."""
+    """`start` is a position in the ring, OLDEST or NOW. `with_end` adds the present state, to check a replay by."""
     if not (ring := hosted.ring):
         way_out = 'a larger "adaptd serve --memory-budget" makes room for a state of up to 4 MiB'
         raise Refused(f"set {quoted(hosted.name)} is too large for the flight recorder; {way_out}", "limit")
@@ -40,7 +40,7 @@ def take_excerpt(hosted: HostedSet, start: int, with_end: bool, grants: Mapping[
 
 
 def _checkpoint(hosted: HostedSet, ring: Ring) -> tuple[np.ndarray, int]:
-    """The set as it is, and the ring's position at that instant. It displaces nothing in the ring."""
+    """A checkpoint of the set as it is now, and the ring's position at that instant. The ring is left as it is."""
     with hosted.lock:
         own = Ring(2 * (ENTRY_BYTES + 8) + ring.settings.size + hosted.learner.state.block.size, ring.settings)
         own.page_in(own.size)

@@ -1,4 +1,4 @@
-"""The recorder's request_types, and what it does when something enters the history."""
+"""The `dump` and `inputs` requests. It also records each history entry, and saves what led to a guard's trip."""
 
 import logging
 from concurrent.futures import Executor
@@ -24,7 +24,7 @@ from adaptd.schema import recordings, requests
 log = logging.getLogger("adaptd")
 
 PAGING_INTERVAL = 0.5
-_LONGEST_REPLY = 64 * 2**20  # once it is this long, the other sets wait for the next request
+_LONGEST_REPLY = 64 * 2**20  # once a reply is this long, the other sets wait for the next request
 
 
 class Recorder:
@@ -48,7 +48,7 @@ class Recorder:
                 hosted.ring.stay_ahead()
 
     def note(self, entry: HistoryEntry) -> None:
-        """In any thread."""
+        """Any thread may call it."""
         hosted = self._registry.find(entry.set)
         if not (hosted and hosted.ring):
             return
@@ -66,9 +66,9 @@ class Recorder:
         return self._reader.submit(lambda: take_excerpt(hosted, OLDEST, True, self._grants()))
 
     def _inputs(self, request: recordings.Inputs, caller: Caller) -> Answer:
-        return self._reader.submit(self._news, request)
+        return self._reader.submit(self._since_cursors, request)
 
-    def _news(self, request: recordings.Inputs) -> Reply:
+    def _since_cursors(self, request: recordings.Inputs) -> Reply:
         sets, grants, found, total = self._registry.all(), self._grants(), {}, 0
         for hosted in sets:
             if not hosted.ring:

@@ -13,16 +13,16 @@ from adaptd.protocol.limits import MAX_SETS
 _BUDGET_SHARE = 8  # all rings together take at most the memory budget over this
 _LEAST_WANTED, _MOST_WANTED = 8 * 2**20, 32 * 2**20
 _INPUTS_WANTED = 60_000  # of one row each
-_CHECKPOINTS_THAT_FIT = 6  # or the ring would hold little else, and copying them would slow the set
+_CHECKPOINTS_THAT_FIT = 6  # a smaller ring would hold little else, and writing them would slow the set
 
 
 class RingAllowance:
-    """A quarter is kept back, so that the last of 1,024 sets still gets a small ring."""
+    """The memory for rings. A quarter is reserved in equal parts, so that the last of 1,024 sets still gets one."""
 
     def __init__(self, memory_budget: int) -> None:
         self._reserved = memory_budget // _BUDGET_SHARE // 4 // MAX_SETS & -8  # for each set
         self._shared = memory_budget // _BUDGET_SHARE - self._reserved * MAX_SETS
-        self.sets_to_come = 0  # at start-up, where they can have equal shares
+        self.sets_to_come = 0  # the config's sets that have no ring yet, which get equal shares
 
     def give_ring(self, hosted: HostedSet, room: int) -> int:
         """Starts recording a new set, unless it is too large for that. Returns how much it took of `room`."""

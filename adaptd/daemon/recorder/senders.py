@@ -10,16 +10,16 @@ from adaptd.engine.ring import Ring
 
 
 def sender_names(ring: Ring, grants: Mapping[str, Grant]) -> list[tuple[int, str]]:
-    """With their numbers."""
+    """Each sender's number in the entries, and its name."""
     places = [(pid, f"{_process(str(pid))} over shared memory", key) for pid, key in ring.channels.copy()]
     for number, (address, key) in ring.connections().items():
-        is_ipc = address.startswith("localhost:")  # and then the user, the group and the process
+        is_ipc = address.startswith("localhost:")  # over ipc it is "localhost:UID:GID:PID"
         places.append((number, _process(address.rpartition(":")[2]) if is_ipc else address or "a connection", key))
     return [(number, f"key {grants[key].name}, {place}" if key in grants else place) for number, place, key in places]
 
 
 def _process(pid: str) -> str:
-    """With its program's name, or a Python script's, while it runs. Other arguments may be secrets."""
+    """Names a running process by its program or Python script. Its other arguments may be secrets."""
     with suppress(OSError):
         program, *arguments = map(
             os.path.basename, Path("/proc", pid, "cmdline").read_text("utf-8", "replace").split("\0")

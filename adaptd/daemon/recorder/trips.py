@@ -13,7 +13,7 @@ _OWN_FILE = re.compile(r"(\d+)-.*-\d{8}-\d{6}\.mcap")
 
 
 def save_trip(folder: Path, name: str, excerpt: Excerpt) -> Path:
-    """Files are numbered, since a robot's clock may start in 1970. Those of other names are the user's."""
+    """Files are numbered, since a robot's clock may start in 1970. Files with other names are never deleted."""
     folder.mkdir(mode=0o700, exist_ok=True)
     earlier = sorted((int(found[1]), path) for path in folder.iterdir() if (found := _OWN_FILE.fullmatch(path.name)))
     number, safe_name = earlier[-1][0] + 1 if earlier else 1, re.sub(r"[^\w.-]", "_", name)[:40]

@@ -25,22 +25,22 @@ log = logging.getLogger("adaptd")
 
 
 def with_frame(reading: Reading) -> Reply:
-    """So that the caller's next read shows what its command did."""
+    """A reply with the new values, so that the caller's next read shows what its command did."""
     return {"frame": reading.frame.data, **({"trial": reading.trial_id} if reading.trial_id else {})}
 
 
-def whole_or(names: list[str], **flags: bool) -> str:
-    """A command's details for the history."""
+def history_detail(names: list[str], **flags: bool) -> str:
+    """The parameters that a command named, or "all", and the flags that it had."""
     return " ".join([", ".join(names) or "all", *(f"({flag})" for flag, given in flags.items() if given)])
 
 
 def move_detail(names: list[str], request: requests.Move) -> str:
     trial = "" if request.for_s is None else f" (on trial for {request.for_s:g} s)"
-    return whole_or(names, immediate=request.immediate) + trial
+    return history_detail(names, immediate=request.immediate) + trial
 
 
 def once_saved(saver: Saver, name: str, reply: Reply) -> Answer:
-    """Nothing of a trial is saved, and whoever watches one must not be left waiting for the disk."""
+    """A trial is answered at once: nothing of it is saved, and its time is running."""
     return reply if "trial" in reply else saver.once_saved(name, reply)
 
 
@@ -64,7 +64,7 @@ class Commands:
 
     def _resume(self, request: requests.Resume, caller: Caller) -> Answer:
         self._freezer.note_resume(request.set)
-        detail = whole_or(request.params, clear_guard=request.clear_guard)
+        detail = history_detail(request.params, clear_guard=request.clear_guard)
         return self._do(request, caller, "resume", detail, lambda s: s.resume(request.params, request.clear_guard))
 
     def _reset(self, request: requests.MoveParams, caller: Caller) -> Answer:

@@ -39,7 +39,7 @@ class Queries:
         worker: Executor,
         facts: Reply,
     ) -> None:
-        """`worker` takes what is slow for a large set. `facts` is the fixed part of the daemon's status."""
+        """`worker` does the slow work on large sets. `facts` is the fixed part of the daemon's status."""
         self._registry, self._sharing, self._worker, self._facts = registry, sharing, worker, facts
         self._saver, self._telemetry = saver, telemetry
         self._started, self._version = time.monotonic(), version("adaptd")
@@ -67,7 +67,7 @@ class Queries:
 
     def _open(self, request: requests.OfSet, caller: Caller) -> Reply:
         hosted = self._registry.get(request.set)
-        # Before what they count, so that a change in between makes the client ask again.
+        # The counters are read first, so that a change while the reply is made has the client ask again.
         freezes = freezes_of(hosted)
         generation, revision, freeze_revision = self._registry.generation, hosted.revision, freezes.revision
         spec = hosted.spec
@@ -76,7 +76,7 @@ class Queries:
                 "name": name,
                 "shape": list(param.dimensions),
                 "unit": param.unit,
-                # Only a parameter with a max_rate can lag in a client, so only there are the others needed.
+                # A client needs these only to move its own values within max_rate.
                 **{key: param.flat(key) if name in spec.rate_limited else None for key in ("max_rate", "min", "max")},
                 "frozen_at": freezes.stamps.get(name) if name in spec.rate_limited else None,
             }
@@ -105,12 +105,12 @@ class Queries:
         if request.set is None:
             return self._worker.submit(self._daemon_status)
         hosted = self._registry.get(request.set)
-        return self._for(hosted, lambda: self._set_status(hosted, hosted.capture(), request.full))
+        return self._by_size(hosted, lambda: self._set_status(hosted, hosted.capture(), request.full))
 
     def _set_status(self, hosted: HostedSet, capture: Capture, full: bool) -> Reply:
-        return {**set_status(capture, full), **self._remarks(hosted, capture), "store": self._saver.status()}
+        return {**set_status(capture, full), **self._findings(hosted, capture), "store": self._saver.status()}
 
-    def _remarks(self, hosted: HostedSet, capture: Capture) -> Reply:
+    def _findings(self, hosted: HostedSet, capture: Capture) -> Reply:
         unlike = unlike_config(hosted.declared, capture.learner.spec) if hosted.origin == "config" else []
         return {**self._telemetry.verdict(hosted, capture), "differs_from_config": unlike}
 
@@ -122,7 +122,7 @@ class Queries:
             for capture in capture_sets([hosted for hosted in sets if hosted.engine is engine], arrays=False)
         }
         by_name = {
-            hosted.name: {**overview(capture), **self._remarks(hosted, capture)}
+            hosted.name: {**overview(capture), **self._findings(hosted, capture)}
             for hosted in sets
             if (capture := found.get(hosted.name))
         }
@@ -147,15 +147,15 @@ class Queries:
 
     def _get(self, request: requests.Get, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
-        return self._for(hosted, lambda: _values_reply(hosted, hosted.read(), request.binary))
+        return self._by_size(hosted, lambda: _values_reply(hosted, hosted.read(), request.binary))
 
     def _own_values(self, request: requests.OfSet, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
-        return self._for(hosted, lambda: _own_values_reply(hosted))
+        return self._by_size(hosted, lambda: _own_values_reply(hosted))
 
     def _trial(self, request: requests.OfTrial, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
-        return self._for(hosted, lambda: _trial_reply(hosted, hosted.trial_meant(request.trial)))
+        return self._by_size(hosted, lambda: _trial_reply(hosted, hosted.trial_meant(request.trial)))
 
     def _step(self, request: requests.TakeStep, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
@@ -168,7 +168,7 @@ class Queries:
         loss = math.nan if request.loss is None else request.loss
         header = INPUT_HEADER.pack(MAGIC, PROTOCOL, Kind.GRADIENT, 0, hosted.set_id, 0, 0, at_version, stamp, loss)
         frame = b"".join((header, gradient.data))
-        return self._for(hosted, lambda: _values_reply(hosted, hosted.submit(frame), request.binary))
+        return self._by_size(hosted, lambda: _values_reply(hosted, hosted.submit(frame), request.binary))
 
     def _share(self, request: requests.Share, caller: Caller) -> Reply:
         hosted = self._registry.get(request.set)
@@ -176,7 +176,8 @@ class Queries:
             raise Refused(f"set {quoted(hosted.name)} was made anew; open it again", "outdated")
         return self._sharing.offer(hosted, caller.key)
 
-    def _for(self, hosted: HostedSet, work: Callable[[], Reply]) -> Answer:
+    def _by_size(self, hosted: HostedSet, work: Callable[[], Reply]) -> Answer:
+        """Does `work` at once for a small set, and in the worker for a large one."""
         return self._worker.submit(work) if hosted.spec.is_large else work()
 
 

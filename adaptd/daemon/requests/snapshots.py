@@ -53,7 +53,7 @@ class SnapshotRequests:
             names, given = hosted.checked(request.values)
             snapshot.layout.scatter({name: snapshot.layout.fields[name].of(given) for name in names}, snapshot.values)
             others = [name for name in snapshot.layout.fields if name not in names]
-            # What is known of the present values says nothing of these.
+            # The set's uncertainty holds only for the parameters that keep their present values.
             kept = snapshot.uncertainty and snapshot.uncertainty.moved(snapshot.layout, snapshot.layout, others)
             snapshot = snapshot._replace(uncertainty=placed(request.uncertainty, snapshot.layout) or kept)
         self._snapshots.keep(hosted.name, request.name, snapshot)
@@ -72,7 +72,7 @@ class SnapshotRequests:
 
     def _rollback(self, request: requests.Rollback, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
-        # What does not persist, such as a payload, does not belong to the past either.
+        # A parameter with persist = false, such as a payload, is rolled back only if it is named.
         names = request.params or [name for name, param in hosted.spec.params.items() if param.persist]
         if not hosted.spec.persist or not names:
             raise Refused(f"set {quoted(hosted.name)} has persist = false, so it has no automatic saves", "no_save")
@@ -84,7 +84,7 @@ class SnapshotRequests:
 
     def _list(self, request: requests.OfSet, caller: Caller) -> Reply:
         if not (snapshots := self._snapshots.listing(request.set)):
-            self._registry.get(request.set)  # snapshots outlive their set, but a typing error has none
+            self._registry.get(request.set)  # raises for a mistyped name; a deleted set may have snapshots
         return {"snapshots": snapshots}
 
     def _values(self, request: requests.OfSnapshot, caller: Caller) -> Reply:
@@ -108,7 +108,7 @@ class SnapshotRequests:
         return {"history": history}
 
     def _noted(self, name: str, caller: Caller, op: str, detail: str) -> Reply:
-        """For what changed only the store."""
+        """Records a request that changed only the store, and gives its reply."""
         self._saver.record(name, caller.name, op, detail)
         self._saver.save_history()
         return {"saved": self._saver.on_disk}
@@ -130,7 +130,7 @@ def _present(hosted: HostedSet) -> Snapshot:
 
 
 def _go_back(registry: Registry, hosted: HostedSet, snapshot: Snapshot, names: list[str], how: requests.Move) -> Reply:
-    """Without `names`, restores each parameter that both have."""
+    """Without `names`, restores each parameter that both the set and the snapshot have."""
     layout, kept = hosted.spec.layout, snapshot.layout.fields
     chosen = [layout.known(name) for name in names] or [name for name in layout.fields if name in kept]
     for name in chosen or layout.fields:

@@ -29,7 +29,7 @@ class Keyring:
         self._own, self._grants = self.folder / "daemon.key", self.folder / "grants.json"
 
     def own_key(self) -> Key:
-        """Raises unless the whole folder is fit to serve with."""
+        """The daemon's key. Raises if it is missing, or if the folder is damaged or open to other users."""
         if not self._own.exists():
             raise Invalid(f'{self.folder} holds no keys; make them with "adaptd keys new NAME --role ROLE"', "key")
         self._check_private()
@@ -111,7 +111,7 @@ def _new_key(path: Path, daemon: str | None) -> Key:
 
 
 def _write_private(path: Path, content: object) -> None:
-    """A new file, whole or not at all."""
+    """Writes a new JSON file that only its owner can read, or leaves none."""
     try:
         with ExitStack() as undo, open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             undo.callback(path.unlink)

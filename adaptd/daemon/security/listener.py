@@ -60,7 +60,7 @@ class Listener:
             raise AdaptdError(f"cannot listen at {endpoint}: {error.strerror}") from None
 
     def reclaim(self) -> bool:
-        """Whether sockets have been deleted, and their owners can now call `bind_again`."""
+        """Claims the folder again if socket files are gone from it. True means that `bind_again` should follow."""
         folder = self.endpoint.folder
         if folder is None or all(_is_there(folder / name, file) for name, file in self._files.copy().items()):
             return False
@@ -84,7 +84,7 @@ class Listener:
         return self.has_lost(self._ports[socket].name.lower())
 
     def bind_again(self, socket: zmq.Socket) -> None:
-        """In the thread that owns `socket`. The old binding stays, since ending it would cut off a robot."""
+        """In the thread that owns `socket`. The old binding stays, since ending it would close its connections."""
         if self.is_unreachable(socket):
             with suppress(AdaptdError, OSError):  # deleted again just now; the next round finds that
                 self._bind(socket)
@@ -107,7 +107,7 @@ class Listener:
         return socket
 
     def adopt(self, path: Path) -> None:
-        """For a socket that has just been bound in the folder."""
+        """Sets the permissions of a socket file that has just been made, and remembers it for `has_lost`."""
         self._restrict(path, 0o600, 0o060)
         self._files[path.name] = path.stat()
 
@@ -156,7 +156,7 @@ def _is_there(path: Path, known: os.stat_result | None) -> bool:
 
 
 def _remove_sockets(folder: int) -> None:
-    """From the folder that was locked. By now its path may lead to another daemon's."""
+    """By the folder's descriptor, since by now its path may lead to another daemon's folder."""
     for name in _OUR_FILES:
         with suppress(FileNotFoundError):
             os.unlink(name, dir_fd=folder)
@@ -175,7 +175,10 @@ def _group_id(group: str | None) -> int | None:
 
 
 def _with_free_ports(endpoint: Endpoint) -> Endpoint:
-    """Finds a port in use before the first start spends time compiling. ZeroMQ binds no host names."""
+    """Picks ports for port 0, and resolves a host name, which ZeroMQ cannot bind.
+
+    A port that is taken is thus reported before the first start spends time compiling.
+    """
     family = sockets.AF_INET6 if endpoint.is_ipv6 else sockets.AF_INET
     for _ in range(100):
         with ExitStack() as probes:

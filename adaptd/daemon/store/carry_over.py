@@ -45,7 +45,7 @@ def carry_over(saved: SavedSet, learner: Learner) -> Carried:
 
 
 def _stays_frozen(saved: SavedSet, name: str, size: int) -> np.ndarray | bool:
-    """A parameter that starts again from `init` must not start learning by that."""
+    """A frozen parameter that has to start again from `init` stays frozen."""
     if name not in saved.spec.params:
         return bool(saved.state.progress["frozen"])
     frozen = saved.state.arrays["frozen"][saved.spec.layout.elements(name)]

@@ -1,4 +1,4 @@
-"""Opening the store's file without ever harming it. docs/protocol.md describes the format."""
+"""Opens the store's file, and never changes one that is damaged. docs/protocol.md describes the format."""
 
 import os
 import sqlite3
@@ -15,7 +15,7 @@ FORMAT = 2
 FILE_NAME = "state.db"
 _LOG_BYTES = 2**24  # a longer write-ahead log is cut back
 _APPLICATION_ID = int.from_bytes(b"ADPT", "big")
-# SQLite's words for CANTOPEN, IOERR, BUSY and PERM. Python 3.10 does not pass the codes on.
+# SQLite's messages for CANTOPEN, IOERR, BUSY and PERM. Python 3.10 does not pass the codes on.
 _NOT_DAMAGE = ("unable to open database file", "disk I/O error", "database is locked", "access permission denied")
 _SCHEMA = f"""
 PRAGMA auto_vacuum = INCREMENTAL;
@@ -36,7 +36,7 @@ CREATE TABLE history (
 );
 """
 _COLUMNS = "SELECT m.name, c.name FROM sqlite_master m, pragma_table_info(m.name) c ORDER BY 1, 2"
-# Exclusive locking spares WAL its shared-memory file, for which a full disk has no room.
+# With exclusive locking, WAL needs no shared-memory file, for which a full disk would have no room.
 _SETTINGS = f"""
 PRAGMA locking_mode = EXCLUSIVE;
 PRAGMA synchronous = FULL;
@@ -55,7 +55,7 @@ class Database:
 
     def __init__(self, folder: Path | None) -> None:
         self.path = folder / FILE_NAME if folder else None
-        self.name = os.fsencode(self.path or "memory").decode(errors="backslashreplace")  # fit to be sent
+        self.name = os.fsencode(self.path or "memory").decode(errors="backslashreplace")  # valid UTF-8
         self._connection: sqlite3.Connection | None = None
         self._writing: os.stat_result | None = None  # the file that is open for writing
 
@@ -137,7 +137,7 @@ class Database:
                 self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
     def touch(self) -> None:
-        """The smallest write there is."""
+        """The smallest possible write, which shows whether the disk works."""
         self.execute(f"PRAGMA user_version = {FORMAT}")
 
     def shrink(self) -> None:
@@ -155,17 +155,17 @@ class Database:
         if not path.exists():
             _create(path)
         self._connection = _connect(f"{path.as_uri()}?mode=rw", f"{_SETTINGS} BEGIN IMMEDIATE; COMMIT;")
-        # Each row shows its own format, so an older store needs only the new number, to keep older releases out.
+        # Rows of an older format stay readable. The new number keeps older releases from opening the file.
         if self.execute("PRAGMA user_version").fetchone()[0] < FORMAT:
             self.touch()
         self._writing = path.stat()
 
 
 def _open_for_reading(path: Path | None) -> sqlite3.Connection:
-    """Even closing an ordinary connection writes, and a damaged store must stay as it is."""
+    """Read-only, since even closing an ordinary connection writes, and a damaged store must stay as it is."""
     if path is None or not path.exists():
         return _connect(":memory:", _SCHEMA)
-    # Neither takes a lock; the daemon has one on the folder.
+    # Neither way takes a lock; the daemon has one on the folder.
     how = "vfs=unix-none" if log_of(path).exists() else "immutable=1"
     return _connect(f"{path.as_uri()}?mode=ro&{how}", _SETTINGS)
 

@@ -22,7 +22,7 @@ def parts(description: dict[str, Any], block: bytes, spec: SetSpec) -> dict[str,
         for name, (start, stop, kind) in description["arrays"].items()
     }
     levels = {name: old[name] for name in ("watched_s", "smoothed_loss", "good_level", "calm_level", "bad_s")}
-    # Records are read field by field, so one of the old ones serves for each part that kept its fields' names.
+    # Records are read by field name, so one old record can stand in for several new parts.
     arrays |= {
         **dict.fromkeys(("progress", "ramp"), progress),
         **dict.fromkeys(("tallies", "ages"), params),
@@ -38,7 +38,7 @@ def parts(description: dict[str, Any], block: bytes, spec: SetSpec) -> dict[str,
 
 
 def _least_squares(factor: np.ndarray, estimate: np.ndarray, old: Any, spec: SetSpec) -> dict[str, np.ndarray]:
-    """The old system's unknown was the move from the estimate, over `scale`, and its rows had no noise level."""
+    """Format 1 solved for (value - estimate) / scale, and did not weight its rows by a noise level."""
     size = estimate.size
     scale, std = (
         np.concatenate([np.broadcast_to(setting(param), param.size) for param in spec.params.values()])

@@ -1,4 +1,4 @@
-"""Who changed what: the newest entries, on disk and on their way there."""
+"""Who changed what: the newest entries, both those on disk and those not yet saved."""
 
 from collections import deque
 from itertools import islice

@@ -26,7 +26,7 @@ def merged_spec(saved: SavedSet, declared: SetSpec) -> tuple[SetSpec, list[str]]
 
 def _merged(old: SetSpec, live: SetSpec, new: SetSpec) -> tuple[SetSpec, list[str]]:
     old_settings, live_settings, settings = (spec.table() for spec in (old, live, new))
-    if old.guard is None and live.guard and new.guard:  # each side added one, perhaps for different things
+    if old.guard is None and live.guard and new.guard:  # both added a guard, perhaps with different keys
         old_settings["guard"] = dict(GuardSpec.model_construct())
     old_params, live_params, params = (table.pop("params") for table in (old_settings, live_settings, settings))
     conflicts: dict[Path, tuple[Any, str]] = {}
@@ -42,7 +42,7 @@ def _merged(old: SetSpec, live: SetSpec, new: SetSpec) -> tuple[SetSpec, list[st
         fields = old.layout.fields[name], new.layout.fields[name]
         own = dict(_unedited(old_params[name], live_params[name], params[name], (name,)))
         own = {path: value for path, value in own.items() if _means_the_same(value, *fields)}
-        # Alone, since checking the whole set for each of its parameters would take quadratic time.
+        # One parameter at a time, since checking the whole set for each would take quadratic time.
         fitted, why = _applied({name: params[name]}, own, lambda table: check(settings, table))
         params |= fitted
         conflicts |= {("params", *path): (own[path], cause) for path, cause in why.items()}
@@ -68,7 +68,7 @@ def _unedited(old: Any, live: Any, new: Any, path: Path = ()) -> Iterator[tuple[
 
 
 def _means_the_same(value: Any, old: Field, new: Field) -> bool:
-    """A number belongs to its unit, and an array to its shape too."""
+    """Whether a live change still makes sense: a number needs the same unit, and an array the same shape too."""
     other_unit = old.unit and new.unit and old.unit != new.unit
     return isinstance(value, bool) or not (other_unit or (np.ndim(value) and old.shape != new.shape))
 

@@ -27,14 +27,14 @@ class _OnDisk:
 
 
 def _on_disk(set_id: int, revision: int, state: Arrays) -> _OnDisk:
-    """These change with everything that the engine does to a set of its own accord."""
+    """Whatever an input, a ramp or the guard does to a set changes one of these."""
     return _OnDisk(
         set_id, revision, int(state.progress["inputs"]), int(state.record("ramp")["version"]), state.is_tripped
     )
 
 
 def rescue_name(why: str, snapshot: Snapshot) -> str:
-    """Named by content, so that rescuing again and again adds nothing and replaces nothing else."""
+    """Made from the content, so that rescuing the same values twice gives one snapshot."""
     return f"{why}-{snapshot.steps}-{zlib.crc32(snapshot.values.data):08x}"
 
 
@@ -53,7 +53,7 @@ class SaveTracker:
         return bool(self._rescued) or not self._history.is_saved
 
     def rescue(self, set_name: str, name: str, snapshot: Snapshot) -> None:
-        """Keeps values no later than the transaction that overwrites them."""
+        """Has the next transaction keep values as a snapshot, so that they are on disk before they are overwritten."""
         if not self._snapshots.has(set_name, name):
             self._rescued.append((set_name, name, snapshot))
 
@@ -62,7 +62,7 @@ class SaveTracker:
         self._on_disk[name] = _OnDisk()
 
     def note_unchanged(self, hosted: HostedSet, saved: Arrays) -> None:
-        """No revision matches, so its first save also describes this release's layout of the state."""
+        """The store has this state. Revision -1 has its next save describe this release's layout of it too."""
         self._on_disk[hosted.name] = _on_disk(hosted.set_id, -1, saved)
 
     def has_changed(self, hosted: HostedSet, final: bool) -> bool:
@@ -114,7 +114,7 @@ class SaveTracker:
             with hosted.lock:
                 whole = hosted.spec.persist or self._stops_persisting(hosted)
                 revision, declared, capture = hosted.revision, hosted.declared, hosted.capture(whole)
-        except Refused:  # deleted just now, which brings a write of its own
+        except Refused:  # it has just been deleted, and the delete asks for its own write
             return known
         spec, state = capture.learner.spec, capture.state
         self._next_save[name] = time.monotonic() + min(state.block.size / _BYTES_A_SECOND, _LONGEST_INTERVAL)
@@ -140,7 +140,7 @@ class SaveTracker:
         return new
 
     def _stops_persisting(self, hosted: HostedSet) -> bool:
-        """By a live change. Where the config was edited, start-up has rescued the values."""
+        """Whether `configure` has just set persist = false. If the config did, start-up has rescued the values."""
         if hosted.spec.persist or not hosted.revision:
             return False
         return bool(self._database.execute("SELECT 1 FROM sets WHERE name = ?", hosted.name).fetchall())

@@ -95,7 +95,7 @@ class Saver:
         return TimeLimit(patient.future, _SHORT_PATIENCE, on_timeout, reply)
 
     def save_history(self) -> None:
-        """In the store's thread."""
+        """Call it in the store's thread."""
         self._save([], final=False)
 
     @property
@@ -152,7 +152,7 @@ class Saver:
 
     def _is_large(self, name: str) -> bool:
         hosted = self._registry.find(name)
-        return hosted.spec.is_large if hosted else self._has_met_large_set  # a deleted set may have been
+        return hosted.spec.is_large if hosted else self._has_met_large_set  # a deleted set may have been large
 
     def _take_commanded(self) -> list[str]:
         return [self._commanded.pop() for _ in range(len(self._commanded))]

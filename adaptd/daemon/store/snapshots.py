@@ -64,7 +64,7 @@ class Snapshots:
         return self._database.execute(query, *row, data).lastrowid or 0
 
     def add_automatic(self, set_name: str, snapshot: Snapshot) -> None:
-        """Thins the older ones, so that their spacing grows with their age."""
+        """Adds one for `rollback`, and thins out the older ones so that their spacing grows with their age."""
         if set_name not in self._automatic:
             query = "SELECT id, time FROM snapshots WHERE set_name = ? AND name ISNULL ORDER BY id"
             rows = self._database.execute(query, set_name).fetchall()
@@ -83,7 +83,7 @@ class Snapshots:
         self._database.execute("DELETE FROM snapshots WHERE set_name = ? AND name ISNULL", set_name)
 
     def after_failure(self) -> None:
-        """A transaction was rolled back, so what is remembered of it is wrong."""
+        """A transaction was rolled back, so the cached ids and times may be wrong."""
         self._automatic.clear()
 
     def delete(self, set_name: str, name: str) -> None:

@@ -70,7 +70,7 @@ def _same_spec(first: SetSpec, second: SetSpec) -> bool:
 
 
 def _leave_dormant(saved: SavedSet, registry: Registry, saver: Saver) -> None:
-    """Starting with the wrong config must cost nothing: the set resumes when a config has it again."""
+    """Starting with the wrong config must lose nothing: the set resumes when a config has it again."""
     name = _rescue(saved, "left-config", saver)
     registry.dormant.add(saved.name)
     saver.tracker.note_dormant(saved.name)

@@ -1,1 +1,1 @@
-"""Watching the sets from a thread of its own: the telemetry stream and the diagnosis."""
+"""The telemetry stream and the diagnosis. A thread of their own takes a capture of each set in turn: a look."""

@@ -10,8 +10,8 @@ from adaptd.daemon.telemetry.windows import Stretch, Windows
 
 # These divide by the size of past gradients, so that a step is about `lr * scale` while all is well.
 NORMALISING = ("adagrad", "rmsprop", "adam", "adamw", "amsgrad")
-_COLLAPSED = 1 / 30  # of that step
-_SCHEDULED_AWAY = 1e-3
+_COLLAPSED = 1 / 30  # a step below this share of `lr * scale` has collapsed
+_SCHEDULED_AWAY = 1e-3  # of the declared lr
 
 
 def schedule_ended(capture: Capture) -> Iterator[Finding]:

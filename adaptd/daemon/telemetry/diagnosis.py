@@ -16,12 +16,12 @@ from adaptd.daemon.telemetry.windows import Window, Windows
 from adaptd.optim.learner import Learner
 
 _WINDOW_SECONDS, _WINDOW_STEPS = 0.45, 4  # looks are half a second apart, give or take
-_EXPIRY = 30.0  # seconds without a new window, after which what was found of learning is dropped
-_HOLDS = {"loss_rising": 4, "rate_collapsed": 4}  # windows that a finding outlasts its evidence by
+_EXPIRY = 30.0  # seconds without a new window, after which the findings about learning are dropped
+_HOLDS = {"loss_rising": 4, "rate_collapsed": 4}  # windows for which a finding stays after its evidence ends
 
 
 class Epoch(NamedTuple):
-    """What a command, or a noticed change of the plant, alters. Evidence from before either says nothing of after."""
+    """Changes with each command and each noticed change of the plant. Evidence from an earlier epoch is dropped."""
 
     learner: Learner
     moved_at: int
@@ -117,7 +117,7 @@ class Diagnosis:
 
 
 def verdict(capture: Capture, activity: str, findings: list[Finding]) -> dict[str, Any]:
-    """Adds what the capture shows by itself. `activity` is what the set's inputs have lately amounted to."""
+    """Adds a guard's trip to `findings`. `activity` is from `Traffic`, and counts only while the set may learn."""
     state = capture.state
     mode = "tripped" if state.is_tripped else "trial" if state.record("trial")["running"] else mode_of(state)
     return {

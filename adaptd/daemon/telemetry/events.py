@@ -1,4 +1,4 @@
-"""Operator actions and guard trips on their way to the stream."""
+"""The newest history entries, which the stream sends as its "events"."""
 
 import threading
 import time
@@ -8,7 +8,7 @@ from typing import Any
 from adaptd.daemon.store.history import HistoryEntry
 
 _KEPT = 256
-_REPEAT_SECONDS = 3.0  # so that a subscriber that loses a few messages loses no event
+_REPEAT_SECONDS = 3.0  # each is sent for this long, so that a subscriber that loses a message misses none
 
 
 class RecentEvents:

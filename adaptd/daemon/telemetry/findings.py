@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_NAMED = 5  # parameters with one complaint; the rest are counted
+_NAMED = 5  # parameters that get a finding of one kind; the rest are only counted
 
 
 class Finding(NamedTuple):

@@ -8,13 +8,13 @@ from adaptd.daemon.telemetry.findings import Finding, for_each
 from adaptd.daemon.telemetry.tally import Column
 from adaptd.daemon.telemetry.windows import Stretch, Windows
 
-# Noise alone takes a value whose optimum lies on its bound there on well under half of its steps.
+# Shares of steps that a bound stops. Where the optimum lies on the bound, noise alone gives well under half.
 _PINNED, _ALWAYS = 0.6, 0.9
-_LIMITED = 0.8
+_LIMITED = 0.8  # the share of steps that max_rate cuts short
 
 
 def _least_share(stretch: Stretch, column: Column) -> np.ndarray:
-    """By parameter, the elements stopped in a step, on average, in the half of the stretch that had fewer."""
+    """By parameter, the mean number of elements that a limit stopped in a step: the lower of the two halves'."""
     return np.minimum(*(half[column] / np.maximum(half[Column.STEPS], 1) for half in stretch.halves))
 
 

@@ -9,7 +9,7 @@ from adaptd.daemon.telemetry.findings import Finding, for_each
 from adaptd.daemon.telemetry.tally import Column
 from adaptd.daemon.telemetry.windows import WINDOWS, Stretch, Windows
 
-# Shares of a parameter's yardstick, below which a motion is not worth a finding.
+# Shares of `Windows.yardstick` below which a motion is ignored: a slow swing, noise, and a turn on every step.
 _SWING, _JITTER, _ALTERNATION = 0.1, 0.3, 0.02
 _LEGS = 4  # from turn to turn: two whole swings
 _LEAST_WINDOWS = 20  # noise can pass for a few quick swings, so those must be more
@@ -19,7 +19,7 @@ _TRACED = 16  # parameters that are searched for a slow swing, those that move m
 
 
 class Jumps:
-    """The changes that an estimator notices. Each starts the other findings afresh, so many must be one themselves."""
+    """Counts the changes of the plant that an estimator notices. Each clears the findings, so many are a finding."""
 
     def __init__(self) -> None:
         self._now = 0.0
@@ -39,7 +39,7 @@ class Jumps:
 
 
 def oscillating(windows: Windows, stretch: Stretch) -> Iterator[Finding]:
-    """Runs back and forth that are long, lead nowhere and do not die down."""
+    """Finds values that move far back and forth, get nowhere and do not settle."""
     selection, (early, late) = windows.selection, stretch.halves
     turns = np.minimum(early[Column.REVERSALS], late[Column.REVERSALS])
     if turns.max() < 3:
@@ -63,7 +63,7 @@ def oscillating(windows: Windows, stretch: Stretch) -> Iterator[Finding]:
 
     def describe(index: int) -> Finding:
         run = 1 / turn_share[index]
-        # Steps that rest against a bound make the estimate too long.
+        # Steps that end against a bound make `swing` too large.
         size = min(swing[index], (windows.high - windows.low)[selection.part(index)].max())
         message = (
             f"{windows.subject(index)} oscillates: it swings by about {size:.3g} and turns every "
@@ -143,7 +143,7 @@ def _remedy(windows: Windows) -> str:
 
 
 def loss_rising(windows: Windows, floor: float) -> Iterator[Finding]:
-    """A steady climb to new heights. A jump is a change in the world, and learning is the answer to that."""
+    """Finds a loss that climbs steadily past all earlier values. A sudden jump is a change of the plant instead."""
     losses = [loss for window in windows.kept if (loss := window.tally.estimate_loss) is not None]
     for count in (8, 16, WINDOWS):
         if len(losses) < count or losses[-1] <= max(losses[: -count // 2]) or abs(losses[-1]) < floor:
@@ -164,5 +164,5 @@ def loss_rising(windows: Windows, floor: float) -> Iterator[Finding]:
 
 
 def _even(levels: np.ndarray) -> bool:
-    """Whether each rise is a fair part of the whole."""
+    """Whether each rise is a fair part of the total rise."""
     return bool(np.diff(levels).min() > 0.12 * abs(levels[-1] - levels[0]))

@@ -20,7 +20,7 @@ class Pace:
             self.last_at = now
 
     def is_current(self, now: float) -> bool:
-        """Whether the last one still stands for the present, since the next is not yet overdue."""
+        """Whether the next arrival is not overdue yet."""
         return now - self.last_at <= max(_LEAST_HOLD, 2 * self.usual_gap)
 
     @property

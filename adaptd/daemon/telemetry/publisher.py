@@ -13,7 +13,7 @@ from adaptd.protocol.long_messages import pack_with_map
 
 FORMAT = 1
 SOCKET_OPTIONS = {"maxmsgsize": SUBSCRIPTION_BYTES, "sndhwm": 16, "sndbuf": 2**17, "xpub_verbose": 1}
-_EVERYTHING, _NOTHING_MORE = b"\x01", b"\x00"  # the empty subscription, and its last holder leaving
+_EVERYTHING, _NOTHING_MORE = b"\x01", b"\x00"  # XPUB's messages for a subscriber to all, and for the last leaving
 _SUBSCRIPTIONS_A_ROUND = 1024
 
 

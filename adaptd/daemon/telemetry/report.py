@@ -77,7 +77,7 @@ class Reporter:
     def _param_entries(
         self, capture: Capture, tally: Tally, knowledge: Knowledge | None
     ) -> Iterator[tuple[str, dict[str, Any]]]:
-        """One at a time: thousands of live maps would set off a full garbage collection."""
+        """A generator, since holding thousands of dicts at once would set off a full garbage collection."""
         learner, where = self.learner, self._selection.where
         state = arrays_of(capture)
         rows = {"value": state.output[where], "estimate": state.goal[where]}

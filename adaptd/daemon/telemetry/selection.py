@@ -6,7 +6,7 @@ import numpy as np
 
 from adaptd.optim.learner import Learner
 
-_IN_A_SET = 2**14
+_IN_A_SET = 2**14  # elements of all parameters together
 _AT_LEAST = 4  # of one parameter, however many share the set
 
 
@@ -42,5 +42,5 @@ class Selection:
         return slice(self.starts[index], self.starts[index] + self.counts[index])
 
     def sums(self, values: np.ndarray) -> np.ndarray:
-        """By parameter."""
+        """Sums a value of each selected element over each parameter."""
         return np.add.reduceat(values, self.starts, dtype=float)

@@ -27,12 +27,12 @@ class SetTelemetry:
 
     @property
     def copies_arrays(self) -> bool:
-        """A covariance means nothing if it is read half way through a step."""
+        """Whether a look copies the whole state. Least squares needs that: mid-step, its matrix is nonsense."""
         learner = self.hosted.learner
         return learner.state_layout.total_bytes <= _COPIED_BYTES or learner.estimator.has_knowledge
 
     def look(self, capture: Capture, now: float, reporting: bool) -> bytes | None:
-        """Takes a draining capture. Returns the set's packed entry for the stream, if one is wanted."""
+        """Whether a look copies the whole state. A least-squares matrix cannot be read in mid-step."""
         earlier, self._counters = self._counters, Tally.so_far(capture, now - self.looked_at)
         self.looked_at = now
         if self.diagnosis is None:
@@ -40,7 +40,7 @@ class SetTelemetry:
             if not self._is_new:
                 return None
         tally = self._counters.since(earlier) if earlier else self._counters
-        # A simulator can get through many of its seconds in one of ours.
+        # A simulator can run many of its seconds in one on the wall clock.
         self.hurried = capture.learner.spec.clock == "steps" and tally.inputs > 0
         self.diagnosis.update(capture, tally, now)
         self._losses.note(tally.loss_count, now)

@@ -1,4 +1,4 @@
-"""Findings about a set that takes steps and goes nowhere, although it has not arrived."""
+"""Findings about a set that takes steps and goes nowhere, although it has not converged."""
 
 import math
 from collections.abc import Iterator
@@ -12,12 +12,12 @@ from adaptd.daemon.telemetry.windows import Stretch, Windows
 _FALLEN = 0.1  # of the first loss, or of the first squared gradient
 _RISEN = 100.0  # times the lowest loss
 _NEGLIGIBLE = 1e-6  # of the first loss
-_NEAR = 1e-4  # of a value's size: so short a way is not worth a finding
+_NEAR = 1e-4  # of a value's size; nearer to its optimum than this, it has converged
 _ONE_SIDED = 0.6  # the balance of a gradient that points one way on four steps in five
 
 
 class Baseline:
-    """Where learning began in this run. A loss has no scale of its own, so this is what makes one high or low."""
+    """The loss and the gradients when learning began. They have no natural scale, so they are judged by these."""
 
     def __init__(self, param_count: int) -> None:
         self._first_loss, self._lowest_loss = 0.0, math.inf
@@ -35,7 +35,7 @@ class Baseline:
     def negligible_loss(self) -> float:
         return _NEGLIGIBLE * self._first_loss
 
-    def has_not_arrived(self, stretch: Stretch) -> np.ndarray:
+    def has_not_converged(self, stretch: Stretch) -> np.ndarray:
         """By parameter: neither its gradient nor the loss has fallen, or the loss has risen again."""
         unshrunk, loss = self._last_squares >= _FALLEN * self._first_squares, stretch.loss
         if loss is None or loss < 0:
@@ -45,7 +45,7 @@ class Baseline:
 
 
 def zero_gradient(stretch: Stretch, baseline: Baseline) -> Iterator[Finding]:
-    if not stretch.gradient_norms.any() and (stretch.loss or 0.0) > 0 and baseline.has_not_arrived(stretch).all():
+    if not stretch.gradient_norms.any() and (stretch.loss or 0.0) > 0 and baseline.has_not_converged(stretch).all():
         message = (
             f"nothing is learned: every gradient is exactly zero, while the loss stays at {stretch.loss:.3g}; "
             "check that the sender fills in its gradient or regressor"
@@ -54,7 +54,7 @@ def zero_gradient(stretch: Stretch, baseline: Baseline) -> Iterator[Finding]:
 
 
 def in_dead_zone(windows: Windows, stretch: Stretch, baseline: Baseline) -> Iterator[Finding]:
-    """A dead zone is there to hold noise back, and to end an approach at its edge. Neither is a fault."""
+    """Finds a one-sided gradient deep inside the dead zone. Noise, or a stop at the zone's edge, is no fault."""
     totals, zones, norms = stretch.totals, windows.learner.params["dead_zone"], stretch.gradient_norms
     held = totals[Column.DEAD_ZONE_STEPS]
     pushed = (held > 10 * totals[Column.STEPS]) & (np.abs(totals[Column.DEAD_ZONE_BALANCE]) > _ONE_SIDED * held)
@@ -67,7 +67,7 @@ def in_dead_zone(windows: Windows, stretch: Stretch, baseline: Baseline) -> Iter
         )
         return Finding("dead_zone", message, "dead_zone", windows.selection.names[index])
 
-    yield from for_each(pushed & ~at_edge & baseline.has_not_arrived(stretch), describe)
+    yield from for_each(pushed & ~at_edge & baseline.has_not_converged(stretch), describe)
 
 
 def rounded_away(windows: Windows, stretch: Stretch, baseline: Baseline, rates: np.ndarray) -> Iterator[Finding]:
@@ -78,7 +78,7 @@ def rounded_away(windows: Windows, stretch: Stretch, baseline: Baseline, rates: 
     inside = (values - gaps > windows.low) & (values + gaps < windows.high)
     elements = (steps > 0) & (steps < gaps) & inside & ~stretch.moves.any(axis=0) & ~windows.frozen
     if stretch.loss is not None and stretch.loss >= 0:
-        way_left = 2 * stretch.loss / stretch.gradient_norms  # were the loss a parabola that reaches zero
+        way_left = 2 * stretch.loss / stretch.gradient_norms  # if the loss is a parabola with a minimum of zero
         elements &= way_left[selection.owners] > _NEAR * windows.yardstick()
     wider = ', or set dtype to "float64"' if dtype.itemsize < 8 else ""
 
@@ -91,4 +91,4 @@ def rounded_away(windows: Windows, stretch: Stretch, baseline: Baseline, rates: 
         return Finding("rounded_away", message, "lr", selection.names[index])
 
     stepping = stretch.totals[Column.STEPS] > 0
-    yield from for_each(windows.enough(elements) & stepping & baseline.has_not_arrived(stretch), describe)
+    yield from for_each(windows.enough(elements) & stepping & baseline.has_not_converged(stretch), describe)

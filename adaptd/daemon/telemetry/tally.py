@@ -18,7 +18,7 @@ class Column(IntEnum):
     REVERSALS = 3
     DEAD_ZONE_STEPS = 4
     DEAD_ZONE_BALANCE = 5
-    # A look drains these, where the others are running totals.
+    # Each look zeroes these two. The others are running totals.
     GRADIENT_SQUARES = 6
     STEP_SQUARES = 7
 
@@ -65,7 +65,7 @@ class Tally(NamedTuple):
         )
 
     def since(self, earlier: "Tally") -> "Tally":
-        """Of two results of `so_far`, each from a draining capture."""
+        """The difference of two results of `so_far`. Both captures must have been taken with `drain`."""
         params = self.params.copy()
         params[_GROWING] -= earlier.params[_GROWING]
         counts = Tally._make(a - b for a, b in self._beside(earlier))
@@ -85,10 +85,10 @@ class Tally(NamedTuple):
 
     @property
     def estimate_loss(self) -> float | None:
-        """That of what is being learned, which in a shadow set is not what is published."""
+        """The loss of the values being learned: the candidate's in a shadow set, and otherwise `loss`."""
         return self.candidate_loss_sum / self.candidate_loss_count if self.candidate_loss_count else self.loss
 
 
 def arrays_of(capture: Capture) -> State:
-    """The copy, or for a set too large to copy often, its live state."""
+    """The captured state if it has the arrays. For a set too large to copy often, the live state."""
     return capture.state if capture.state.is_whole else capture.learner.state

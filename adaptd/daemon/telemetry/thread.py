@@ -22,7 +22,7 @@ from adaptd.daemon.telemetry.traffic import Traffic
 from adaptd.daemon.telemetry.turns import Turns
 
 ROUND = 0.1  # seconds between messages
-_SHARE, _QUIET_SHARE = 0.25, 0.05  # of a core, for all sets
+_SHARE, _QUIET_SHARE = 0.25, 0.05  # of a core for all sets, with and without subscribers
 
 
 class TelemetryThread:

@@ -12,10 +12,10 @@ from adaptd.daemon.telemetry.tally import Tally
 from adaptd.optim.records import Screened
 from adaptd.protocol.frames import EXPLANATIONS, Reason
 
-_SILENCE = 2.0  # seconds, or three of the sender's usual gaps
+_SILENCE = 2.0  # seconds without input that count as silence, unless the sender or the set is slower
 MEMORY = 5.0  # seconds for which refusals and missed deadlines count
 _STALE_SHARE = _MISSED_SHARE = 0.05
-# Every assign causes a few of these, so they count only once they have lasted and are many.
+# Every assign causes a few of these refusals, so they count only after so many seconds, and from this share.
 _PASSING, _LASTING, _PASSING_SHARE = (Reason.SETTLING, Reason.OUTDATED), 3.0, 0.25
 
 _WAYS_OUT: dict[Reason, tuple[str | None, str]] = {
@@ -99,7 +99,7 @@ class Traffic:
 
     def _missed(self, capture: Capture, seconds: float) -> Iterator[Finding]:
         missed, rate = sum(past.missed for _, past in self._recent), capture.learner.spec.rate_hz
-        # Against a full memory's deadlines, so that one hiccup just after the start does not count.
+        # As a share of at least MEMORY seconds of deadlines, so that one hiccup just after the start does not count.
         if missed >= max(2, _MISSED_SHARE * rate * max(seconds, MEMORY)):
             message = (
                 f"{missed:,} deadlines were missed in {seconds:.0f} s of publishing at {rate:g} Hz; "

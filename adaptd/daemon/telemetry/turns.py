@@ -1,4 +1,4 @@
-"""Whose turn it is to be looked at, and getting their captures without keeping anyone waiting."""
+"""Picks the sets to look at next, and takes their captures without holding up commands."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,7 @@ _QUIET_PAUSE = 0.47  # seconds between looks at a set while nobody subscribes: f
 _SET_SHARE = 0.05  # of a core for one set, so that a heavy set slows only itself
 _BATCH = 8  # sets in one exchange with an engine, which a command may have to wait for
 _LONGEST_ROUND = 0.08  # seconds, so that messages keep their pace on a busy machine
-_PATIENCE = 0.01  # with the large engine, whose step can outlast a round
+_PATIENCE = 0.01  # seconds to wait for the large engine, whose step can outlast a round
 _LONGEST_REST = 1.0
 
 
@@ -32,7 +32,7 @@ class Turns:
         self._large_rests_until = 0.0
 
     def take(self, sets: Iterable[SetTelemetry], streaming: bool, cpu_limit: float) -> Iterator[Turn]:
-        """Of the sets that have waited longest, until this thread's CPU time reaches the limit."""
+        """Captures the sets that have waited longest, until this thread's CPU time reaches the limit."""
         yield from self._collect()
         now, pause = time.monotonic(), 0.0 if streaming else _QUIET_PAUSE
         rested = [
@@ -61,7 +61,7 @@ class Turns:
         return done.result()
 
     def _capture_large(self, batch: list[SetTelemetry], arrays: bool) -> list[Turn]:
-        """A command queues behind this, so a long wait is followed by a longer rest."""
+        """Commands to the large engine queue behind a capture, so a slow one is followed by a pause."""
         started = time.monotonic()
         turns = _capture(batch, arrays)
         if (waited := time.monotonic() - started) > _PATIENCE:

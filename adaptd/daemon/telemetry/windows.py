@@ -1,4 +1,4 @@
-"""A set's recent learning, as a series of windows."""
+"""A set's recent learning, as a series of windows of half a second or more."""
 
 from collections import deque
 from functools import cached_property, reduce
@@ -57,7 +57,7 @@ class Stretch:
 
 
 class Windows:
-    """It lasts for as long as the set keeps its settings."""
+    """One set's newest windows. It is made anew when the set's settings change."""
 
     def __init__(self, learner: Learner) -> None:
         self.learner, self.spec = learner, learner.spec
@@ -81,7 +81,7 @@ class Windows:
         self.trail.append((window.seconds, window.values))
 
     def last(self, seconds: float, steps: int, windows: int = 1) -> Stretch | None:
-        """The shortest stretch that has at least so much of each, if there is one yet."""
+        """The shortest stretch with at least these seconds, steps and windows, if there is one yet."""
         kept = list(self.kept)
         for first in reversed(range(len(kept))):
             seconds, steps, windows = seconds - kept[first].seconds, steps - kept[first].tally.steps, windows - 1
