@@ -1,4 +1,9 @@
-"""What the pipeline needs of an estimator."""
+"""What the pipeline needs of an estimator.
+
+The least one has a `stage` whose record starts with COMMON_FIELDS, and a `take_step` kernel. That kernel works out
+float64 goals from `step.gradient`, and for each parameter in `step.active` calls `learner.place`, which applies the
+bounds and the rate limit. It returns whether any of those calls changed a value.
+"""
 
 from abc import ABC, abstractmethod
 from enum import IntEnum
@@ -20,8 +25,8 @@ if TYPE_CHECKING:
 # Every estimator's record starts with these. Each kernel's first argument is the learner.
 COMMON_FIELDS: dict[str, Any] = {
     "take_step": ADDRESS,  # (STEP) moves the estimate through the envelope, and returns whether that changed it
+    # The rest may be left out.
     "notify": ADDRESS,  # (Notice, flags for the elements, knowledge) learns what a command did
-    # The rest may be 0.
     "absorb": ADDRESS,  # (STEP, ROWs, count, first row's index) learns, and returns whether to step without passed rows
     "prediction_variance": ADDRESS,  # (regressor) returns the bits of a float64
     "solution": ADDRESS,  # the float64 values at which rows get their errors, if not the estimate
@@ -79,4 +84,5 @@ class Estimator(ABC):
 
 @compiled
 def notify(learner: Record, notice: Notice, chosen: Address, knowledge: Address) -> None:
-    call(estimator_at(learner.estimator).notify, (location(learner), notice.value, chosen, knowledge))
+    if estimator_at(learner.estimator).notify:
+        call(estimator_at(learner.estimator).notify, (location(learner), notice.value, chosen, knowledge))

@@ -20,11 +20,8 @@ _WORK_S = 10.0  # the memory of the working variation
 _SMOOTHING_S = 0.5
 _BLOCK_S, _AGREEMENT_BLOCKS, _AGREEMENT = 0.1, 24, 0.7
 _SETTLED_S, _MOVING_S, _LONG_S = 0.05, 0.25, 2.0
-_JUMP, _JUMPING, _JUMP_STAYS = (
-    1 / 4,
-    0.4,
-    8,
-)  # the least jump, over the working variation; the least `jumps`; its memory
+_JUMP = 1 / 4  # of the working variation
+_JUMPING, _JUMP_STAYS = 0.4, 8  # the `jumps` above which a plant works by setpoints, and its memory
 _STIRS, _STIRRING = 3.0**2, 0.3  # a target's change over the noise's variance, and the share of a block that has one
 _UNUSUAL = 4.0  # times the noise's variance
 _TREND_S = 0.1

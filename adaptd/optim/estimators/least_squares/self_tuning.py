@@ -64,9 +64,9 @@ def _absorb(address: Address, step_address: Address, rows: Address, count: int, 
     if passed:
         fit.learn_noises(learner, step, rows, count)
         _learn(learner, step, rows, count)
-    winner = (
-        challenger.challenge(learner, own, step, rows, count, fit.rows_per_error(own)) if informative else Winner.NONE
-    )
+    winner = Winner.NONE
+    if informative:
+        winner = challenger.challenge(learner, own, step, rows, count, fit.rows_per_error(own))
     if winner != Winner.NONE:
         _hand_over(learner, winner)
     elif not passed:
