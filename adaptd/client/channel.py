@@ -8,8 +8,6 @@ import mmap
 import os
 from collections.abc import Callable
 
-import numpy as np
-
 from adaptd.client.link import Frame
 from adaptd.client.ordering import REORDERS, Fence, libc_with_gil, sleep_while
 from adaptd.protocol.channel import COUNTER, HEAD, LENGTH_BYTES, TAIL, WAITING, Geometry
@@ -61,16 +59,16 @@ class RingWriter:
     def is_empty(self) -> bool:
         return self._head[0] == self._tail[0]
 
-    def put(self, header: bytes, payload: np.ndarray) -> bool:
+    def put(self, header: bytes, payload: Frame) -> bool:
         """Appends one frame, unless the ring is full."""
-        offset, payload_bytes = self._offset, payload.nbytes
+        offset, payload_bytes = self._offset, len(payload)
         body = offset + _BEFORE_PAYLOAD
         stop = body + payload_bytes
         if stop <= self._free_until:
             memory = self._memory
             self._words[offset >> 3] = INPUT_BYTES + payload_bytes
             memory[offset + LENGTH_BYTES : body] = header
-            memory[body:stop] = payload  # type: ignore[call-overload]
+            memory[body:stop] = payload
             self._offset = stop + 7 & -8
         elif not self._write_wrapping(header, payload):
             return False
@@ -79,15 +77,15 @@ class RingWriter:
         self._head[0] = self._offset + self._offset_to_position
         return True
 
-    def _write_wrapping(self, header: bytes, payload: np.ndarray) -> bool:
+    def _write_wrapping(self, header: bytes, payload: Frame) -> bool:
         """Looks how far the engine has read, and writes the frame if it fits."""
-        position, length = self._head[0], INPUT_BYTES + payload.nbytes
+        position, length = self._head[0], INPUT_BYTES + len(payload)
         head, limit = position + LENGTH_BYTES + (length + 7 & -8), self._tail[0] + self.size
         if head > limit:
             return False
         if REORDERS:
             self._fence()
-        for part in (length.to_bytes(LENGTH_BYTES, "little"), header, payload.data.cast("B")):
+        for part in (length.to_bytes(LENGTH_BYTES, "little"), header, payload):
             start = self._start + position % self.size
             first = min(len(part), self._start + self.size - start)
             self._memory[start : start + first] = part[:first]

@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from adaptd.client.ramp import Envelope
-from adaptd.client.values import BY_NAME
+from adaptd.client.values import BY_NAME, Vector
 from adaptd.protocol.errors import Invalid, Refused, quoted
 from adaptd.protocol.frames import OUTPUT_BYTES
 from adaptd.protocol.layout import Layout, canonical, converted, mismatch, numbers
 
-# A layout, all of its values, and those of them that the set was opened with.
-Vector = tuple[Layout, np.ndarray, np.ndarray]
+_from_buffer = np.frombuffer
 
 
 def fallback_vector(fallback: object) -> Vector:
@@ -58,7 +57,7 @@ class LayoutMap:
 
     def vector(self, frame: Any) -> Vector:
         """The values in a frame."""
-        values = np.frombuffer(frame, self.dtype, -1, OUTPUT_BYTES)
+        values = _from_buffer(frame, self.dtype, -1, OUTPUT_BYTES)
         if self.places is None:
             return self.layout, values, values
         values = values[self.places]

@@ -9,7 +9,7 @@ import numpy as np
 from adaptd.client.clock import RoundTrip
 from adaptd.protocol.frames import OUTPUT_RECORD, max_input_bytes
 
-Frame = bytes | memoryview
+Frame = bytes | memoryview  # or a part of one
 
 SEQUENCE, REASON = (list(OUTPUT_RECORD.fields or ()).index(name) for name in ("sequence", "reason"))
 LINGER = 0.2  # seconds that closing waits for the daemon to take what `push` has accepted
@@ -25,7 +25,7 @@ class Link(ABC):
 
     # These two are attributes, so that a link can hand them to one of its parts without the cost of a call.
     newest: Callable[[], Frame | None]  # the newest publication, unless it has been returned before
-    push: Callable[[bytes, np.ndarray], bool]  # sends a header and its payload, if there is room
+    push: Callable[[bytes, Frame], bool]  # sends a header and its payload, if there is room
 
     def __init__(self, description: dict[str, Any]) -> None:
         """`description` is the daemon's reply to `open`."""
@@ -39,7 +39,7 @@ class Link(ABC):
         """As `newest`, but waits for one. It may give up early."""
 
     @abstractmethod
-    def ask(self, header: bytes, payload: np.ndarray, sequence: int, timeout: float) -> tuple[Any, Frame] | None:
+    def ask(self, header: bytes, payload: Frame, sequence: int, timeout: float) -> tuple[Any, Frame] | None:
         """Sends a frame, and returns the header and the frame of its answer."""
 
     @abstractmethod

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from adaptd.client.clock import RoundTrip
 from adaptd.client.layout_map import LayoutMap
 from adaptd.client.link import Link
+from adaptd.client.packer import Packer
 from adaptd.client.reader import Reader
 from adaptd.protocol.errors import Refused
 from adaptd.protocol.layout import Layout
@@ -15,6 +16,7 @@ class Linked(NamedTuple):
 
     link: Link
     layout_map: LayoutMap
+    packer: Packer
     trip: RoundTrip
 
 

@@ -1,37 +1,26 @@
 """A set as a control loop uses it."""
 
-import math
 from collections.abc import Callable
+from itertools import chain, repeat
 from threading import get_ident
 from time import monotonic, monotonic_ns, sleep
 from typing import Any, NoReturn
 
 import numpy as np
 
+from adaptd.client.basis import Basis
 from adaptd.client.layout_map import fallback_vector
-from adaptd.client.link import REASON
+from adaptd.client.link import REASON, Frame
 from adaptd.client.mailbox import Linked, Mailbox
 from adaptd.client.managing import Managing
 from adaptd.client.reader import Reader
-from adaptd.client.values import OUTDATED_STAMP, Basis, Values
+from adaptd.client.values import Values
 from adaptd.protocol.errors import Invalid, Refused, Unavailable, quoted
-from adaptd.protocol.frames import (
-    INPUT_BYTES,
-    INPUT_HEADER,
-    MAGIC,
-    OUTPUT_HEADER,
-    PROTOCOL,
-    WANTS_REPLY,
-    WEIGHTED,
-    Kind,
-    Reason,
-    refusal,
-)
+from adaptd.protocol.frames import OUTPUT_HEADER, WANTS_REPLY, Reason, refusal
 from adaptd.protocol.layout import Layout, numbers
-from adaptd.protocol.observations import linearised_target, observation_payload
+from adaptd.protocol.observations import linearised_target
 
-_GRADIENT, _OBSERVATION = int(Kind.GRADIENT), int(Kind.OBSERVATION)
-_pack, _unpack = INPUT_HEADER.pack, OUTPUT_HEADER.unpack_from
+_unpack = OUTPUT_HEADER.unpack_from
 _NAP = 0.05  # seconds that a blocking call waits before it looks for a new link
 _UNLINKED_NAP = 0.002
 _RECEIVE_EVERY = 50_000  # nanoseconds; nothing is published faster, so a sender need not look more often
@@ -54,12 +43,13 @@ class OpenedSet(Managing):
         vector = None if fallback is None else fallback_vector(fallback)
         self._reader = Reader(monotonic_ns(), vector)
         self.mailbox = Mailbox(name, self._reader, vector[0] if vector else None)
-        self._inbox = self.mailbox.inbox
+        self._inbox, self._newest = self.mailbox.inbox, self._reader.newest
         self._link: Any = None
-        self._map: Any = None
+        self._packer: Any = None
+        self._sequences = chain.from_iterable(repeat(range(1, 2**32)))
         self._last_read: Values | None = None
         self._basis: Basis | None = None  # of the values last read, unless they are known to be out of date
-        self._sequence = self._received_at = self._loop_thread = 0
+        self._received_at = self._loop_thread = 0
         self._earlier_refusals = self._counted = 0  # on earlier links, and on this one
         self._last_refusal: Refused | None = None
 
@@ -77,9 +67,9 @@ class OpenedSet(Managing):
     def wait(self, timeout: float | None = None) -> Values:
         """Waits for the next publication, or raises `Unavailable`: by default after the client's timeout."""
         self._receive()
-        seen, reader = self._reader.basis, self._reader
-        deadline = monotonic() + (self.timeout + reader.period * 1e-9 if timeout is None else timeout)
-        while reader.basis is seen:
+        seen = self._newest.basis
+        deadline = monotonic() + (self.timeout + self._newest.period * 1e-9 if timeout is None else timeout)
+        while self._newest.basis is seen:
             left = deadline - monotonic()
             if left <= 0 or (self._last_refusal and self._last_refusal.reason == "closed"):
                 raise Unavailable(f"set {quoted(self.name)} was not published in time")
@@ -88,7 +78,7 @@ class OpenedSet(Managing):
             elif self._link is None:
                 sleep(min(left, _UNLINKED_NAP))
             elif frame := self._link.wait(min(left, _NAP)):
-                reader.take(_unpack(frame), frame, monotonic_ns())
+                self._reader.take(_unpack(frame), frame, monotonic_ns())
         return self.latest()
 
     def push(self, gradient: Any, loss: float | None = None, at: Values | None = None) -> bool:
@@ -98,10 +88,10 @@ class OpenedSet(Managing):
         """
         basis = self._basis if at is None else at.basis
         now = monotonic_ns()
-        in_doubt = basis is None or self._inbox or now > self._reader.stale_at or self._link is None
+        in_doubt = basis is None or self._inbox or now > self._newest.stale_at or self._link is None
         if in_doubt and not self._is_alive(now):
             return False
-        header, payload = self._gradient_frame(gradient, 0, loss, basis or self._reader.basis)
+        header, payload = self._packer.gradient(gradient, loss, 0, next(self._sequences), basis or self._newest.basis)
         return self._link.push(header, payload)
 
     def step(self, gradient: Any, loss: float | None = None, at: Values | None = None) -> Values:
@@ -109,8 +99,9 @@ class OpenedSet(Managing):
         basis = self._basis if at is None else at.basis
         if basis is None or self._inbox or self._link is None:
             self._await_link()
-        header, payload = self._gradient_frame(gradient, WANTS_REPLY, loss, basis or self._reader.basis)
-        return self._ask(header, payload)
+        sequence = next(self._sequences)
+        header, payload = self._packer.gradient(gradient, loss, WANTS_REPLY, sequence, basis or self._newest.basis)
+        return self._ask(header, payload, sequence)
 
     def observe(
         self, regressor: Any, target: Any = None, weights: Any = None, *, residual: Any = None, at: Any = None
@@ -122,7 +113,11 @@ class OpenedSet(Managing):
         """
         if target is None or residual is not None or at is not None:
             target = self._linearised_target(regressor, target, residual, at)
-        return self._is_alive(monotonic_ns()) and self._link.push(*self._rows_frame(regressor, target, weights, 0))
+        if not self._is_alive(monotonic_ns()):
+            return False
+        sequence = next(self._sequences)
+        header, payload = self._packer.observation(regressor, target, weights, 0, sequence, self._newest.basis)
+        return self._link.push(header, payload)
 
     def fit(
         self, regressor: Any, target: Any = None, weights: Any = None, *, residual: Any = None, at: Any = None
@@ -131,7 +126,8 @@ class OpenedSet(Managing):
         if target is None or residual is not None or at is not None:
             target = self._linearised_target(regressor, target, residual, at)
         self._await_link()
-        return self._ask(*self._rows_frame(regressor, target, weights, WANTS_REPLY))
+        sequence, basis = next(self._sequences), self._newest.basis
+        return self._ask(*self._packer.observation(regressor, target, weights, WANTS_REPLY, sequence, basis), sequence)
 
     @property
     def refused(self) -> int:
@@ -148,17 +144,6 @@ class OpenedSet(Managing):
         self._count_refusals()
         return self._last_refusal
 
-    def _gradient_frame(self, gradient: Any, flags: int, loss: Any, basis: Basis) -> tuple[bytes, np.ndarray]:
-        layout_map = self._map
-        ready = type(gradient) is np.ndarray and gradient.dtype is layout_map.dtype
-        if ready and gradient.size == layout_map.size and layout_map.places is None:
-            payload = gradient.ravel()
-        else:
-            payload = layout_map.gradient(gradient)
-        if type(loss) is not float:
-            loss = math.nan if loss is None else _one_number(loss)
-        return self._header(_GRADIENT, flags, 0, basis, loss), payload
-
     def _linearised_target(self, jacobian: Any, target: Any, residual: Any, at: Any) -> np.ndarray:
         if (target is None) == (residual is None):
             raise Invalid("an observation needs either a target or a residual, and not both")
@@ -169,27 +154,8 @@ class OpenedSet(Managing):
             raise Invalid(f"nothing has been read from set {quoted(self.name)} yet; call latest() first, or pass at=")
         return linearised_target(jacobian, residual, at.values if isinstance(at, Values) else at)
 
-    def _rows_frame(self, regressor: Any, target: Any, weights: Any, flags: int) -> tuple[bytes, np.ndarray]:
-        layout_map = self._map
-        regressor = regressor if layout_map.places is None else layout_map.regressor(regressor)
-        payload, rows = observation_payload(regressor, target, weights, layout_map.size, layout_map.dtype)
-        if INPUT_BYTES + payload.nbytes > self._link.max_bytes:
-            most = (self._link.max_bytes - INPUT_BYTES) * rows // payload.nbytes
-            raise Invalid(f"{rows:,} rows are past the limit of {most:,} in one call for this set", "wrong_size")
-        flags |= 0 if weights is None else WEIGHTED
-        return self._header(_OBSERVATION, flags, rows, self._reader.basis, math.nan), payload
-
-    def _header(self, kind: int, flags: int, rows: int, basis: Basis, loss: float) -> bytes:
-        link = self._link
-        if not link.may_send:
-            raise Refused(f"a monitor key may read set {quoted(self.name)}, but not feed it", "forbidden")
-        self._sequence = sequence = (self._sequence + 1) & 0xFFFFFFFF
-        set_id, version, stamp = basis
-        stamp = stamp if set_id == link.set_id else OUTDATED_STAMP  # one from before a restart means nothing now
-        return _pack(MAGIC, PROTOCOL, kind, flags, link.set_id, sequence, rows, version, stamp, loss)
-
-    def _ask(self, header: bytes, payload: np.ndarray) -> Values:
-        answer = self._link.ask(header, payload, self._sequence, self.timeout)
+    def _ask(self, header: bytes, payload: Frame, sequence: int) -> Values:
+        answer = self._link.ask(header, payload, sequence, self.timeout)
         if answer is None or answer[0][REASON]:
             self._fail(answer)
         now, reader = monotonic_ns(), self._reader
@@ -220,7 +186,7 @@ class OpenedSet(Managing):
     def _is_alive(self, now: int) -> bool:
         if self._inbox or now - self._received_at > _RECEIVE_EVERY:
             now = self._receive()
-        return now <= self._reader.stale_at and self._link is not None
+        return now <= self._newest.stale_at and self._link is not None
 
     def _await_link(self) -> None:
         self._receive()
@@ -237,7 +203,7 @@ class OpenedSet(Managing):
         mail, reply = self.mailbox.collect()
         if isinstance(mail, Linked):
             self._use(mail.link)
-            self._map = mail.layout_map
+            self._packer = mail.packer
             self._reader.follow(mail.layout_map, mail.trip)
         elif mail is not None:
             if mail.why and mail.why.reason == "forked":
@@ -276,10 +242,3 @@ class OpenedSet(Managing):
         # A loop that moved the values itself knows of it. One in another thread does not.
         if moved and self._loop_thread == get_ident():
             self._basis = None
-
-
-def _one_number(loss: object) -> float:
-    try:
-        return float(loss.item() if hasattr(loss, "item") else loss)  # type: ignore[arg-type]
-    except (TypeError, ValueError, RuntimeError):
-        raise Invalid(f"the loss must be one number, not {quoted(loss)}") from None

@@ -4,9 +4,8 @@ import queue
 import threading
 import time
 
-import numpy as np
-
 from adaptd.client.channel import FULL_RING_NAP, Doorbell, RingWriter
+from adaptd.client.link import Frame
 from adaptd.protocol.frames import INPUT_BYTES
 
 
@@ -20,17 +19,17 @@ class Outbox:
     def __init__(self, ring: RingWriter, doorbell: Doorbell, queue_length: int) -> None:
         self._ring, self._doorbell, self._queue_length = ring, doorbell, queue_length
         self.wakes_engine = True  # False where the engine wakes soon enough by itself
-        self._backlog: queue.SimpleQueue[tuple[bytes, np.ndarray] | None] = queue.SimpleQueue()
+        self._backlog: queue.SimpleQueue[tuple[bytes, Frame] | None] = queue.SimpleQueue()
         self._queued = self._forwarded = 0  # frames so far; the caller counts the first, and the thread the second
 
-    def push(self, header: bytes, payload: np.ndarray) -> bool:
+    def push(self, header: bytes, payload: Frame) -> bool:
         if self._queued != self._forwarded or not self._ring.put(header, payload):
             return self._add_to_backlog(header, payload)
         if self.wakes_engine:
             self._doorbell.ring()
         return True
 
-    def put(self, header: bytes, payload: np.ndarray) -> bool:
+    def put(self, header: bytes, payload: Frame) -> bool:
         """Straight into the ring, if there is room and nothing would be overtaken."""
         return self._queued == self._forwarded and self._ring.put(header, payload)
 
@@ -41,13 +40,13 @@ class Outbox:
         """After the doorbell has been closed."""
         self._backlog.put(None)
 
-    def _add_to_backlog(self, header: bytes, payload: np.ndarray) -> bool:
-        in_ring = self._ring.size // (INPUT_BYTES + payload.nbytes)
+    def _add_to_backlog(self, header: bytes, payload: Frame) -> bool:
+        in_ring = self._ring.size // (INPUT_BYTES + len(payload))
         if in_ring + self._queued - self._forwarded >= self._queue_length:
             return False
         if not self._queued:
             threading.Thread(target=self._forward, name="adaptd-backlog", daemon=True).start()
-        frame = header, payload.copy()
+        frame = header, bytes(payload)
         self._queued += 1
         self._backlog.put(frame)
         return True

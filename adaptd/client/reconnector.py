@@ -15,6 +15,7 @@ from adaptd.client.dialer import Dialer
 from adaptd.client.layout_map import LayoutMap
 from adaptd.client.link import Link
 from adaptd.client.mailbox import Linked, Mailbox, Unlinked
+from adaptd.client.packer import Packer
 from adaptd.client.transports import Transports
 from adaptd.protocol.errors import Refused, Unavailable
 from adaptd.protocol.frames import PROTOCOL
@@ -31,6 +32,7 @@ class _Followed:
     mailbox: "weakref.ref[Mailbox]"
     link: Link | None = None
     layout_map: Any = None
+    packer: Any = None
     generation: int | None = None  # the daemon's, when the set was last described
     complaint: str = ""
 
@@ -140,7 +142,7 @@ class Reconnector:
                 if followed.generation != generation:
                     self._relink(followed, mailbox, generation)
                 elif followed.link and trip:
-                    mailbox.post(Linked(followed.link, followed.layout_map, trip))
+                    mailbox.post(Linked(followed.link, followed.layout_map, followed.packer, trip))
 
     def _greet(self, timeout: float) -> tuple[int, RoundTrip | None]:
         """The daemon's generation changes whenever a client may have to open a set again."""
@@ -176,9 +178,10 @@ class Reconnector:
             followed.layout_map = LayoutMap(description, mailbox.opened_layout)
         followed.link = followed.link or self._transports.link(description, control, timeout)
         followed.link.note_description(description)
+        followed.packer = Packer(mailbox.name, followed.link, followed.layout_map)
         followed.generation, followed.complaint = description["generation"], ""
         mailbox.opened_layout = followed.layout_map.opened
-        mailbox.post(Linked(followed.link, followed.layout_map, trip))
+        mailbox.post(Linked(followed.link, followed.layout_map, followed.packer, trip))
 
     def _unlink(self, followed: _Followed, why: Refused | None) -> None:
         if mailbox := followed.mailbox():

@@ -9,10 +9,9 @@ from contextlib import ExitStack
 from time import monotonic, sleep
 from typing import Any
 
-import numpy as np
-
 from adaptd.client import ordering
 from adaptd.client.channel import FULL_RING_NAP, Doorbell, DoubleBufferReader, RingWriter, word
+from adaptd.client.copier import Copier
 from adaptd.client.link import LINGER, SEQUENCE, Frame, Link, queue_length
 from adaptd.client.outbox import Outbox
 from adaptd.protocol import channel
@@ -20,6 +19,7 @@ from adaptd.protocol.frames import OUTPUT_HEADER
 
 _SPIN = 60e-6  # seconds that `ask` watches for its answer before it sleeps
 _NAP = 0.05  # seconds of sleep between two looks at whether the daemon is still there
+_LONGEST_COPIED_IN_LOOP = 2**20  # bytes of a publication
 _FAST_RATE_HZ = 1000  # the engine reads the rings at every publication, which from this rate on is soon enough
 _unpack = OUTPUT_HEADER.unpack_from
 _current_cpu = ordering.libc_with_gil.sched_getcpu
@@ -42,7 +42,8 @@ class SharedLink(Link):
         self._own_cpu, self._engine_cpu = word(memory, channel.CLIENT_CPU), word(memory, channel.ENGINE_CPU)
 
         replies_at = channel.BUFFERS + 2 * shape.buffer_bytes
-        self._publications = DoubleBufferReader(memory, channel.PUBLICATIONS, channel.BUFFERS, shape)
+        self._copier = Copier(memory, shape) if shape.frame_bytes > _LONGEST_COPIED_IN_LOOP else None
+        self._publications = self._copier or DoubleBufferReader(memory, channel.PUBLICATIONS, channel.BUFFERS, shape)
         self._replies = DoubleBufferReader(memory, channel.REPLIES, replies_at, shape)
         self.newest = self._publications.newest
 
@@ -61,7 +62,7 @@ class SharedLink(Link):
         self._publications.sleep(min(timeout, _NAP))
         return self.newest()
 
-    def ask(self, header: bytes, payload: np.ndarray, sequence: int, timeout: float) -> tuple[Any, Frame] | None:
+    def ask(self, header: bytes, payload: Frame, sequence: int, timeout: float) -> tuple[Any, Frame] | None:
         if not self._inputs.put(header, payload) and not self._put_patiently(header, payload, timeout):
             return None
         # Without a fence, `listening` may be out of date. Then the spin is in vain, and `_await_answer` rings.
@@ -91,8 +92,9 @@ class SharedLink(Link):
             self._await(self._inputs.is_empty, LINGER)
         self._lifeline.close()
         self._doorbell.close()
-        if self._outbox:
-            self._outbox.close()
+        for part in (self._outbox, self._copier):
+            if part:
+                part.close()
         return True
 
     def leave_to_parent(self) -> None:
@@ -104,7 +106,7 @@ class SharedLink(Link):
         self._doorbell.ring()
         return self._engine_cpu[0] != cpu
 
-    def _put_patiently(self, header: bytes, payload: np.ndarray, timeout: float) -> bool:
+    def _put_patiently(self, header: bytes, payload: Frame, timeout: float) -> bool:
         return self._await(lambda: self._inputs.put(header, payload), timeout)
 
     def _await(self, condition: Callable[[], bool], timeout: float) -> bool:

@@ -5,7 +5,6 @@ import threading
 from contextlib import ExitStack
 from typing import Any
 
-import numpy as np
 import zmq
 
 from adaptd.client.clock import RoundTrip
@@ -58,7 +57,7 @@ class SocketLink(Link):
     def wait(self, timeout: float) -> Frame | None:
         return self._values.newest() if self._values.wait(_milliseconds(timeout)) else None
 
-    def push(self, header: bytes, payload: np.ndarray) -> bool:
+    def push(self, header: bytes, payload: Frame) -> bool:
         self._pushes += 1
         if not self._pushes % _PUSHES_BETWEEN_DRAINS:
             self.refusals()  # or they would pile up
@@ -71,7 +70,7 @@ class SocketLink(Link):
                 return False
         return True
 
-    def ask(self, header: bytes, payload: np.ndarray, sequence: int, timeout: float) -> tuple[Any, Frame] | None:
+    def ask(self, header: bytes, payload: Frame, sequence: int, timeout: float) -> tuple[Any, Frame] | None:
         socket = self._inputs
         with self._in_use:
             if not self._open:

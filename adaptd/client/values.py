@@ -5,23 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from adaptd.client.basis import Basis
 from adaptd.protocol.errors import Invalid
 from adaptd.protocol.layout import Layout
 
-# What a gradient echoes of the values that it was computed from: set id, version and stamp.
-Basis = tuple[int, int, int]
-NO_BASIS = (0, 0, 0)
-UNPUBLISHED_VERSION = -1  # never the daemon's, so it judges the gradient by its stamp
-OUTDATED_STAMP = 0  # predates every command, so the daemon refuses the gradient
-
-
-def lagging_basis(newest: Basis, lag: float, most_lag: float) -> Basis:
-    """Values that are catching up count as being older by the nanoseconds that they still need.
-
-    Past `most_lag`, their gradients would wind the estimate up.
-    """
-    set_id, _, stamp = newest
-    return set_id, UNPUBLISHED_VERSION, int(max(stamp - lag, OUTDATED_STAMP)) if lag <= most_lag else OUTDATED_STAMP
+# A layout, all of its values, and those of them that the set was opened with. The two differ once it has gained some.
+Vector = tuple[Layout, np.ndarray, np.ndarray]
 
 
 class UnknownName(Invalid, KeyError):
@@ -36,51 +25,48 @@ class Values:
 
     values: flat and read-only, in declared order
     version: changes when, and only when, the values do
-    age: seconds since the daemon sent them
+    age: seconds since the daemon sent them, when they were read
     stale: the daemon has been silent for ten periods (100 ms at least), or has not been reached yet
     mode: "learning", "settling", "frozen", or "fallback" until the daemon is reached
     since_step: seconds since the set last learned; infinite before its first step
     """
 
-    __slots__ = ("_all", "_layout", "age", "basis", "mode", "since_step", "stale", "values", "version")
+    __slots__ = ("basis", "mode", "read_at", "sent_at", "stale", "stepped_at", "values", "vector", "version")
 
-    def __init__(
-        self,
-        layout: Layout,
-        everything: np.ndarray,
-        values: np.ndarray,
-        version: int = 0,
-        age: float = 0.0,
-        stale: bool = False,
-        mode: str = "learning",
-        since_step: float = 0.0,
-        basis: Basis = NO_BASIS,
-    ) -> None:
-        """`everything` is `values` followed by any parameters that the set has gained since it was opened."""
-        self._layout = layout
-        self._all = everything
-        self.values: Any = values
-        self.version = version
-        self.age = age
-        self.stale = stale
-        self.mode = mode
-        self.since_step = since_step
-        self.basis = basis
+    values: Any
+    version: int
+    stale: bool
+    mode: str
+    # The rest is for the client itself. Times are nanoseconds on this process's clock.
+    vector: Vector
+    basis: Basis
+    read_at: int
+    sent_at: float
+    stepped_at: float
+
+    @property
+    def age(self) -> float:
+        return (self.read_at - self.sent_at) * 1e-9
+
+    @property
+    def since_step(self) -> float:
+        return (self.read_at - self.stepped_at) * 1e-9
 
     def __getitem__(self, name: str) -> Any:
-        field = self._layout.fields.get(name)
+        layout, everything, _ = self.vector
+        field = layout.fields.get(name)
         if field is None:
             try:
-                field = self._layout.fields[self._layout.known(name)]
+                field = layout.fields[layout.known(name)]
             except Invalid as error:
                 raise UnknownName(str(error), error.reason) from None
-        return field.of(self._all)
+        return field.of(everything)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._layout.fields)
+        return iter(self.keys())
 
     def __len__(self) -> int:
-        return len(self._layout.fields)
+        return len(self.keys())
 
     def __contains__(self, name: Any) -> bool:
         return self.get(name) is not None
@@ -92,10 +78,11 @@ class Values:
             return default
 
     def keys(self) -> KeysView[str]:
-        return self._layout.fields.keys()
+        return self.vector[0].fields.keys()
 
     def items(self) -> ItemsView[str, Any]:
-        return self._layout.split(self._all).items()
+        layout, everything, _ = self.vector
+        return layout.split(everything).items()
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, BY_NAME):

@@ -66,7 +66,7 @@ def test_a_client_that_scribbles_harms_nobody_else(client):
 
 def test_a_ring_carries_only_its_own_sets_frames(client):
     mine, other = client.create("mine", spec()), client.create("other", spec())
-    header, payload = other._gradient_frame([1, 1, 1], 0, None, other.latest().basis)
+    header, payload = other._packer.gradient([1, 1, 1], None, 0, 1, other.latest().basis)
     mine._link.push(header, payload)
     until(lambda: mine.refused)
     assert mine.status()["steps"] == other.status()["steps"] == 0

@@ -15,7 +15,7 @@ from rclpy.subscription import Subscription
 from std_msgs.msg import Float64MultiArray
 
 import adaptd
-from adaptd.client.values import Basis
+from adaptd.client.basis import Basis
 from adaptd_ros.values import ValuesRelay
 
 _LABEL = re.compile(r"adaptd:([0-9]{1,19}):([0-9]{1,19}):([0-9]{1,19})")

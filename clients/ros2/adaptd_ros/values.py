@@ -16,7 +16,7 @@ from std_msgs.msg import Float64MultiArray, MultiArrayDimension, MultiArrayLayou
 from typing_extensions import Self
 
 import adaptd
-from adaptd.client.values import Basis
+from adaptd.client.basis import Basis
 
 _READ_AT_LEAST_EVERY = 0.01  # seconds; after an outage the client ramps at max_rate, in one step for each read
 _RETRY = 0.2
