@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable
 
 from adaptd.client.link import Frame
-from adaptd.client.ordering import REORDERS, Fence, libc_with_gil, sleep_while
+from adaptd.client.ordering import REORDERS, Fence, Futex, libc_with_gil
 from adaptd.protocol.channel import COUNTER, HEAD, LENGTH_BYTES, TAIL, WAITING, Geometry
 from adaptd.protocol.frames import INPUT_BYTES
 
@@ -105,7 +105,7 @@ class DoubleBufferReader:
         self.counter, self._waiting = word(memory, words + COUNTER), word(memory, words + WAITING)
         self._buffers = [slice(at, at + shape.frame_bytes) for at in (buffers, buffers + shape.buffer_bytes)]
         self.copy: Callable[[slice], Frame] = memory.__getitem__
-        self._fence = Fence()
+        self._fence, self._futex = Fence(), Futex(self.counter)
         self.next_counter = 2  # what the counter reaches once there is a frame that has not been returned
 
     def newest(self, tries: int = _TRIES) -> Frame | None:
@@ -129,5 +129,5 @@ class DoubleBufferReader:
         if (counter := self.counter[0]) < self.next_counter:
             self._waiting[0] = 1
             self._fence()
-            sleep_while(self.counter, counter, seconds)
+            self._futex.sleep_while(counter, seconds)
             self._waiting[0] = 0

@@ -7,6 +7,7 @@ not reorder statements. That leaves the processor.
 import ctypes
 import platform
 import sys
+from functools import partial
 
 _FUTEX_CALL = {"x86_64": 202, "aarch64": 98}.get(platform.machine())
 _FUTEX_WAIT = 0
@@ -17,7 +18,7 @@ REORDERS = platform.machine() != "x86_64"
 
 _libc = ctypes.CDLL(None)
 libc_with_gil = ctypes.PyDLL(None)  # for quick calls: beside a busy thread, getting the GIL back takes milliseconds
-_unlock, _try_lock, _system_call = libc_with_gil.pthread_spin_unlock, libc_with_gil.pthread_spin_trylock, _libc.syscall
+_unlock, _try_lock = libc_with_gil.pthread_spin_unlock, libc_with_gil.pthread_spin_trylock
 
 
 class Fence:
@@ -37,8 +38,16 @@ class Fence:
         _try_lock(self._lock)
 
 
-def sleep_while(word: memoryview, value: int, seconds: float) -> None:
-    """Sleeps until woken, if the low half of `word[0]` is still that of `value`. It may return early."""
-    timeout = (ctypes.c_long * 2)(*divmod(max(int(seconds * 1e9), 0), 10**9))
-    address = ctypes.byref(ctypes.c_char.from_buffer(word))
-    _system_call(ctypes.c_long(_FUTEX_CALL or 0), address, _FUTEX_WAIT, ctypes.c_uint32(value), timeout)
+class Futex:
+    """For one thread at a time."""
+
+    def __init__(self, word: memoryview) -> None:
+        self._timeout = (ctypes.c_long * 2)()
+        address = ctypes.byref(ctypes.c_char.from_buffer(word))
+        self._wait = partial(_libc.syscall, ctypes.c_long(_FUTEX_CALL or 0), address, _FUTEX_WAIT)
+
+    def sleep_while(self, value: int, seconds: float) -> None:
+        """Sleeps until woken, if the low half of the word is still that of `value`. It may return early."""
+        if seconds > 0:
+            self._timeout[0], self._timeout[1] = divmod(int(seconds * 1e9), 10**9)
+            self._wait(value & 0xFFFFFFFF, self._timeout)

@@ -37,7 +37,7 @@ class SharedLink(Link):
         ticket = offer["ticket"] + channel.OPTIONAL if is_optional else offer["ticket"]
         # The daemon frees the channel when the lifeline closes, however this process ends.
         self._lifeline, memory, self._doorbell = _redeem(offer["socket"], ticket, shape.total_bytes, timeout)
-        self._memory, self._fence = memory, ordering.Fence()
+        self._memory = memory
         self._listening, self._refused = word(memory, channel.LISTENING), word(memory, channel.REFUSED)
         self._own_cpu, self._engine_cpu = word(memory, channel.CLIENT_CPU), word(memory, channel.ENGINE_CPU)
 
@@ -65,15 +65,22 @@ class SharedLink(Link):
     def ask(self, header: bytes, payload: Frame, sequence: int, timeout: float) -> tuple[Any, Frame] | None:
         if not self._inputs.put(header, payload) and not self._put_patiently(header, payload, timeout):
             return None
-        # Without a fence, `listening` may be out of date. Then the spin is in vain, and `_await_answer` rings.
-        if self._listening[0] or self._wake_engine():
-            replies, until = self._replies, monotonic() + _SPIN
-            counter, answered = replies.counter, replies.next_counter
+        replies, is_listening = self._replies, self._listening[0]
+        if is_listening or self._wake_engine():
+            counter, answered, until = replies.counter, replies.next_counter, monotonic() + _SPIN
             while counter[0] < answered and monotonic() < until:
                 pass
-            if (frame := replies.newest()) and (answer := _unpack(frame))[SEQUENCE] == sequence:
-                return answer, frame
-        return self._await_answer(sequence, timeout)
+        deadline = None
+        # The answer to an earlier frame, whose caller stopped waiting, may come first.
+        while not (frame := replies.newest()) or (answer := _unpack(frame))[SEQUENCE] != sequence:
+            if deadline is None:
+                deadline = monotonic() + timeout
+                if is_listening:  # that was read without a fence, so the engine may have just fallen asleep
+                    self._wake_engine()
+            elif monotonic() > deadline or self.is_cut():
+                return None
+            replies.sleep(min(deadline - monotonic(), _NAP))
+        return answer, frame
 
     def refusals(self) -> tuple[int, int]:
         return divmod(self._refused[0], channel.REASONS)
@@ -118,20 +125,6 @@ class SharedLink(Link):
             self._doorbell.ring()
             sleep(FULL_RING_NAP)
         return True
-
-    def _await_answer(self, sequence: int, timeout: float) -> tuple[Any, Frame] | None:
-        self._own_cpu[0] = 1 + _current_cpu()
-        self._fence()
-        if not self._listening[0]:
-            self._doorbell.ring()
-        deadline = monotonic() + timeout
-        while True:
-            self._replies.sleep(min(deadline - monotonic(), _NAP))
-            # The answer to an earlier frame, whose caller stopped waiting, may come first.
-            if (frame := self._replies.newest()) and (answer := _unpack(frame))[SEQUENCE] == sequence:
-                return answer, frame
-            if monotonic() > deadline or self.is_cut():
-                return None
 
 
 def _redeem(address: str, ticket: bytes, size: int, timeout: float) -> tuple[socket.socket, mmap.mmap, Doorbell]:
