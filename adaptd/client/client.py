@@ -17,11 +17,11 @@ from adaptd.client.reconnector import Reconnector
 
 
 class Client:
-    """Any thread may use it, and so may a signal handler. See `connect`."""
+    """What `connect` returns. Any thread may use it, and so may a signal handler."""
 
     def __init__(self, dialer: Dialer, timeout: float, shared_memory: bool | None) -> None:
         self.dialer, self.timeout = dialer, timeout
-        self.reach_timeout: float | None = None  # if set, a request gives up that soon where nothing is listening
+        self.reach_timeout: float | None = None  # if set, seconds after which a request gives up where nothing listens
         self.endpoint = str(dialer.endpoint)
         self._control = Control(dialer)
         self._reconnector = Reconnector(dialer, shared_memory)
@@ -99,7 +99,7 @@ os.register_at_fork(after_in_child=_after_fork)
 def _close(reconnector: Reconnector, control: Control, dialer: Dialer) -> None:
     def release() -> None:
         dialer.await_users()
-        reconnector.end_sets(closed())  # those that were being opened
+        reconnector.end_sets(closed())  # again, for sets that other threads were just opening
         reconnector.close()
         control.close()
         dialer.context.destroy()
@@ -113,7 +113,7 @@ def _close(reconnector: Reconnector, control: Control, dialer: Dialer) -> None:
 
 
 def _interrupts_a_call() -> bool:
-    """Whether a signal handler or the garbage collector has cut into a call, which cannot end before this one."""
+    """Whether a signal handler or the garbage collector has cut into one of our calls, which cannot end first."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
     return any(module.startswith(f"{__package__}.") and module != __name__ for module in modules)
 

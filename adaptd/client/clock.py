@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-_DRIFT_SHIFT = 10  # left alone, two clocks drift apart by less than 2^-10 of the time that passes
+_DRIFT_SHIFT = 10  # two clocks drift apart by less than 2^-10 of the time that passes, so allow for that much
 
 
 class RoundTrip(NamedTuple):
@@ -18,7 +18,10 @@ class DaemonClock:
         self._offset, self._updated_at = trip.answered_at - trip.stamp, trip.answered_at
 
     def offset(self, stamp: int, now: int) -> int:
-        """Our clock minus the daemon's, going by the fastest delivery. So time spent in a queue counts as age."""
+        """Our clock minus the daemon's, taking the quickest frame so far to have arrived at once.
+
+        The time that a slower frame spent on its way then counts towards its age.
+        """
         offset = self._offset + ((now - self._updated_at) >> _DRIFT_SHIFT)
         if now - stamp < offset:
             offset = now - stamp
@@ -26,6 +29,6 @@ class DaemonClock:
         return offset
 
     def check(self, trip: RoundTrip) -> None:
-        """Frames cannot tell a slow delivery from a clock that was suspended or slewed. A round trip can."""
+        """Corrects the offset after the daemon's clock has lost time, which frames alone would show as age."""
         if self._offset < trip.asked_at - trip.stamp:
             self._offset = trip.answered_at - trip.stamp

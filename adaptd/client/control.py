@@ -26,12 +26,12 @@ _MISTAKES = ("invalid", "unknown_param", "out_of_bounds")
 _RETRY = 0.05
 _MOST_IDLE = 2  # connections that are kept for later requests
 _SLICE = 0.1  # seconds of waiting, between looks at whether the client was closed
-_HANG_UPS = 3  # a daemon that is just stopping also hangs up, but only once
+_HANG_UPS = 3  # during handshakes, before the key is blamed: a daemon that is stopping hangs up too, once
 
 
 @cache
 def _caller() -> str:
-    """For the daemon's history. It is the client's own word; a key's name is the daemon's."""
+    """Who gave a command, for the set's history. The daemon cannot check this, unlike the name of a key."""
     try:
         user = getpass.getuser()
     except (KeyError, OSError):
@@ -40,12 +40,12 @@ def _caller() -> str:
 
 
 def _event(monitor: zmq.Socket) -> int:
-    """pyzmq's own reader imports asyncio, which would slow every command's start."""
+    """The next event of a connection. pyzmq's function for this imports asyncio, which is slow."""
     return int.from_bytes(monitor.recv_multipart()[0][:2], sys.byteorder)
 
 
 class _Line:
-    """One connection, which tries once. One that retried while idle would fill its monitor's queue and stall ZeroMQ."""
+    """One connection to the control socket. It never reconnects: unread events of retries would stall ZeroMQ."""
 
     def __init__(self, dialer: Dialer) -> None:
         dialer.require_descriptors()
@@ -53,7 +53,7 @@ class _Line:
         self._dialer = dialer
         with ExitStack() as undo:
             self.socket = undo.enter_context(dialer.socket(zmq.DEALER, reconnect_ivl=-1))
-            self.monitor = self.socket.get_monitor_socket(_EVENTS, f"inproc://watch-{os.urandom(8).hex()}")
+            self.monitor = self.socket.get_monitor_socket(_EVENTS, f"inproc://events-{os.urandom(8).hex()}")
             undo.enter_context(self.monitor)
             undo.callback(self.socket.disable_monitor)
             self.socket.connect(dialer.endpoint.address(Port.CONTROL))
@@ -95,7 +95,7 @@ class Control:
         return reply
 
     def close(self) -> None:
-        """Once no request is under way."""
+        """Call it only once no request is under way."""
         while self._idle:
             self._idle.pop().close()
 

@@ -16,7 +16,7 @@ from adaptd.protocol.limits import MAX_SETS
 from adaptd.protocol.sockets import new_socket
 
 _MOST_SOCKETS = 8 * MAX_SETS  # two for each opened set, twice over during a restart, and some to spare
-_DESCRIPTORS = 4  # of a control connection or of a set's link; ZeroMQ's own threads take as many, once
+_DESCRIPTORS = 4  # for a control connection or a link; ZeroMQ takes as many again when it starts its threads
 
 
 def closed() -> Refused:
@@ -30,7 +30,7 @@ def forked() -> Refused:
 class Dialer:
     def __init__(self, endpoint: str | None, key: str | os.PathLike | Key | None) -> None:
         self.endpoint = Endpoint.parse(endpoint)
-        # The variable is for daemons elsewhere; a folder's permissions guard the one on this machine.
+        # $ADAPTD_KEY applies only over TCP. Over ipc, the folder's permissions decide who may connect.
         key = key or (None if self.endpoint.folder else os.environ.get("ADAPTD_KEY"))
         self.key = key if isinstance(key, Key) else Key.load(key) if key else None
         self.pid, self.is_closed = os.getpid(), False
@@ -41,7 +41,7 @@ class Dialer:
         self.context.set(zmq.MAX_SOCKETS, _MOST_SOCKETS)
 
     def socket(self, kind: int, **options: int | bytes) -> zmq.Socket:
-        """Not yet connected."""
+        """A socket with this daemon's key, not yet connected."""
         curve = self.key.client_options() if self.key else {}
         self._has_threads = True
         options = {"reconnect_ivl": 50, "ipv6": self._is_ipv6, **curve, **options}
@@ -53,7 +53,7 @@ class Dialer:
         return socket
 
     def look_up_host(self) -> None:
-        """ZeroMQ looks for one kind of address only, and says nothing when it finds none."""
+        """Finds out whether the host needs IPv6, or is unknown. ZeroMQ would fail in silence on either."""
         if self.endpoint.folder or self.endpoint.is_ipv6:
             return
         try:
@@ -63,7 +63,7 @@ class Dialer:
         self._is_ipv6 = all(family == sockets.AF_INET6 for family, *_ in found)
 
     def require_descriptors(self) -> None:
-        """Without them ZeroMQ retries in silence, or aborts the process."""
+        """Raises if too few file descriptors are free. ZeroMQ would retry in silence, or abort the process."""
         with ExitStack() as probes:
             try:
                 for _ in range(_DESCRIPTORS if self._has_threads else 2 * _DESCRIPTORS):
@@ -75,7 +75,7 @@ class Dialer:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Around the use of sockets that `await_users` must not let anybody close."""
+        """Marks a use of sockets, which closing the client waits for. Raises in a closed or forked client."""
         self._users.add(user := object())
         try:
             if self.pid != os.getpid():
@@ -87,6 +87,6 @@ class Dialer:
             self._users.discard(user)
 
     def await_users(self) -> None:
-        """After `is_closed` is set, which keeps new ones out."""
+        """Waits until no `in_use` block is running. Set `is_closed` first, which keeps new ones out."""
         while self._users:
             time.sleep(0.001)

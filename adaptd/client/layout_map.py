@@ -18,7 +18,7 @@ _from_buffer = np.frombuffer
 
 
 def fallback_vector(fallback: object) -> Vector:
-    """A fallback without names has a layout without fields."""
+    """Checks a user's fallback. A flat one, without names, gets a layout without fields."""
     named = fallback if isinstance(fallback, BY_NAME) else {}
     arrays = {canonical(name): numbers(named[name], f"fallback {quoted(name)}") for name in named}
     layout = Layout((name, array.shape, None) for name, array in arrays.items())
@@ -32,13 +32,14 @@ def fallback_vector(fallback: object) -> Vector:
 
 class LayoutMap:
     def __init__(self, description: dict[str, Any], opened: Layout | None = None) -> None:
+        """`description` is the daemon's reply to `open`. Raises `Refused` unless it has all that `opened` has."""
         params = {param["name"]: param for param in description["params"]}
         self.set_id, self._revision = description["set_id"], _revision(description)
         self.dtype = np.dtype(description["dtype"])
         daemons = Layout((name, param["shape"], param["unit"]) for name, param in params.items())
         if opened:
             _check_fits(description["set"], opened, daemons)
-        # A unit that is first learned now binds from now on, as the others do.
+        # A parameter that was opened without a unit takes the daemon's, which later daemons must then keep.
         known = opened.fields if opened and opened.fields else daemons.fields
         self.opened = Layout((name, field.shape, field.unit or params[name]["unit"]) for name, field in known.items())
         names = [*self.opened.fields, *(name for name in params if name not in self.opened.fields)]

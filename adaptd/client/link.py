@@ -48,7 +48,7 @@ class Link(ABC):
 
     @abstractmethod
     def close(self, wait: bool) -> bool:
-        """Without `wait`, False means that a call is still under way, and to close it again later."""
+        """Without `wait`, False means that it is still in use, and to close it again later."""
 
     def is_cut(self) -> bool:
         """Whether the daemon has hung up on a link that cannot connect again by itself. For any thread."""

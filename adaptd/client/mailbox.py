@@ -1,4 +1,4 @@
-"""How other threads reach an opened set's loop. None of it locks, so a signal handler may use it too."""
+"""How other threads reach the control loop that uses an opened set. It takes no lock, so signal handlers may too."""
 
 from typing import Any, NamedTuple
 
@@ -37,14 +37,15 @@ class Mailbox:
         self.inbox["link"] = mail
 
     def post_reply(self, frame: bytes) -> None:
-        """The values that a command left."""
+        """`frame` has the values as they were just after one of this handle's commands."""
         self.inbox["reply"] = frame
 
     def end(self, why: Refused) -> None:
-        """Every later `collect` gives this."""
+        """Unlinks the set for good."""
         self.inbox["end"] = Unlinked(why)
 
     def collect(self) -> tuple[Linked | Unlinked | None, bytes | None]:
+        """For the loop: any change of link, and any frame from `post_reply`."""
         mail, reply = self.inbox.pop("link", None), self.inbox.pop("reply", None)
         return self.inbox.get("end", mail), reply
 

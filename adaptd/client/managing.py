@@ -38,10 +38,10 @@ class Managing(ABC):
 
     @abstractmethod
     def _by_name(self, values: Any) -> Any:
-        """Flat `values` as a mapping, where this side knows their order better than the daemon."""
+        """Flat `values` by name, if this handle has an order of its own, which may differ from the daemon's."""
 
     def _heard(self, frame: bytes, moved: bool) -> None:  # noqa: B027
-        """A command's reply has brought the values that it left."""
+        """Called with the values just after a command, and whether it was one that moves them."""
 
     def _command(self, op: str, moves: bool = False, **body: Any) -> Receipt:
         reply = self._request(op, **body)

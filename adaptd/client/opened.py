@@ -48,9 +48,10 @@ class OpenedSet(Managing):
         self._packer: Any = None
         self._sequences = chain.from_iterable(repeat(range(1, 2**32)))
         self._last_read: Values | None = None
-        self._basis: Basis | None = None  # of the values last read, unless they are known to be out of date
-        self._received_at = self._loop_thread = 0
-        self._earlier_refusals = self._counted = 0  # on earlier links, and on this one
+        self._basis: Basis | None = None  # of the values last read; None has gradients use the newest frame's
+        self._received_at = 0  # when the link was last looked at
+        self._loop_thread = 0  # the one that last read
+        self._earlier_refusals = self._counted = 0  # refusals on earlier links, and on this one
         self._last_refusal: Refused | None = None
 
     @property
@@ -169,7 +170,7 @@ class OpenedSet(Managing):
             raise Unavailable(f"the daemon did not answer a step on set {quoted(self.name)}")
         reason = answer[0][REASON]
         if reason in (Reason.STALE, Reason.OUTDATED, Reason.SETTLING, Reason.UNKNOWN_SET):
-            # The caller has been told. One that reads only through `step` would otherwise never get further.
+            # Or a caller that reads only through `step` would have every later gradient refused as well.
             self._basis = None
         raise refusal(self.name, reason)
 
@@ -239,6 +240,7 @@ class OpenedSet(Managing):
         self.mailbox.post_reply(frame)
         if self._reader.ramp:
             self._refresh()  # so that the very next read obeys a freeze or a new bound
-        # A loop that moved the values itself knows of it. One in another thread does not.
+        # After its own command, a loop's next gradient is taken to be for the new values. After another
+        # thread's, the loop is still working on the old ones, and that gradient must be refused.
         if moved and self._loop_thread == get_ident():
             self._basis = None

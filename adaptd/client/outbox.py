@@ -33,11 +33,14 @@ class Outbox:
         """Straight into the ring, if there is room and nothing would be overtaken."""
         return self._queued == self._forwarded and self._ring.put(header, payload)
 
+    def has_backlog(self) -> bool:
+        return self._queued != self._forwarded
+
     def is_empty(self) -> bool:
-        return self._queued == self._forwarded and self._ring.is_empty()
+        return not self.has_backlog() and self._ring.is_empty()
 
     def close(self) -> None:
-        """After the doorbell has been closed."""
+        """Ends the thread. Close the doorbell first, so that it gives up on a ring that stays full."""
         self._backlog.put(None)
 
     def _add_to_backlog(self, header: bytes, payload: Frame) -> bool:

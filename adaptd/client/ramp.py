@@ -16,7 +16,7 @@ class Envelope(NamedTuple):
     low: np.ndarray
     high: np.ndarray
     frozen_at: np.ndarray  # the stamp of a freeze that still stands, or 0
-    jump_bits: np.ndarray  # its parameter's bit in a frame's `jumped`
+    jump_bits: np.ndarray  # which bit of a frame's `jumped` stands for the element's parameter
 
     @classmethod
     def of(cls, description: dict[str, Any], layout: Layout) -> "Envelope | None":
@@ -47,7 +47,7 @@ def _rounded_down(bounds: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 class Ramp:
-    """The bounds come first, then a freeze, then `max_rate`."""
+    """Moves values towards a goal at `max_rate`. A freeze holds them, but even then they go inside the bounds."""
 
     def __init__(self, shown: np.ndarray, shown_layout: Layout, layout: Layout, stamp: int) -> None:
         """Starts from the values `shown`, by name. A freeze from before `stamp` does not stop it."""
@@ -61,7 +61,7 @@ class Ramp:
         self.froze_at = self.lagged_at = 0  # when a frame last turned to frozen, and when a read last lagged
 
     def note_new_goal(self, goal: np.ndarray, old_goal: np.ndarray, old_stamp: int) -> None:
-        """An element that the daemon moves after its freeze was told to move, and so is followed again."""
+        """Only a command can move a frozen element, so the ramp follows one whose goal moves after its freeze."""
         self._goal_moved_after = np.where(goal != old_goal, float(old_stamp), self._goal_moved_after)
 
     def advance(
@@ -78,7 +78,7 @@ class Ramp:
             reach[(np.int64(jumped) >> envelope.jump_bits) & 1 == 1] = math.inf
         start = np.where(np.isnan(self._position), goal, self._position)
         moved = np.clip(goal, start - reach, start + reach)
-        # The goal is within the daemon's bounds, which may have been widened a moment ago.
+        # A goal outside the bounds that we know means that the daemon has just widened them.
         self._position = np.clip(moved, np.minimum(envelope.low, goal), np.maximum(envelope.high, goal))
         if np.array_equal(self._position, goal):
             return goal, 0.0

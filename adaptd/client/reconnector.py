@@ -34,7 +34,7 @@ class _Followed:
     layout_map: Any = None
     packer: Any = None
     generation: int | None = None  # the daemon's, when the set was last described
-    complaint: str = ""
+    complaint: str = ""  # the last warning, so that it is logged once
 
 
 class Reconnector:
@@ -43,17 +43,18 @@ class Reconnector:
         self._sets: list[_Followed] = []
         self._retired: list[Link] = []  # to be closed once no call is using them
         self._relinked_at, self._trouble = 0, ""
-        # Each item starts a round, and is told when that has ended. A signal handler may use these queues.
+        # In a round, the thread asks the daemon once and updates every set. Each item here starts one, and is told
+        # when it has ended. A SimpleQueue is safe in a signal handler, but may take a timeout of 0 for none at all.
         self._wakeups: queue.SimpleQueue[queue.SimpleQueue[None]] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="adaptd-reconnect", daemon=True)
         self._unstarted = threading.Lock()
 
     def follow(self, mailbox: Mailbox, control: Control | None, timeout: float) -> None:
-        """With `control`, links the set before it returns, or raises."""
+        """Keeps the set linked from now on. Given `control`, it first links it in the caller's thread, or raises."""
         followed = _Followed(weakref.ref(mailbox))
         with self._dialer.in_use():
             if control:
-                self._greet(timeout)  # so the thread has its connection before sets take the descriptors
+                self._greet(timeout)  # opens the thread's own connection, before sets use up the descriptors
                 self._link(followed, mailbox, control, timeout)
             self._sets.append(followed)
             if self._unstarted.acquire(blocking=False):
@@ -62,13 +63,13 @@ class Reconnector:
                 self._wake()
 
     def refresh(self) -> None:
-        """Has the daemon asked now, and waits until the opened sets have mail of its answer."""
+        """Asks the daemon for changes now, and waits until they are in the opened sets' mailboxes."""
         ended = self._wake()
         with suppress(queue.Empty):
             ended.get(timeout=_PATIENCE)
 
     def _wake(self) -> queue.SimpleQueue[None]:
-        """Does not wait: a SimpleQueue can take a timeout of 0 for an endless one."""
+        """Starts a round, and returns the queue that is told of its end."""
         self._wakeups.put(ended := queue.SimpleQueue[None]())
         return ended
 
@@ -84,7 +85,7 @@ class Reconnector:
             link.leave_to_parent()
 
     def close(self) -> None:
-        """Once the dialer is closed and no longer in use."""
+        """Call it only once the dialer is closed and no longer in use."""
         self._wake()
         if self._thread.ident is not None:
             self._thread.join()
@@ -137,7 +138,8 @@ class Reconnector:
             for followed in sets:
                 self._complain(followed, error)
             return
-        for followed in sorted(sets, key=lambda followed: bool(followed.complaint)):  # none waits behind a failure
+        # Sets that failed last time come last, so that their timeouts delay no other.
+        for followed in sorted(sets, key=lambda followed: bool(followed.complaint)):
             if mailbox := followed.mailbox():
                 if followed.generation != generation:
                     self._relink(followed, mailbox, generation)
@@ -145,7 +147,7 @@ class Reconnector:
                     mailbox.post(Linked(followed.link, followed.layout_map, followed.packer, trip))
 
     def _greet(self, timeout: float) -> tuple[int, RoundTrip | None]:
-        """The daemon's generation changes whenever a client may have to open a set again."""
+        """Returns a round trip, and the daemon's generation: a number that changes when any of its sets does."""
         asked_at, hello = monotonic_ns(), self._control.request("hello", timeout)
         if hello["protocol"] != PROTOCOL:
             spoken = f"speaks protocol {hello['protocol']}, not {PROTOCOL}"
@@ -195,4 +197,4 @@ class Reconnector:
         if str(error) != followed.complaint and not self._dialer.is_closed:
             followed.complaint = str(error)
             log.warning("%s; the last values stay in use", error)
-            self._unlink(followed, Refused(str(error), error.reason))  # a copy, whose traceback keeps nothing alive
+            self._unlink(followed, Refused(str(error), error.reason))  # a copy: the traceback would keep the set alive

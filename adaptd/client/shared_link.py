@@ -20,7 +20,7 @@ from adaptd.protocol.frames import OUTPUT_HEADER
 _SPIN = 60e-6  # seconds that `ask` watches for its answer before it sleeps
 _NAP = 0.05  # seconds of sleep between two looks at whether the daemon is still there
 _LONGEST_COPIED_IN_LOOP = 2**20  # bytes of a publication
-_FAST_RATE_HZ = 1000  # the engine reads the rings at every publication, which from this rate on is soon enough
+_FAST_RATE_HZ = 500  # the engine reads the rings at every publication, which from this rate on is soon enough
 _unpack = OUTPUT_HEADER.unpack_from
 _current_cpu = ordering.libc_with_gil.sched_getcpu
 
@@ -97,19 +97,24 @@ class SharedLink(Link):
         """The memory stays mapped for as long as this object lives, so a call that is under way comes to no harm."""
         if wait:
             self._await(self._inputs.is_empty, LINGER)
-        self._lifeline.close()
-        self._doorbell.close()
+        elif self._outbox and self._outbox.has_backlog() and not self.is_cut():
+            return False
+        self._close_descriptors()
         for part in (self._outbox, self._copier):
             if part:
                 part.close()
         return True
 
     def leave_to_parent(self) -> None:
-        self.close(wait=False)  # or this copy of the lifeline would keep a dead parent's channel alive
+        self._close_descriptors()  # or this copy of the lifeline would keep a dead parent's channel alive
+
+    def _close_descriptors(self) -> None:
+        self._lifeline.close()
+        self._doorbell.close()
 
     def _wake_engine(self) -> bool:
-        """Returns whether the engine runs on another CPU. If not, spinning would only keep it from running."""
-        self._own_cpu[0] = cpu = 1 + _current_cpu()
+        """Returns whether the engine last ran on another CPU. If not, spinning would only keep it from running."""
+        self._own_cpu[0] = cpu = 1 + _current_cpu()  # 0 stands for none
         self._doorbell.ring()
         return self._engine_cpu[0] != cpu
 

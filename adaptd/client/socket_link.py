@@ -38,7 +38,7 @@ class SocketLink(Link):
             self._values = Subscription(dialer, drainer, outputs, topic(self.set_id), frame_bytes)
             undo.callback(self._values.close)
             # Without IMMEDIATE, gradients would queue while the daemon is away and arrive as a backlog.
-            # Answers are no more than what was sent, and a limit on them would have the daemon drop some.
+            # The queue of answers needs no limit, as each input has at most one, and a limit would lose some.
             self._inputs = dialer.socket(zmq.DEALER, immediate=1, sndhwm=queue_length(self._large), rcvhwm=0)
             undo.callback(self._inputs.close)
             if self.may_send:
@@ -60,7 +60,7 @@ class SocketLink(Link):
     def push(self, header: bytes, payload: Frame) -> bool:
         self._pushes += 1
         if not self._pushes % _PUSHES_BETWEEN_DRAINS:
-            self.refusals()  # or they would pile up
+            self.refusals()  # reads the daemon's refusals, which would otherwise pile up
         with self._in_use:
             if not self._open:
                 return False

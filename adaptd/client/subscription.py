@@ -20,11 +20,11 @@ from adaptd.client.dialer import Dialer
 from adaptd.protocol.endpoints import Port
 
 _DRAIN_INTERVAL = 0.025  # seconds
-_QUEUE_BYTES = 2**26  # for when no Python thread gets to run
+_QUEUE_BYTES = 2**26  # that libzmq keeps for us while no Python thread gets to run
 _BATCH_BYTES = 2**13  # libzmq reads into blocks of this size, and even a short frame keeps one alive
 _LONGEST_COPIED = 2**14
-_SHORT_PERIOD = 2_000_000  # nanoseconds; a command's extra publication, this soon after, can wait a read
-_TRIP_LASTS = 500_000_000  # nanoseconds for which a round trip tells the daemon's time
+_SHORT_PERIOD = 2_000_000  # nanoseconds; up to this period, the extra publication after a command may wait a read
+_TRIP_LASTS = 500_000_000  # nanoseconds for which a round trip is trusted to tell the daemon's time
 _stamp_and_period = struct.Struct("<32xq16xq").unpack_from
 _DONT_WAIT = int(zmq.DONTWAIT)
 
@@ -39,7 +39,7 @@ class _Message(ctypes.Structure):
         _libzmq.zmq_msg_init(ctypes.byref(self))
 
     def __del__(self, close: Any = _libzmq.zmq_msg_close, byref: Any = ctypes.byref) -> None:
-        close(byref(self))  # the defaults outlast this module at exit
+        close(byref(self))  # bound as defaults, since the module's globals may be gone at exit
 
 
 class Subscription:
@@ -55,7 +55,7 @@ class Subscription:
         )
         self._unread: Any = None  # the buffer, or a view of a long message
         self._lock, self._is_open, self._was_read = threading.RLock(), True, False
-        self.trip = RoundTrip(-_TRIP_LASTS, 0, 0)  # the newest to the daemon
+        self.trip = RoundTrip(-_TRIP_LASTS, 0, 0)  # the newest round trip to the daemon
         self._drainer = drainer
         drainer.add(self)
 
@@ -86,9 +86,12 @@ class Subscription:
             self._socket.close()
 
     def _is_current(self) -> bool:
-        """Whether the buffer has the last publication that was due. Finding the queue empty takes system calls."""
+        """Whether the buffer has the last publication that was due, so that the queue need not be read again.
+
+        That is worth knowing, since a read that finds the queue empty makes system calls.
+        """
         (stamp, period), (asked_at, trip_stamp, _), now = _stamp_and_period(self._buffer), self.trip, monotonic_ns()
-        daemons_time = trip_stamp + now - asked_at  # at most
+        daemons_time = trip_stamp + now - asked_at  # an upper bound
         return period <= _SHORT_PERIOD and now - asked_at < _TRIP_LASTS and stamp // period == daemons_time // period
 
     def _drain(self) -> None:

@@ -42,7 +42,7 @@ class Telemetry:
         self._socket = self._dial()
         self._run, self._last_event = None, 0
         self._probe_at = time.monotonic() + SILENCE / 2
-        self._least_delay = math.inf  # from the daemon's uptime to our clock, on this connection
+        self._least_delay = math.inf  # the least of our clock minus a message's uptime, on this connection
 
     def receive(self, timeout: float = 0.0) -> Message | None:
         """The next message, or None if none comes within `timeout` seconds. Each event is given once.

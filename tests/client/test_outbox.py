@@ -45,7 +45,7 @@ def test_a_burst_that_overflows_the_ring_arrives_whole_and_in_order(serve, then,
 def test_a_push_wakes_the_engine_unless_a_publication_soon_will(serve, monkeypatch):
     rings = []
     monkeypatch.setattr(channel, "_add_to_eventfd", lambda *arguments: rings.append(arguments))
-    with serve({"slow": spec(rate_hz=100), "fast": spec(rate_hz=1000)}).connect() as client:
+    with serve({"slow": spec(rate_hz=100), "fast": spec(rate_hz=500)}).connect() as client:
         slow, fast = client.open("slow"), client.open("fast")
         until(lambda: fast.push([1, 0, 0]))
         assert not rings

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import adaptd
+from adaptd.client import copier
 from adaptd.protocol import channel
 from tests.support import spec, until
 
@@ -114,3 +115,43 @@ def test_it_works_with_a_daemon_on_loopback_tcp():
         opened = client.open("s")
         assert opened.step([1, 2, 3]).values.tolist() == [-1, -2, -3]
         assert client.status()["shared_memory_channels"] == 1
+
+
+def test_long_values_never_change_though_their_arrays_are_used_again(client):
+    opened, kept, places = client.create("s", spec(200_000, rate_hz=0.1)), {}, set()
+    for value in range(1, 31):
+        client.manage("s").assign({"x": np.full(200_000, float(value))})
+        p = until(lambda value=value: (p := opened.latest())["x"][0] == value and p)
+        places.add(p.values.ctypes.data)
+        if value % 5 == 0:
+            kept[value] = p["x"][1:]  # a view alone must keep its array from being filled again
+    assert not p.values.flags.writeable and len(places) < 20
+    client.close()
+    assert all(np.all(part == value) for value, part in kept.items())
+
+
+def test_long_values_are_read_directly_while_their_thread_is_behind(client, monkeypatch):
+    monkeypatch.setattr(copier.Copier, "_run", lambda self: None)
+    opened = client.create("s", spec(200_000, rate_hz=0.1))
+    for value in (1.0, 2.0):
+        client.manage("s").assign({"x": np.full(200_000, value)})
+    assert opened.latest()["x"][0] == 2
+
+
+def test_a_processor_that_reorders_gets_a_fence_wherever_the_argument_needs_one(client, monkeypatch):
+    opened, seen = client.create("s", spec(rate_hz=0.1, max_age=math.inf)), []
+    ring, publications = opened._link._inputs, opened._link._publications
+    monkeypatch.setattr("adaptd.client.channel.REORDERS", True)
+    assert opened.step([1, 2, 3]).values.tolist() == [-1, -2, -3]
+
+    payload, head = np.full(3, 0.125).tobytes(), ring._head[0]
+    ring._fence = lambda: seen.append((ring._memory.find(payload, 0) >= 0, ring._head[0] == head))
+    ring._free_until = 0  # so that it looks at the tail
+    assert opened.push([0.125] * 3)
+    assert seen == [(False, True), (True, True)]  # before the frame is written, and between that and the head
+
+    seen.clear()
+    client.manage("s").freeze()
+    publications._fence, copy = lambda: seen.append("fence"), publications.copy
+    publications.copy = lambda part: seen.append("copy") or copy(part)
+    assert opened.latest().mode == "frozen" and seen == ["fence", "copy", "fence"]

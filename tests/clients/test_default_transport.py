@@ -1,6 +1,7 @@
 """Without `shared_memory`, a client takes shared memory where it can have some, and otherwise ZeroMQ in silence."""
 
 import math
+import select
 
 import pytest
 
@@ -102,3 +103,13 @@ def test_a_channel_that_the_daemon_took_back_is_replaced(node, daemon, client, m
     client.request("share", set="s", set_id=client.request("open", set="s")["set_id"])
     until(lambda: offers)
     assert node.step(numbers=[1, 2, 3])["values"] == [-1, -2, -3]
+
+
+def test_a_push_to_a_slow_set_does_not_wait_for_the_engine_to_wake(node, daemon, client, monkeypatch):
+    doorbells = []
+    monkeypatch.setattr(daemon._registry.engines.small, "wake_on", doorbells.append)
+    monkeypatch.setattr(daemon._registry.engines.small, "stop_waking_on", doorbells.remove)
+    client.request("create", set="s", spec=spec(rate_hz=0.1, max_age=math.inf))
+    node.connect(daemon.endpoint, None)
+    node.open(name="s")
+    until(lambda: node.push(numbers=[1e-6] * 3) and select.select(doorbells, [], [], 0.005)[0])

@@ -22,7 +22,7 @@ _INLINE_ELEMENTS = 256
 
 
 def write_config(path: Path, force: bool, set_name: str, spec: SetSpec, entries: Entries) -> list[Path]:
-    """Returns the .npy files beside it. They are named after their content, so no earlier config loses its own."""
+    """Returns the .npy files written beside it. They are named by a hash, so they replace no other config's."""
     table, arrays = _short(_starting_from(spec, entries, set_name), SetSpec), {}
     if table["schedule"] == ScheduleSpec().model_dump():
         del table["schedule"]
@@ -69,7 +69,7 @@ def _starting_from(spec: SetSpec, entries: Entries, set_name: str) -> dict[str, 
 
 
 def _short(table: dict[str, Any], kind: type[Checked]) -> dict[str, Any]:
-    """Without what goes without saying, which includes every None: TOML has no such value."""
+    """Leaves out settings at their defaults, and every None, which TOML cannot write."""
     return {
         key: {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value
         for key, value in table.items()

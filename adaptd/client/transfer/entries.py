@@ -16,7 +16,7 @@ FORMAT: Final = "adaptd-values"
 
 
 def _null_as(infinity: float, bound: Any) -> Any:
-    """JSON has no infinity."""
+    """JSON has no infinity, so a bound that is infinite is written as null."""
     if isinstance(bound, list):
         return [_null_as(infinity, item) for item in bound]
     return infinity if bound is None else bound

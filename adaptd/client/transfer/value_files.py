@@ -82,7 +82,7 @@ def read_npz(path: Path) -> ValuesFile:
 
 
 def _checked_elements(archive: zipfile.ZipFile) -> int:
-    """From the headers alone: a small archive can unpack into more than the machine's memory."""
+    """Reads only the arrays' headers, since a small archive can unpack into more than the machine's memory."""
     members, elements = archive.infolist(), 0
     _check_size(sum(member.file_size for member in members))
     if len(members) > MAX_PARAMS + 1:
@@ -104,7 +104,7 @@ def _checked_elements(archive: zipfile.ZipFile) -> int:
 
 def _joined(described: dict[str, Any], values: dict[str, Any]) -> ValuesFile:
     try:
-        order = [name for name in {**described["params"], **values} if name in values]  # the correlation's
+        order = [name for name in {**described["params"], **values} if name in values]  # as in the correlation
         params = {name: {**described["params"].get(name, {}), "value": values[name]} for name in order}
     except (AttributeError, KeyError, TypeError):
         raise Invalid(f"its {_DESCRIPTION} array is damaged; export it again") from None
@@ -112,7 +112,7 @@ def _joined(described: dict[str, Any], values: dict[str, Any]) -> ValuesFile:
 
 
 def _parsed(content: bytes, most_numbers: int) -> dict[str, Any]:
-    # Two bytes can stand for an item that takes thirty in Python. Names and units may hold commas too.
+    # Parsed, a short number takes fifteen times the memory, so count them first. Names and units may hold commas too.
     if content.count(b",") > most_numbers + 256 * MAX_PARAMS:
         raise Invalid("it holds more numbers than a set's values and bounds can have")
     try:

@@ -38,7 +38,7 @@ log = logging.getLogger("adaptd")
 
 _TICKET_SECONDS = 5.0
 _LINGER_SECONDS = 0.2  # for the engine to take what a client had pushed before it left
-_BACKLOG = 64
+_BACKLOG = 64  # of the listening socket
 _OPTIONAL_SHARE = 4  # optional channels take at most the memory budget, and MAX_CHANNELS, over this
 
 

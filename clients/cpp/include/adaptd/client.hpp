@@ -55,7 +55,7 @@ public:
         return open(name);
     }
 
-    /// The `delete` of other languages.
+    /// Deletes a set. `delete` itself is a keyword.
     Data remove(const std::string& name) const { return session_->command("delete", {{"set", name}}); }
 
     std::vector<std::string> sets() const {

@@ -123,7 +123,8 @@ private:
 
     Data moving_command(const std::string& op, Table body) const {
         Data receipt = command(op, std::move(body));
-        // A loop that moved the values itself knows of it. One in another thread does not.
+        // After its own command, a loop's next gradient is taken to be for the new values. After another thread's,
+        // the loop is still working on the old ones, and that gradient must be refused.
         if (mailbox_) mailbox_->forget_own_reading();
         return receipt;
     }

@@ -188,7 +188,7 @@ private:
         return fits && is_sent;
     }
 
-    /// What does not fit goes as a bare header, so that the daemon counts and logs it like any other refusal.
+    /// An input of the wrong size is sent without its numbers, so that the daemon refuses, counts and logs it.
     bool put(const detail::Input& input, bool fits, const Basis& basis, std::uint8_t flags) noexcept {
         const detail::Input& sent = fits ? input : detail::Input::gradient({}, no_loss);
         const detail::InputHeader header = sent.header(layout_map_->set_id, ++sequence_, flags, basis);
@@ -217,7 +217,7 @@ private:
     [[noreturn]] void fail(Reason reason) {
         if (reason == Reason::stale || reason == Reason::outdated || reason == Reason::settling ||
             reason == Reason::unknown_set) {
-            // The caller has been told. One that reads only through `step` would otherwise never get further.
+            // Or a caller that reads only through `step` would have every later gradient refused as well.
             mailbox_->forget_reading();
         }
         const std::string word = adaptd::name(reason);

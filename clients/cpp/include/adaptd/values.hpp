@@ -30,7 +30,7 @@ inline const char* name(Mode mode) noexcept {
     return names[static_cast<int>(mode)];
 }
 
-/// What a gradient echoes of the values that it was computed from. Keep one to send a gradient later.
+/// Tells the daemon which values a gradient was computed from. Keep one to send a gradient later.
 struct Basis {
     std::int64_t set_id = 0;
     std::int64_t version = 0;
@@ -39,11 +39,11 @@ struct Basis {
 
 namespace detail {
 
-inline constexpr std::int64_t unpublished_version = -1;  // never the daemon's, so it judges the gradient by its stamp
+inline constexpr std::int64_t unpublished_version = -1;  // never the present one, so only a gradient's stamp counts
 inline constexpr std::int64_t outdated_stamp = 0;        // predates every command, so the daemon refuses the gradient
 
 /// Values that are catching up count as being older by the nanoseconds that they still need.
-/// Past `most_lag`, their gradients would wind the estimate up.
+/// Past `most_lag` they are outdated: their gradients would keep pushing an estimate that has long since moved on.
 inline Basis lagging_basis(const Basis& newest, double lag, double most_lag) noexcept {
     if (lag > most_lag) return {newest.set_id, unpublished_version, outdated_stamp};
     const auto stamp = static_cast<std::int64_t>(static_cast<double>(newest.stamp) - lag);

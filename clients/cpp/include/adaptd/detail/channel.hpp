@@ -34,11 +34,11 @@ struct DoubleBufferWords {
 
 struct ChannelWords {
     alignas(cache_line) Word head;       // loop: bytes ever written to the ring
-    Word loop_cpu;                       // loop: 1 plus the CPU that it last asked from, where the engine must not spin
+    Word loop_cpu;                       // loop: 1 plus the CPU of its last step, on which the engine must not spin
     alignas(cache_line) Word tail;       // far end: bytes ever taken from it
     alignas(cache_line) Word listening;  // far end: 1 while it watches the ring
     Word refused;                        // far end: refusals times 256, plus the last one's reason
-    Word engine_cpu;                     // engine: 1 plus the CPU that it last replied from, where the loop must not spin
+    Word engine_cpu;                     // engine: 1 plus the CPU of its last reply, on which the loop must not spin
     alignas(cache_line) DoubleBufferWords publications;
     alignas(cache_line) DoubleBufferWords replies;
 };

@@ -16,20 +16,21 @@ public:
     explicit DaemonClock(const RoundTrip& trip = {}) noexcept
         : offset_(trip.answered_at - trip.stamp), updated_at_(trip.answered_at) {}
 
-    /// Our clock minus the daemon's, going by the fastest delivery. So time spent in a queue counts as age.
+    /// Our clock minus the daemon's, taking the quickest frame so far to have arrived at once.
+    /// The time that a slower frame spent on its way then counts towards its age.
     std::int64_t offset(std::int64_t stamp, std::int64_t now) noexcept {
         offset_ = std::min(offset_ + (now - updated_at_) / drift, now - stamp);
         updated_at_ = now;
         return offset_;
     }
 
-    /// Frames cannot tell a slow delivery from a clock that was suspended or slewed. A round trip can.
+    /// Corrects the offset after the daemon's clock has lost time, which frames alone would show as age.
     void check(const RoundTrip& trip) noexcept {
         if (offset_ < trip.asked_at - trip.stamp) offset_ = trip.answered_at - trip.stamp;
     }
 
 private:
-    static constexpr std::int64_t drift = 1024;  // left alone, two clocks drift apart by less than one part in this
+    static constexpr std::int64_t drift = 1024;  // two clocks drift apart by less than one part in this
 
     std::int64_t offset_, updated_at_;
 };

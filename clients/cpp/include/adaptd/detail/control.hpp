@@ -13,7 +13,7 @@
 
 namespace adaptd::detail {
 
-/// For the daemon's history. It is the client's own word; a key's name is the daemon's.
+/// Who gave a command, for the set's history. The daemon cannot check this, unlike the name of a key.
 inline const std::string& caller() {
     static const std::string who = [] {
         char host[256] = {}, room[4096];
@@ -35,7 +35,7 @@ public:
         body.emplace_back("by", caller());
         const std::string message = pack(std::move(body));
         dialer_->origin.require_same_process();
-        // A failure takes the line with it: a late answer must not pass for the next request's.
+        // After a failure the connection is closed, or a late answer could pass for the next request's.
         std::unique_ptr<Line> line = idle_line();
         if (!line) line = dial(monotonic() + timeout);
         Data reply = exchange(*line, message, timeout);
@@ -54,13 +54,13 @@ private:
     static constexpr int turned_away = ZMQ_EVENT_HANDSHAKE_FAILED_AUTH | ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL;
     static constexpr int hung_up = ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL;
     static constexpr int ended = ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_CLOSED;
-    static constexpr int most_hang_ups = 3;      // a daemon that is just stopping also hangs up, but only once
+    static constexpr int most_hang_ups = 3;      // before the key is blamed: a stopping daemon hangs up too, once
     static constexpr std::size_t most_idle = 2;  // connections that are kept for later requests
 
-    /// Tries once. One that retried while idle would fill its queue of events and stall ZeroMQ's thread.
+    /// One connection to the control socket. It never reconnects: unread events of retries would stall ZeroMQ.
     struct Line {
         explicit Line(const Dialer& dialer) : socket(dialer.socket(ZMQ_DEALER)), events(dialer.bare_socket(ZMQ_PAIR)) {
-            const std::string name = "inproc://watch-" + std::to_string(dialer.unique_number());
+            const std::string name = "inproc://events-" + std::to_string(dialer.unique_number());
             const int watched = ZMQ_EVENT_CONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED | turned_away | hung_up | ended;
             socket.set(ZMQ_RECONNECT_IVL, -1);
             checked(zmq_socket_monitor(socket.get(), name.c_str(), watched));

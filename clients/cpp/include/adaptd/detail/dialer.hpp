@@ -23,7 +23,7 @@ inline void checked(int result) {
     if (result < 0) throw Error(std::string("ZeroMQ failed: ") + zmq_strerror(zmq_errno()));
 }
 
-/// Any call into libzmq can be cut short by a signal.
+/// Repeats a call into libzmq for as long as signals cut it short.
 template <class Call>
 int uninterrupted(const Call& call) {
     int result;
@@ -101,7 +101,7 @@ public:
 
     std::uint64_t unique_number() const noexcept { return ++numbers_given_; }
 
-    /// Not yet connected.
+    /// A socket with this daemon's key, not yet connected.
     Socket socket(int kind) const {
         constexpr int dead_after_ms = 3000;
         Socket made = bare_socket(kind);
@@ -121,7 +121,7 @@ public:
         return made;
     }
 
-    /// ZeroMQ looks for one kind of address only, and says nothing when it finds none.
+    /// Finds out whether the host needs IPv6, or is unknown. ZeroMQ would fail in silence on either.
     void look_up_host() const {
         if (!endpoint.folder.empty() || endpoint.is_ipv6()) return;
         addrinfo* found = nullptr;
@@ -134,7 +134,7 @@ public:
         is_ipv6_ = !has_ipv4;
     }
 
-    /// Without them ZeroMQ retries in silence, or aborts the process.
+    /// Throws if too few file descriptors are free. ZeroMQ would retry in silence, or abort the process.
     void require_descriptors() const {
         std::vector<Descriptor> probes;
         while (probes.size() < (has_threads_ ? descriptors : 2 * descriptors)) {
@@ -148,9 +148,9 @@ public:
 
 private:
     static constexpr int most_sockets = 8192;      // two for each opened set, twice over during a restart, and spares
-    static constexpr std::size_t descriptors = 5;  // of a set's link; ZeroMQ's own threads take no more, once
+    static constexpr std::size_t descriptors = 5;  // for a link; ZeroMQ takes up to as many to start its threads
 
-    /// The variable is for daemons elsewhere; a folder's permissions guard the one on this machine.
+    /// $ADAPTD_KEY applies only over TCP. Over ipc, the folder's permissions decide who may connect.
     std::optional<Key> load_key(const std::string& given) const {
         const std::string file = given.empty() && endpoint.folder.empty() ? environment("ADAPTD_KEY") : given;
         return file.empty() ? std::nullopt : std::optional<Key>(file);

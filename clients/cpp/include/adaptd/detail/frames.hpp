@@ -20,7 +20,7 @@ enum class Kind : std::uint8_t { gradient = 1, observation, values, refusal };
 inline constexpr std::uint8_t wants_reply = 1;
 inline constexpr std::uint8_t weighted = 2;
 
-/// That of a values frame is also the topic to subscribe to.
+/// How every frame begins. A values frame's prefix is also the topic to subscribe to.
 struct Prefix {
     std::uint32_t magic;
     std::uint16_t protocol;

@@ -26,6 +26,7 @@ struct Description {
           revision(reply["revision"].integer()),
           generation(reply["generation"].integer()),
           stamp(reply["stamp"].integer()),
+          rate_hz(reply["rate_hz"].number()),
           itemsize(reply["dtype"].text() == "float32" ? sizeof(float) : sizeof(double)),
           is_large(reply["large"].flag()),
           may_send(reply["may_send"].flag()) {
@@ -48,13 +49,14 @@ struct Description {
         if (const Data* given = reply.find("freeze_revision")) freeze_revision = given->integer();
     }
 
-    /// Each has no number, one, or one an element.
+    /// Each is empty if it is not set, and otherwise has one number for all elements, or one for each.
     struct ParamLimits {
         std::vector<double> max_rate, low, high, frozen_at;
     };
 
     std::string name;
     std::int64_t set_id, revision, generation, stamp, freeze_revision = 0;
+    double rate_hz;
     std::size_t itemsize;
     bool is_large, may_send;
     Layout layout;

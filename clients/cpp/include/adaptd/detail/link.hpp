@@ -14,6 +14,16 @@
 
 namespace adaptd::detail {
 
+/// `push` makes no system call, so a thread has to look for what it left in the ring. This says how often.
+class Lookout {
+public:
+    void note_input() noexcept { busy_until_ = monotonic() + second; }
+    int pause_ms() const noexcept { return monotonic() < busy_until_ ? 1 : 10; }
+
+private:
+    std::int64_t busy_until_ = 0;
+};
+
 /// For the loop's thread, except where it says otherwise. A frame that it returns lasts until it returns the next.
 class Link {
 public:
@@ -35,7 +45,8 @@ public:
         return !is_blocked_.load(std::memory_order_relaxed) && ring_.put(length, fill);
     }
 
-    /// Calls `send` until it has put its frame, which then has number `sequence`. Returns the answer, or null.
+    /// Calls `send` until the ring has room for its frame, and returns the answer to it, or null.
+    /// `sequence` is a reference because each call of `send` gives its frame a new number.
     template <class Send>
     const Word* ask(const Send& send, const std::uint32_t& sequence, std::int64_t timeout) noexcept {
         std::int64_t deadline = 0;
@@ -69,13 +80,16 @@ public:
         return {word / 256, reason_from_code(word % 256)};
     }
 
-    /// From any thread: a command's reply has brought the values that it left.
+    /// From any thread: `frame` has the values as they were just after one of this handle's commands.
     virtual void hear(std::string_view frame) = 0;
 
     /// From any thread: whether it is certain that nothing more will come over this link.
     virtual bool is_cut() const noexcept = 0;
 
-    /// From the thread that replaces it: gives back what it can while the loop may still be using it.
+    /// From the thread that keeps it linked: the set's present settings.
+    virtual void note_description(const Description&) {}
+
+    /// From the same thread: frees what it can, though the loop may still be using the link.
     virtual void disconnect() {}
 
 protected:

@@ -40,7 +40,7 @@ public:
 
     bool has_mail() const noexcept { return inbox_.load(std::memory_order_relaxed) != nullptr; }
 
-    /// Only after `has_mail`. The previous mail, and its link, may be freed from here on.
+    /// Call it only if `has_mail`. The previous mail, and its link, may be freed from here on.
     const Mail& collect() noexcept {
         if (Mail* old = std::exchange(collected_, inbox_.exchange(nullptr))) {
             old->next_retired = retired_.load();
@@ -103,6 +103,7 @@ public:
         if (const auto newest = link()) newest->hear(frame);
     }
 
+    /// As `forget_reading`, but only if this thread made the last read.
     void forget_own_reading() noexcept {
         std::thread::id own = std::this_thread::get_id();
         reader_.compare_exchange_strong(own, {}, std::memory_order_relaxed);

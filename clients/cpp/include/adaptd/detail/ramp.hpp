@@ -15,10 +15,11 @@ inline constexpr double infinity = std::numeric_limits<double>::infinity();
 struct Limits {
     double max_rate = infinity, low = -infinity, high = infinity;
     double frozen_at = 0;       // the stamp of a freeze that still stands
-    std::uint8_t jump_bit = 0;  // its parameter's bit in a frame's `jumped`
+    std::uint8_t jump_bit = 0;  // which bit of a frame's `jumped` stands for the element's parameter
 };
 
-/// The bounds come first, then a freeze, then `max_rate`. Only the constructor allocates.
+/// Moves values towards a goal at `max_rate`. A freeze holds them, but even then they go inside the bounds.
+/// Only the constructor allocates.
 class Ramp {
 public:
     struct Progress {
@@ -38,7 +39,7 @@ public:
         froze_at = 0;
     }
 
-    /// An element that the daemon moves after its freeze was told to move, and so is followed again.
+    /// Only a command can move a frozen element, so the ramp follows one whose goal moves after its freeze.
     void note_new_goal(std::size_t at, std::int64_t old_stamp) noexcept {
         goal_moved_after_[at] = static_cast<double>(old_stamp);
     }
@@ -55,7 +56,7 @@ public:
             if (limits.max_rate < infinity && !(jumped >> limits.jump_bit & 1)) {
                 const double reach = is_held || is_paused ? 0 : limits.max_rate * std::max(seconds, 1e-9);
                 to = std::clamp(goal, from - reach, from + reach);
-                // The goal is within the daemon's bounds, which may have been widened a moment ago.
+                // A goal outside the bounds that we know means that the daemon has just widened them.
                 to = std::clamp(to, std::min(limits.low, goal), std::max(limits.high, goal));
             }
             shown[at] = to;

@@ -96,7 +96,8 @@ public:
 
 private:
     static constexpr std::int64_t stale_periods = 10, stale_at_least = 100 * millisecond;
-    static constexpr std::int64_t gap_periods = 3;  // more between two frames, beyond the caller's pause, is a gap
+    // Frames have been lost if two lie this much further apart than the caller's two reads.
+    static constexpr std::int64_t gap_periods = 3;
     static constexpr std::int64_t long_ago = -(std::int64_t{1} << 62);
 
     struct FrameState {
@@ -140,7 +141,8 @@ private:
     }
 
     void catch_up(std::int64_t now) noexcept {
-        // A frame does not say whether a command or the guard froze the set, and the guard's values must arrive.
+        // A frame does not say whether a command or the guard froze the set. Only a command's freeze stops the ramp
+        // for good, so it pauses until the daemon has been asked.
         const bool is_paused = ramp_.froze_at > map_checked_at_;
         const Ramp::Progress progress =
             ramp_.advance(shown_.values, newest_, map_->envelope, seconds_since(read_at_, now), jumped_, is_paused);
@@ -158,17 +160,17 @@ private:
     }
 
     std::int64_t opened_at_;
-    // Of the link.
+    // The daemon's set that is being followed.
     const LayoutMap* map_ = nullptr;
     std::int64_t set_id_ = 0, map_checked_at_ = 0;
-    bool has_unopened_ = false;
+    bool has_unopened_ = false;  // it has gained parameters since it was opened
     DaemonClock clock_;
-    // Of the newest frame.
+    // What the newest frame said.
     FrameState frame_;
     std::vector<double> newest_;
     bool has_new_values_ = false;
     std::int64_t jumped_ = 0;  // the bits of parameters that an immediate command has moved since the last read
-    // Of the last read.
+    // What the last read showed.
     Values shown_;
     std::int64_t read_at_, version_shift_ = 0;
     bool has_shown_;

@@ -30,7 +30,7 @@ public:
     /// Links the set in the caller's thread, or throws. Returns its layout.
     Layout link_and_follow(const std::shared_ptr<Mailbox>& mailbox, Control& control, std::int64_t timeout) {
         Followed followed{mailbox, {}};
-        greet(timeout);  // so the thread has its connection before sets take the descriptors
+        greet(timeout);  // opens the thread's own connection, before sets use up the descriptors
         link(followed, *mailbox, control, timeout);
         add(followed);
         return followed.opened;
@@ -38,7 +38,7 @@ public:
 
     void follow(const std::shared_ptr<Mailbox>& mailbox, const Layout& opened) { add({mailbox, opened}); }
 
-    /// Has the daemon asked now, and waits until the opened sets have mail of its answer.
+    /// Asks the daemon for changes now, and waits until they are in the opened sets' mailboxes.
     void refresh() {
         std::unique_lock<std::mutex> lock(mutex_);
         const std::uint64_t mine = ++asked_;
@@ -129,7 +129,7 @@ private:
             for (Followed& followed : sets) complain(followed, refusal);
             return;
         }
-        // None waits behind a failure.
+        // Sets that failed last time come last, so that their timeouts delay no other.
         sets.sort([](const Followed& a, const Followed& b) { return a.has_failed < b.has_failed; });
         for (Followed& followed : sets) {
             const auto mailbox = followed.mailbox.lock();
@@ -186,6 +186,7 @@ private:
             link = connect(set, control, timeout);
             ++followed.links_made;
         }
+        link->note_description(set);
         followed.generation = set.generation;
         followed.has_failed = false;
         post(followed, mailbox, link, trip);
@@ -207,7 +208,8 @@ private:
         return std::make_shared<SocketLink>(dialer_, set, timeout);
     }
 
-    std::shared_ptr<Link> share(const Description& set, Control& control, std::int64_t timeout, bool is_optional) const {
+    std::shared_ptr<Link> share(const Description& set, Control& control, std::int64_t timeout,
+                                bool is_optional) const {
         const Data offer = control.request("share", {{"set", set.name}, {"set_id", set.set_id}}, timeout);
         const std::string& folder = dialer_->endpoint.folder;  // a container may see it under another path
         const std::string address = (folder.empty() ? "" : folder + "/") + offer["socket"].text();
@@ -216,7 +218,7 @@ private:
             throw NoSharedMemory("it named a socket that is not adaptd's");
         }
         const std::string ticket = offer["ticket"].text() + (is_optional ? optional_mark : "");
-        return std::make_shared<SharedLink>(set, redeem(address, ticket, timeout));
+        return std::make_shared<SharedLink>(set, redeem(address, ticket, timeout), is_optional);
     }
 
     static void post(const Followed& followed, Mailbox& mailbox, std::shared_ptr<Link> link, const RoundTrip& trip) {
@@ -251,7 +253,7 @@ private:
     std::mutex mutex_;
     std::condition_variable changed_;
     std::list<Followed> newcomers_;
-    std::uint64_t asked_ = 0, served_ = 0;  // count the rounds that other threads have asked for
+    std::uint64_t asked_ = 0, served_ = 0;  // rounds of questions to the daemon: wanted by other threads, and done
     bool is_closing_ = false;
     std::thread thread_;
 };

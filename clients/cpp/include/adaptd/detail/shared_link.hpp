@@ -1,11 +1,14 @@
 // A link over shared memory: the engine itself is at the far end.
 #pragma once
 
+#include <poll.h>
+#include <pthread.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 
-#include "adaptd/detail/fork.hpp"
+#include <thread>
+
 #include "adaptd/detail/link.hpp"
 
 namespace adaptd::detail {
@@ -69,17 +72,21 @@ inline ChannelFiles redeem(const std::string& path, const std::string& ticket, s
 
 class SharedLink final : public Link {
 public:
-    SharedLink(const Description& set, ChannelFiles files)
-        : Link(set, files.memory.get(), std::move(files.doorbell), spin), lifeline_(std::move(files.lifeline)) {
+    /// `is_optional` says that ZeroMQ would have done as well.
+    SharedLink(const Description& set, ChannelFiles files, bool is_optional)
+        : Link(set, files.memory.get(), std::move(files.doorbell), spin),
+          lifeline_(std::move(files.lifeline)),
+          is_optional_(is_optional) {
         struct stat file{};
         if (::fstat(files.memory.get(), &file) < 0 || static_cast<std::size_t>(file.st_size) != geometry_.total_bytes) {
             throw Refused("the daemon's shared memory is laid out otherwise; use a client of its version", "protocol");
         }
     }
 
-    /// A forked child may hold a copy of the lifeline, so closing ours is not enough.
-    ~SharedLink() override {
-        if (!origin_.is_forked()) disconnect();
+    ~SharedLink() override { disconnect(); }
+
+    void note_description(const Description& set) override {
+        if (is_optional_ && set.rate_hz < fast_rate_hz && !waker_.joinable()) waker_ = std::thread([this] { wake(); });
     }
 
     /// Not needed here: the engine publishes a command's values before the daemon replies.
@@ -91,14 +98,32 @@ public:
         return received == 0 || (received < 0 && errno == ECONNRESET);
     }
 
-    void disconnect() override { ::shutdown(lifeline_.get(), SHUT_RDWR); }
+    void disconnect() override {
+        ::shutdown(lifeline_.get(), SHUT_RDWR);  // closing is not enough, since a forked child may hold a copy
+        if (waker_.joinable()) waker_.join();
+    }
 
 private:
     // Long enough for a sleeping engine to wake. If both ends slept, each would find the other asleep again.
     static constexpr std::int64_t spin = 100'000;
+    // The engine reads the rings at every publication, which from this rate on is soon enough.
+    static constexpr double fast_rate_hz = 500;
+
+    /// Wakes the engine for what was pushed, as soon as a link over ZeroMQ would, until the lifeline ends.
+    void wake() const noexcept {
+        ::pthread_setname_np(::pthread_self(), "adaptd-link");
+        pollfd lifeline{lifeline_.get(), POLLIN, 0};
+        Word seen = 0;
+        for (Lookout lookout; ::poll(&lifeline, 1, lookout.pause_ms()) <= 0;) {
+            const Word head = load_acquire(words_.head);
+            if (std::exchange(seen, head) != head) lookout.note_input();
+            if (head != load_acquire(words_.tail)) ring_doorbell();
+        }
+    }
 
     const Descriptor lifeline_;
-    const Origin origin_;
+    const bool is_optional_;
+    std::thread waker_;
 };
 
 }  // namespace adaptd::detail

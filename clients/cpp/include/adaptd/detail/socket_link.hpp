@@ -1,4 +1,4 @@
-// A link over ZeroMQ: a thread of its own carries frames between the channel and the sockets.
+// A link over ZeroMQ. A thread of its own, the carrier, moves frames between a private channel and the sockets.
 #pragma once
 
 #include <memory>
@@ -28,7 +28,7 @@ public:
         // Without IMMEDIATE, gradients would queue while the daemon is away and arrive as a backlog.
         inputs_.set(ZMQ_IMMEDIATE, 1);
         inputs_.set(ZMQ_SNDHWM, set.is_large ? 4 : 1000);
-        inputs_.set(ZMQ_RCVHWM, 0);  // answers are no more than what was sent, and a limit would have some dropped
+        inputs_.set(ZMQ_RCVHWM, 0);  // each input has at most one answer, and a limit would lose some
         inputs_.set(ZMQ_LINGER, static_cast<int>(linger / millisecond));
         if (may_send) inputs_.connect(in);
         if (!values_.await(ZMQ_POLLIN, timeout) || (may_send && !inputs_.await(ZMQ_POLLOUT, timeout))) {
@@ -67,8 +67,6 @@ public:
 
 private:
     static constexpr std::int64_t linger = 200 * millisecond;  // for what was pushed just before closing
-    // `push` makes no system call, so nothing wakes the carrier for it. It looks this often, in milliseconds.
-    static constexpr long while_busy = 1, while_idle = 10;
     static constexpr int frames_a_turn = 256;
 
     static Descriptor new_doorbell() {
@@ -91,16 +89,14 @@ private:
 
     void run() {
         ::pthread_setname_np(::pthread_self(), "adaptd-link");
-        std::int64_t busy_until = 0;
-        while (!is_closing_) {
+        for (Lookout lookout; !is_closing_;) {
             const int sent = carry_inputs();
-            const std::int64_t now = monotonic();
-            if (sent) busy_until = now + second;
+            if (sent) lookout.note_input();
             const auto wanted = static_cast<short>(held_.empty() ? ZMQ_POLLIN : ZMQ_POLLIN | ZMQ_POLLOUT);
             zmq_pollitem_t items[] = {{values_.get(), 0, ZMQ_POLLIN, 0},
                                       {inputs_.get(), 0, wanted, 0},
                                       {nullptr, doorbell_.get(), ZMQ_POLLIN, 0}};
-            zmq_poll(items, 3, sent == frames_a_turn ? 0 : now < busy_until ? while_busy : while_idle);
+            zmq_poll(items, 3, sent == frames_a_turn ? 0 : lookout.pause_ms());
             if (items[1].revents & ZMQ_POLLIN) carry_answers();
             if (items[0].revents) carry_values();
             if (eventfd_t rings; items[2].revents) ::eventfd_read(doorbell_.get(), &rings);
@@ -146,7 +142,7 @@ private:
     std::mutex publishing_;  // between the carrier and threads that give commands; the loop never takes it
     std::int64_t newest_stamp_ = 0;
 
-    // The carrier's own.
+    // Only the carrier uses these while it runs.
     Socket values_, inputs_;
     RingReader pushed_;
     std::vector<char> held_;

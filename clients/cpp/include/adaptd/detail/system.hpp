@@ -19,7 +19,7 @@ namespace adaptd::detail {
 
 inline constexpr std::int64_t millisecond = 1'000'000;
 inline constexpr std::int64_t second = 1000 * millisecond;
-inline constexpr std::int64_t longest_nap = 50 * millisecond;  // of a blocking call, between looks around
+inline constexpr std::int64_t longest_nap = 50 * millisecond;  // of a blocking call, before it checks its link
 
 /// Nanoseconds. Linux answers from the vDSO, without a system call.
 inline std::int64_t monotonic() noexcept {
@@ -63,10 +63,10 @@ private:
     int number_;
 };
 
-/// Already paged in, so that the control loop meets no page fault.
+/// Memory that is already paged in, so that the control loop meets no page fault.
 class Mapping {
 public:
-    /// Of a shared file, or without one of this process's own zeros.
+    /// Maps a shared file or, without one, private zeros.
     explicit Mapping(std::size_t bytes, int file = -1) : bytes_(bytes) {
         const int kind = file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
         start_ = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, kind | MAP_POPULATE, file, 0);
