@@ -131,3 +131,7 @@ class DoubleBufferReader:
             self._fence()
             self._futex.sleep_while(counter, seconds)
             self._waiting[0] = 0
+
+    def wake(self) -> None:
+        """Ends another thread's `sleep` early."""
+        self._futex.wake()

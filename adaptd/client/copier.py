@@ -40,6 +40,7 @@ class Copier:
 
     def close(self) -> None:
         self._is_closed = True
+        self._ahead.wake()
 
     def _run(self) -> None:
         while not self._is_closed:

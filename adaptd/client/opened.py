@@ -128,7 +128,8 @@ class OpenedSet(Managing):
             target = self._linearised_target(regressor, target, residual, at)
         self._await_link()
         sequence, basis = next(self._sequences), self._newest.basis
-        return self._ask(*self._packer.observation(regressor, target, weights, WANTS_REPLY, sequence, basis), sequence)
+        header, payload = self._packer.observation(regressor, target, weights, WANTS_REPLY, sequence, basis)
+        return self._ask(header, payload, sequence)
 
     @property
     def refused(self) -> int:

@@ -10,7 +10,7 @@ import sys
 from functools import partial
 
 _FUTEX_CALL = {"x86_64": 202, "aarch64": 98}.get(platform.machine())
-_FUTEX_WAIT = 0
+_FUTEX_WAIT, _FUTEX_WAKE = 0, 1
 
 IS_SUPPORTED = _FUTEX_CALL is not None and sys.maxsize > 2**32
 # On x86 every load is an acquire and every store a release. Only a store followed by a load needs a fence there.
@@ -39,15 +39,18 @@ class Fence:
 
 
 class Futex:
-    """For one thread at a time."""
+    """One thread at a time may sleep on it."""
 
     def __init__(self, word: memoryview) -> None:
         self._timeout = (ctypes.c_long * 2)()
         address = ctypes.byref(ctypes.c_char.from_buffer(word))
-        self._wait = partial(_libc.syscall, ctypes.c_long(_FUTEX_CALL or 0), address, _FUTEX_WAIT)
+        self._call = partial(_libc.syscall, ctypes.c_long(_FUTEX_CALL or 0), address)
 
     def sleep_while(self, value: int, seconds: float) -> None:
         """Sleeps until woken, if the low half of the word is still that of `value`. It may return early."""
         if seconds > 0:
             self._timeout[0], self._timeout[1] = divmod(int(seconds * 1e9), 10**9)
-            self._wait(value & 0xFFFFFFFF, self._timeout)
+            self._call(_FUTEX_WAIT, value & 0xFFFFFFFF, self._timeout)
+
+    def wake(self) -> None:
+        self._call(_FUTEX_WAKE, 1)

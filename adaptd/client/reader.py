@@ -20,6 +20,7 @@ from adaptd.protocol.frames import MODE_NAMES
 _STALE_PERIODS, _STALE_AT_LEAST = 10, 100_000_000
 _GAP_PERIODS = 3  # frames have been lost if two lie this much further apart than the caller's two reads
 _NEVER = -math.inf
+_blank = object.__new__
 
 
 @dataclass(slots=True)
@@ -106,7 +107,7 @@ class Reader:
         newest.stepped_at = stepped_at + offset if stepped_at else _NEVER
 
     def read(self, now: int) -> Values:
-        values, newest = Values(), self.newest  # filled in here, since a constructor would double its cost
+        values, newest = _blank(Values), self.newest  # filled in here, since a constructor would double its cost
         if self.ramp is None:
             values.vector, values.basis = newest.vector, newest.basis
             values.version, self._jumped = newest.basis[1] + self._version_shift, 0

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from adaptd.client.basis import Basis
+from adaptd.client.basis import NO_BASIS, Basis
 from adaptd.protocol.errors import Invalid
 from adaptd.protocol.layout import Layout
 
@@ -43,6 +43,12 @@ class Values:
     read_at: int
     sent_at: float
     stepped_at: float
+
+    def __init__(self, layout: Layout, everything: np.ndarray, values: np.ndarray) -> None:
+        """For values that come from no daemon, such as a tuner's. The arguments make up a `Vector`."""
+        self.vector, self.values, self.basis = (layout, everything, values), values, NO_BASIS
+        self.version, self.stale, self.mode = 0, False, "learning"
+        self.read_at = self.sent_at = self.stepped_at = 0
 
     @property
     def age(self) -> float:

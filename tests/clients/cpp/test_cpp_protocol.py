@@ -23,7 +23,7 @@ def description(set_id, dtype, params):
     """`params` gives each name's size and max_rate."""
     listed = [{"name": name, "shape": [size], "unit": None, "max_rate": rate} for name, (size, rate) in params.items()]
     fixed = {"set": "s", "revision": 0, "generation": 0, "stamp": 0, "large": False, "may_send": True, "clock": "wall"}
-    return {**fixed, "set_id": set_id, "dtype": dtype, "params": listed}
+    return {**fixed, "set_id": set_id, "dtype": dtype, "rate_hz": 1000.0, "params": listed}
 
 
 @pytest.mark.parametrize("golden", GOLDEN, ids=lambda golden: golden["name"])
