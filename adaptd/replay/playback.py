@@ -104,9 +104,7 @@ def _batches(reader: PieceReader, set_name: str | None, playback: Playback) -> I
             continue
         playback.name = name
         for number, sender in piece.get("senders", ()):
-            playback.sender_names.setdefault(
-                number, sender
-            )  # the first name wins: a sender that has since ended is unnamed
+            playback.sender_names.setdefault(number, sender)  # the first wins: a process that has ended has no name
         begins = batch is None or piece.get("gap")
         if batch is None or begins or size >= _BATCH_BYTES:
             yield from [batch] if batch else ()

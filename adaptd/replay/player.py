@@ -124,8 +124,9 @@ class Player:
         return int(record["cursor"]) - base
 
     def finish(self) -> None:
-        if self._segment_width > self._record["inputs_left"]:  # the set may have been idle for hours since then
-            self._close_segment(self.seconds_at(self.counts["last_at"][self.counts["count"] > 0].max()))
+        if self._segment_width > self._record["inputs_left"]:  # end at the last input, which may be hours old
+            stamps = self.counts["last_at"][self.counts["count"] > 0]
+            self._close_segment(max(map(self.seconds_at, stamps), default=None))
         self._close_segment()
 
     def _take(self, entry: Any, content: bytes) -> None:

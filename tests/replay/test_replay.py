@@ -235,10 +235,11 @@ def test_a_wait_for_the_first_input_is_no_part_of_a_move(client, folder):
     assert 1000 <= most["from"] < most["to"] < most["from"] + 0.2
 
 
-def test_an_input_that_claims_more_rows_than_it_has_ends_the_replay(client, folder):
+@pytest.mark.parametrize("sound", [0, 2])
+def test_an_input_that_claims_more_rows_than_it_has_ends_the_replay(client, folder, sound):
     client.create("s", fitting())
-    found = replayed(with_inputs(client, folder, 5, rows=[1, 1, 2**31, 1, 1]))
-    assert found["ended_early"] == "the file is damaged" and found["accepted"] == 2
+    found = replayed(with_inputs(client, folder, sound + 3, rows=[1] * sound + [2**31, 1, 1]))
+    assert found["ended_early"] == "the file is damaged" and found["accepted"] == sound
 
 
 def test_memory_does_not_grow_with_a_recordings_length(client, folder, monkeypatch):
