@@ -68,7 +68,7 @@ def checked(folder):
 
 
 def test_the_benchmarks_gradients_all_take_a_step(checked):
-    step = checked.fed(checked.open().step, work.with_losses(work.gradients()))
+    step = checked.stepping()
     for _ in range(600):
         step()
     checked.check()

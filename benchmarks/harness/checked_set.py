@@ -41,6 +41,10 @@ class CheckedSet:
         self._countdowns.append(countdown := repeat(True, sys.maxsize))
         return starmap(call, compress(cycle(arguments), countdown)).__next__
 
+    def stepping(self, **connection: Any) -> Call:
+        """A counted `step` with the usual gradients, on a new connection."""
+        return self.fed(self.open(**connection).step, work.with_losses(work.gradients(self.description["size"])))
+
     def steps(self) -> int:
         """Raises if an input was refused, many were screened, or the set has stopped learning."""
         status = self.client.manage(self.name).status()

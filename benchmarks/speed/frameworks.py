@@ -22,7 +22,7 @@ def measure(bench: Bench) -> None:
     if [name for _, name in socket.if_nameindex() if _is_up(name)] != ["lo"]:
         raise RuntimeError('this group may see only loopback; run it as "python -m benchmarks frameworks"')
     arm = CheckedSet(bench, bench.serve({}), work.spec())
-    ours = timed(arm.fed(arm.open().step, work.with_losses(work.gradients())))
+    ours = timed(arm.stepping())
     for name, start in (("rclpy node", _ros), ("Ray actor", _ray)):
         with bench.scope(), bench.if_installed(f"`step` against the {name}"):
             took = burst_medians({"ours": ours, name: start(bench)}, bench.scaled(2.0))

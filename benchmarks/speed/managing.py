@@ -59,7 +59,7 @@ def _calls(bench: Bench, served: Served, size: int, memory_floor: str, floor_cal
 def _commands(bench: Bench, served: Served) -> None:
     CheckedSet(bench, served, work.spec(names=4))
     wide, files = CheckedSet(bench, served, work.spec(WIDE), "wide"), {}
-    step = wide.fed(wide.open().step, work.with_losses(work.gradients(WIDE)))
+    step = wide.stepping()
     for _ in range(bench.scaled(20_000)):
         step()
     wide.check()

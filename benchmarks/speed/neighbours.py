@@ -1,9 +1,9 @@
 """A 1 kHz set beside a heavy one. Lateness is as in the `lateness` group.
 
-The million float64 parameters are read and fed at 10 Hz by another client, for 20 s without a break. The group fails
-unless that set kept its rate and was saved in that time. The observations are the largest that the first engine takes,
-sent every 20 ms to an `rls` set on the same engine as the 1 kHz set. Each takes a step, though the screen may hold
-back some of its rows.
+The million float64 parameters are read and fed at 10 Hz by another client until they have been saved, which takes
+about half a minute. The group fails unless that set kept its rate. The observations are the largest that the first
+engine takes, sent every 20 ms to an `rls` set on the same engine as the 1 kHz set. Each takes a step, though the screen
+may hold back some of its rows.
 """
 
 import threading
@@ -20,6 +20,7 @@ from benchmarks.harness.loads import start_feeder
 from benchmarks.harness.subscriber import PERIOD, listen, subscribe
 
 LARGE_RATE_HZ = 10
+STRETCH_S, LONGEST_S = 4.0, 75  # between two looks at the store, and until a save is overdue
 
 
 def measure(bench: Bench) -> None:
@@ -32,11 +33,16 @@ def _beside_a_million(bench: Bench) -> None:
     served = bench.serve({"arm": work.spec()})
     net, socket = CheckedSet(bench, served, work.spec(1_000_000, LARGE_RATE_HZ), "net"), subscribe(bench, served, "arm")
     start_feeder(bench, net)
-    start, steps, saved_at = time.monotonic(), net.steps(), net.client.status()["store"]["saved_at"]
-    lateness, made = listen(socket, bench.scaled(20.0))  # a set of this size is saved every 15 s or so
+    start, steps, stretches = time.monotonic(), net.steps(), [listen(socket, bench.scaled(STRETCH_S))]
+    saved_at = net.client.status()["store"]["saved_at"]  # by now the save that follows its creation is over
+    while not bench.quick and net.client.status()["store"]["saved_at"] == saved_at:
+        if time.monotonic() - start > LONGEST_S:
+            raise RuntimeError(f"the large set was not saved within {LONGEST_S} s")
+        stretches.append(listen(socket, STRETCH_S))
+    lateness, made = np.hstack(stretches)
     rate = (net.steps() - steps) / (time.monotonic() - start)
-    if not bench.quick and (rate < 0.9 * LARGE_RATE_HZ or net.client.status()["store"]["saved_at"] == saved_at):
-        raise RuntimeError(f"the large set took {rate:.1f} steps a second, or was never saved")
+    if not bench.quick and rate < 0.9 * LARGE_RATE_HZ:
+        raise RuntimeError(f"the large set took only {rate:.1f} steps a second")
     name = "lateness beside a million parameters"
     bench.report(f"p99 {name}", float(np.percentile(lateness, 99)), under=PERIOD * 1e-9 / 2, headline=True)
     bench.report("The same, as the frame is made", float(np.percentile(made, 99)))

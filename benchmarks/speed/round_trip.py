@@ -37,13 +37,9 @@ def measure(bench: Bench) -> None:
             _over_tcp(bench, keys)
 
 
-def _stepping(arm: CheckedSet, **connection: bool) -> Call:
-    return arm.fed(arm.open(**connection).step, work.with_losses(work.gradients(arm.description["size"])))
-
-
 def _against_peers(bench: Bench, served: Served, echo: Echo) -> None:
     arm = CheckedSet(bench, served, work.spec())
-    calls = {"default": _stepping(arm), "zeromq": _stepping(arm, shared_memory=False), ECHO: echo_call(bench, echo)}
+    calls = {"default": arm.stepping(), "zeromq": arm.stepping(shared_memory=False), ECHO: echo_call(bench, echo)}
     calls["NumPy"] = python_daemon_step(bench, "numpy")
     with bench.if_installed("`step` over ZeroMQ against torch"):
         import torch  # noqa: F401
@@ -89,7 +85,7 @@ def _msgpack_step(bench: Bench, arm: CheckedSet) -> Call:
 
 def _at_size(bench: Bench, served: Served, echo: Echo, size: int) -> None:
     arm = CheckedSet(bench, served, work.spec(size, rate_hz=0.1))
-    calls = {f"`step`, {size:,}": _stepping(arm), f"`step` over ZeroMQ, {size:,}": _stepping(arm, shared_memory=False)}
+    calls = {f"`step`, {size:,}": arm.stepping(), f"`step` over ZeroMQ, {size:,}": arm.stepping(shared_memory=False)}
     took = medians({**calls, ECHO: echo_call(bench, echo, size)}, bench.scaled(1.5))
     arm.check()
     for name in calls:
@@ -98,7 +94,7 @@ def _at_size(bench: Bench, served: Served, echo: Echo, size: int) -> None:
 
 def _over_tcp(bench: Bench, keys: bool) -> None:
     arm = CheckedSet(bench, bench.serve({}, endpoint="tcp://127.0.0.1:0", keys=keys), work.spec())
-    calls = {"ours": _stepping(arm, shared_memory=False), ECHO: echo_call(bench, start_echo(bench, True, keys))}
+    calls = {"ours": arm.stepping(shared_memory=False), ECHO: echo_call(bench, start_echo(bench, True, keys))}
     took = medians(calls, bench.scaled(1.5))
     arm.check()
     bench.report(f"`step` over ZeroMQ, TCP{' with keys' * keys}", took["ours"], "s", ECHO, took[ECHO])

@@ -63,7 +63,7 @@ def _compare_gradients(bench: Bench, name: str, rule: str, size: int, dtype: str
             raise RuntimeError(f"{peer_name} does other work than adaptd in {name}")
         bursts[peer_name] = timed(work.fed(peer.step, [(gradient,) for gradient in prepared]))
     # A peer's threads spin for a few milliseconds after its turn, so turns that may use threads are long.
-    seconds, turn_s = (0.6, 0.04) if size >= MILLION else (0.2, 0.015) if size > 1024 else (0.1, 0.002)
+    seconds, turn_s = (0.4, 0.04) if size >= MILLION else (0.2, 0.015) if size > 1024 else (0.1, 0.002)
     better = 2 if (rule, size) == ("adam", MILLION) else TIMES_FASTER.get(size, 1)
     took = burst_medians(bursts, bench.scaled(seconds), turn_s)
     _report(bench, name, took, better=better, point=(f"{rule} {dtype}", size), headline=name in HEADLINES)

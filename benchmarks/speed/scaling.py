@@ -12,7 +12,7 @@ from benchmarks.harness.bench import Bench
 from benchmarks.harness.checked_set import CheckedSet
 from benchmarks.harness.floods import adaptd_sink, rates
 from benchmarks.harness.processes import percent_of_a_core
-from benchmarks.harness.timing import Call, medians
+from benchmarks.harness.timing import medians
 
 SETS, SENDERS, SIZES = (30, 1000), (1, 32), (work.LARGEST_SIZE // 10, work.LARGEST_SIZE)
 RATE_HZ = 10
@@ -31,14 +31,10 @@ def _report(bench: Bench, what: str, of: str, figures: dict[int, float], unit: s
     bench.report(f"{what}, {more:,} {of}", figures[more], unit, f"with {fewer:,}", figures[fewer], within=within)
 
 
-def _stepping(arm: CheckedSet) -> Call:
-    return arm.fed(arm.open().step, work.with_losses(work.gradients(arm.description["size"])))
-
-
 def _sets(bench: Bench) -> None:
     spec = work.spec(rate_hz=RATE_HZ)
     arms = {n: CheckedSet(bench, bench.serve({f"other{index}": spec for index in range(n - 1)}), spec) for n in SETS}
-    took = medians({n: _stepping(arm) for n, arm in arms.items()}, bench.scaled(1.5))
+    took = medians({n: arm.stepping() for n, arm in arms.items()}, bench.scaled(1.5))
     for arm in arms.values():
         arm.check()
     _report(bench, "`step`", "sets", took, within=THE_SAME)
@@ -52,7 +48,7 @@ def _sets(bench: Bench) -> None:
 
 def _senders(bench: Bench) -> None:
     arms = {n: CheckedSet(bench, bench.serve({}), work.spec(rate_hz=RATE_HZ)) for n in SENDERS}
-    senders = {n: [_stepping(arm) for _ in range(n)] for n, arm in arms.items()}
+    senders = {n: [arm.stepping() for _ in range(n)] for n, arm in arms.items()}
     took = medians(
         {n: lambda steps=steps: [step() for step in steps] for n, steps in senders.items()}, bench.scaled(1.0)
     )
@@ -69,6 +65,6 @@ def _parameters(bench: Bench) -> None:
     for size in SIZES:
         with bench.scope():
             net = CheckedSet(bench, bench.serve({}), work.spec(size, rate_hz=0.1))
-            _stepping(net)()
+            net.stepping()()
             megabytes[size] = net.served.megabytes()
     _report(bench, "Memory", "parameters", megabytes, "MB")
