@@ -54,6 +54,9 @@ class Link(ABC):
         """Whether the daemon has hung up on a link that cannot connect again by itself. For any thread."""
         return False
 
+    def hurry_input(self) -> None:  # noqa: B027
+        """Wakes the engine if something that was pushed is waiting for it. For any thread."""
+
     def note_round_trip(self, trip: RoundTrip) -> None:  # noqa: B027
         """Gives it the daemon's time, from any thread."""
 

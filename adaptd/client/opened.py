@@ -231,6 +231,8 @@ class OpenedSet(Managing):
         self._reader.read(self._receive())
 
     def _request(self, op: str, **body: Any) -> dict[str, Any]:
+        if link := self._link:
+            link.hurry_input()  # so that a command does not overtake what was pushed before it
         return self._send_request(op, set=self.name, **body)
 
     def _by_name(self, values: Any) -> Any:

@@ -56,9 +56,12 @@ class SharedLink(Link):
         if self._outbox:
             self._outbox.wakes_engine = description["rate_hz"] < _FAST_RATE_HZ
 
-    def wait(self, timeout: float) -> Frame | None:
+    def hurry_input(self) -> None:
         if not self._inputs.is_empty():
-            self._doorbell.ring()  # so that what was pushed shows in the publication that is awaited
+            self._doorbell.ring()
+
+    def wait(self, timeout: float) -> Frame | None:
+        self.hurry_input()  # so that what was pushed shows in the publication that is awaited
         self._publications.sleep(min(timeout, _NAP))
         return self.newest()
 
@@ -75,7 +78,7 @@ class SharedLink(Link):
         while not (frame := replies.newest()) or (answer := _unpack(frame))[SEQUENCE] != sequence:
             if deadline is None:
                 deadline = monotonic() + timeout
-                if is_listening:  # that was read without a fence, so the engine may have just fallen asleep
+                if is_listening:  # that was read without a fence, so the engine may just have fallen asleep
                     self._wake_engine()
             elif monotonic() > deadline or self.is_cut():
                 return None

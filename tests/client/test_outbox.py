@@ -53,6 +53,20 @@ def test_a_push_wakes_the_engine_unless_a_publication_soon_will(serve, monkeypat
         assert len(rings) == 1
 
 
+@pytest.mark.parametrize("call", ["wait", "freeze"])
+def test_a_blocking_call_wakes_the_engine_for_what_was_pushed(serve, monkeypatch, call):
+    served, rings = serve({"s": spec(rate_hz=500, max_age=math.inf)}), []
+    with served.connect(timeout=30) as client:
+        opened = client.open("s")
+        with paused(served):
+            monkeypatch.setattr(
+                channel, "_add_to_eventfd", lambda *_: rings.append(served.process.send_signal(signal.SIGCONT))
+            )
+            assert opened._link.push(*opened._packer.gradient([1, 0, 0], None, 0, 1, opened.latest().basis))
+            getattr(opened, call)()
+        assert rings
+
+
 def test_the_first_open_loads_no_module(daemon, client, shared_memory):
     """Loading one holds the GIL, which would stall a loop that runs on a fallback meanwhile."""
     client.create("s", spec(param={"max_rate": 1.0}))
