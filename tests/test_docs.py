@@ -69,10 +69,12 @@ def test_the_tutorial_takes_its_lift_from_shadow_to_live(folder):
             if words[0] == "status":
                 until(lambda: lift.status()["screened"].get("rest", 0) > 100)
                 assert shown("candidate") == truth and shown("value") == [20.0, 30.0]
+            if words[0] == "keep":
+                until(lambda: lift.status()["mode"] != "settling")
             cli(*words, cwd=folder)
 
         assert (folder / "shadow-replay.png").exists()
-        until(lambda: shown("value") == truth)
+        assert shown("value") == truth
         status = lift.status()
         assert not status["shadow"] and status["mode"] != "frozen"
 
