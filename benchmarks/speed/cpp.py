@@ -51,7 +51,7 @@ def _paced(bench: Bench, served: Served) -> None:
     for transport, over in TRANSPORTS.items():
         name, better = f"C++ `latest` + `push`{over}", 10 if transport == "default" else None
         bench.report(name, _median(costs[transport]), "s", BARE, _median(costs[BARE]), better=better)
-        bench.report("The delay until the daemon has that gradient", delays[transport], "s", BARE, delays[BARE])
+        bench.report(f"The delay until the daemon has that gradient{over}", delays[transport], "s", BARE, delays[BARE])
     ours, bare = (float(np.percentile(costs[name], 99.9)) for name in ("default", BARE))
     bench.report("C++ `latest` + `push`, p99.9", ours, "s", BARE, bare)
 
