@@ -1,8 +1,8 @@
 """The managing calls from Python, and commands as whole processes.
 
 `snapshot` and `restore` return once they are on disk, which is that of `/tmp`. A trial is begun and ended at once.
-`dump` saves the flight recorder of a set that has had 512 gradients, or so many that its
-ring is full. Every other command costs about as much as `adaptd status`, most of which is Python's start.
+`dump` saves the flight recorder of a set that has had 512 gradients, or so many that its ring is full. Every other
+command costs about as much as `adaptd status`, most of which is Python's start.
 """
 
 import os

@@ -1,11 +1,10 @@
 """One step of each rule, with the whole envelope, against the fastest peer.
 
-`adaptd.optim.Optimizer` is the engine's own learner without its flight recorder, called from Python.
-It has the screen on, a guard, `scale`,
-`clip_norm`, `max_rate` and bounds. The peers check, scale, clip, limit the rate and bound too, but have no screen and
-no guard, and must first reach the same values as adaptd. Each may use every core. torch is fused wherever it has a
-fused rule. optax is one jitted function with donated buffers, and gets its gradient as a JAX array. Each row names the
-faster peer.
+`adaptd.optim.Optimizer` is the engine's own learner without its flight recorder, called from Python. It has the screen
+on, a guard, `scale`, `clip_norm`, `max_rate` and bounds. The peers check, scale, clip, limit the rate and bound too,
+but have no screen and no guard, and must first reach the same values as adaptd. Each may use every core. torch is fused
+wherever it has a fused rule. optax is one jitted function with donated buffers, and gets its gradient as a JAX array.
+Each row names the faster peer.
 
 `rls` tunes itself, and its peers have a fixed forgetting factor. An observation is one row. padasip and filterpy
 multiply whole matrices, so their cost grows with the cube of the size.

@@ -1,8 +1,8 @@
 """Gradients and observations absorbed each second, over ZeroMQ.
 
 One C program sends prepared frames to every contender as fast as it takes them, for 0.1 s a turn, and then waits for a
-reply to the last. What counts is each server's own count of steps. The floor only receives and drops the
-frames, which shows what the sender and ZeroMQ can carry. An observation is one row.
+reply to the last. What counts is each server's own count of steps. The floor only receives and drops the frames, which
+shows what the sender and ZeroMQ can carry. An observation is one row.
 """
 
 import numpy as np
