@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 
+from adaptd.cli.commands.status import _loss
 from adaptd.protocol.toml import tomllib
-from tests.support import ROOT, cli, cli_json
+from tests.support import ROOT, cli, cli_json, spec, until
 
 CONFIG = ROOT / "configs/minimal.toml"
 
@@ -62,3 +64,22 @@ def test_without_a_daemon():
 def test_check():
     assert cli("check", CONFIG).stdout.endswith("is valid\n")
     assert cli_json("check", CONFIG)["sets"]["arm"]["optimizer"]["beta2"] == 0.999
+
+
+def test_status_shows_mean_losses(daemon, client):
+    opened = client.create("s", spec(1, {"name": "sgd", "lr": 0.0}, shadow=True, screen=False))
+    for target in (3.0, 1.0):
+        opened.fit([1.0], target)
+    until(lambda: opened.status().get("mean_loss") == 5, 5)
+    assert (opened.status()["loss"], opened.status()["mean_candidate_loss"]) == (1, 5)
+    assert _loss({**opened.status(), "since_loss": 0.0}) == "5 (candidate 5)"
+
+
+@pytest.mark.parametrize("size", [6, 40, 200])
+def test_status_of_arrays_fits_a_terminal(daemon, client, size):
+    opened = client.create("s", spec(size, "rls", shadow=True, screen=False))
+    opened.fit(np.random.default_rng(0).normal(size=(2 * size, size)), np.arange(2 * size) / 7)
+    opened.freeze("x[1]")
+    table = cli("status", "s", "-e", daemon.endpoint).stdout.split("\n\n")[1].splitlines()
+    assert max(map(len, table)) <= 100 and len(table) == (7 if size == 6 else 4)
+    assert table[2].startswith("x[1] " if size == 6 else f"x, median of {size} ") and table[2].endswith("frozen")

@@ -1,5 +1,7 @@
 """`status`, `get` and `sets`."""
 
+import math
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,12 +11,14 @@ from adaptd.cli.application import LOOK, app, connected
 from adaptd.cli.options import AsJson, Endpoint, KeyFile, Params, SetName
 from adaptd.cli.output import print_json
 from adaptd.display.text import print_table
-from adaptd.display.values import short
+from adaptd.display.values import number, short, subscript
 from adaptd.monitor.wording import held_back, losses, notes, recent_loss, refusals, urgency
 from adaptd.protocol.errors import quoted
 from adaptd.protocol.layout import Layout
+from adaptd.protocol.summary import summary
 
 _MOST_FINDINGS = 20
+_MOST_ELEMENTS = 12  # of a parameter that gets a row for each
 
 
 @app.command(rich_help_panel=LOOK)
@@ -31,7 +35,7 @@ def status(
     if as_json:
         print_json(found)
         return
-    (_print_daemon if name is None else _print_set)(found)
+    _print_daemon(found) if name is None else _print_set(found, full)
     for set_name, entry in (found["sets"] if name is None else {name: found}).items():
         if unlike := entry["differs_from_config"]:
             print(f"set {quoted(set_name)} differs from its config: {'; '.join(unlike)}")
@@ -58,7 +62,9 @@ def _state(found: dict[str, Any]) -> str:
 
 
 def _loss(found: dict[str, Any]) -> str:
-    return losses(recent_loss(found), recent_loss(found, "candidate_loss"), 6)
+    """The last input's, until the daemon has taken a mean."""
+    mean = "" if found.get("mean_loss") is None else "mean_"
+    return losses(recent_loss(found, f"{mean}loss"), recent_loss(found, f"{mean}candidate_loss"), 4)
 
 
 def _print_daemon(found: dict[str, Any]) -> None:
@@ -71,7 +77,7 @@ def _print_daemon(found: dict[str, Any]) -> None:
         print('no sets yet; "adaptd create" makes one')
         return
     print_table(
-        ("set", "state", "optimizer", "rate_hz", "steps", "loss", "held back", "refused"),
+        ("set", "state", "optimizer", "rate_hz", "steps", "mean loss", "held back", "refused"),
         (
             (
                 name,
@@ -92,12 +98,12 @@ def _frozen(param: dict[str, Any]) -> str:
     return "frozen" if param["frozen"] else f"{len(param['frozen_elements'])} frozen" * bool(param["frozen_elements"])
 
 
-def _print_set(found: dict[str, Any]) -> None:
+def _print_set(found: dict[str, Any], full: bool) -> None:
     last = "" if found["since_step"] is None else f", the last {found['since_step']:.1f} s ago"
     scheduled = "" if found["scheduled_lr"] == found["lr"] else f" (scheduled {found['scheduled_lr']:.3g})"
     print(f"{found['name']}: {_state(found)}")
     rule = f"{found['optimizer']}, lr {found['lr']:g}{scheduled}"
-    print(f"{rule}; {found['steps']:,} steps{last}; loss {_loss(found)}")
+    print(f"{rule}; {found['steps']:,} steps{last}; mean loss {_loss(found)}")
     print(f"published at {found['rate_hz']:g} Hz, {found['missed']:,} missed; refused: {refusals(found['refused'])}")
     changes = f"; changes noticed: {found['changes']:,}" if found["changes"] else ""
     print(f"held back: {held_back(found)}{changes}")
@@ -108,11 +114,23 @@ def _print_set(found: dict[str, Any]) -> None:
     columns = [key for key in ("value", "candidate", "std", "min", "max", "effective_lr") if key in first]
     print_table(
         ("parameter", *columns, "unit", ""),
-        (
-            (name, *(short(param[key]) for key in columns), param["unit"] or "", _frozen(param))
-            for name, param in found["params"].items()
-        ),
+        (row for name, param in found["params"].items() for row in _rows(name, param, columns, full)),
     )
+
+
+def _rows(name: str, param: dict[str, Any], columns: list[str], full: bool) -> Iterator[tuple[str, ...]]:
+    """One for each element. A long array has three instead, with each column's least, middle and greatest."""
+    cells, shape, unit = [param[key] for key in columns], param["shape"], param["unit"] or ""
+    if full or math.prod(shape) <= _MOST_ELEMENTS:
+        frozen = set(param["frozen_elements"])
+        for index, numbers in enumerate(zip(*(np.broadcast_to(cell, shape).flat for cell in cells), strict=True)):
+            state = "frozen" * (param["frozen"] or index in frozen)
+            yield name + subscript(shape, index), *(number(each, 6) for each in numbers), unit, state
+        return
+    summaries = [cell if isinstance(cell, dict) else summary(np.ravel(cell)) for cell in cells]
+    for key in ("min", "median", "max"):
+        label = f"{name}, {key} of {math.prod(shape):,}"
+        yield label, *(number(each[key], 6) for each in summaries), unit, _frozen(param)
 
 
 @app.command(rich_help_panel=LOOK)

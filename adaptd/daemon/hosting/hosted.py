@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adaptd.daemon.hosting.trials import TrialLog, explained, seconds_left
+from adaptd.daemon.hosting.uncertainty import uncertainty_of
 from adaptd.engine.contents import Content, packed_command, packed_settings
 from adaptd.engine.engine import Engine, Job
 from adaptd.engine.records import GONE, SET, JobKind
@@ -34,17 +35,8 @@ class Capture(NamedTuple):
     state: State
     traffic: Any  # a copy of the engine's SET record: counts of inputs and publications
 
-    @property
-    def uncertainty(self) -> Uncertainty | None:
-        """Of the published values. A shadow set knows only that of its candidate, which may differ."""
-        if self.learner.spec.shadow and not self._is_promoted():
-            return None
-        knowledge = self.learner.estimator.knowledge(self.learner, self.state)
-        return knowledge.uncertainty if knowledge else None
-
-    def _is_promoted(self) -> bool:
-        state = self.state
-        return state.is_whole and np.array_equal(state.goal, state.candidate)
+    def uncertainty_of(self, values: np.ndarray) -> Uncertainty | None:
+        return uncertainty_of(values, self.learner, self.state)
 
 
 class Reading(NamedTuple):

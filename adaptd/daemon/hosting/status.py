@@ -12,6 +12,7 @@ from adaptd.optim.records import Screened
 from adaptd.optim.state.parts import Arrays
 from adaptd.protocol.frames import MODE_NAMES, Mode, Reason
 from adaptd.protocol.layout import Field
+from adaptd.protocol.summary import summary
 
 LISTED_ELEMENTS = 256  # a larger parameter is summarised
 _REFUSALS = [(reason.name.lower(), int(reason)) for reason in Reason if reason]
@@ -88,12 +89,6 @@ def overview(capture: Capture) -> dict[str, Any]:
         "missed": int(traffic["missed"]),
         "guard": guard,
     }
-
-
-def summary(part: np.ndarray) -> dict[str, float]:
-    """The lower of two middle elements serves as the median, since the mean of -inf and inf is NaN."""
-    middle = (part.size - 1) // 2
-    return {"min": float(part.min()), "median": float(np.partition(part, middle)[middle]), "max": float(part.max())}
 
 
 def set_status(capture: Capture, full: bool) -> dict[str, Any]:

@@ -112,7 +112,8 @@ class Queries:
 
     def _findings(self, hosted: HostedSet, capture: Capture) -> Reply:
         unlike = unlike_config(hosted.declared, capture.learner.spec) if hosted.origin == "config" else []
-        return {**self._telemetry.verdict(hosted, capture), "differs_from_config": unlike}
+        watched = {**self._telemetry.verdict(hosted, capture), **self._telemetry.mean_losses(hosted)}
+        return {**watched, "differs_from_config": unlike}
 
     def _daemon_status(self) -> Reply:
         registry, sets = self._registry, self._registry.all()
@@ -183,7 +184,7 @@ class Queries:
 
 def _own_values_reply(hosted: HostedSet) -> Reply:
     (values, capture), layout = hosted.own_values(), hosted.spec.layout
-    uncertainty = capture.uncertainty
+    uncertainty = capture.uncertainty_of(values)
     return {"values": layout.split(values), "uncertainty": uncertainty and uncertainty.table(layout)}
 
 

@@ -12,13 +12,14 @@ from adaptd.daemon.hosting.engine_log import record_trial_endings
 from adaptd.daemon.hosting.freezes import note_command
 from adaptd.daemon.hosting.hosted import HostedSet
 from adaptd.daemon.hosting.registry import Registry
-from adaptd.daemon.hosting.status import LISTED_ELEMENTS, summary
+from adaptd.daemon.hosting.status import LISTED_ELEMENTS
 from adaptd.daemon.requests.commands import move_detail, once_saved, with_frame
 from adaptd.daemon.store.saver import DISK_PATIENCE, Saver
 from adaptd.daemon.store.snapshots import Snapshot
 from adaptd.protocol.errors import Invalid, Refused, quoted
 from adaptd.protocol.keys import Role
 from adaptd.protocol.layout import mismatch
+from adaptd.protocol.summary import summary
 from adaptd.schema import requests
 from adaptd.schema.uncertainty import placed
 
@@ -126,7 +127,7 @@ def _chosen(reply: Reply, request: requests.Move) -> str:
 def _present(hosted: HostedSet) -> Snapshot:
     values, capture = hosted.own_values()
     steps = int(capture.state.progress["steps"])
-    return Snapshot(hosted.spec.layout, values, time.time(), steps, capture.uncertainty)
+    return Snapshot(hosted.spec.layout, values, time.time(), steps, capture.uncertainty_of(values))
 
 
 def _go_back(registry: Registry, hosted: HostedSet, snapshot: Snapshot, names: list[str], how: requests.Move) -> Reply:

@@ -123,7 +123,7 @@ class SaveTracker:
         if whole:
             state.undo_trial()
         if whole and not spec.persist:
-            snapshot = Snapshot(spec.layout, state.output, time.time(), steps, capture.uncertainty)
+            snapshot = Snapshot(spec.layout, state.output, time.time(), steps, capture.uncertainty_of(state.output))
             self._snapshots.insert(name, rescue_name("before-edit", snapshot), snapshot)
         if not spec.persist:
             self._erase(name)
@@ -135,7 +135,7 @@ class SaveTracker:
         saved_sets.write_state(self._database, capture)
         if new.version != old.version:
             self._snapshots.add_automatic(
-                name, Snapshot(spec.layout, state.output, time.time(), steps, capture.uncertainty)
+                name, Snapshot(spec.layout, state.output, time.time(), steps, capture.uncertainty_of(state.output))
             )
         return new
 

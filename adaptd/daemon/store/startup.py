@@ -5,6 +5,7 @@ import sqlite3
 import time
 
 from adaptd.daemon.hosting.registry import Registry
+from adaptd.daemon.hosting.uncertainty import uncertainty_of
 from adaptd.daemon.store import saved_sets
 from adaptd.daemon.store.carry_over import carry_over
 from adaptd.daemon.store.database import Database
@@ -91,6 +92,4 @@ def _rescue(saved: SavedSet, why: str, saver: Saver) -> str:
 def _uncertainty(saved: SavedSet) -> Uncertainty | None:
     if not estimator_for(saved.spec.optimizer).has_knowledge:
         return None
-    learner = Learner(saved.spec)
-    knowledge = learner.estimator.knowledge(learner, saved.state)
-    return knowledge.uncertainty if knowledge else None
+    return uncertainty_of(saved.state.output, Learner(saved.spec), saved.state)

@@ -2,6 +2,7 @@
 
 from adaptd.daemon.hosting.hosted import Capture, HostedSet
 from adaptd.daemon.telemetry.diagnosis import Diagnosis
+from adaptd.daemon.telemetry.mean_losses import MeanLosses
 from adaptd.daemon.telemetry.pace import Pace
 from adaptd.daemon.telemetry.report import Reporter
 from adaptd.daemon.telemetry.tally import Tally
@@ -16,6 +17,7 @@ class SetTelemetry:
         self.cost = 0.0  # seconds of CPU that a look takes
         self.hurried = True  # it should be looked at in every round, even with no subscriber
         self.diagnosis: Diagnosis | None = None
+        self.mean_losses = MeanLosses()
         self._counters: Tally | None = None
         self._reporter: Reporter | None = None
         self._losses, self._steps = Pace(), Pace()
@@ -32,7 +34,7 @@ class SetTelemetry:
         return learner.state_layout.total_bytes <= _COPIED_BYTES or learner.estimator.has_knowledge
 
     def look(self, capture: Capture, now: float, reporting: bool) -> bytes | None:
-        """Whether a look copies the whole state. A least-squares matrix cannot be read in mid-step."""
+        """Takes in what happened since the last look. While `reporting`, it returns the set's packed entry."""
         earlier, self._counters = self._counters, Tally.so_far(capture, now - self.looked_at)
         self.looked_at = now
         if self.diagnosis is None:
@@ -44,6 +46,7 @@ class SetTelemetry:
         self.hurried = capture.learner.spec.clock == "steps" and tally.inputs > 0
         self.diagnosis.update(capture, tally, now)
         self._losses.note(tally.loss_count, now)
+        self.mean_losses.note(tally, now, capture.learner.spec.shadow)
         self._steps.note(tally.steps, now)
         if not reporting:
             self._reporter = None

@@ -16,6 +16,7 @@ from adaptd.daemon.store.saver import Saver
 from adaptd.daemon.telemetry.diagnosis import verdict
 from adaptd.daemon.telemetry.events import RecentEvents
 from adaptd.daemon.telemetry.health import DaemonHealth
+from adaptd.daemon.telemetry.mean_losses import MeanLosses
 from adaptd.daemon.telemetry.publisher import Publisher
 from adaptd.daemon.telemetry.set_telemetry import SetTelemetry
 from adaptd.daemon.telemetry.traffic import Traffic
@@ -42,6 +43,11 @@ class TelemetryThread:
         if telemetry and telemetry.diagnosis:
             return telemetry.diagnosis.verdict(capture)
         return verdict(capture, Traffic(time.monotonic()).activity(capture), [])
+
+    def mean_losses(self, hosted: HostedSet) -> dict[str, float | None]:
+        """Any thread may call it."""
+        telemetry = self._by_set.get(hosted.set_id)
+        return (telemetry.mean_losses if telemetry else MeanLosses()).means
 
     def run(self, describe_daemon: Callable[[], dict[str, Any]], tend_socket: Callable[[], None]) -> None:
         due = time.monotonic()

@@ -160,7 +160,9 @@ def test_a_shadow_set_publishes_only_what_is_promoted(client, param):
     assert status["shadow"] and status["candidate_loss"] < 1e-3 * status["loss"]
     assert reason(opened.step, [1, 1, 1]) == "shadow"
     opened.snapshot("live")
-    assert client.request("snapshot_values", set="s", name="live")["uncertainty"] is None
+    assert client.request("snapshot_values", set="s", name="live")["uncertainty"]["std"]["x"] == approx(
+        [1, 2, 3], abs=0.02
+    )
 
     opened.promote(for_s=60)
     arrives(opened, candidate)

@@ -14,6 +14,7 @@ from tests.support import cli
 
 A, B = {"init": [1.0, 1.0], "min": 0.0, "max": 20.0}, {"init": 1.0, "min": 0.1, "max": 10.0, "log": True}
 SPEC = {"rate_hz": 1000, "clock": "steps", "optimizer": "rls", "params": {"a": A, "b": B}}
+SLOW = {**SPEC, "params": {"a": {**A, "init": 1.0, "max_rate": 0.01}, "b": {**B, "max_rate": 0.01}}}
 both_kinds = pytest.mark.parametrize("optimizer", [{"name": "rls", "forgetting": 0.999}, "rls"], ids=["fixed", "own"])
 
 
@@ -133,3 +134,42 @@ def test_status_shows_what_was_screened_unidentified_and_frozen(daemon, client):
     shown = cli("--endpoint", daemon.endpoint, "status", "s").stdout
     assert "spike" in shown and 'by the data: "a"' in shown
     assert learn(opened, 10, 1).latest()["a"][1] == before["a"][1]
+
+
+def far_ahead(client, **settings):
+    """Its fit is [8, 8], and its output has hardly left [1, 1]."""
+    opened = client.create("s", {**SLOW, **settings})
+    for *row, noise in np.random.default_rng(0).normal(size=(500, 3)):
+        opened.fit(row, 8 * sum(row) + 0.01 * noise)
+    return opened
+
+
+def covers_the_fit(values, std):
+    return all(values[name] < 2 and 0.99 * (8 - values[name]) < std[name] < 8 for name in "ab")
+
+
+@pytest.mark.parametrize("how", ["trailing", "frozen", "shadow", "promoted"])
+def test_values_that_are_not_the_fit_travel_with_a_std_that_reaches_it(client, how):
+    opened = far_ahead(client, shadow=how in ("shadow", "promoted"), clock="wall" if how == "promoted" else "steps")
+    assert opened.status()["params"]["a"]["std"] < 0.1
+    if how in ("frozen", "promoted"):
+        opened.freeze() if how == "frozen" else opened.promote()
+    opened.snapshot("halfway")
+    for reply in (client.request("snapshot_values", set="s", name="halfway"), client.request("own_values", set="s")):
+        assert covers_the_fit(reply["values"], reply["uncertainty"]["std"])
+
+
+@pytest.mark.parametrize("way_back", ["automatic save", "rescue"])
+def test_so_do_those_that_the_daemon_keeps_by_itself(folder, way_back):
+    config = {"s": SLOW}
+    with running(folder, config) as client:
+        far_ahead(client)
+    with running(folder, config if way_back == "automatic save" else {}) as client:
+        if way_back == "rescue":
+            (kept,) = client.manage("s").snapshots()
+            reply = client.request("snapshot_values", set="s", name=kept["name"])
+            assert covers_the_fit(reply["values"], reply["uncertainty"]["std"])
+        else:
+            client.manage("s").rollback(0)
+            params = client.manage("s").status()["params"]
+            assert covers_the_fit(*({name: params[name][key] for name in "ab"} for key in ("value", "std")))
