@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any
 
-from adaptd.display.text import print_table, printable
+from adaptd.display.text import print_table
 from adaptd.display.values import counted, local_time, number, short
 from adaptd.monitor.wording import SCREEN_REASONS
-from adaptd.protocol.errors import quoted
+from adaptd.protocol.errors import printable, quoted
 from adaptd.protocol.frames import EXPLANATIONS, Reason
 
 _MOST_LINES = 30  # of parameters, and of events; --json has them all
@@ -92,7 +92,7 @@ def _event(event: dict[str, Any]) -> str:
 def _compare(report: dict[str, Any]) -> None:
     runs = [{**report, "label": "as recorded"}, *report["what_if"]]
     names = list(report["estimate"])[:3]
-    print("\nWhat if: the loss is on each observation before learning from it")
+    print("\nWhat if: the loss is on each row before learning from it, without the recorded run's rests and spikes")
     print_table(
         ["settings", "mean loss", "median loss", "screened", "refused", "guard", *names],
         (
@@ -108,7 +108,7 @@ def _compare(report: dict[str, Any]) -> None:
         ),
     )
     if any(run["loss"] is None for run in runs):
-        print("The recording has no observations to compare them on.")
+        print("The recording has no such rows to compare them on.")
         return
     by_mean, by_median = (min(runs, key=itemgetter(key)) for key in ("loss", "median_loss"))
     _say(f"The lowest mean loss: {by_mean['label']}.")

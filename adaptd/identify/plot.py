@@ -3,8 +3,8 @@
 from typing import BinaryIO
 
 import numpy as np
-from matplotlib.figure import Figure
 
+from adaptd.display.plots import legend_below, new_figure, title_and_grid
 from adaptd.identify.learning import Validation
 from adaptd.models import Arm
 
@@ -14,7 +14,7 @@ _MOST_POINTS = 5000
 def save_plot(arm: Arm, validation: Validation, file: BinaryIO) -> None:
     columns = 1 if len(arm.joints) < 4 else 2
     rows = -(-len(arm.joints) // columns)
-    figure = Figure(figsize=(11, 1.2 + 2 * rows), layout="constrained")
+    figure = new_figure(11, 1.2 + 2 * rows)
     shown = slice(None, None, 1 + validation.times.size // _MOST_POINTS)
     times = validation.times[shown] - validation.times[0]
     for index, joint in enumerate(arm.joints):
@@ -24,9 +24,8 @@ def save_plot(arm: Arm, validation: Validation, file: BinaryIO) -> None:
             predicted = np.where(validation.sliding[shown, index], validation.predicted[model][shown, index], np.nan)
             label = f"{model}: {validation.percent_error(model):.1f}% off"
             axes.plot(times, predicted, color=colour, linewidth=1.2, label=label)
-        axes.set_title(joint, parse_math=False, fontsize="medium")
+        title_and_grid(axes, joint)
         axes.set(ylabel=arm.torque_units[index], xlabel="seconds" if index + columns >= len(arm.joints) else "")
-        axes.grid(alpha=0.3)
     figure.suptitle("Torques on data that was not learned from, predicted while each joint moves")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
-    figure.savefig(file, format="png", dpi=110)
+    legend_below(figure, 3)
+    figure.savefig(file, format="png")

@@ -125,7 +125,7 @@ def _fence(ordering: str) -> Any:
     return intrinsic(fence)
 
 
-acquire_fence, release_fence, full_fence = _fence("acquire"), _fence("release"), _fence("seq_cst")
+release_fence, full_fence = _fence("release"), _fence("seq_cst")
 
 
 @intrinsic

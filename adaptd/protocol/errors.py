@@ -43,10 +43,14 @@ def abridged(value: object) -> str:
     return (_Brief().repr(value) if type(value) in (int, list, tuple, dict) else str(value))[:200]
 
 
+def printable(text: str) -> str:
+    """Escapes control characters, with which a name in a file or a message could steer the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
 def quoted(name: object) -> str:
     """A user's text for a message: in quotes, cut short, with control characters escaped."""
-    text = json.dumps(abridged(name), ensure_ascii=False)
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return printable(json.dumps(abridged(name), ensure_ascii=False))
 
 
 def listing(names: Iterable[object], most: int = 20) -> str:

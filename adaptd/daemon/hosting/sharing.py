@@ -83,7 +83,7 @@ class _Channel:
 
 
 class Sharing:
-    """Runs in the command thread, which calls `serve` when `fileno` is readable and at least now and then."""
+    """Runs in the request thread, which calls `serve` when `fileno` is readable and at least now and then."""
 
     def __init__(self, listener: Listener, registry: Registry) -> None:
         self._listener, self._registry = listener, registry

@@ -13,13 +13,13 @@ from rich.console import Console
 from rich.text import Text
 
 from adaptd.client.telemetry import Telemetry
-from adaptd.display.text import printable
 from adaptd.display.values import counted, duration, local_time, number, per_second
 from adaptd.monitor.top.rows import Row, rows
 from adaptd.monitor.top.sparklines import gauge, sparkline
 from adaptd.monitor.top.trends import Trends
 from adaptd.monitor.tracks import is_summarised
 from adaptd.monitor.wording import held_back, losses, notes, refusals, urgency
+from adaptd.protocol.errors import printable
 
 _ACTIVITY_STYLES = {"learning": "green", "idle": "", "frozen": "blue", "tripped": "bold red"}
 _CONTEXT = 3  # characters that a shortened name keeps before its first difference from the others

@@ -15,9 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adaptd.display.text import printable
 from adaptd.protocol import wire
-from adaptd.protocol.errors import Invalid, quoted
+from adaptd.protocol.errors import Invalid, printable, quoted
 from adaptd.protocol.folders import user_path
 from adaptd.protocol.layout import Layout
 from adaptd.tuning.proposal import Proposal
