@@ -73,7 +73,7 @@ def test_the_tutorial_takes_its_lift_from_shadow_to_live(folder):
                 until(lambda: lift.status()["mode"] != "settling")
             cli(*words, cwd=folder)
 
-        assert (folder / "shadow-replay.png").exists()
+        assert (folder / "shadow-replay.png").exists() and (folder / "shadow-what-if.png").exists()
         assert shown("value") == truth
         status = lift.status()
         assert not status["shadow"] and status["mode"] != "frozen"

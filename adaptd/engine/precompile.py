@@ -21,12 +21,12 @@ log = logging.getLogger("adaptd")
 _MOST_WORKERS = 4
 
 
-def precompile() -> None:
+def precompile(what: str = "the engine") -> None:
     folder = build_folder()
     missing = [name for name in KERNELS if not is_cached(folder / name)]
     if not missing:
         return
-    log.warning("compiling the engine for this machine; later starts reuse it from %s", folder)
+    log.warning("compiling %s for this machine; later starts reuse it from %s", what, folder)
     start = time.monotonic()
     count = min(len(os.sched_getaffinity(0)), _MOST_WORKERS, len(missing))
     path = os.pathsep.join([str(Path(adaptd.__file__).parents[1]), *map(os.path.abspath, filter(None, sys.path))])
@@ -42,7 +42,7 @@ def precompile() -> None:
         for worker in workers:
             _, errors = worker.communicate()
             if worker.returncode:
-                raise AdaptdError(f"compiling the engine failed: {errors.strip().rpartition(chr(10))[2]}")
+                raise AdaptdError(f"compiling {what} failed: {errors.strip().rpartition(chr(10))[2]}")
     log.info("compiled in %.0f s", time.monotonic() - start)
 
 

@@ -18,10 +18,13 @@ from adaptd.optim.records import (
     Screened,
     doubles,
     element,
+    flags,
     learner_at,
     progress_at,
     record,
 )
+from adaptd.optim.rows import CHANNELS, Verdict, row_at
+from adaptd.optim.step import pipeline_at
 from adaptd.optim.trial import trial_at
 from adaptd.protocol.entries import ENTRY, ENTRY_BYTES, EntryKind
 from adaptd.protocol.frames import Reason
@@ -37,6 +40,8 @@ PLAYER = record(
     is_what_if=FLAG,
     cursor=ADDRESS,
     end=ADDRESS,
+    # At this distance from an input's numbers is a flag for each row that is not scored. What-ifs only read those.
+    unscored_offset=INTEGER,
     now=INTEGER,
     inputs_left=INTEGER,
     gradients=INTEGER,  # that the live learner accepted
@@ -102,8 +107,6 @@ def _take_input(player: Record, learner: Record, entry: Record, payload: Address
     if (entry.submitted or is_sound) and entry.length != numbers * learner.itemsize:
         return Stop.DAMAGED
     player.gradients += not rows and code == Reason.ACCEPTED.value
-    if rows and is_sound:
-        _score(player, learner, payload, rows, weighted)
 
     progress, sender = progress_at(learner.progress), _sender_index(player, entry.sender)
     changes, was_tripped = progress.changes, trip_at(learner.trip).cause
@@ -115,6 +118,10 @@ def _take_input(player: Record, learner: Record, entry: Record, payload: Address
     for index in range(SCREENED):
         if progress.screened[index] != player.screened[index]:
             _count(player, sender, REASONS + index, entry.at)
+            if not player.is_what_if and (index == Screened.SPIKE.value or index == Screened.REST.value):
+                _mark_unscored(learner, payload + player.unscored_offset, rows)
+    if rows and is_sound:
+        _score(player, learner, payload, rows, weighted)
     if trip_at(learner.trip).cause and not was_tripped:
         return Stop.TRIPPED
     moves, accounted = doubles(player.moves + 8 * sender * learner.size), doubles(player.accounted)
@@ -126,16 +133,24 @@ def _take_input(player: Record, learner: Record, entry: Record, payload: Address
 
 
 @compiled
+def _mark_unscored(learner: Record, marks: Address, rows: int) -> None:
+    """Of a long observation, only each channel's last verdict is left, and it stands for the channel's earlier rows."""
+    for row in range(rows):
+        verdict = row_at(pipeline_at(learner.pipeline).rows, row % CHANNELS).verdict
+        flags(marks)[row] = not learner.row_screen or verdict not in (Verdict.PASSED.value, Verdict.EMPTY.value)
+
+
+@compiled
 def _score(player: Record, learner: Record, payload: Address, rows: int, weighted: int) -> None:
-    """Adds the rows' mean weighted squared error to the loss, before they are learned from or held back."""
+    """Adds the rows' mean weighted squared error to the loss, at the estimate from before they were learned from."""
     size, squares, has_weight = learner.size, 0.0, False
     for row in range(rows):
         weight = element(learner, payload, rows * (size + 1) + row) if weighted else 1.0
-        if weight > 0.0:
+        if weight > 0.0 and not flags(payload + player.unscored_offset)[row]:
             error = -element(learner, payload, rows * size + row)
             for i in range(size):
                 regressor = element(learner, payload, row * size + i)
-                error = plus_product(error, regressor, element(learner, learner.estimate, i))
+                error = plus_product(error, regressor, doubles(player.accounted)[i])
             squares, has_weight = squares + weight * error * error, True
     if has_weight and math.isfinite(squares):
         player.loss_sum += squares / rows

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -73,26 +73,36 @@ def _play(
     pool: Executor,
     on_batch: Callable[[], object],
 ) -> None:
-    rest, actual, clock_offset = b"", playback.actual, None
+    rest, actual, clock_offset = b"", playback.actual, 0
+    feeding: list[Future[int]] = []  # the what-ifs, which run one batch behind
     for index, batch in enumerate(batches):
         if not index:
-            precompile()
+            precompile("the replay")
         if batch.clock_offset is not None:
+            _wait_for(feeding)
             rest, clock_offset = b"", batch.clock_offset
             for player in playback.players:
                 player.start_at_next_state(clock_offset)
         entries = np.frombuffer(b"".join([rest, *batch.pieces]), np.uint8)
+        unscored = np.zeros_like(entries)
         if settings and not playback.what_ifs and (spec := first_spec(entries)):
             playback.what_ifs = {variant.label: Player(variant.changes) for variant in variants(settings, spec)}
             for player in playback.what_ifs.values():
-                player.start_at_next_state(clock_offset or 0)
-        feeding = [pool.submit(player.feed, entries) for player in playback.what_ifs.values()]
-        rest = entries[actual.feed(entries) :].tobytes()
+                player.start_at_next_state(clock_offset)
+        try:
+            rest = entries[actual.feed(entries, unscored) :].tobytes()
+        finally:  # where the replay ends early, the what-ifs must get as far
+            _wait_for(feeding)
+            feeding = [pool.submit(player.feed, entries, unscored) for player in playback.what_ifs.values()]
         if settings and actual.gradients:
             raise Invalid(_GRADIENTS)
-        for future in feeding:
-            future.result()
         on_batch()
+    _wait_for(feeding)
+
+
+def _wait_for(futures: list[Future[int]]) -> None:
+    for future in futures:
+        future.result()
 
 
 def _batches(reader: PieceReader, set_name: str | None, playback: Playback) -> Iterator[_Batch]:

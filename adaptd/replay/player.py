@@ -93,10 +93,14 @@ class Player:
             self._record["now"] += self._clock_offset - clock_offset
         self._clock_offset, self._needs_start, self._record["learner"] = clock_offset, True, 0
 
-    def feed(self, entries: np.ndarray) -> int:
-        """Plays the whole entries, and returns how many bytes they took. The rest must be fed again."""
+    def feed(self, entries: np.ndarray, unscored: np.ndarray) -> int:
+        """Plays the whole entries, and returns how many bytes they took. The rest must be fed again.
+
+        `unscored` starts as a zero for each byte. The actual replay marks rows in it, so it must be fed first.
+        """
         record, play, address, base = self._record, PLAY.function, address_of(self._memory), address_of(entries)
         record["cursor"], record["end"] = base, base + entries.size
+        record["unscored_offset"] = address_of(unscored) - base
         while (stop := play(address)) != Stop.NEEDS_MORE:
             start = int(record["cursor"]) - base + ENTRY_BYTES
             if stop in (Stop.OTHER_ENTRY, Stop.COUNTED_DOWN):

@@ -254,3 +254,27 @@ def test_memory_does_not_grow_with_a_recordings_length(client, folder, monkeypat
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < peaks[1] + 2**20
+
+
+@pytest.mark.parametrize("joints", [1, 2])
+def test_rests_and_spikes_do_not_count_for_any_settings(client, folder, joints):
+    """The last joint is mostly parked, with stiction. Any other keeps moving."""
+    opened = client.create("s", spec(2, "rls", {"init": [25.0, 75.0]}, rate_hz=100, clock="steps"))
+    random = np.random.default_rng(0)
+    for tick in range(2400):
+        phase, parked = np.pi * tick / 100, tick % 800 >= 200
+        rows = np.array([[9.8 + 2 * np.cos(phase), 0.6 * np.sin(phase)]] * joints)
+        rows[-1] = [9.8, 0.0] if parked else rows[-1]
+        forces = rows @ [26.0, 80.0] + random.normal(0, 2, joints)
+        forces[-1] += 25 * parked + 5000 * (tick == 1700)
+        opened.fit(rows, forces)
+    file = dumped(client, folder)
+    found = replayed(file, {"screen": [True, False]})
+    same, unscreened = found["what_if"]
+    assert same["loss"] == found["loss"] < min(unscreened["loss"], 100)
+
+
+def test_a_what_if_has_its_own_plot(client, folder):
+    fit_rows(client.create("s", fitting()), 20)
+    cli("replay", dumped(client, folder), "forgetting=0.9")
+    assert [path.name for path in folder.glob("*.png")] == ["dump-what-if.png"]

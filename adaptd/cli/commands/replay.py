@@ -71,9 +71,9 @@ def replay(
     found = report(playback)
     if not as_json:
         print_report(found)
-    saved = None
+    saved, beside = None, file.with_name(f"{file.stem}-{'what-if' if changes else 'replay'}.png")
     try:
-        saved = None if no_plot else _save_plot(playback, plot or file.with_name(f"{file.stem}-replay.png"))
+        saved = None if no_plot else _save_plot(playback, plot or beside)
     except (AdaptdError, OSError) as error:
         if plot:
             raise
