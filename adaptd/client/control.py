@@ -18,6 +18,7 @@ from adaptd.protocol import wire
 from adaptd.protocol.endpoints import Port
 from adaptd.protocol.errors import AdaptdError, Invalid, Refused, Unavailable
 from adaptd.protocol.limits import MAX_MESSAGE_BYTES
+from adaptd.protocol.starting import is_starting
 
 _TURNED_AWAY = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
 _ENDED = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_CLOSED | zmq.EVENT_DISCONNECTED
@@ -145,6 +146,9 @@ class Control:
         endpoint = self._dialer.endpoint
         if endpoint.folder and os.path.isdir(endpoint.folder) and not os.access(endpoint.folder, os.X_OK):
             return f'this user may not enter {endpoint.folder}; "adaptd serve --group" shares a daemon'
+        if endpoint.folder and is_starting(endpoint.folder):
+            why = "its first start on a machine compiles for about half a minute"
+            return f"the daemon at {endpoint} is still starting ({why}); try again once it says that it is serving"
         return f'no daemon answers at {endpoint}; start one with "adaptd serve"'
 
     def _why_turned_away(self, event: int) -> str:

@@ -119,6 +119,10 @@ class Daemon:
         address = self._address or Endpoint.parse(f"ipc://{stack.enter_context(_private_folder())}")
         listener = Listener(address, self._keyring, self._group, stack)
         self.endpoint = str(listener.endpoint)
+        with listener.starting():
+            self._start_at(listener, stack)
+
+    def _start_at(self, listener: Listener, stack: ExitStack) -> None:
         database = Database(self._claim_state(stack))
         stack.callback(database.close)
         load_kernels()

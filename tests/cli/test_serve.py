@@ -1,5 +1,6 @@
 import resource
 import signal
+import socket
 import stat
 
 import pytest
@@ -52,3 +53,21 @@ def test_a_file_in_the_way_of_a_socket_is_not_replaced(folder):
 def test_a_mistyped_endpoint(endpoint, message):
     with pytest.raises(adaptd.Invalid, match=message):
         adaptd.connect(endpoint)
+
+
+def test_a_daemon_that_is_compiling_is_not_taken_for_none(folder, monkeypatch):
+    endpoint, errors = f"ipc://{folder}/run", []
+
+    def ask():
+        with adaptd.connect(endpoint, timeout=0.2) as client, pytest.raises(adaptd.Unavailable) as caught:
+            client.sets()
+        errors.append(str(caught.value))
+
+    monkeypatch.setattr("adaptd.daemon.daemon.load_kernels", ask)
+    with adaptd.Daemon(endpoint=endpoint):
+        assert not (folder / "run/starting").exists()
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as killed:
+        killed.bind(f"{folder}/run/starting")
+    ask()
+    with adaptd.Daemon(endpoint=endpoint):
+        assert ["is still starting" in error for error in errors] == [True, False, True]

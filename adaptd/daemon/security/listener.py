@@ -19,11 +19,12 @@ from adaptd.daemon.security.keyring import Keyring
 from adaptd.protocol.endpoints import Endpoint, Port
 from adaptd.protocol.errors import AdaptdError, Invalid, quoted
 from adaptd.protocol.sockets import new_socket
+from adaptd.protocol.starting import STARTING_SOCKET
 
 log = logging.getLogger("adaptd")
 
 SHARED_MEMORY_SOCKET = "shared"
-_OUR_FILES = {SHARED_MEMORY_SOCKET, *(port.name.lower() for port in Port)}
+_OUR_FILES = {SHARED_MEMORY_SOCKET, STARTING_SOCKET, *(port.name.lower() for port in Port)}
 
 
 @contextmanager
@@ -58,6 +59,19 @@ class Listener:
                 self.endpoint = _with_free_ports(endpoint)
         except OSError as error:
             raise AdaptdError(f"cannot listen at {endpoint}: {error.strerror}") from None
+
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """Meanwhile, a client on ipc can tell this daemon from none."""
+        with ExitStack() as stack:
+            if self.endpoint.folder:
+                path = self.endpoint.folder / STARTING_SOCKET
+                with suppress(OSError):  # binding the real sockets will report what is wrong with the folder
+                    path.unlink(missing_ok=True)
+                    stack.enter_context(sockets.socket(sockets.AF_UNIX, sockets.SOCK_DGRAM)).bind(str(path))
+                    stack.callback(path.unlink, missing_ok=True)
+                    self._restrict(path, 0o600, 0o060)
+            yield
 
     def reclaim(self) -> bool:
         """Claims the folder again if socket files are gone from it. True means that `bind_again` should follow."""
