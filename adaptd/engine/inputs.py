@@ -12,6 +12,7 @@ from adaptd.native.memory import Address, Record, location, pointer
 from adaptd.protocol.channel import CLIENT_CPU, ENGINE_CPU
 
 _FRAMES_A_TURN = 32  # from one channel, before the next sender's turn
+_SMALL_STEP = 50_000  # nanoseconds by which reading the channels may delay a publication
 _LISTEN = 50_000  # nanoseconds of spinning after a step, in case another follows
 _BACK_TO_BACK = 250_000  # nanoseconds; a sender whose steps come closer than this is polled for
 _POLL_PAUSE = 2_000_000  # nanoseconds without polling, after polling in vain
@@ -80,11 +81,9 @@ def keeps_polling(engine: Record) -> bool:
 @compiled
 def read_channels(engine: Record) -> bool:
     """Gives each channel a turn, until a deadline is due. Returns whether any had a frame."""
-    ends, found = pointer(engine.channels, np.int64), False
+    found = False
     for _ in range(engine.channel_count):
-        # Each round goes on where the last one stopped, so that no sender is always last.
-        engine.turn = engine.turn + 1 if engine.turn + 1 < engine.channel_count else 0
-        if _read_channel(engine, channel.end_at(ends[engine.turn])):
+        if _read_channel(engine, _next_channel(engine)):
             found = True
             if engine.now >= engine.next_deadline:
                 break
@@ -92,24 +91,58 @@ def read_channels(engine: Record) -> bool:
 
 
 @compiled
+def read_before_publishing(engine: Record) -> None:
+    """Takes what was pushed while the engine slept, but no frame that is expected to end after _SMALL_STEP."""
+    until = engine.now + _SMALL_STEP
+    for _ in range(engine.channel_count):
+        end = _next_channel(engine)
+        for _ in range(_FRAMES_A_TURN):
+            if not (_next_frame_fits(end, until - engine.now) and _take_frame(engine, end, True)):
+                break
+
+
+@compiled
+def _next_frame_fits(end: Record, nanoseconds: int) -> bool:
+    length = channel.next_length(end)
+    return length >= 0 and end.timed_bytes > 0 and end.frame_ns * max(1.0, length / end.timed_bytes) <= nanoseconds
+
+
+@compiled
+def _next_channel(engine: Record) -> Record:
+    """Each round goes on where the last one stopped, so that no sender is always last."""
+    engine.turn = engine.turn + 1 if engine.turn + 1 < engine.channel_count else 0
+    return channel.end_at(pointer(engine.channels, np.int64)[engine.turn])
+
+
+@compiled
 def _read_channel(engine: Record, end: Record) -> bool:
     for taken in range(_FRAMES_A_TURN):
-        length = channel.take(end)
-        if length == channel.EMPTY:
+        if not _take_frame(engine, end, taken == 0):
             return taken > 0
-        frame, target = end.scratch, location(set_at(engine.sets, end.slot))
-        reason = take_input(engine, target, frame, length, addressee(engine, frame, length) == target, end.sender)
-        if reason:
-            channel.count_refusal(end, reason)
-        if wants_reply(frame, length):
-            if channel.has_own_cpu(end, ENGINE_CPU, CLIENT_CPU):
-                engine.listen_until = engine.now + _LISTEN
-                if not end.listening:
-                    channel.set_listening(end, True)
-            write_answer(engine, target, reason, frame, length, channel.begin_writing(end.replies))
-            channel.finish_writing(end.replies)
         if engine.now >= engine.next_deadline:
             break
+    return True
+
+
+@compiled
+def _take_frame(engine: Record, end: Record, timed: bool) -> bool:
+    """False if there is none."""
+    start, length = engine.now, channel.take(end)
+    if length == channel.EMPTY:
+        return False
+    frame, target = end.scratch, location(set_at(engine.sets, end.slot))
+    reason = take_input(engine, target, frame, length, addressee(engine, frame, length) == target, end.sender)
+    if reason:
+        channel.count_refusal(end, reason)
+    if wants_reply(frame, length):
+        if channel.has_own_cpu(end, ENGINE_CPU, CLIENT_CPU):
+            engine.listen_until = engine.now + _LISTEN
+            if not end.listening:
+                channel.set_listening(end, True)
+        write_answer(engine, target, reason, frame, length, channel.begin_writing(end.replies))
+        channel.finish_writing(end.replies)
+    if timed:  # a slow frame is remembered for a while, since one that is refused or screened is quick
+        end.frame_ns, end.timed_bytes = max(tick(engine) - start, end.frame_ns // 2), max(length, 0)
     return True
 
 

@@ -2,7 +2,7 @@
 
 from numba import types
 
-from adaptd.engine.inputs import keeps_polling, read_channels, read_socket, stop_listening
+from adaptd.engine.inputs import keeps_polling, read_before_publishing, read_channels, read_socket, stop_listening
 from adaptd.engine.intake import tick
 from adaptd.engine.jobs import run_jobs
 from adaptd.engine.publishing import greet_subscribers, publish_due
@@ -64,8 +64,11 @@ def _serve(address: Address, jobs: Address) -> None:
     engine = engine_at(address)
     for message in (engine.sender, engine.incoming, engine.outgoing):
         foreign.zmq_msg_init(location(message))
+    sleep = False
     while not engine.stopping:
         if tick(engine) >= engine.next_deadline:
+            if sleep and not engine.closing:  # an engine that stayed awake has only just read the channels
+                read_before_publishing(engine)
             publish_due(engine)
         engine.inputs_ready &= not engine.closing
         if engine.inputs_ready:
@@ -76,7 +79,8 @@ def _serve(address: Address, jobs: Address) -> None:
         if engine.outputs_ready:
             greet_subscribers(engine)
         busy = channels_busy or engine.inputs_ready or engine.outputs_ready or engine.jobs_left > 0
-        _wait(engine, not (busy or keeps_polling(engine) or engine.stopping) and engine.now < engine.next_deadline)
+        sleep = not (busy or keeps_polling(engine) or engine.stopping) and engine.now < engine.next_deadline
+        _wait(engine, sleep)
     for message in (engine.sender, engine.incoming, engine.outgoing):
         foreign.zmq_msg_close(location(message))
 

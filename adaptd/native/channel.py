@@ -61,6 +61,8 @@ END = np.dtype(
         ("scratch", "i8"),  # where a frame is copied to, out of the client's reach
         ("scratch_bytes", "i8"),
         ("refused", "i8"),
+        ("timed_bytes", "i8"),  # the length of the last frame that was timed, or 0
+        ("frame_ns", "i8"),  # how long such a frame has lately taken
         ("listening", "?"),
     ],
     align=True,
@@ -84,12 +86,23 @@ def _footprint(length: int) -> int:
 
 
 @compiled
+def next_length(end: Record) -> int:
+    """What the ring says of its next frame, unchecked, or EMPTY."""
+    return EMPTY if load_acquire(end.base + HEAD) == end.tail else _stated_length(end)
+
+
+@compiled
+def _stated_length(end: Record) -> int:
+    return load_acquire(end.ring + end.tail % end.ring_bytes // LENGTH_BYTES * LENGTH_BYTES)
+
+
+@compiled
 def take(end: Record) -> int:
     """Copies the ring's next frame to `end.scratch`, and returns its length, EMPTY or CORRUPT."""
     head = load_acquire(end.base + HEAD)
     if head == end.tail:
         return EMPTY
-    length = load_acquire(end.ring + end.tail % end.ring_bytes // LENGTH_BYTES * LENGTH_BYTES)
+    length = _stated_length(end)
     if 0 <= length <= end.scratch_bytes and _footprint(length) <= head - end.tail <= end.ring_bytes:
         start = (end.tail + LENGTH_BYTES) % end.ring_bytes
         first = min(length, end.ring_bytes - start)

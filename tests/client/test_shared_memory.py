@@ -3,6 +3,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -155,3 +156,43 @@ def test_a_processor_that_reorders_gets_a_fence_wherever_the_argument_needs_one(
     publications._fence, copy = lambda: seen.append("fence"), publications.copy
     publications.copy = lambda part: seen.append("copy") or copy(part)
     assert opened.latest().mode == "frozen" and seen == ["fence", "copy", "fence"]
+
+
+def next_publication(opened, last):
+    """Unlike `wait`, it does not wake the engine."""
+    return until(lambda: (p := opened.latest()).basis != last.basis and [p])[0]
+
+
+def published_with_the_next(opened, send, tries):
+    """How often what is sent just after one publication shows in the next."""
+    count = 0
+    for _ in range(tries):
+        before = next_publication(opened, opened.latest())
+        time.sleep(0.001)  # the engine has gone back to sleep
+        send()
+        after = next_publication(opened, before)
+        count += after.version != before.version
+    return count
+
+
+def test_a_push_shows_in_the_next_publication(client):
+    opened = client.create("s", spec(rate_hz=100, screen=False))
+    assert published_with_the_next(opened, lambda: opened.push([0.01] * 3), 60) > 20
+
+
+def test_a_slow_step_waits_until_after_the_publication(client):
+    opened = client.create("s", spec(200, {"name": "rls", "forgetting": 0.99}, rate_hz=100, screen=False))
+    random = np.random.default_rng(0)
+
+    def send():
+        opened.observe(random.normal(size=(20, 200)), random.normal(size=20))
+
+    def shows_at_once():
+        accepted = opened.status()["accepted"]
+        shown = published_with_the_next(opened, send, 1)
+        until(lambda: opened.status()["accepted"] > accepted)
+        opened.wait()
+        return shown
+
+    shows_at_once()  # the engine times it
+    assert not all(shows_at_once() for _ in range(30))
