@@ -4,7 +4,7 @@ from adaptd.native.jit import compiled
 from adaptd.native.memory import Record
 from adaptd.optim.records import progress_at, stamps_at
 
-# How much of the robot's time one input may stand for. The floor makes a recording that is sent at full speed count as
+# How much of the robot's time one sample may stand for. The floor makes a recording that is sent at full speed count as
 # a 1 kHz robot. The ceiling keeps one input after a pause from counting as something that lasted.
 _SHORTEST_SAMPLE, _LONGEST_SAMPLE = 1e-3, 0.05
 
@@ -18,15 +18,14 @@ def read_clock(learner: Record, now: int) -> None:
 
 
 @compiled
-def count_input(learner: Record, now: int) -> float:
-    """Returns the seconds of the robot's time that the input stands for."""
+def count_input(learner: Record, now: int, samples: int) -> float:
+    """Returns the seconds of the robot's time that each of the input's `samples` stands for."""
     stamps, progress = stamps_at(learner.stamps), progress_at(learner.progress)
     read_clock(learner, now)
-    seconds = learner.period
     if learner.steps_clock:
-        progress.since_step += seconds
-    else:
-        seconds = max((now - stamps.input_at) * 1e-9, min(seconds, _SHORTEST_SAMPLE))
+        progress.since_step += learner.period
+    elapsed = learner.period if learner.steps_clock else (now - stamps.input_at) * 1e-9
+    seconds = max(elapsed / samples, min(learner.period, _SHORTEST_SAMPLE))
     stamps.input_at = now
     progress.inputs += 1
     return min(seconds, _LONGEST_SAMPLE)

@@ -17,6 +17,7 @@ from adaptd.optim.records import (
     stamps_at,
     step_at,
 )
+from adaptd.optim.rows import CHANNELS
 from adaptd.optim.step import pipeline_at, skipped_elements, take_step, without_skipped
 from adaptd.optim.trial import trial_at
 from adaptd.protocol.frames import Reason
@@ -44,7 +45,8 @@ def submit(learner: Record, observation: Observation, loss: float, now: int, rea
         return reason
 
     step = step_at(pipeline_at(learner.pipeline).step)
-    step.sample_seconds, step.rows = count_input(learner, now), observation.rows
+    groups = max(1, -(-observation.rows // CHANNELS))
+    step.sample_seconds, step.rows = count_input(learner, now, groups), observation.rows
     _note_loss(learner, observation, loss, now, real)
     if (math.isfinite(loss) and _trips_guard(learner, progress.loss, now)) or trial.running:
         return Reason.ACCEPTED

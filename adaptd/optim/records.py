@@ -167,7 +167,7 @@ STEP = record(
     lr=FLOAT,
     clip=FLOAT,  # what clip_norm multiplies the gradient by
     leak_fraction=FLOAT,
-    sample_seconds=FLOAT,  # how much of the robot's time the input stands for
+    sample_seconds=FLOAT,  # how much of the robot's time a gradient or a group of rows stands for
     rows=INTEGER,
     power=FLOAT,  # the weighted sum of the squares of the scaled regressors
     # For an estimator that `moves_output`, which saves the output's own passes over the arrays.

@@ -65,6 +65,14 @@ def load_rows(
 
 
 @compiled
+def any_passed(rows: Address, count: int) -> bool:
+    passed = False
+    for index in range(count):
+        passed |= row_at(rows, index).verdict == Verdict.PASSED.value
+    return passed
+
+
+@compiled
 def deviation(learner: Record, i: int, value: float) -> float:
     """An element's declared std, in its own units."""
     prior = prior_at(learner.priors, i)

@@ -75,7 +75,7 @@ def judge(learner: Record, rows: Address, count: int, step: Record) -> Address:
         verdict = row_at(rows, index).verdict
         informative |= verdict != Verdict.EMPTY.value and verdict != Verdict.REST.value
         passed |= verdict == Verdict.PASSED.value
-    hindsight = first_rows.look_back(learner, own, rows, count, step.sample_seconds) if passed else Hindsight.NONE
+    hindsight = first_rows.look_back(learner, own, rows, count, step.sample_seconds) if informative else Hindsight.NONE
     step.hindsight = hindsight.value
     if hindsight == Hindsight.WOKE:
         restart_gates(learner)  # the noise so far was measured at rest

@@ -26,6 +26,7 @@ ROW_SCREEN = record(
     gates=ADDRESS,
     stays=ADDRESS,
     stay_centres=ADDRESS,
+    stay_powers=ADDRESS,
 )
 GATE = record(
     rows=INTEGER,
@@ -43,6 +44,7 @@ def stage(spec: SetSpec, judge: Kernel, patient: bool) -> Stage:
         "gates": Part(GATE, Per.SET, CHANNELS, resets=True),
         "stays": Part(STAY, Per.SET, CHANNELS, resets=True),
         "stay_centres": Part(np.float64, Per.LAYOUT, CHANNELS * CENTRES * spec.layout.size, resets=True),
+        "stay_powers": Part(np.float64, Per.LAYOUT, CHANNELS * spec.layout.size, resets=True),
     }
     return Stage(ROW_SCREEN, {"judge": judge, "patient": patient}, parts, {})
 
@@ -62,7 +64,8 @@ def judge(learner: Record, rows: Address, count: int, seconds: float) -> None:
         row.noise_variance = gate.variance if gate.rows else squared
         if not 0 < row.spike_run <= _GLITCH_ROWS:
             centres = doubles(own.stay_centres + 8 * CENTRES * learner.size * channel)
-            row.verdict = judge_stay(learner, stay_at(own.stays, channel), centres, row, count, seconds)
+            powers = doubles(own.stay_powers + 8 * learner.size * channel)
+            row.verdict = judge_stay(learner, stay_at(own.stays, channel), centres, powers, row, count, seconds)
         if not row.prior_variance:
             row.verdict, gate.spike_run = Verdict.EMPTY.value, 0
         if row.verdict == Verdict.PASSED.value:

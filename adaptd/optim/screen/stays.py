@@ -1,8 +1,8 @@
 """Tells, for one channel, a robot at rest from one in motion.
 
 A stay is a stretch in which the regressor hardly changes, compared with how much it changes while the robot works. A
-long stay is a rest: its errors are stiction and its regressor is noise, and neither is in the model. Three kinds of
-stay are no rest:
+long stay is a rest: its errors are stiction and its regressor is noise, and neither is in the model. Once most columns
+have vanished in a rest, any row in which they do so again is a rest at once. Three kinds of stay are no rest:
 
 - any stay of a channel that has never moved;
 - one in which the regressor keeps a course or the target follows it, however small or slow the motion;
@@ -13,6 +13,7 @@ from adaptd.native.jit import compiled
 from adaptd.native.memory import Floats, Record, record_view, summed
 from adaptd.optim.records import FLAG, FLOAT, INTEGER, doubles, element, record
 from adaptd.optim.rows import Verdict, deviation
+from adaptd.optim.screen.levels import WORKING
 
 _STILL, _NEARLY_STILL = 1 / 16, 1 / 2  # a stay's most variation, over that at work: if the target moves, and if not
 _STAYS_AT_WORK = 8  # a channel that has ended so many stays counts as one that moves
@@ -25,6 +26,7 @@ _JUMPING, _JUMP_STAYS = 0.4, 8  # the `jumps` above which a plant works by setpo
 _STIRS, _STIRRING = 3.0**2, 0.3  # a target's change over the noise's variance, and the share of a block that has one
 _UNUSUAL = 4.0  # times the noise's variance
 _TREND_S = 0.1
+_STAYS_VANISHED = 3 * WORKING  # of a column's size at work; an encoder's flicker must not end a stop
 _OVER_SCATTER, _FAINTEST_TREND = 4.0, 1e-5  # a trend must pass these shares of the scatter and the working variation
 
 # Means of the regressor: in the stay, at work, over the last _TREND_S, and of that mean over as long again.
@@ -42,6 +44,10 @@ STAY = record(
     # Mean squares of how far the regressor travels in _TREND_S, and of its scatter about that course.
     trend=FLOAT,
     scatter=FLOAT,
+    vanished_s=FLOAT,  # for which most columns have been near zero
+    dense_s=FLOAT,  # or have not
+    stops_show=FLAG,  # they have been throughout a rest, so a stay in which they are not is a cruise
+    is_sparse=FLAG,  # they are at work too, as with one column for each cell of a table
     # The present stay.
     rows=INTEGER,
     seconds=FLOAT,
@@ -64,12 +70,16 @@ stay_at = record_view(STAY)
 
 
 @compiled
-def judge_stay(learner: Record, stay: Record, centres: Floats, row: Record, count: int, seconds: float) -> int:
-    """Returns PASSED, STILL or REST. `centres` holds the channel's CENTRES."""
+def judge_stay(
+    learner: Record, stay: Record, centres: Floats, powers: Floats, row: Record, count: int, seconds: float
+) -> int:
+    """Returns PASSED, STILL or REST. `centres` holds the channel's CENTRES, `powers` its mean squares at work."""
     n = learner.size
     expects_motion = stay.learned_in_motion and n > count and stay.work_variation * row.weight < row.noise_variance
     scale = _STILL**-1 * row.noise_variance / row.weight if expects_motion else stay.work_variation
     moves = expects_motion or stay.stays >= _STAYS_AT_WORK
+
+    _time_vanishing(stay, row, centres, powers, n, seconds)
 
     # The distance is capped, so that a glitch does not end a long stay.
     whole_distance = _distance(learner, row, centres, 0)
@@ -81,6 +91,7 @@ def judge_stay(learner: Record, stay: Record, centres: Floats, row: Record, coun
     if not stay.rows or stay.variation > (_STILL if target_moves else _NEARLY_STILL) * scale:
         stay.stays += 1
         jumped = stay.seconds > _MOVING_S and whole_distance > _JUMP * scale
+        stay.is_sparse |= whole_distance > _JUMP * scale and stay.vanished_s > stay.seconds + seconds
         stay.jumps += (jumped - stay.jumps) / _JUMP_STAYS
         stay.rows = stay.blocks = stay.block_rows = 0
         stay.seconds = stay.variation = stay.target_variation = stay.agreement = 0.0
@@ -97,15 +108,43 @@ def judge_stay(learner: Record, stay: Record, centres: Floats, row: Record, coun
 
     # The first block may hold the end of a motion, so one agreement with it does not excuse large errors.
     followed = not moves or (stay.agreement > _AGREEMENT and (stay.blocks > 2 or stay.surprise <= _UNUSUAL))
+    if _has_stopped(stay, followed, travels):
+        row.moving = False
+        return Verdict.REST.value
     followed |= stay.jumps > _JUMPING and stay.seconds <= _LONG_S
-    row.moving = followed or stay.seconds < _MOVING_S
+    cruises = stay.stops_show and not stay.vanished_s
+    row.moving = followed or cruises or stay.seconds < _MOVING_S
     if row.moving and not row.spike_run:
-        _note_work(learner, stay, centres, row, seconds)
+        _note_work(learner, stay, centres, powers, row, seconds)
     if followed or travels or stay.seconds < _SETTLED_S:
         return Verdict.PASSED.value
     if stay.seconds > _LONG_S:
         return Verdict.REST.value
-    return Verdict.STILL.value if stay.surprise > _UNUSUAL else Verdict.PASSED.value
+    return Verdict.STILL.value if stay.surprise > _UNUSUAL and not cruises else Verdict.PASSED.value
+
+
+@compiled
+def _has_stopped(stay: Record, followed: bool, travels: bool) -> bool:
+    """Whether the stay is a rest already, since speeds and friction have vanished from the regressor."""
+    vanished = stay.vanished_s > 0.0 and not stay.is_sparse
+    stay.stops_show |= vanished and min(stay.seconds, stay.vanished_s) > _LONG_S and not (followed or travels)
+    creeps = (followed or travels) and stay.vanished_s >= _SMOOTHING_S  # until then, both reflect the last move
+    return vanished and stay.stops_show and not creeps
+
+
+@compiled
+def _time_vanishing(stay: Record, row: Record, centres: Floats, powers: Floats, n: int, seconds: float) -> None:
+    """Notes whether most columns that vary at work are near zero. In a cruise, only the accelerations are."""
+    near_zero, varying, vanished = _STAYS_VANISHED if stay.vanished_s else WORKING, 0, 0
+    for i in range(n):
+        varies = powers[i] - centres[n + i] ** 2 > WORKING**2 * powers[i]
+        varying += varies
+        vanished += varies and doubles(row.regressor)[i] ** 2 < near_zero**2 * powers[i]
+    if 2 * vanished > varying:
+        stay.vanished_s, stay.dense_s = stay.vanished_s + seconds, 0.0
+    else:
+        stay.vanished_s, stay.dense_s = 0.0, stay.dense_s + seconds
+        stay.is_sparse &= stay.dense_s < _MOVING_S
 
 
 @compiled
@@ -146,10 +185,12 @@ def _move_centre(row: Record, centres: Floats, start: int, n: int, share: float)
 
 
 @compiled
-def _note_work(learner: Record, stay: Record, centres: Floats, row: Record, seconds: float) -> None:
+def _note_work(learner: Record, stay: Record, centres: Floats, powers: Floats, row: Record, seconds: float) -> None:
     stay.work_rows += 1
     share = max(1.0 / stay.work_rows, seconds / _WORK_S)
     _move_centre(row, centres, learner.size, learner.size, share)
+    for i in range(learner.size):
+        powers[i] += share * (doubles(row.regressor)[i] ** 2 - powers[i])
     stay.work_target += share * (row.target - stay.work_target)
     stay.work_variation += share * (_distance(learner, row, centres, learner.size) - stay.work_variation)
     stay.work_target_variation += share * ((row.target - stay.work_target) ** 2 - stay.work_target_variation)

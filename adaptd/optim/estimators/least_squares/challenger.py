@@ -33,6 +33,8 @@ _ONSET_S, _QUIET_S = 0.02, 0.2  # an alarm is a rise of the errors within the fi
 _RETURN_S = 0.3  # of motion before the ousted solution may return; longer than it takes to recognise a rest
 _FIRST_CLAIM, _FEWEST_SCORED = 16, 8  # groups of rows
 _ROOM = 8.0  # the challenger's prior allows for errors this many times those at its start
+_SIGNIFICANT = 5.0  # standard deviations
+_FEWEST_INDEPENDENT = 4.0
 _NEAR_ZERO = 0.25  # of the present value
 _CLAIM_GROWTH = 1.5  # new claims are made when the challenger has this many times the rows of the last
 _GLITCH_ROWS = 2  # so few spikes in a row are a glitch, and are left out
@@ -238,7 +240,22 @@ def _judge(own: Record, n: int, count: int) -> Winner:
     # A fit of many elements can mimic unmodelled effects for a while, so it needs a wider margin.
     margin = _BETTER * (1.0 if winner == Winner.SINGLE else max(1.0, n / 4) ** (1 / 3)) * (1.0 if misfits else 2.0)
     margin /= 2.0 if state.scored_moving_s > 2.0 * _CONTACT_S else 1.0
-    return winner if lasted and best * margin < solution else Winner.NONE
+    # The noise estimate may have absorbed the change by now, so enough of the claim's own errors replace it.
+    independent_errors = state.scored_rows / _rows_per_independent_error(own, count)
+    noise = best if independent_errors >= _FEWEST_INDEPENDENT else state.scored_rows
+    is_significant = (solution - best) * independent_errors > _SIGNIFICANT**2 * noise
+    return winner if lasted and is_significant and best * margin < solution else Winner.NONE
+
+
+@compiled
+def _rows_per_independent_error(own: Record, count: int) -> float:
+    """A claim predicts a slow disturbance for as long as that lasts, but this is only one piece of evidence."""
+    total = channels = 0.0
+    for channel in range(count):
+        score = score_at(own.scores, channel)
+        if score.variance:
+            total, channels = total + score.row_variance / score.variance, channels + 1.0
+    return total / channels
 
 
 @compiled

@@ -127,14 +127,6 @@ def load_unknowns(learner: Record) -> Floats:
 
 
 @compiled
-def any_passed(rows: Address, count: int) -> bool:
-    passed = False
-    for index in range(count):
-        passed |= row_at(rows, index).verdict == Verdict.PASSED.value
-    return passed
-
-
-@compiled
 def linearise(learner: Record, step: Record, row: Record, left_out: int) -> Floats:
     """Turns the row's own copy of its regressor into the weighted slopes by `u`, and returns it.
 

@@ -15,7 +15,7 @@ from adaptd.optim.estimators.least_squares.covariance import LeastSquares
 from adaptd.optim.estimators.least_squares.noise import noise_at, row_variance
 from adaptd.optim.estimators.least_squares.triangular import clear, fade, system_bytes
 from adaptd.optim.records import ADDRESS, FLOAT, HELD_AS_NOISE, INTEGER, Hindsight, doubles, learner_at, record, step_at
-from adaptd.optim.rows import Verdict, row_at
+from adaptd.optim.rows import Verdict, any_passed, row_at
 from adaptd.optim.state.parts import Part, Per
 from adaptd.optim.state.stage import Stage
 from adaptd.schema.sets import SetSpec
@@ -49,7 +49,7 @@ class FixedMemory(LeastSquares):
 
 def _absorb(address: Address, step_address: Address, rows: Address, count: int, first: int) -> int:
     learner, step = learner_at(address), step_at(step_address)
-    if not fit.any_passed(rows, count):
+    if not any_passed(rows, count):
         return 1 if fit.is_behind(learner) else 0
     own, n = own_at(learner.estimator), learner.size
     weighting, state = weighting_at(own.weighting), fit.fit_state_at(own.fit_state)

@@ -10,16 +10,15 @@ from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, record_view
 from adaptd.optim.estimators.least_squares.bounded import HELD, limit_at
 from adaptd.optim.estimators.least_squares.fit import add_prior, fit_at
-from adaptd.optim.estimators.least_squares.triangular import clear, loosen, variance_along
-from adaptd.optim.records import FLOAT, doubles, record
+from adaptd.optim.estimators.least_squares.triangular import clear, loosen, row_of, variance_along
+from adaptd.optim.records import FLOAT, doubles, prior_at, record
 
 USUAL_S = 20.0
 _SHORTEST_S, _LONGEST_S = 0.5, 300.0
 _LOG_SHORTEST, _LOG_LONGEST = math.log(_SHORTEST_S / USUAL_S), math.log(_LONGEST_S / USUAL_S)
 _TREND_S = 4.0  # over which a trend is told from wavering
-_PERSISTENCE = 2.0  # times that, over which a trend must keep its sign
 _BALANCE = 0.5  # the square of the steadiness at which the memory stays as it is
-_SIGNIFICANT = 2.5
+_SIGNIFICANT = 2.0  # standard deviations
 _GROWTH = 0.5  # seconds of memory for each second without a trend
 _FORGET_AT = 0.02  # forgetting costs n², so it waits until this share is due
 
@@ -54,9 +53,22 @@ def forget(learner: Record, memories: Address, step: Record) -> None:
     if chosen >= 0:
         memory_at(memories, chosen).due = 0.0
         kept = math.exp(-min(most, 30.0))
+        prior_share = _prior_share(learner, chosen)
         loosen(fit.factor, learner.size, chosen, kept, doubles(fit.equation))
-        add_prior(learner, fit.factor, chosen, doubles(fit.anchor)[chosen], 1.0 - kept)
+        add_prior(learner, fit.factor, chosen, doubles(fit.anchor)[chosen], (1.0 - kept) * prior_share)
         _note_variance(learner, memory_at(memories, chosen), chosen)
+
+
+@compiled
+def _prior_share(learner: Record, i: int) -> float:
+    """How much of what is known of an element, given the others, is its prior.
+
+    Forgetting takes about that share of the prior. To put back more would make combinations certain that no data show.
+    """
+    information = 0.0
+    for above in range(i + 1):
+        information += row_of(fit_at(learner.estimator).factor, learner.size, above)[i] ** 2
+    return min(1.0 / (prior_at(learner.priors, i).std ** 2 * max(information, 1e-300)), 1.0)
 
 
 @compiled
@@ -85,7 +97,7 @@ def _track_trend(memory: Record, value: float, length: float, seconds: float) ->
     if memory.wavering > 1e-280:
         standard_trend = max(-3.0, min(trend / math.sqrt(memory.wavering), 3.0))
         before = memory.steadiness
-        memory.steadiness += share / _PERSISTENCE * (standard_trend - before)
+        memory.steadiness += share * (standard_trend - before)
         if before * memory.steadiness <= 0.0:
             memory.turned_at = memory.mean_of_mean
         # New kinds of motion move a value too, for a while, but only within its std.

@@ -31,9 +31,8 @@ PARTS = {
 def weigh_again(learner: Record, own: Record, step: Record, rows: Address, count: int) -> None:
     """Fades the rows so far, before new ones are added. The prior, and what a command imported, keep their weight."""
     kept = _after_more_noise(own, step, rows, count) * _with_age(learner, own, step)
-    if step.hindsight == Hindsight.WOKE.value:  # the first rest counts as one row
-        state = fit.fit_state_at(own.fit_state)
-        kept, state.groups = kept / state.groups, 1
+    if step.hindsight == Hindsight.WOKE.value:  # the rows so far were a rest, and its stiction looked like exact data
+        kept, fit.fit_state_at(own.fit_state).groups = 0.0, 1
     if kept < 1.0:
         known = fit.fit_state_at(own.fit_state).known_share
         fade(own.factor, learner.size, math.sqrt(kept))

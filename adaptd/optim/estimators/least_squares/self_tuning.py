@@ -20,12 +20,14 @@ from adaptd.optim.estimators.least_squares.memory import (
 from adaptd.optim.estimators.least_squares.noise import noise_at, row_variance
 from adaptd.optim.estimators.least_squares.triangular import fade, loosen, system_bytes, unexplained
 from adaptd.optim.records import ADDRESS, Hindsight, doubles, flags, learner_at, prior_at, progress_at, record, step_at
-from adaptd.optim.rows import CHANNELS, Verdict, row_at
+from adaptd.optim.rows import CHANNELS, Verdict, any_passed, row_at
 from adaptd.optim.state.parts import Part, Per
 from adaptd.optim.state.stage import Stage
 from adaptd.schema.sets import SetSpec
 
-_PROVEN_S = 10.0  # a solution that was in use for so long replaces an older one as the fallback
+# How long a solution must have been in use to be kept as `ousted`, and to replace any that is kept already. A younger
+# one may fit only a single stroke, and would return at each such stroke.
+_TRIED_S, _PROVEN_S = 5.0, 10.0
 _MOST_KEPT = 0.1  # the share of the old information that may outlast a change of many elements
 _FAR = 2.0  # a changed element that is this many prior stds from its prior's centre gets a new centre
 
@@ -49,13 +51,14 @@ class SelfTuning(LeastSquares):
 
 def _absorb(address: Address, step_address: Address, rows: Address, count: int, first: int) -> int:
     learner, step = learner_at(address), step_at(step_address)
-    own, informative, passed = own_at(learner.estimator), False, fit.any_passed(rows, count)
+    own, informative, passed = own_at(learner.estimator), False, any_passed(rows, count)
     if step.hindsight == Hindsight.RETRACT.value:
         restarts.retract(learner)
         challenge_at(own.challenge).groups = 0
         return 1
     if step.hindsight == Hindsight.WOKE.value:
         restarts.restart_noise_estimates(own)
+        challenge_at(own.challenge).reign_s = 0.0  # a rest proves no solution
     fit.load_unknowns(learner)
     for channel in range(count):
         if challenger.is_informative(row_at(rows, channel)):
@@ -100,7 +103,7 @@ def _hand_over(learner: Record, winner: Winner) -> None:
     state, size = challenge_at(own.challenge), system_bytes(n)
     copy_bytes(own.workspace, own.ousted_factor, size)
     reign_s = state.ousted_reign_s if winner == Winner.OUSTED else 0.0
-    if winner == Winner.OUSTED or state.reign_s >= min(_PROVEN_S, state.ousted_reign_s):
+    if winner == Winner.OUSTED or state.reign_s >= max(_TRIED_S, min(_PROVEN_S, state.ousted_reign_s)):
         copy_bytes(own.ousted_factor, own.factor, size)
         copy_bytes(own.ousted, own.unknowns, 8 * n)
         state.ousted_reign_s = state.reign_s
