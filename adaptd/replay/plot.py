@@ -40,7 +40,7 @@ def save_plot(playback: Playback, path: Path) -> None:
     for axes, title in zip(panels, [*elements.values(), "loss before learning"], strict=False):
         title_and_grid(axes, title)
         _mark_events(axes, actual)
-    if has_loss and min(_losses(actual)[1]) > 0:
+    if has_loss and np.nanmin(_losses(actual)[1]) > 0:
         panels[-1].set_yscale("log")
     busy = [time for segment in actual.timeline.segments if segment.inputs for time in (segment.start, segment.end)]
     busy += [event.time for event in actual.events if event.action != "create"]
@@ -77,7 +77,12 @@ def _losses(player: Player) -> tuple[np.ndarray, np.ndarray]:
     groups = np.array_split(np.array(scored).reshape(-1, 3), min(_LOSS_POINTS, max(len(scored), 1)))
     points = [(group[-1, 0], group[:, 1].sum() / group[:, 2].sum()) for group in groups if len(group)]
     times, losses = np.array(points).reshape(-1, 2).T
-    return times, losses
+    # The line breaks where nothing was scored for longer than a point spans, as in a rest.
+    segments = player.timeline.segments
+    unscored = np.cumsum([0 if segment.loss_count else segment.inputs for segment in segments])
+    before = unscored[np.searchsorted([segment.end for segment in segments], times).clip(max=len(segments) - 1)]
+    breaks = 1 + np.flatnonzero(np.diff(before) > player.timeline.inputs / _LOSS_POINTS)
+    return np.insert(times, breaks, times[breaks]), np.insert(losses, breaks, np.nan)
 
 
 def _mark_events(axes: Axes, player: Player) -> None:
