@@ -5,6 +5,7 @@ The work is done in other processes: that uses more cores, and the compiler's me
 
 import logging
 import os
+import struct
 import subprocess
 import sys
 import time
@@ -19,6 +20,7 @@ from adaptd.protocol.errors import AdaptdError
 
 log = logging.getLogger("adaptd")
 _MOST_WORKERS = 4
+_INDEX = struct.Struct("H")
 
 
 def precompile(what: str = "the engine") -> None:
@@ -32,11 +34,17 @@ def precompile(what: str = "the engine") -> None:
     path = os.pathsep.join([str(Path(adaptd.__file__).parents[1]), *map(os.path.abspath, filter(None, sys.path))])
     environment = {**os.environ, "ADAPTD_CACHE": str(folder.parent), "PYTHONPATH": path}
     with ExitStack() as stack:
-        workers = []
-        for index in range(count):
-            command = [sys.executable, "-m", __name__, *missing[index::count]]
+        # Kernels differ tenfold in cost, so each worker takes the next index from a pipe that they share.
+        indices, writing = os.pipe()
+        stack.callback(os.close, indices)
+        with open(writing, "wb") as pipe:
+            pipe.write(b"".join(map(_INDEX.pack, range(len(missing)))))
+        workers, command = [], [sys.executable, "-m", __name__, *missing]
+        for _ in range(count):
             # "-m" imports from the working folder first, and the user's could hold anything.
-            workers.append(subprocess.Popen(command, env=environment, cwd=folder, stderr=subprocess.PIPE, text=True))
+            workers.append(
+                subprocess.Popen(command, env=environment, cwd=folder, stdin=indices, stderr=subprocess.PIPE, text=True)
+            )
             stack.enter_context(workers[-1])
             stack.callback(workers[-1].kill)
         for worker in workers:
@@ -54,5 +62,7 @@ def load_kernels() -> None:
 
 
 if __name__ == "__main__":
-    for name in filter(KERNELS.__contains__, sys.argv[1:]):  # a kernel of another package, such as replay's, is skipped
-        _ = KERNELS[name].loaded
+    while index := os.read(sys.stdin.fileno(), _INDEX.size):
+        name = sys.argv[1 + _INDEX.unpack(index)[0]]
+        if name in KERNELS:  # a kernel of another package, such as replay's, is skipped
+            _ = KERNELS[name].loaded
