@@ -16,7 +16,7 @@ def uncertainty_of(values: np.ndarray, learner: Learner, state: Arrays) -> Uncer
     if not knowledge:
         return None
     is_log = learner.spread(learner.params["log"]).astype(bool)
-    best, values = _best_fit(learner, state, is_log).astype(learner.dtype).astype(float), values.astype(float)
+    best, values = learner.estimator.best_fit(learner, state).astype(learner.dtype).astype(float), values.astype(float)
     distance = np.abs(best - values)
     # A `log` element's std is taken relative to its value, so it must cover the ratio too.
     distance[is_log] = np.maximum(distance[is_log], values[is_log] * np.abs(np.log(best[is_log] / values[is_log])))
@@ -26,17 +26,3 @@ def uncertainty_of(values: np.ndarray, learner: Learner, state: Arrays) -> Uncer
         correlation = correlation * np.outer(std / wider, std / wider)
         np.fill_diagonal(correlation, 1.0)
     return Uncertainty(wider, correlation)
-
-
-def _best_fit(learner: Learner, state: Arrays, is_log: np.ndarray) -> np.ndarray:
-    """A frozen element's `solution` is where it was stopped, so its fit comes from the triangular system."""
-    if "factor" not in state.arrays:
-        return state.arrays["estimate"]
-    system = state.arrays["factor"].reshape(is_log.size, -1)
-    best, frozen = state.arrays["solution"], state.arrays["frozen"] != 0
-    if not frozen.any():
-        return best
-    free = np.linalg.solve(system[:, :-1], system[:, -1])
-    with np.errstate(over="ignore"):
-        free[is_log] = np.exp(free[is_log])
-    return np.where(frozen, np.clip(free, learner.priors["low"], learner.priors["high"]), best)

@@ -75,6 +75,10 @@ class Estimator(ABC):
         """How sure it is, if it can say."""
         return None
 
+    def best_fit(self, learner: "Learner", state: Arrays) -> np.ndarray:
+        """The values that its `knowledge` is about."""
+        return state.arrays["estimate"]
+
     def packed(
         self, learner: "Learner", values: np.ndarray, known: np.ndarray, uncertainty: Uncertainty
     ) -> np.ndarray | None:

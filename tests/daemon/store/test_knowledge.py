@@ -173,3 +173,10 @@ def test_so_do_those_that_the_daemon_keeps_by_itself(folder, way_back):
             client.manage("s").rollback(0)
             params = client.manage("s").status()["params"]
             assert covers_the_fit(*({name: params[name][key] for name in "ab"} for key in ("value", "std")))
+
+
+def test_a_set_that_resumes_halfway_is_not_sure_of_that(client):
+    opened = far_ahead(client)
+    opened.freeze()
+    opened.resume()
+    assert [param["std"] for param in opened.status()["params"].values()] == approx([7, np.log(8)], rel=0.02)

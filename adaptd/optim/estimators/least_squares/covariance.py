@@ -28,6 +28,17 @@ class LeastSquares(Estimator):
         declared = std * learner.priors["std"] * learner.slopes(state.arrays["solution"])
         return Knowledge(Uncertainty(declared, correlation), unidentified)
 
+    def best_fit(self, learner: "Learner", state: Arrays) -> np.ndarray:
+        """A frozen element's `solution` is where it was stopped, so its fit comes from the triangular system."""
+        solution, frozen, priors = state.arrays["solution"], state.arrays["frozen"] != 0, learner.priors
+        if not frozen.any():
+            return solution
+        system = state.arrays["factor"].reshape(solution.size, -1)
+        free = np.linalg.solve(system[:, :-1], system[:, -1])
+        with np.errstate(over="ignore"):
+            free = np.where(priors["log"], np.exp(free), free)
+        return np.where(frozen, np.clip(free, priors["low"], priors["high"]), solution)
+
     def effective_lr(self, learner: "Learner", state: Arrays, where: Where = slice(None)) -> np.ndarray:
         variance = np.square(self.knowledge(learner, state).uncertainty.std[where])
         return state.progress["lr"] * (state.record("fit_state")["rate_factor"] or 1.0) * variance

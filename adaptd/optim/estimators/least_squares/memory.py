@@ -10,7 +10,7 @@ from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, record_view
 from adaptd.optim.estimators.least_squares.bounded import HELD, limit_at
 from adaptd.optim.estimators.least_squares.fit import add_prior, fit_at
-from adaptd.optim.estimators.least_squares.triangular import clear, loosen, row_of, variance_along
+from adaptd.optim.estimators.least_squares.triangular import clear, information_of, loosen, variance_along
 from adaptd.optim.records import FLOAT, doubles, prior_at, record
 
 USUAL_S = 20.0
@@ -65,9 +65,7 @@ def _prior_share(learner: Record, i: int) -> float:
 
     Forgetting takes about that share of the prior. To put back more would make combinations certain that no data show.
     """
-    information = 0.0
-    for above in range(i + 1):
-        information += row_of(fit_at(learner.estimator).factor, learner.size, above)[i] ** 2
+    information = information_of(fit_at(learner.estimator).factor, learner.size, i)
     return min(1.0 / (prior_at(learner.priors, i).std ** 2 * max(information, 1e-300)), 1.0)
 
 

@@ -1,7 +1,7 @@
 """Starts a least-squares fit again, in whole or in part: after a command, or when the screen takes rows back."""
 
 from adaptd.native.jit import compiled
-from adaptd.native.memory import Address, Record, copy_bytes
+from adaptd.native.memory import Address, Floats, Record, copy_bytes
 from adaptd.optim.estimators.interface import Notice
 from adaptd.optim.estimators.least_squares.bounded import (
     pause_if_slow,
@@ -19,6 +19,7 @@ from adaptd.optim.estimators.least_squares.noise import noise_at
 from adaptd.optim.estimators.least_squares.triangular import (
     back_substitute,
     clear,
+    information_of,
     loosen,
     row_of,
     system_bytes,
@@ -50,6 +51,7 @@ def follow_command(learner: Record, notice: int, chosen: Address, knowledge: Add
         for i in range(n):
             doubles(fit.spare_row)[i] = unknowns[i] - doubles(fit.spare_row)[i]
         shift_systems(learner, doubles(fit.spare_row))
+        _cover(learner, doubles(fit.spare_row))
     if state.begun and not reopened:
         return False
     _reopen(learner, reopened == n, knowledge)
@@ -57,6 +59,19 @@ def follow_command(learner: Record, notice: int, chosen: Address, knowledge: Add
     restart_lag(learner)
     state.begun, state.imported, state.known_share = True, knowledge != 0, 1.0
     return True
+
+
+@compiled
+def _cover(learner: Record, move: Floats) -> None:
+    """Adds each element's squared move to its variance, since the data vouch only for where the fit was."""
+    fit, n = fit_at(learner.estimator), learner.size
+    # `data` is not divided by the noise, so it is loosened as much as `factor`, which is made of it.
+    for system, measured in ((fit.data, fit.factor), (fit.factor, fit.factor), (fit.known, fit.known)):
+        for i in range(n if system else 0):
+            surprise = information_of(measured, n, i) * move[i] ** 2
+            if surprise > 1.0:
+                loosen(system, n, i, 1.0 / (1.0 + surprise), doubles(fit.equation))
+                pause_if_slow(learner)
 
 
 @compiled

@@ -130,6 +130,15 @@ def shift(system: Address, n: int, move: Floats) -> None:
 
 
 @compiled
+def information_of(system: Address, n: int, index: int) -> float:
+    """The inverse of one unknown's variance, given all the others."""
+    total = 0.0
+    for above in range(index + 1):
+        total += row_of(system, n, above)[index] ** 2
+    return total
+
+
+@compiled
 def variance_along(system: Address, n: int, vector: Floats) -> float:
     """Of `vector @ u`. The vector is used up."""
     total = 0.0
