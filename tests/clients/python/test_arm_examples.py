@@ -5,7 +5,7 @@ import sys
 from importlib.util import find_spec
 
 import adaptd
-from tests.support import ROOT, missing
+from tests.support import ONLY_IN_CI, ROOT, missing
 
 
 def output_of(example):
@@ -55,6 +55,7 @@ def test_lockstep_is_identical_from_run_to_run():
     assert abs(learned - true) < 0.02
 
 
+@ONLY_IN_CI
 def test_the_residual_network_cuts_the_error():
     if not find_spec("torch"):
         missing("torch")

@@ -4,10 +4,10 @@ import pytest
 
 from adaptd.monitor.dashboard import Dashboard
 from tests.monitor.dashboard import browsers
-from tests.monitor.dashboard.helpers import SLOW
+from tests.support import ONLY_IN_CI
 
 
-@pytest.fixture(scope="module", params=["chromium", pytest.param("firefox", marks=SLOW)])
+@pytest.fixture(scope="module", params=["chromium", pytest.param("firefox", marks=ONLY_IN_CI)])
 def browser(request):
     with getattr(browsers, request.param)() as new_page:
         yield new_page

@@ -4,17 +4,14 @@ import base64
 import contextlib
 import http.client
 import json
-import os
 import subprocess
 from types import SimpleNamespace
 from urllib.parse import urlencode
 
 import numpy as np
-import pytest
 
 from tests.support import ADAPTD
 
-SLOW = pytest.mark.skipif(not os.environ.get("ADAPTD_TEST_EVERYTHING"), reason="slow; set ADAPTD_TEST_EVERYTHING")
 MARKUP = '<img src=x onerror="window.injected=1">$$x^2$$ \\ é'
 
 

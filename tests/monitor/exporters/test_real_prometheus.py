@@ -10,8 +10,8 @@ import subprocess
 from urllib.parse import urlencode
 
 from adaptd.monitor.dashboard import Dashboard
-from tests.monitor.dashboard.helpers import MARKUP, SLOW, fetch
-from tests.support import ROOT, missing, spec, until
+from tests.monitor.dashboard.helpers import MARKUP, fetch
+from tests.support import ONLY_IN_CI, ROOT, missing, spec, until
 
 MANUAL = (ROOT / "docs/monitoring.md").read_text()
 TOKEN = "q7Zk+3vA/x9Lr2+Pw0=="
@@ -43,7 +43,7 @@ def started(*command):
             process.terminate()
 
 
-@SLOW
+@ONLY_IN_CI
 def test_prometheus_scrapes_through_a_tls_proxy_with_the_token(client, folder):
     nginx, prometheus, openssl = map(program, ("nginx", "prometheus", "openssl"))
     proxy_port, port = free_port(), free_port()
