@@ -85,7 +85,8 @@ def test_a_freezes_reply_does_not_wait_for_a_large_save_that_was_asked_for_after
                 peer.send(wire.pack({"op": "assign", "set": "large", "values": np.ones(LARGE)}))
                 peer.send(wire.pack({"op": "spec", "set": "s"}))
                 assert "spec" in wire.unpack(peer.recv())
-            assert "snapshots" in wire.unpack(peer.recv()) and wire.unpack(peer.recv())["saved"]
+            replies = wire.unpack(peer.recv()) | wire.unpack(peer.recv())  # a freeze's may overtake the other
+            assert "snapshots" in replies and replies["saved"]
 
 
 @pytest.mark.parametrize("size", [3, LARGE])
