@@ -43,9 +43,8 @@ def test_says_that_no_daemon_answers(cpp, endpoint):
 
 
 def test_ramps_from_a_fallback_and_after_a_restart(cpp, endpoint, shared_memory):
-    def ramp(start, goal):
-        previous, version, since = start, None, time.monotonic()
-        cpp.latest()
+    def ramp(start, goal, since):
+        previous, version = start, None
         while previous != goal:
             before, p = time.monotonic(), cpp.latest()
             assert abs(p["values"][0] - previous) <= 4.0 * (time.monotonic() - since)
@@ -60,9 +59,10 @@ def test_ramps_from_a_fallback_and_after_a_restart(cpp, endpoint, shared_memory)
     assert not cpp.push(numbers=[1])
     for start, goal in ((1.0, 2.0), (2.0, 0.5)):
         with adaptd.Daemon(endpoint=endpoint), adaptd.connect(endpoint) as client:
+            since = time.monotonic()
             assert cpp.latest()["values"] == [start]
             client.request("create", set="s", spec=spec(params={"x": param(goal, max_rate=4.0)}))
-            ramp(start, goal)
+            ramp(start, goal, since)
         until(lambda: cpp.latest()["stale"])
         assert not cpp.push(numbers=[1])
 
