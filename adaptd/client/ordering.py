@@ -9,8 +9,9 @@ import platform
 import sys
 from functools import partial
 
-_FUTEX_CALL = {"x86_64": 202, "aarch64": 98}.get(platform.machine())
-_FUTEX_WAIT, _FUTEX_WAKE = 0, 1
+from adaptd.protocol.system_calls import FUTEX_WAIT, FUTEX_WAKE, SYSTEM_CALL
+
+_FUTEX_CALL = SYSTEM_CALL.get("futex")
 
 IS_SUPPORTED = _FUTEX_CALL is not None and sys.maxsize > 2**32
 # On x86 every load is an acquire and every store a release. Only a store followed by a load needs a fence there.
@@ -50,7 +51,7 @@ class Futex:
         """Sleeps until woken, if the low half of the word is still that of `value`. It may return early."""
         if seconds > 0:
             self._timeout[0], self._timeout[1] = divmod(int(seconds * 1e9), 10**9)
-            self._call(_FUTEX_WAIT, value & 0xFFFFFFFF, self._timeout)
+            self._call(FUTEX_WAIT, value & 0xFFFFFFFF, self._timeout)
 
     def wake(self) -> None:
-        self._call(_FUTEX_WAKE, 1)
+        self._call(FUTEX_WAKE, 1)

@@ -8,7 +8,8 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from adaptd.native.foreign import SYSTEM_CALL, libc
+from adaptd.native.foreign import libc
+from adaptd.protocol.system_calls import SYSTEM_CALL
 
 _LOCK_CURRENT, _LOCK_FUTURE, _LOCK_ON_FAULT = 1, 2, 4
 _MAP_LOCKED = 0x2000

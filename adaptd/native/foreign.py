@@ -13,17 +13,13 @@ import zmq.backend.cython._zmq as pyzmq_extension
 from numba import types
 
 from adaptd.protocol.errors import AdaptdError
+from adaptd.protocol.system_calls import SYSTEM_CALL
 
 libc = ctypes.CDLL(None, use_errno=True)
 _libzmq = ctypes.CDLL(pyzmq_extension.__file__)
 
-_SYSTEM_CALLS = {
-    "x86_64": {"futex": 202, "sched_setattr": 314},
-    "aarch64": {"futex": 98, "sched_setattr": 274},
-}
-if platform.system() != "Linux" or platform.machine() not in _SYSTEM_CALLS:
+if platform.system() != "Linux" or not SYSTEM_CALL:
     raise AdaptdError(f"adaptd's compiled code needs Linux on x86-64 or aarch64, not {platform.platform()}")
-SYSTEM_CALL = _SYSTEM_CALLS[platform.machine()]
 
 
 def bind(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Any:

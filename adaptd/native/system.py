@@ -7,6 +7,7 @@ import numpy as np
 from adaptd.native import foreign
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, location
+from adaptd.protocol.system_calls import FUTEX_WAIT, FUTEX_WAKE, SYSTEM_CALL
 
 SECOND = 1_000_000_000
 NEVER = 2**62
@@ -16,8 +17,7 @@ TIMES = np.dtype([("seconds", "i8"), ("nanos", "i8"), ("alarm_seconds", "i8"), (
 
 _MONOTONIC = time.CLOCK_MONOTONIC
 _ABSOLUTE = 1
-_FUTEX = foreign.SYSTEM_CALL["futex"]
-_FUTEX_WAIT, _FUTEX_WAKE = 0, 1
+_FUTEX = SYSTEM_CALL["futex"]
 
 
 @compiled
@@ -38,9 +38,9 @@ def set_alarm(timer: int, deadline: int, times: Record) -> None:
 def sleep_while(word: Address, value: int, nanoseconds: int, times: Record) -> None:
     """Sleeps until woken, if the low half of `word` still holds that of `value`. It may return early."""
     times.seconds, times.nanos = divmod(nanoseconds, SECOND)
-    foreign.syscall(_FUTEX, word, _FUTEX_WAIT, value & 0xFFFFFFFF, location(times))
+    foreign.syscall(_FUTEX, word, FUTEX_WAIT, value & 0xFFFFFFFF, location(times))
 
 
 @compiled
 def wake(word: Address) -> None:
-    foreign.syscall(_FUTEX, word, _FUTEX_WAKE, 1, 0)
+    foreign.syscall(_FUTEX, word, FUTEX_WAKE, 1, 0)

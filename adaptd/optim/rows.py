@@ -15,6 +15,7 @@ from adaptd.protocol.limits import MAX_RLS_ELEMENTS
 CHANNELS = 36
 WIDEST_ROW = MAX_RLS_ELEMENTS  # the rows of a larger set are not copied, and only their gradient is screened
 _LARGEST_ERROR = 1e100
+_GLITCH_ROWS = 2
 
 
 class Verdict(IntEnum):
@@ -62,6 +63,17 @@ def load_rows(
                 variance = summed(variance, (copy[i] * deviation(learner, i, np.float64(estimate[i]))) ** 2)
             row.regressor, row.prior_variance = location(copy), min(variance, _LARGEST_ERROR**2)
     return count
+
+
+@compiled
+def is_informative(row: Record) -> bool:
+    return row.verdict != Verdict.EMPTY.value and row.verdict != Verdict.REST.value
+
+
+@compiled
+def is_glitch(row: Record) -> bool:
+    """So few spikes in a row say nothing of motion, or of a change."""
+    return 0 < row.spike_run <= _GLITCH_ROWS
 
 
 @compiled

@@ -25,7 +25,7 @@ from adaptd.optim.records import (
     prior_at,
     record,
 )
-from adaptd.optim.rows import Verdict, row_at
+from adaptd.optim.rows import Verdict, any_passed, is_informative, row_at
 from adaptd.optim.screen import first_rows
 from adaptd.optim.screen.levels import WORKING, next_level
 from adaptd.optim.screen.rows import restart_gates
@@ -70,11 +70,9 @@ def stage(spec: SetSpec, judge: Kernel) -> Stage:
 @compiled
 def judge(learner: Record, rows: Address, count: int, step: Record) -> Address:
     own, solution = column_screen_at(learner.column_screen), estimator_at(learner.estimator).solution
-    informative = passed = False
+    informative, passed = False, any_passed(rows, count)
     for index in range(count):
-        verdict = row_at(rows, index).verdict
-        informative |= verdict != Verdict.EMPTY.value and verdict != Verdict.REST.value
-        passed |= verdict == Verdict.PASSED.value
+        informative |= is_informative(row_at(rows, index))
     hindsight = first_rows.look_back(learner, own, rows, count, step.sample_seconds) if informative else Hindsight.NONE
     step.hindsight = hindsight.value
     if hindsight == Hindsight.WOKE:
@@ -106,7 +104,7 @@ def judge(learner: Record, rows: Address, count: int, step: Record) -> Address:
 def _take_in(column: Record, rows: Address, count: int, i: int, value: float, span: float, is_noise: bool) -> None:
     for index in range(count):
         row = row_at(rows, index)
-        if row.verdict == Verdict.EMPTY.value or row.verdict == Verdict.REST.value or not doubles(row.regressor)[i]:
+        if not is_informative(row) or not doubles(row.regressor)[i]:
             continue
         # Spikes count here, since motion may come back together with a change. The caps limit what a glitch does.
         size = abs(doubles(row.regressor)[i]) * math.sqrt(row.weight)

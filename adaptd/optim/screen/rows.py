@@ -6,7 +6,7 @@ from adaptd.native.jit import Kernel, compiled
 from adaptd.native.memory import Address, Record, call, from_bits, location, record_view
 from adaptd.optim.estimators.interface import estimator_at
 from adaptd.optim.records import ADDRESS, FLAG, FLOAT, INTEGER, doubles, record
-from adaptd.optim.rows import CHANNELS, Verdict, row_at
+from adaptd.optim.rows import CHANNELS, Verdict, is_glitch, row_at
 from adaptd.optim.screen.stays import CENTRES, STAY, judge_stay, stay_at
 from adaptd.optim.state.parts import Part, Per
 from adaptd.optim.state.stage import Stage
@@ -17,7 +17,6 @@ _PUSH, _PUSH_S = 3.0**2, 0.02  # a lower gate for errors that last, and how long
 _HARMLESS = 1e-3**2  # a squared error below this share of the target's mean square is never a spike
 _FIRST_ROWS = 8  # until then the noise is unknown, and only what no value could explain is a spike
 _SETTLED_ROWS = 64
-_GLITCH_ROWS = 2  # so few spikes in a row say nothing of motion
 
 ROW_SCREEN = record(
     judge=ADDRESS,
@@ -62,7 +61,7 @@ def judge(learner: Record, rows: Address, count: int, seconds: float) -> None:
         spike = surprise > _GATE or (own.patient and gate.rows > _SETTLED_ROWS and min(surprise, gate.recent) > _PUSH)
         row.spike_run = gate.spike_run = gate.spike_run + 1 if spike else 0
         row.noise_variance = gate.variance if gate.rows else squared
-        if not 0 < row.spike_run <= _GLITCH_ROWS:
+        if not is_glitch(row):
             centres = doubles(own.stay_centres + 8 * CENTRES * learner.size * channel)
             powers = doubles(own.stay_powers + 8 * learner.size * channel)
             row.verdict = judge_stay(learner, stay_at(own.stays, channel), centres, powers, row, count, seconds)

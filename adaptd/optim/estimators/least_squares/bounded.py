@@ -4,7 +4,14 @@ from numba import types
 
 from adaptd.native.jit import Kernel, compiled
 from adaptd.native.memory import Address, Floats, Record, copy_bytes, record_view
-from adaptd.optim.estimators.least_squares.triangular import back_substitute, fix, row_of, system_bytes, unexplained
+from adaptd.optim.estimators.least_squares.triangular import (
+    back_substitute,
+    fix,
+    information_of,
+    row_of,
+    system_bytes,
+    unexplained,
+)
 from adaptd.optim.records import FLOAT, INTEGER, doubles, learner_at, pause, record
 
 FREE, AT_LOW, AT_HIGH, HELD = 0, -1, 1, 2
@@ -80,10 +87,9 @@ def _release(system: Address, limits: Address, point: Floats, spare: Floats, n: 
     for i in range(n):
         side = limit_at(limits, i).place
         if abs(side) == 1:
-            inwards = squares = 0.0
+            inwards, squares = 0.0, information_of(system, n, i)
             for above in range(i + 1):
                 inwards -= side * row_of(system, n, above)[i] * spare[above]
-                squares += row_of(system, n, above)[i] ** 2
             if inwards > 0.0 and inwards * inwards > hardest * squares:
                 hardest, chosen = inwards * inwards / squares, i
     if chosen >= 0:

@@ -19,9 +19,9 @@ from adaptd.native.memory import Address, Record, copy_bytes, record_view
 from adaptd.optim.estimators.least_squares import fit
 from adaptd.optim.estimators.least_squares.bounded import HELD, limit_at
 from adaptd.optim.estimators.least_squares.noise import noise_at, row_variance
-from adaptd.optim.estimators.least_squares.triangular import clear, row_of, unexplained
+from adaptd.optim.estimators.least_squares.triangular import clear, information_of, row_of, unexplained
 from adaptd.optim.records import ADDRESS, FLAG, FLOAT, INTEGER, doubles, prior_at, record
-from adaptd.optim.rows import CHANNELS, Verdict, row_at
+from adaptd.optim.rows import CHANNELS, is_glitch, is_informative, row_at
 from adaptd.optim.state.parts import Part, Per
 
 # Mean squared errors, over the noise's variance.
@@ -37,7 +37,6 @@ _SIGNIFICANT = 5.0  # standard deviations
 _FEWEST_INDEPENDENT = 4.0
 _NEAR_ZERO = 0.25  # of the present value
 _CLAIM_GROWTH = 1.5  # new claims are made when the challenger has this many times the rows of the last
-_GLITCH_ROWS = 2  # so few spikes in a row are a glitch, and are left out
 
 
 class Winner(IntEnum):
@@ -89,13 +88,8 @@ def parts(n: int) -> dict[str, Part]:
 
 
 @compiled
-def is_informative(row: Record) -> bool:
-    return row.verdict != Verdict.EMPTY.value and row.verdict != Verdict.REST.value
-
-
-@compiled
 def _counts(own: Record, row: Record, channel: int) -> bool:
-    return is_informative(row) and not 0 < row.spike_run <= _GLITCH_ROWS and noise_at(own.noises, channel).rows > 0
+    return is_informative(row) and not is_glitch(row) and noise_at(own.noises, channel).rows > 0
 
 
 @compiled
@@ -278,10 +272,9 @@ def _claim(learner: Record, own: Record, step: Record) -> None:
     for i in range(n):
         left[i] = unexplained(own.rival, n, i, unknowns, i)
     for i in range(n):
-        pull = squares = 0.0
+        pull, squares = 0.0, information_of(own.rival, n, i)
         for above in range(i + 1):
-            entry = row_of(own.rival, n, above)[i]
-            pull, squares = pull + entry * left[above], squares + entry * entry
+            pull += row_of(own.rival, n, above)[i] * left[above]
         limit = limit_at(own.limits, i)
         move = (
             0.0 if limit.place == HELD else max(limit.low - unknowns[i], min(pull / squares, limit.high - unknowns[i]))

@@ -20,7 +20,7 @@ from adaptd.optim.estimators.least_squares.memory import (
 from adaptd.optim.estimators.least_squares.noise import noise_at, row_variance
 from adaptd.optim.estimators.least_squares.triangular import fade, loosen, system_bytes, unexplained
 from adaptd.optim.records import ADDRESS, Hindsight, doubles, flags, learner_at, prior_at, progress_at, record, step_at
-from adaptd.optim.rows import CHANNELS, Verdict, any_passed, row_at
+from adaptd.optim.rows import CHANNELS, Verdict, any_passed, is_informative, row_at
 from adaptd.optim.state.parts import Part, Per
 from adaptd.optim.state.stage import Stage
 from adaptd.schema.sets import SetSpec
@@ -61,7 +61,7 @@ def _absorb(address: Address, step_address: Address, rows: Address, count: int, 
         challenge_at(own.challenge).reign_s = 0.0  # a rest proves no solution
     fit.load_unknowns(learner)
     for channel in range(count):
-        if challenger.is_informative(row_at(rows, channel)):
+        if is_informative(row_at(rows, channel)):
             fit.linearise(learner, step, row_at(rows, channel), 0xFF)
             informative = True
     if passed:
