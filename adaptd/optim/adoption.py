@@ -1,7 +1,7 @@
 """The ADOPT command: makes a state consistent that is new, or was filled from a state with other settings."""
 
 from adaptd.native.jit import compiled
-from adaptd.native.memory import Address, Record, call
+from adaptd.native.memory import Address, Record, location
 from adaptd.optim.envelope import bounds_of, clamped
 from adaptd.optim.estimators.interface import Notice, notify
 from adaptd.optim.guard import forget_bad_time, guard_at
@@ -16,34 +16,26 @@ from adaptd.optim.records import (
     stamps_at,
 )
 from adaptd.optim.schedules import show_lr
+from adaptd.optim.trial import own_values, trial_at
 
 
 @compiled
-def adopt(learner: Record, command: Record, now: int) -> bool:
-    """Returns False, with nothing changed, if the predecessor's output lies outside the new bounds.
-
-    A predecessor has no trial running. `command.chosen` gets flags for the parameters that lay outside the bounds.
-    """
-    ramp, had_guard, old_output = ramp_at(learner.ramp), True, learner.output
-    if command.predecessor:
-        old = learner_at(command.predecessor)
-        call(old.follow, (command.predecessor, now))
-        if _mark_outside(learner, old.output, command.chosen):
-            return False
-        had_guard, old_output = old.guard != 0, old.output
+def adopt(learner: Record, command: Record, now: int) -> None:
+    """`command.chosen` gets flags for the parameters that lay outside the bounds."""
+    ramp, old = ramp_at(learner.ramp), learner_at(command.predecessor or location(learner))
     run_copies(command)
     if learner.shadow != ramp.shadow:
-        _switch_shadow(learner, old_output, now)
+        _switch_shadow(learner, old.output, now)
     for array in (learner.estimate, learner.goal, learner.output):
         _bring_inside(learner, array, command.chosen)
-    if ramp.returning:
+    if trial_at(learner.trial).running:
         _bring_inside(learner, learner.before_trial, command.chosen)
     notify(learner, Notice.ADOPTED, command.chosen, 0)
     if learner.guard:
         guard = guard_at(learner.guard)
         for array in (guard.good, guard.on_probation):
-            if ramp.returning and not had_guard:
-                overwrite(learner, array, learner.before_trial, 0)
+            if not old.guard:
+                overwrite(learner, array, own_values(old), 0)
             _bring_inside(learner, array, command.chosen)
         stamps_at(learner.stamps).watched_at = now
     count_frozen(learner)
@@ -55,7 +47,6 @@ def adopt(learner: Record, command: Record, now: int) -> bool:
         ramp.trailing = ramp.settling = ramp.returning = False
     stamps_at(learner.stamps).ramp_started = now
     restart_ramp(learner, now)
-    return True
 
 
 @compiled
@@ -73,8 +64,8 @@ def _switch_shadow(learner: Record, old_output: Address, now: int) -> None:
 
 
 @compiled
-def _mark_outside(learner: Record, array: Address, marks: Address) -> bool:
-    """Marks each parameter that has an element outside its bounds, and returns whether there is one."""
+def is_outside(learner: Record, array: Address, marks: Address) -> bool:
+    """Whether `array` has an element outside the bounds. Each parameter that does is flagged in `marks`."""
     found = False
     for index in range(learner.param_count):
         param, outside = param_at(learner.params, index), False
@@ -89,7 +80,7 @@ def _mark_outside(learner: Record, array: Address, marks: Address) -> bool:
 
 @compiled
 def _bring_inside(learner: Record, array: Address, marks: Address) -> None:
-    for index in range(learner.param_count if _mark_outside(learner, array, marks) else 0):
+    for index in range(learner.param_count if is_outside(learner, array, marks) else 0):
         param = param_at(learner.params, index)
         for i in range(param.start, param.stop):
             low, high = bounds_of(learner, param, i)

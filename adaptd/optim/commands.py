@@ -8,18 +8,18 @@ from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, address_of, call, location, record_view
 from adaptd.native.system import SECOND
 from adaptd.optim import trial
-from adaptd.optim.adoption import adopt
+from adaptd.optim.adoption import adopt, is_outside
 from adaptd.optim.batch import drop_batch, drop_from_batch
 from adaptd.optim.clock import read_clock
 from adaptd.optim.estimators.interface import Notice, notify
-from adaptd.optim.guard import Trip, forget_bad_time, restart_levels, take_as_good, trip_at, watch_trial
+from adaptd.optim.guard import Trip, forget_bad_time, restart_levels, restore_trip, take_as_good, trip_at, watch_trial
 from adaptd.optim.moves import count_frozen, overwrite, relearn_from, restart_ramp, run_copies, set_goal
-from adaptd.optim.output import ramp_at
 from adaptd.optim.records import (
     ADDRESS,
     FLAG,
     INTEGER,
     flags,
+    learner_at,
     param_at,
     progress_at,
     record,
@@ -38,6 +38,7 @@ class CommandKind(IntEnum):
     ADOPT = 4  # makes a state whole that is new, or was filled from another
     PROMOTE = 5
     END_TRIAL = 6
+    RESTORE_TRIP = 7  # repeats a trip of the guard that the saved state is too old to have
 
 
 class CommandResult(IntEnum):
@@ -46,12 +47,13 @@ class CommandResult(IntEnum):
     OUTSIDE_BOUNDS = 2
     FROZEN = 3
     TRIAL_OVER = 4
+    TRIAL_OUTSIDE_BOUNDS = 5
 
 
 COMMAND = record(
     kind=INTEGER,
     chosen=ADDRESS,  # one flag for each element
-    values=ADDRESS,  # ASSIGN and RESET
+    values=ADDRESS,  # ASSIGN, RESET and RESTORE_TRIP
     knowledge=ADDRESS,  # ASSIGN: how sure the values are, in the estimator's own form; or 0
     immediate=FLAG,
     clear_guard=FLAG,  # RESUME
@@ -61,7 +63,8 @@ COMMAND = record(
     # ASSIGN, RESET and PROMOTE are only tried if they have both of these. With the id alone, they keep that trial.
     trial_id=INTEGER,
     trial_ns=INTEGER,
-    ending=INTEGER,  # END_TRIAL
+    ending=INTEGER,  # END_TRIAL and ADOPT: how a running trial ends. With none, ADOPT carries it on
+    trip=ADDRESS,  # RESTORE_TRIP: a TRIP record
 )
 command_at = record_view(COMMAND)
 
@@ -83,7 +86,7 @@ class Command:
 @compiled
 def apply_command(learner: Record, command: Record, now: int) -> CommandResult:
     if command.kind == CommandKind.ADOPT.value:
-        return CommandResult.DONE if adopt(learner, command, now) else CommandResult.OUTSIDE_BOUNDS
+        return _adopt_if_inside(learner, command, now)
     call(learner.follow, (location(learner), now))
     trip, latest = trip_at(learner.trip), trial_at(learner.trial)
     values = learner.estimate if command.kind == CommandKind.PROMOTE.value else command.values
@@ -106,10 +109,29 @@ def apply_command(learner: Record, command: Record, now: int) -> CommandResult:
         _freeze(learner, command.chosen, now)
     elif command.kind == CommandKind.RESUME.value:
         _resume(learner, command.chosen, now)
+    elif command.kind == CommandKind.RESTORE_TRIP.value:
+        restore_trip(learner, command.trip, values, command.chosen, now)
     elif command.kind != CommandKind.END_TRIAL.value:
         _move(learner, command, values, now)
     else:
         restart_ramp(learner, now)
+    return CommandResult.DONE
+
+
+@compiled
+def _adopt_if_inside(learner: Record, command: Record, now: int) -> CommandResult:
+    """New bounds must hold the predecessor's own values, and all that it has yet to publish of a trial's."""
+    if command.predecessor:
+        old = learner_at(command.predecessor)
+        call(old.follow, (command.predecessor, now))
+        if is_outside(learner, trial.own_values(old), command.chosen):
+            return CommandResult.OUTSIDE_BOUNDS
+        jumps_back = command.ending and trial.goes_back_at_once(old)
+        if not jumps_back and is_outside(learner, old.output, command.chosen):
+            return CommandResult.TRIAL_OUTSIDE_BOUNDS
+        if command.ending:
+            trial.go_back(old, command.ending, now)
+    adopt(learner, command, now)
     return CommandResult.DONE
 
 
@@ -130,8 +152,7 @@ def _end_trial(learner: Record, command: Record, now: int) -> None:
 @compiled
 def _freeze(learner: Record, chosen: Address, now: int) -> None:
     """Stops the output where it is, even in mid-ramp. On the way back from a trial it goes on to the end."""
-    stop = learner.before_trial if ramp_at(learner.ramp).returning else learner.output
-    overwrite(learner, learner.goal, stop, chosen)
+    overwrite(learner, learner.goal, trial.own_values(learner), chosen)
     for i in range(learner.size):
         flags(learner.frozen)[i] |= flags(chosen)[i]
     count_frozen(learner)

@@ -121,6 +121,12 @@ def scale_of(learner: Record, param: Record, i: int) -> float:
 
 
 @inlined
+def max_rate_of(learner: Record, param: Record, i: int) -> float:
+    envelope = envelope_at(learner.envelope)
+    return param.max_rate if envelope.uniform else element(learner, envelope.max_rate, i)
+
+
+@inlined
 def counted_seconds(learner: Record, seconds: float) -> float:
     """How much of a pause counts towards a step's limits. It is capped, or a long pause would allow a leap."""
     return min(seconds, max(1.0, learner.period))

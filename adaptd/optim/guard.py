@@ -74,7 +74,7 @@ LEVELS = record(
 TRIP = record(cause=INTEGER, loss=FLOAT, limit=FLOAT, good_level=FLOAT)
 TRIP_PART = Part(TRIP, Per.SET, is_counter=True)  # every set has one, since a trip outlasts its guard
 guard_at, levels_at, trip_at = record_view(GUARD), record_view(LEVELS), record_view(TRIP)
-_LEVELS_BYTES = LEVELS.itemsize
+_LEVELS_BYTES, _TRIP_BYTES = LEVELS.itemsize, TRIP.itemsize
 
 
 def stage(spec: SetSpec, see_loss: object) -> Stage | None:
@@ -276,9 +276,27 @@ def _worsen(learner: Record, cause: Trip, limit: float, seconds: float, still_ba
     count_frozen(learner)
     if on_trial:
         go_back(learner, Ending.GUARD.value, now)
-        return True
-    set_goal(learner, guard.good, guard.unfrozen, False, now)
-    if not learner.shadow:
-        relearn_from(learner, guard.good, guard.unfrozen, 0)
-    copy_bytes(guard.on_probation, guard.good, learner.size * learner.itemsize)
+    else:
+        _roll_back(learner, guard.good, guard.unfrozen, False, now)
     return True
+
+
+@compiled
+def restore_trip(learner: Record, trip: Address, values: Address, chosen: Address, now: int) -> None:
+    """Freezes the set as that `trip` did, with the `chosen` elements at the `values` that it went back to."""
+    copy_bytes(learner.trip, trip, _TRIP_BYTES)
+    for i in range(learner.size):
+        flags(learner.frozen)[i] = 1
+    count_frozen(learner)
+    _roll_back(learner, values, chosen, True, now)
+
+
+@compiled
+def _roll_back(learner: Record, good: Address, chosen: Address, immediate: bool, now: int) -> None:
+    set_goal(learner, good, chosen, immediate, now)
+    if not learner.shadow:
+        relearn_from(learner, good, chosen, 0)
+    if learner.guard:
+        guard = guard_at(learner.guard)
+        overwrite(learner, guard.good, good, chosen)
+        copy_bytes(guard.on_probation, guard.good, learner.size * learner.itemsize)

@@ -169,15 +169,25 @@ class Learner:
     def promote_command(self, names: Collection[str], immediate: bool = False) -> Command:
         return Command(CommandKind.PROMOTE, chosen=self._flags(self._shares(names)), immediate=immediate)
 
-    def adopt_command(self, predecessor: "Learner") -> Command:
+    def restore_trip_command(self, trip: np.ndarray, names: Collection[str], values: np.ndarray) -> Command:
+        """`trip` is a TRIP record. Only the parameters in `names` move, which may be none."""
+        chosen = self._flags(self._shares(names)) if names else np.zeros(self.spec.layout.size, np.uint8)
+        return Command(CommandKind.RESTORE_TRIP, trip=trip, chosen=chosen, values=values)
+
+    def adopt_command(self, predecessor: "Learner", ends_trial: bool = True) -> Command:
         """Makes this learner carry on from a running one with the same layout and dtype."""
         self._start_at_init()
         copies = []
         for target, source, here, there in transfers(predecessor.declaration, self.declaration, self.spec.params):
             new, old = self.state.arrays[target][here], predecessor.state.arrays[source][there]
             copies.append((address_of(new), address_of(old), new.nbytes))
-        marks = np.zeros(self.spec.layout.size, np.uint8)
-        return Command(CommandKind.ADOPT, chosen=marks, predecessor=predecessor.address, copies=np.array(copies, COPY))
+        return Command(
+            CommandKind.ADOPT,
+            chosen=np.zeros(self.spec.layout.size, np.uint8),
+            predecessor=predecessor.address,
+            copies=np.array(copies, COPY),
+            ending=(trial.Ending.COMMAND if ends_trial else trial.Ending.NONE).value,
+        )
 
     def load(self, spec: SetSpec, saved: Arrays, names: Collection[str]) -> None:
         """Takes all that still fits of a state that was saved under `spec`, for the parameters in `names`.

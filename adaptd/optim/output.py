@@ -23,7 +23,7 @@ RAMP = record(
     version=INTEGER,  # it counts a ramp's ticks, so that it too does not depend on the readings
     trailing=FLAG,  # the output has not reached its goal
     settling=FLAG,  # and is on a straight line to commanded values
-    returning=FLAG,  # and has come from a trial's values
+    returning=FLAG,  # and still carries some of the values of a trial that has ended
     ticks=INTEGER,
     output_is_origin=FLAG,  # `origin` is not filled in yet; most ramps are never read midway, and never need it
     # As of the ramp's start.

@@ -63,7 +63,7 @@ LEARNER = record(
     estimate=ADDRESS,
     goal=ADDRESS,  # what the output follows: the estimate itself, except in a shadow set
     output=ADDRESS,  # the estimate itself, unless `rate_limited`
-    before_trial=ADDRESS,  # the goal as the last trial found it
+    before_trial=ADDRESS,  # the set's own goal, while a trial runs
     frozen=ADDRESS,
 )
 

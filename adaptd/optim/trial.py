@@ -1,15 +1,21 @@
 """Values on trial. They take the place of the output's goal, and neither the screen nor the estimator hears of them.
 
-So going back has only the goal to restore. A trial that runs out ends as of its deadline, whenever that is noticed.
+While a trial runs, the set's own goal waits in `before_trial`. Once it has ended, the goal is the set's own again, and
+commands treat it as at any other time. Only the output still carries some of the trial's values, until it next reaches
+its goal. `ramp.returning` marks that, so that nothing takes such an output for the set's own: see `own_values`.
+
+A trial that runs out ends as of its deadline, whenever that is noticed.
 """
 
+import math
 from enum import IntEnum
 
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, call, copy_bytes, location, record_view
+from adaptd.optim.envelope import max_rate_of
 from adaptd.optim.moves import set_goal
 from adaptd.optim.output import ramp_at
-from adaptd.optim.records import FLAG, INTEGER, element, flags, progress_at, record
+from adaptd.optim.records import FLAG, INTEGER, element, flags, param_at, progress_at, record
 from adaptd.optim.state.parts import Part, Per
 from adaptd.schema.sets import SetSpec
 
@@ -37,6 +43,26 @@ def parts(spec: SetSpec) -> dict[str, Part]:
 
 
 @compiled
+def own_values(learner: Record) -> Address:
+    """The output, or where that has anything of a trial in it, the values that it will go back to."""
+    if trial_at(learner.trial).running:
+        return learner.before_trial
+    return learner.goal if ramp_at(learner.ramp).returning else learner.output
+
+
+@compiled
+def goes_back_at_once(learner: Record) -> bool:
+    """Whether a trial is running, and no `max_rate` would slow its way back."""
+    is_slowed = False
+    for index in range(0 if learner.steps_clock else learner.param_count):
+        param = param_at(learner.params, index)
+        for i in range(param.start, param.stop):
+            is_away = element(learner, learner.output, i) != element(learner, learner.before_trial, i)
+            is_slowed |= is_away and max_rate_of(learner, param, i) < math.inf
+    return trial_at(learner.trial).running and not is_slowed
+
+
+@compiled
 def moves_frozen(learner: Record, values: Address, chosen: Address) -> bool:
     moves = False
     for i in range(learner.size):
@@ -59,7 +85,7 @@ def begin(learner: Record, trial_id: int, deadline: int) -> None:
 @compiled
 def keep(learner: Record) -> None:
     trial = trial_at(learner.trial)
-    trial.running, trial.ending, ramp_at(learner.ramp).returning = False, Ending.KEPT.value, False
+    trial.running, trial.ending = False, Ending.KEPT.value
 
 
 @compiled

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adaptd.engine.contents import unpacked_command
-from adaptd.optim.commands import Command, CommandKind
+from adaptd.optim.commands import Command, CommandKind, CommandResult
+from adaptd.optim.guard import TRIP
 from adaptd.optim.learner import Learner, parts_of
 from adaptd.optim.state.carry import Declaration, carry_saved
 from adaptd.optim.state.described import described_parts, parts_in
 from adaptd.optim.state.parts import Arrays
+from adaptd.optim.trial import Ending
 from adaptd.protocol import wire
 from adaptd.protocol.entries import ENTRY, ENTRY_BYTES
 from adaptd.schema.sets import SetSpec
@@ -52,16 +54,20 @@ def what_if_learner(settings: RecordedSettings, block: bytes, spec: SetSpec, now
     init = recorded.initial_values()
     has_moved = any(not np.array_equal(values, init) for values in (state.goal, state.arrays["estimate"]))
     if state.progress["inputs"] or state.arrays["frozen"].any() or has_moved:
-        return successor(recorded, spec, now)
+        return successor(recorded, spec, now, ends_trial=False)
     learner = Learner(spec)
     learner.state.arrays["stamps"][:] = state.arrays["stamps"]
     return learner
 
 
-def successor(learner: Learner, spec: SetSpec, now: int) -> Learner:
+def successor(learner: Learner, spec: SetSpec, now: int, ends_trial: bool = True) -> Learner:
     """The learner after `configure` to `spec`. Where that would refuse new bounds, this clips the values to them."""
     new = Learner(spec)
-    return carried_over(learner.spec, learner.state, spec, now) if new.apply(new.adopt_command(learner), now) else new
+    if new.apply(new.adopt_command(learner, ends_trial), now) == CommandResult.DONE:
+        return new
+    if ends_trial:
+        learner.apply(Command(CommandKind.END_TRIAL, ending=Ending.COMMAND.value), now)
+    return carried_over(learner.spec, learner.state, spec, now)
 
 
 def carried_over(old: SetSpec, state: Arrays, spec: SetSpec, now: int) -> Learner:
@@ -83,7 +89,7 @@ def command_for(learner: Learner, content: bytes) -> Command:
     if command.kind == CommandKind.RESET:
         names = [name for name, field in learner.spec.layout.fields.items() if fields["chosen"][field.start]]
         fields = {**fields, **learner.reset_command(names, fields["immediate"]).fields}
-    elif command.kind == CommandKind.ASSIGN:
+    elif command.kind in (CommandKind.ASSIGN, CommandKind.RESTORE_TRIP):
         learner.inside(fields["values"])
         fields = fields if learner.estimator.has_knowledge else {**fields, "knowledge": None}
     return Command(command.kind, **fields)
@@ -92,7 +98,7 @@ def command_for(learner: Learner, content: bytes) -> Command:
 def _require_fit(command: Command, learner: Learner) -> None:
     """Compiled code checks no bounds."""
     size, itemsize = learner.spec.layout.size, learner.dtype.itemsize
-    lengths = {"chosen": size, "values": size * itemsize, "knowledge": 8 * size * (size + 1)}
+    lengths = {"chosen": size, "values": size * itemsize, "knowledge": 8 * size * (size + 1), "trip": TRIP.itemsize}
     for name, length in lengths.items():
         if (array := command.fields.get(name)) is not None and np.asarray(array).nbytes != length:
             raise ValueError(f"{name} does not fit the set")

@@ -55,6 +55,19 @@ def test_going_back_restores_all_that_was_known(optimizer, shadow):
     assert changed <= {"progress", "stamps", "ramp", "origin", "trial", "trial_levels", "before_trial"}
 
 
+def test_a_resume_during_a_trial_teaches_the_estimator_none_of_its_values():
+    tried, untried = pair("rls"), pair("rls")
+    for s in (tried, untried):
+        feed(s, [1, 2], 100)
+        s.command(CommandKind.FREEZE, "b")
+    begin(tried, [7, tried.output[1]], 1.0)
+    for s in (tried, untried):
+        s.command(CommandKind.RESUME)
+        s.wait(2.0)
+        feed(s, [1, 2], 5, seed=1)
+    assert tried.output.tolist() == untried.output.tolist() and tried.std.tolist() == untried.std.tolist()
+
+
 def test_it_travels_in_a_straight_line_and_turns_back_at_its_deadline_whenever_that_is_noticed():
     watched, unwatched = (pair(a=SLOW, b=SLOW) for _ in range(2))
     for s in (watched, unwatched):

@@ -26,6 +26,11 @@ from adaptd.schema.params import largest_value, require
 from adaptd.schema.sets import SetSpec
 from adaptd.schema.uncertainty import Uncertainty
 
+_WAYS_INSIDE_BOUNDS = {
+    CommandResult.OUTSIDE_BOUNDS: "assign one inside them first",
+    CommandResult.TRIAL_OUTSIDE_BOUNDS: "it is a trial's, so end that, and wait until the values are back",
+}
+
 
 class Capture(NamedTuple):
     """A copy of a set between two steps. `learner` is the live one, so use it only for its settings."""
@@ -127,13 +132,13 @@ class HostedSet:
             why = explained(self.trial_ending(trial_id) or "time")
             raise Refused(f"the trial on set {quoted(self.name)} is over: {why}", "trial_over")
 
-    def end_trial(self, trial_id: int, ending: Ending = Ending.CLIENT) -> Reading | None:
+    def end_trial(self, trial_id: int) -> Reading | None:
         """None if it had ended already."""
         with self.lock:
             if self.trial_ending(trial_id):
                 return None
-            reading = self._apply(Command(CommandKind.END_TRIAL, ending=ending.value))
-            return reading if self.trial_ending(trial_id) == ending.name.lower() else None
+            reading = self._apply(Command(CommandKind.END_TRIAL, ending=Ending.CLIENT.value))
+            return reading if self.trial_ending(trial_id) == "client" else None
 
     def trial_meant(self, trial_id: int | None) -> int:
         """`trial_id`, or without one the id of the newest trial."""
@@ -183,17 +188,16 @@ class HostedSet:
         return names, self.learner.inside(flat.astype(spec.dtype))
 
     def reconfigure(self, spec: SetSpec) -> Reading:
-        """Hands the engine a learner with the new settings, which carries on from the present one. It ends a trial."""
+        """Hands the engine a learner with the new settings, which carries on from the present one.
+
+        That ends a trial, unless it is refused.
+        """
         successor = Learner(spec)
         settings = packed_settings(successor) if self.ring else None
         with self.lock:
-            if self._trials.running:
-                self.end_trial(self._trials.running, Ending.COMMAND)
             command = successor.adopt_command(self.learner)
             result, reading = self._run(JobKind.INSTALL, settings, learner=successor.address, command=command.address)
-            if result == CommandResult.OUTSIDE_BOUNDS:
-                is_returning = self.learner.state.shows_trial
-                way_out = "wait until it is back from its trial" if is_returning else "assign one inside them first"
+            if way_out := _WAYS_INSIDE_BOUNDS.get(CommandResult(result)):
                 message = f"set {quoted(self.name)} has a value outside the new bounds; {way_out}"
                 raise Invalid(message, "out_of_bounds")
             if self.ring and settings is not None:

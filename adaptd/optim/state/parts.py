@@ -107,8 +107,8 @@ class State(Arrays):
 
     def undo_trial(self) -> None:
         """Makes a whole copy what it would be without the trial that it shows, if any."""
+        if self.record("trial")["running"]:
+            self.goal[:] = self.arrays["before_trial"]
         if self.shows_trial:
-            self.output[:] = self.arrays["before_trial"]
-            if self.record("trial")["running"]:
-                self.goal[:] = self.arrays["before_trial"]
+            self.output[:] = self.goal
             self.record("trial")["running"] = self.record("ramp")["returning"] = False

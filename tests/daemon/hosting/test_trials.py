@@ -97,6 +97,47 @@ def test_the_operator_ends_a_trial(client, param, command, ending, values):
     arrives(opened, values)
 
 
+def gain_and_payload(client, max_rate=1.0):
+    param = {"init": 1.0, "min": 0.0, "max": 9.0}
+    return client.create("s", {**spec(), "params": {"gain": {**param, "max_rate": max_rate}, "payload": param}})
+
+
+def own_values(client):
+    return {name: float(value) for name, value in client.request("own_values", set="s")["values"].items()}
+
+
+@pytest.mark.parametrize("move", ["assign", "restore", "kept trial"])
+def test_a_move_on_the_way_back_outlasts_a_freeze_and_the_trials_values_do_not(client, move):
+    opened = gain_and_payload(client, max_rate=0.01)
+    opened.snapshot("heavy", {"payload": 3})
+    trial = opened.trial({"gain": 4}, 60, immediate=True)
+    if move == "kept trial":
+        opened.trial({"payload": 3}, 60).keep()
+    else:
+        trial.end()
+        opened.assign({"payload": 3}) if move == "assign" else opened.restore("heavy")
+    opened.freeze()
+    assert opened.latest()["gain"] > 3 and own_values(client) == {"gain": 1, "payload": 3}
+    opened.configure(params={"gain": {"max_rate": 1000.0}})
+    arrives(opened, [1, 3])
+
+
+@pytest.mark.parametrize("max_rate", [1.0, np.inf])
+def test_new_bounds_must_hold_the_sets_own_values_and_a_refusal_leaves_the_trial_running(client, max_rate):
+    opened = gain_and_payload(client, max_rate)
+    trial = opened.trial({"gain": 5}, 60, immediate=True)
+    with pytest.raises(adaptd.Invalid, match="assign one inside them first"):
+        opened.configure(params={"gain": {"min": 3.0, "init": 3.0}})
+    assert trial.ended is None and opened.latest()["gain"] == 5 and own_values(client)["gain"] == 1
+    if max_rate == np.inf:
+        opened.configure(params={"gain": {"max": 3.0}})
+        assert trial.ended == "command" and opened.latest()["gain"] == 1
+    else:
+        with pytest.raises(adaptd.Invalid, match="wait until the values are back"):
+            opened.configure(params={"gain": {"max": 3.0}})
+        assert trial.ended is None
+
+
 def test_a_trial_is_refused_where_the_operator_has_said_no(client):
     opened = client.create("s", spec())
     opened.configure(params={"x": {"max": 5.5}})
