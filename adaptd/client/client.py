@@ -46,7 +46,8 @@ class Client:
         return self.open(name)
 
     def delete(self, name: str) -> Receipt:
-        return receipt("delete", name, self.request("delete", set=name))
+        with self._reconnector.deleting(name):
+            return receipt("delete", name, self.request("delete", set=name))
 
     def sets(self) -> list[str]:
         return self.request("sets")["sets"]

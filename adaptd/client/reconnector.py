@@ -4,7 +4,8 @@ import logging
 import queue
 import threading
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from time import monotonic_ns
 from typing import Any
@@ -35,6 +36,7 @@ class _Followed:
     packer: Any = None
     generation: int | None = None  # the daemon's, when the set was last described
     complaint: str = ""  # the last warning, so that it is logged once
+    deleted_id: int | None = None  # the id of a set that this client has deleted itself
 
 
 class Reconnector:
@@ -61,6 +63,19 @@ class Reconnector:
                 self._thread.start()
             elif not control:
                 self._wake()
+
+    @contextmanager
+    def deleting(self, name: str) -> Iterator[None]:
+        """Around this client's own `delete`, after which a missing set is nothing to warn of."""
+        own = [f for f in self._sets.copy() if f.link and (mailbox := f.mailbox()) and mailbox.name == name]
+        for followed in own:
+            followed.deleted_id = followed.layout_map.set_id
+        try:
+            yield
+        except Refused:
+            for followed in own:
+                followed.deleted_id = None
+            raise
 
     def refresh(self) -> None:
         """Asks the daemon for changes now, and waits until they are in the opened sets' mailboxes."""
@@ -196,5 +211,7 @@ class Reconnector:
         followed.generation = None
         if str(error) != followed.complaint and not self._dialer.is_closed:
             followed.complaint = str(error)
-            log.warning("%s; the last values stay in use", error)
+            is_deleted = followed.layout_map and followed.layout_map.set_id == followed.deleted_id
+            if not (is_deleted and error.reason == "unknown_set"):
+                log.warning("%s; the last values stay in use", error)
             self._unlink(followed, Refused(str(error), error.reason))  # a copy: the traceback would keep the set alive

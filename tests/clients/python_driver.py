@@ -30,6 +30,9 @@ class Calls:
     def sets(self):
         return self.client.sets()
 
+    def remove(self, name):
+        self.client.delete(name)
+
     def latest(self):
         return shown(self.set.latest())
 

@@ -66,6 +66,19 @@ def test_values_of_a_set_that_is_gone_are_stale_however_slow_it_was(node, endpoi
         assert node.latest()["stale"]
 
 
+def test_only_a_set_that_someone_else_deletes_is_warned_of(node, daemon, client):
+    node.connect(daemon.endpoint, None)
+    client.request("create", set="s", spec=spec())
+    node.open(name="s")
+    node.remove(name="s")
+    until(node.problem)
+    client.request("create", set="s", spec=spec())
+    live(node)
+    assert not node.log
+    client.delete("s")
+    until(lambda: "the last values stay in use" in node.log)
+
+
 def test_a_freeze_stops_a_client_that_is_catching_up(node, endpoint, shared_memory):
     node.connect(endpoint, shared_memory)
     node.open(name="s", fallback={"a": 50.0, "b": 50.0})

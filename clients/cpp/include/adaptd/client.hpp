@@ -56,7 +56,15 @@ public:
     }
 
     /// Deletes a set. `delete` itself is a keyword.
-    Data remove(const std::string& name) const { return session_->command("delete", {{"set", name}}); }
+    Data remove(const std::string& name) const {
+        session_->reconnector.note_deletion(name, true);
+        try {
+            return session_->command("delete", {{"set", name}});
+        } catch (const Refused&) {
+            session_->reconnector.note_deletion(name, false);
+            throw;
+        }
+    }
 
     std::vector<std::string> sets() const {
         std::vector<std::string> names;

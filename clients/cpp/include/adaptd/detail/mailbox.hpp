@@ -62,6 +62,9 @@ public:
 
     // For the reconnector.
 
+    std::atomic<std::int64_t> set_id{0};      // of the set that was last linked
+    std::atomic<std::int64_t> deleted_id{0};  // of a set that this client has deleted itself
+
     bool has_lagged_since(std::int64_t time) const noexcept { return lagged_at_.load() > time; }
 
     void post(std::unique_ptr<Mail> mail, std::string problem) {

@@ -38,6 +38,16 @@ public:
 
     void follow(const std::shared_ptr<Mailbox>& mailbox, const Layout& opened) { add({mailbox, opened}); }
 
+    /// Whether this client is deleting the set itself, after which its absence is nothing to warn of.
+    void note_deletion(const std::string& name, bool is_deleted) {
+        dialer_->origin.require_same_process();
+        const std::lock_guard<std::mutex> lock(mutex_);
+        for (const auto& followed : mailboxes_) {
+            const auto mailbox = followed.lock();
+            if (mailbox && mailbox->set_name == name) mailbox->deleted_id = is_deleted ? mailbox->set_id.load() : 0;
+        }
+    }
+
     /// Asks the daemon for changes now, and waits until they are in the opened sets' mailboxes.
     void refresh() {
         std::unique_lock<std::mutex> lock(mutex_);
@@ -70,6 +80,8 @@ private:
         dialer_->origin.require_same_process();
         const std::lock_guard<std::mutex> lock(mutex_);
         newcomers_.push_back(followed);
+        mailboxes_.remove_if([](const std::weak_ptr<Mailbox>& mailbox) { return mailbox.expired(); });
+        mailboxes_.push_back(followed.mailbox);
         if (!followed.layout_map) ++asked_;
         changed_.notify_all();
     }
@@ -187,6 +199,7 @@ private:
             ++followed.links_made;
         }
         link->note_description(set);
+        mailbox.set_id = set.set_id;
         followed.generation = set.generation;
         followed.has_failed = false;
         post(followed, mailbox, link, trip);
@@ -239,6 +252,8 @@ private:
         const auto mailbox = followed.mailbox.lock();
         if (!mailbox || mailbox->problem() == refusal.what()) return;
         unlink(*mailbox, reason_from_word(refusal.reason()), refusal.what());
+        const bool is_deleted = mailbox->deleted_id && mailbox->deleted_id == mailbox->set_id;
+        if (is_deleted && refusal.reason() == "unknown_set") return;
         warn(refusal.what() + std::string("; the last values stay in use"));
     }
 
@@ -253,6 +268,7 @@ private:
     std::mutex mutex_;
     std::condition_variable changed_;
     std::list<Followed> newcomers_;
+    std::list<std::weak_ptr<Mailbox>> mailboxes_;  // of all opened sets
     std::uint64_t asked_ = 0, served_ = 0;  // rounds of questions to the daemon: wanted by other threads, and done
     bool is_closing_ = false;
     std::thread thread_;
