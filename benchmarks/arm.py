@@ -17,10 +17,12 @@ from matplotlib.figure import Figure
 from scipy import signal
 
 import adaptd
-from adaptd.identify import learning, urdf_file
-from adaptd.identify.log import TORQUE, VELOCITY, JointLog
-from adaptd.identify.possible import nearest_possible
+from adaptd.identify.arm import learning, urdf_file
+from adaptd.identify.arm.joint_log import TORQUE, VELOCITY, JointLog
+from adaptd.identify.arm.possible import nearest_possible
+from adaptd.identify.arm.row_products import RowProducts
 from adaptd.models import Arm
+from adaptd.models.priors import flat_stds
 
 EMPTY, LOADED = "ur-20_02_19_14harm50sec.csv", "ur-20_02_19_14harm50secLoad.csv"
 UNSEEN, PUSHED = "ur-20_01_17-ptp_10_points.csv", "ur-20_01_22-push_pose_1.csv"
@@ -65,8 +67,12 @@ def exported(urdf: Path, log: JointLog) -> np.ndarray:
     """What is read back from the URDF that `identify` would write."""
     arm = Arm(urdf)
     with learning.private_set(arm, log.rate_hz) as (_, opened), tempfile.NamedTemporaryFile() as file:
-        row_products = learning.learn(arm, opened, log, log.rate_hz)
-        possible = nearest_possible(opened.latest().values, row_products, learning.prior_stds(arm))
+        stds = flat_stds(arm.params)
+        products = RowProducts(len(arm.joints), stds.size)
+        for t, rows in learning.rows_of(arm, log):
+            opened.fit(*rows)
+            products.add(t, rows)
+        possible = nearest_possible(opened.latest().values, products, stds)
         urdf_file.write(urdf_file.with_values(arm, possible), file)
         file.flush()
         written = Arm(file.name)

@@ -42,7 +42,7 @@ class Arm:
 
     urdf: a file, or the XML itself
     payload_of: the values of the arm with nothing in its hand, or a file of them
-    joints: those to model, in the order of your arrays; by default all but a gripper's <mimic> joints, base first
+    joints: those to model, in the order of your arrays; by default all but <mimic> joints and a gripper, base first
     locked: positions of joints that do not move; any other joint that is left out is taken to be at 0
     gravity: in the frame of the URDF's root link, m/s²
 
@@ -74,15 +74,15 @@ class Arm:
         terms = BODY_SIZE * count + np.arange(count * len(JOINT_TERMS)).reshape(count, -1).T
         self._term_places, self._load_frictions = (np.arange(count), terms), terms[JOINT_TERMS.index("load_friction")]
 
-        self._params = arm_params(self.urdf, model, self.joints)
+        self.params = arm_params(self.urdf, model, self.joints)
         self._size = count * (BODY_SIZE + len(JOINT_TERMS))
         self._urdf_bodies = self.flat(self.nominal)[: BODY_SIZE * count]
         self._known: np.ndarray | None = None
         self.payload_link: str | None = None  # in whose frame the payload's moment and inertia are
         if payload_of is not None:
-            self._known, last = _flat(_loaded(payload_of), self._params, "payload_of"), self._last_joint()
+            self._known, last = _flat(_loaded(payload_of), self.params, "payload_of"), self._last_joint()
             self._payload = slice(BODY_SIZE * last, BODY_SIZE * (last + 1))
-            self._params = payload_params(self.urdf, model, int(order[last]) + 1)
+            self.params = payload_params(self.urdf, model, int(order[last]) + 1)
             self.payload_link = self.urdf.child(self.joints[last])
 
         prismatic = np.array([self.urdf.is_prismatic(name) for name in self.joints])
@@ -94,11 +94,11 @@ class Arm:
     @property
     def nominal(self) -> dict[str, Any]:
         """The values that the set starts from: the URDF's, or no payload."""
-        return {name: copy.copy(param["init"]) for name, param in self._params.items()}
+        return {name: copy.copy(param["init"]) for name, param in self.params.items()}
 
     def spec(self, rate_hz: float) -> dict[str, Any]:
         """A table for `create`."""
-        return {"rate_hz": rate_hz, "optimizer": "rls", "params": copy.deepcopy(self._params)}
+        return {"rate_hz": rate_hz, "optimizer": "rls", "params": copy.deepcopy(self.params)}
 
     def rows(self, t: float, q: Any, dq: Any, torque: Any) -> Rows | None:
         """Takes in the sample at `t` seconds, and returns the arguments for `observe` or `fit`.
@@ -124,10 +124,6 @@ class Arm:
         self.known_torque, usable = sides[:, -2], sliding & (self._usable_at < motion.age)
         return Rows(sides[:, :-2], sides[:, -1] - self.known_torque, usable.astype(float))
 
-    def thin_out(self, stride: int) -> None:
-        """Makes `rows` filter every sample as before, but return rows for only one in `stride`."""
-        self._differentiator.stride = stride
-
     def torque(self, p: Any, q: Any, dq: Any, ddq: Any) -> np.ndarray:
         """The whole arm's inverse dynamics with friction, for the set's values `p`: N·m, or N for a prismatic joint."""
         regressor, known = self._split(self._by_joint(q, "q"), self._by_joint(dq, "dq"), self._by_joint(ddq, "ddq"))
@@ -141,7 +137,7 @@ class Arm:
 
     def flat(self, p: Any) -> np.ndarray:
         """Values by name, in the order of the rows' columns."""
-        return _flat(p, self._params, "p")
+        return _flat(p, self.params, "p")
 
     def _split(self, q: np.ndarray, dq: np.ndarray, ddq: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns `regressor` and `known`, such that the torque is `regressor @ values + known`."""

@@ -11,6 +11,7 @@ import pinocchio
 _TENSOR = np.array([[4, 5, 7], [5, 6, 8], [7, 8, 9]])  # where the ten numbers have each entry of the inertia
 _TRIANGLE = ([0, 0, 1, 0, 1, 2], [0, 1, 1, 2, 2, 2])
 _THINNEST_M = 1e-3
+_LEAST_SPREAD = 1e-12  # kg·m²; MuJoCo refuses an inertia near 1e-16, which a dummy link of a microgram would get
 
 
 def pseudo_inertia(body: np.ndarray) -> np.ndarray:
@@ -33,7 +34,7 @@ def about_centre(matrix: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
 def made_possible(inertia: Any) -> np.ndarray:
     """The pseudo-inertia of a `pinocchio.Inertia` with mass, at least a millimetre thick in every direction."""
     spreads, axes = np.linalg.eigh(np.trace(inertia.inertia) / 2 * np.eye(3) - inertia.inertia)
-    tensor = _tensor(axes * np.maximum(spreads, inertia.mass * _THINNEST_M**2 / 12) @ axes.T)
+    tensor = _tensor(axes * np.maximum(spreads, max(inertia.mass * _THINNEST_M**2 / 12, _LEAST_SPREAD)) @ axes.T)
     possible = pinocchio.Inertia(inertia.mass, inertia.lever, (tensor + tensor.T) / 2)
     return pseudo_inertia(possible.toDynamicParameters())
 

@@ -49,8 +49,7 @@ class Differentiator:
     def __init__(self, turns: np.ndarray) -> None:
         """`turns` says which joints' positions are angles, and so may wrap."""
         self._turn = 2 * math.pi * turns
-        self.stride = 1  # every sample is smoothed, and one in so many gives a motion
-        self._usual_step, self._samples = LONGEST_STEP_S, 0
+        self._usual_step = LONGEST_STEP_S
         self._smoothed: deque[tuple[float, np.ndarray]] = deque(maxlen=3)
         self._start(-math.inf, np.zeros((3, turns.size)), False, np.zeros(turns.size, bool))
 
@@ -85,10 +84,7 @@ class Differentiator:
         self._torque_time[finite[2]] = t
         self._usual_step += 0.1 * (seconds - self._usual_step)
         self._time, self._last = t, sample
-        smoothed, self._samples = self._smoother.step(seconds, sample), self._samples + 1
-        if self._samples % self.stride:
-            return None
-        self._smoothed.append((t, smoothed))
+        self._smoothed.append((t, self._smoother.step(seconds, sample)))
         if len(self._smoothed) < 3 or self._smoothed[0][0] < self._started + _SMOOTHING_FILLS_S:
             return None
         return self._motion(self._torque_time < t - _SHORTEST_GAP_S)

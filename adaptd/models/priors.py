@@ -54,6 +54,11 @@ def payload_params(urdf: Urdf, model: Any, index: int) -> Params:
     return _body(names, np.zeros(BODY_SIZE), sizes.mass.sum() / 4, sizes.length[index])
 
 
+def flat_stds(params: Params) -> np.ndarray:
+    """The prior's std of each element."""
+    return np.concatenate([np.full(np.size(param["init"]), param["std"]) for param in params.values()])
+
+
 def _body(names: list[str], init: np.ndarray, mass_std: float, length: float) -> Params:
     mass = _param(init[0], mass_std, "kg", True)
     moment = _param(init[1:4], mass_std * length, "kg·m", False)

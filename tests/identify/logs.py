@@ -1,7 +1,7 @@
 """Writes the gantry's recordings as files."""
 
 import numpy as np
-from rosbags.rosbag2 import StoragePlugin, Writer
+from rosbags.rosbag2 import CompressionFormat, StoragePlugin, Writer
 from rosbags.typesys import Stores, get_typestore
 
 from tests.models.gantry import JOINTS
@@ -16,18 +16,28 @@ def csv_text(recording, pattern="{joint}.{word}", words=("position", "velocity",
     return "\n".join(lines) + "\n"
 
 
-def write_bag(path, recording, storage=StoragePlugin.MCAP, topics=("/joint_states",)):
-    """The arm's joints come in reverse, and between its messages are the gripper's."""
+def messages(recording, groups=((3, 2, 1, 0),), types=TYPES):
+    """A message for each group of the arm's joints, and then one of the gripper's."""
 
     def message(t, names, *state):
-        stamp = TYPES.types["builtin_interfaces/msg/Time"](int(t), round(t % 1 * 1e9))
-        header = TYPES.types["std_msgs/msg/Header"](stamp, "")
-        return TYPES.serialize_cdr(TYPES.types[JOINT_STATE](header, names, *map(np.array, state)), JOINT_STATE)
+        stamp = types.types["builtin_interfaces/msg/Time"](int(t), round(t % 1 * 1e9))
+        header = types.types["std_msgs/msg/Header"](*([stamp, ""] if types is TYPES else [0, stamp, ""]))
+        return types.types[JOINT_STATE](header, names, *map(np.array, state))
 
-    with Writer(path, version=8, storage_plugin=storage) as writer:
+    for t, *state in zip(*recording, strict=True):
+        for group in groups:
+            yield message(t, [JOINTS[i] for i in group], *(part[list(group)] for part in state))
+        yield message(t, ["grip"], [0.002], [], [1.0])
+
+
+def write_bag(path, sent, storage=StoragePlugin.MCAP, topics=("/joint_states",), compression=None):
+    contents = [TYPES.serialize_cdr(message, JOINT_STATE) for message in sent]
+    writer = Writer(path, version=8, storage_plugin=storage)
+    if compression:
+        writer.set_compression(compression, CompressionFormat.ZSTD)
+    with writer:
         for topic in topics:
             connection = writer.add_connection(topic, JOINT_STATE, typestore=TYPES)
-            for k, (t, *state) in enumerate(zip(*recording, strict=True)):
-                writer.write(connection, 20 * k + 1, message(t, JOINTS[::-1], *(part[::-1] for part in state)))
-                writer.write(connection, 20 * k + 2, message(t, ["grip"], [0.002], [], [1.0]))
+            for k, content in enumerate(contents, 1):
+                writer.write(connection, k, content)
     return path

@@ -1,5 +1,8 @@
+import re
+
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 import adaptd
 from adaptd.models import Arm
@@ -74,7 +77,14 @@ def test_the_set_has_names_units_and_the_urdfs_values(client):
         ('<parent link="boom"/>', '<parent link="bom"/>', {}, "not a valid URDF"),
         ("", "", {"joints": ["rail", "wrist"]}, 'no movable joint "wrist"; it has "rail", "turret"'),
         ("", "", {"joints": ["rail", "rail"]}, "each named once"),
-        ("", "", {"joints": ["rail", "grip"]}, "move together"),
+        ("", "", {"joints": ["rail", "grip_2"]}, "move together"),
+        ("<!-- kept -->", "<xacro:include/>", {}, "expand them first"),
+        ('value="3"', 'value="${mass}"', {}, "expand them first"),
+        ('"0.35 0 0"', '"${reach} 0 0"', {}, 'joint "elbow" has <origin xyz=.*expand them first'),
+        ('"boom"', '"$(arg prefix)boom"', {}, "expand them first"),
+        ('<link name="tool">', '<link name="boom">', {}, 'it has 2 links named "boom"'),
+        ('rpy="1.1 0.3 0"', 'quat_xyzw="0 0 0 1"', {}, 'which ROS ignores without <robot version="1.1">'),
+        pytest.param("<!-- kept -->", "<a>" * 2000 + "</a>" * 2000, {}, "nested past the limit", id="deep"),
         ("", "", {"gravity": [0, 0]}, "gravity needs three finite numbers"),
         ("", "", {"payload_of": {"payload_kg": 1.0}}, 'payload_of lacks "carriage.mass"'),
         ("", "", {"payload_of": "absent.json"}, "absent.json: No such file"),
@@ -84,6 +94,58 @@ def test_the_set_has_names_units_and_the_urdfs_values(client):
 def test_what_cannot_be_modelled_is_refused(old, new, options, message):
     with pytest.raises(adaptd.Invalid, match=message):
         Arm(TRUE.replace(old, new), **options)
+
+
+def with_quaternions(text):
+    def quaternion(found):
+        numbers = Rotation.from_euler("xyz", np.array(found[1].split(), float)).as_quat()
+        return f'quat_xyzw="{" ".join(map(str, 2 * numbers))}"'  # parsers normalise it
+
+    return re.sub('rpy="([^"]*)"', quaternion, text).replace("<robot ", '<robot version="1.1" ')
+
+
+BALANCER = """<link name="cylinder"/><joint name="balancer" type="continuous"><parent link="boom"/>
+    <child link="cylinder"/><mimic joint="elbow" multiplier="-0.25"/></joint></robot>"""
+TILTED = re.sub("<collision>.*</collision>", "", gantry.urdf())
+TILTED = TILTED.replace('rpy="0 1.2 0"', f'rpy="0.4 {np.pi / 2} 0.9"')  # where roll and yaw are one axis
+FORMS = {
+    "a link named as its joint": TILTED.replace('"sleeve"', '"elbow"').replace('"finger"', '"grip"').encode(),
+    "quaternions": with_quaternions(TILTED).encode(),
+    "limits of 1.2": re.sub(' (effort|velocity)="[^"]*"', "", TILTED)
+    .replace("<robot ", '<robot version="1.2" ')
+    .encode(),
+    "a balancer": TILTED.replace("</robot>", BALANCER).encode(),
+    "an undeclared prefix": TILTED.replace("<!-- kept -->", "<gazebo><sensor:camera/></gazebo>").encode(),
+    "Latin-1": f'<?xml version="1.0" encoding="ISO-8859-1"?>{TILTED.replace("kept", "Müller")}'.encode("latin-1"),
+    "moments below 0": TILTED.replace(
+        '<link name="load">',
+        '<link name="load">'
+        + ('<inertial><mass value="0"/><inertia ixx="-5e-20" ixy="0" ixz="0" iyy="0" iyz="0" izz="0"/></inertial>'),
+    ).encode(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_urdf_as_makers_write_it(folder, form):
+    (folder / "robot.urdf").write_bytes(FORMS[form])
+    arm = Arm(folder / "robot.urdf")
+    np.testing.assert_allclose(torques(arm, arm.nominal), gantry.rigid_torques(TILTED, *MOTION), atol=1e-4)
+    np.testing.assert_allclose(arm.urdf.inertia("boom").inertia, Arm(TILTED).urdf.inertia("boom").inertia)
+
+
+def test_a_balancer_may_be_locked_and_its_leader_named():
+    arm = Arm(FORMS["a balancer"].decode(), joints=gantry.JOINTS, locked={"balancer": 0.1})
+    np.testing.assert_allclose(torques(arm, arm.nominal), gantry.rigid_torques(TILTED, *MOTION), atol=1e-4)
+
+
+def test_a_huge_file_or_one_in_an_undeclared_encoding_is_refused(folder):
+    with (folder / "huge.urdf").open("wb") as file:
+        file.truncate(5 * 10**9)
+    with pytest.raises(adaptd.Invalid, match="past the limit of 16 MiB"):
+        Arm(folder / "huge.urdf")
+    (folder / "latin.urdf").write_bytes(TRUE.replace("kept", "Müller").encode("latin-1"))
+    with pytest.raises(adaptd.Invalid, match="line 1.*save it as UTF-8"):
+        Arm(folder / "latin.urdf")
 
 
 def test_a_sample_of_the_wrong_size_names_the_joints():

@@ -30,9 +30,12 @@ def main():
     def publish():
         row = next(samples)
         position, velocity, effort = row[1:].reshape(3, -1)[:, ::-1].tolist()
-        message = JointState(name=names[::-1], position=position, velocity=velocity, effort=effort)
-        message.header.stamp.sec, message.header.stamp.nanosec = int(row[0]), int(row[0] % 1 * 1e9)
-        states.publish(message)
+        for part in (slice(1), slice(1, None)):  # as from a rail's driver and an arm's
+            message = JointState(
+                name=names[::-1][part], position=position[part], velocity=velocity[part], effort=effort[part]
+            )
+            message.header.stamp.sec, message.header.stamp.nanosec = int(row[0]), int(row[0] % 1 * 1e9)
+            states.publish(message)
         states.publish(JointState(header=message.header, name=["grip"], position=[0.0]))
 
     node.create_timer(0.005, publish)

@@ -70,3 +70,9 @@ def test_a_wrong_parameter_ends_it_with_one_line(start, folder, daemon):
         'adaptd_ros: parameter "scale" needs a number other than 0 for each of "rail"'
         in (folder / "node.log").read_text()
     )
+
+
+def test_currents_end_it_before_anything_is_learned(start, folder, daemon, client):
+    assert start(endpoint=daemon.endpoint).wait(90) == 1
+    assert "times the URDF's torque. -p scale:=\"[" in (folder / "node.log").read_text()
+    assert client.manage("payload").status()["accepted"] == 0

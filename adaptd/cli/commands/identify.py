@@ -14,7 +14,9 @@ from adaptd.cli.output import print_json
 from adaptd.cli.signals import interrupt_on_termination
 from adaptd.display.text import print_table
 from adaptd.display.values import short
-from adaptd.protocol.errors import Invalid, quoted
+from adaptd.identify.logs.headings import name_list
+from adaptd.identify.options import IdentifyOptions
+from adaptd.protocol.errors import Invalid, listing, printable, quoted
 
 _MODELS = {"before": "before", "after": "after", "urdf": "new URDF"}
 
@@ -22,9 +24,16 @@ _MODELS = {"before": "before", "after": "after", "urdf": "new URDF"}
 @app.command(rich_help_panel=RUN)
 def identify(
     urdf: Annotated[Path, typer.Argument(metavar="ROBOT.urdf", help="The arm, with rough inertias.")],
-    log: Annotated[Path, typer.Argument(help="A ROS 2 bag of JointState, or a CSV file with named columns.")],
+    log: Annotated[Path, typer.Argument(help="A ROS bag of JointState, or a CSV file.")],
     scale: Annotated[
         str | None, typer.Option(metavar="A,B,...", help="Each joint's torque for a unit of its logged current.")
+    ] = None,
+    trust_scale: Annotated[
+        bool, typer.Option("--trust-scale", help="Go on although the efforts are far from the URDF's torques.")
+    ] = False,
+    columns: Annotated[
+        str | None,
+        typer.Option(metavar="A,B,...", help="Name a CSV file's columns: in order, or some as NAME=HEADING."),
     ] = None,
     validate: Annotated[
         Path | None, typer.Option(help="Check on this log; by default on the last fifth of LOG's motion.")
@@ -57,11 +66,22 @@ def identify(
         name: _number(at, "--lock JOINT=POSITION") for name, _, at in (text.rpartition("=") for text in lock or ())
     }
     down = [_number(word, "--gravity") for word in _words(gravity)]
-    run = import_extra("arm", "adaptd.identify.run", "pinocchio", "rosbags", "matplotlib")
+    run = import_extra("arm", "adaptd.identify.arm.run", "pinocchio", "rosbags", "matplotlib", "pandas")
     interrupt_on_termination()
-    output = output or Path("payload" if payload_of else "identified")
-    options = run.IdentifyOptions(
-        urdf, log, output, validate, scales, _words(joints) or None, locked, down, payload_of, topic, force
+    options = IdentifyOptions(
+        model=str(urdf),
+        log=log,
+        output=output or Path("payload" if payload_of else "identified"),
+        validate=validate,
+        columns=name_list(columns),
+        force=force,
+        scales=scales,
+        trusts_scale=trust_scale,
+        joints=_words(joints) or None,
+        locked=locked,
+        gravity=down,
+        payload_of=payload_of,
+        topic=topic,
     )
     found = run.identify(options)
     print_json(found) if as_json else _print_report(found)
@@ -96,14 +116,17 @@ def _print_report(found: dict[str, Any]) -> None:
     print(f"\nThe log identifies {identified} independent combinations of the {every} numbers.", end=" ")
     print(f"Richer motion could show {max(visible - identified, 0)} more, and no motion can show {every - visible}.")
     for name, position in found["locked"].items():
-        print(f"{name} was left out, and taken to stand at {position:g}.")
+        how = "moves, but was taken" if name in found["moving"] else "was left out, and taken"
+        print(f"{printable(name)} {how} to stand at {position:g}.")
 
     samples, models = found["samples"], list(found["percent_error"])
-    print(f"\nLearned from {samples['learned']:,} samples. Torque error (RMS) on {samples['checked']:,} others:")
+    print(f"\nLearned from {samples['learned']:,} samples. Error (RMS) on {samples['checked']:,} that were held out:")
     rows = [
         [name, *("no data" if math.isnan(e) else f"{e:.3g} {joint['unit']}" for e in joint["rms_error"].values())]
-        for name, joint in found["joints"].items()
+        for name, joint in found["outputs"].items()
     ]
     rows.append(["all, of the torque", *(f"{error:.2f}%" for error in found["percent_error"].values())])
     print_table(["joint", *(_MODELS[model] for model in models)], rows)
+    if found["worse"]:
+        print(f"\nThe fit makes {listing(found['worse'])} worse. A cable, a spring or a coupled wrist can cause that.")
     print(f"\nSaved {', '.join(found['files'])}")

@@ -15,6 +15,7 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import String
 
 import adaptd
+from adaptd.identify.arm.watch import Watch
 from adaptd.models import Arm
 from adaptd.models.bodies import about_centre, made_possible
 from adaptd.models.urdf import INERTIA_KEYS
@@ -41,13 +42,17 @@ class ArmLearner:
         self._rate_hz = number_parameter(node, "rate_hz", 100.0, 0.1, "How often the set publishes its values")
         self._joints = _listed(node, "joints", str, [], "The joints to model; by default all but <mimic> joints")
         self._scales = _listed(node, "scale", float, [1.0], "Each joint's torque for a unit of its effort")
+        self._trusts_scale = declared_parameter(node, "trust_scale", False, "Learn from efforts far from the URDF's")
+        if not isinstance(self._trusts_scale, bool):
+            raise adaptd.Invalid(f'parameter "trust_scale" must be true or false, not {self._trusts_scale!r}')
         self._gravity = _listed(node, "gravity", float, [0.0, 0.0, -9.81], "In the frame of the URDF's root")
         endpoint, key = daemon_parameters(node)
         self._client = stack.enter_context(adaptd.connect(endpoint, key, timeout=_TIMEOUT_S))
         self._worker = stack.enter_context(Worker(executor, _TIMEOUT_S))
         self._opened: adaptd.OpenedSet | None = None
         self._arm: Arm | None = None
-        self._lacking, self._quiet_s = "nothing has come on robot_description", 0.0
+        self._watch: Watch | None = None
+        self._quiet_s = 0.0
 
         latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         if description := text_parameter(
@@ -74,26 +79,15 @@ class ArmLearner:
             raise adaptd.Invalid(f'parameter "scale" needs a number other than 0 for each of {listing(arm.joints)}')
         if self._learns_payload and not self._values:
             self._node.get_logger().warning('without "values", whatever the URDF has wrong is taken for payload')
-        self._arm = Arm(urdf, self._values or arm.nominal, **options) if self._learns_payload else arm
-        self._lacking = "nothing has come on joint_states"
+        self._arm = Arm(urdf, (self._values or arm.nominal) if self._learns_payload else None, **options)
+        self._watch = Watch(self._arm, None if self._trusts_scale else arm, self._scales)
+        for name, position in self._watch.held.items():
+            self._node.get_logger().info(f"{quoted(name)} is left out, and taken to stand at {position:g}")
 
     def _feed(self, message: JointState) -> None:
-        if not (arm := self._arm):
-            return
-        q, dq, effort = (
-            dict(zip(message.name, numbers, strict=True)) if len(numbers) == len(message.name) else {}
-            for numbers in (message.position, message.velocity, message.effort)
-        )
-        if missing := [name for name in arm.joints if name not in q]:
-            self._lacking = f'joint_states has no position of {listing(missing)}; "joints" names those to model'
-            return
         stamp = message.header.stamp
         t = stamp.sec + stamp.nanosec * 1e-9 or self._node.get_clock().now().nanoseconds * 1e-9
-        rows = arm.rows(t, q, dq, np.multiply([effort.get(name, np.nan) for name in arm.joints], self._scales))
-        self._lacking = (
-            "the stamps on joint_states stand still, or leave gaps" if effort else "joint_states has no effort"
-        )
-        if rows and effort and self._opened:
+        if self._watch and (rows := self._watch.rows(t, message)) and self._opened:
             self._quiet_s = 0.0
             try:
                 self._opened.observe(*rows)
@@ -110,8 +104,18 @@ class ArmLearner:
             return
         self._quiet_s += _REPORT_S
         if self._quiet_s > _SILENT_S:
-            self._warn(f"not learning: {self._lacking}")
-        if learned is not None and self._publisher:
+            self._warn(
+                f"not learning: {self._watch.lacking if self._watch else 'nothing has come on robot_description'}"
+            )
+        if learned is None:
+            return
+        self._watch.values = learned
+        if self._watch.fault:
+            self._warn(f"do not use set {quoted(self._name)}: {self._watch.fault}")
+            return
+        if self._watch.worse:
+            self._warn(f"the fit makes {listing(self._watch.worse)} worse, as a cable or a coupled wrist can")
+        if self._publisher:
             self._publisher.publish(self._payload(learned))
 
     def _learned(self) -> np.ndarray:

@@ -6,51 +6,34 @@ a convex problem, solved by Newton's method with a logarithmic barrier on each b
 
 import numpy as np
 
-from adaptd.models.arm import Rows
+from adaptd.identify.arm.row_products import ERROR_S, RowProducts
 from adaptd.models.bodies import pseudo_inertia, ten_numbers
 from adaptd.models.priors import BODY_SIZE, JOINT_TERMS
 
 _BODY_BASIS = np.array([pseudo_inertia(unit) for unit in np.eye(BODY_SIZE)])
 _FRICTIONS = [JOINT_TERMS.index(term) for term in ("viscous_friction", "dry_friction")]
 _LAST_BARRIER, _BARRIER_FALL, _NEWTON_STEPS, _CONVERGED = 0.01, 4.0, 200, 1e-3
-_SAMPLED_HZ = 25.0  # filtered rows change slowly, so only this many a second are summed
-_ERROR_S = 0.5  # a model's error persists about this long, so rows within it count as one
 _PRECISION, _REWEIGHINGS = 1e-4, 5
 
 # A constraint: the indices of some values, and a matrix for each. The sum of value × matrix must be positive definite.
 Cone = tuple[np.ndarray, np.ndarray]
 
 
-class RowProducts:
-    """How the rows of a log depend on the values: for each joint, the sum of its rows' outer products."""
-
-    def __init__(self, joints: int, size: int, rate_hz: float) -> None:
-        self.products, self.counts, self.rate_hz = np.zeros((joints, size, size)), np.zeros(joints), rate_hz
-        self._stride, self._seen = max(1, round(rate_hz / _SAMPLED_HZ)), 0
-
-    def add(self, rows: Rows) -> None:
-        self._seen += 1
-        if self._seen % self._stride == 0:
-            weighted = rows.regressor * (self._stride * rows.weights)[:, None]
-            self.products += weighted[:, :, None] * rows.regressor[:, None, :]
-            self.counts += self._stride * rows.weights
-
-
 def nearest_possible(values: np.ndarray, row_products: RowProducts, prior_stds: np.ndarray) -> np.ndarray:
     """The arrays are flat, in the order of a whole arm's set. Rotor inertias, load frictions and offsets become 0."""
-    joints = row_products.counts.size
+    joints = row_products.seconds.size
     bodies = np.arange(BODY_SIZE * joints).reshape(joints, -1)
     frictions = np.arange(bodies.size, values.size).reshape(joints, -1)[:, _FRICTIONS].ravel()
     free = np.concatenate([bodies.ravel(), frictions])
 
     # From here on, in units of the prior's stds.
-    products, learned = row_products.products * np.outer(prior_stds, prior_stds), values / prior_stds
-    miss, counts = -learned, np.maximum(row_products.counts, 1.0)
-    least = _PRECISION**2 * (products @ learned @ learned / counts).max() + 1e-30
+    products, learned = row_products.products[:, :-1, :-1] * np.outer(prior_stds, prior_stds), values / prior_stds
+    miss, seconds = -learned, np.maximum(row_products.seconds, 0.01)
+    least = _PRECISION**2 * (products @ learned @ learned / seconds).max() + 1e-30
     for _ in range(_REWEIGHINGS):
         # The torque that a URDF cannot express counts as each joint's noise. A joint with much of it then weighs less,
         # and cannot drag the links far from what was learned.
-        noise = (products @ miss @ miss / counts + least) * _ERROR_S * row_products.rate_hz
+        noise = (products @ miss @ miss / seconds + least) * ERROR_S
         information = np.tensordot(1 / noise, products, 1) + np.eye(values.size)
         curvature, pull = information[np.ix_(free, free)], (information @ learned)[free]
         miss[free] = np.linalg.solve(curvature, pull) - learned[free]

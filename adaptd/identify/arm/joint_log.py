@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from adaptd.identify.arm.joint_messages import Merger
 from adaptd.models.filters import LONGEST_STEP_S
 from adaptd.models.urdf import Urdf
 from adaptd.protocol.errors import Invalid, listing, quoted
 
 POSITION, VELOCITY, TORQUE = range(3)
 _PAST_LIMIT = 1.0  # rad or m beyond a joint's limit, which is more than any calibration is off
+_ENOUGH_HZ = 100  # rows are filtered at 5 Hz, so more of them add only time
 _LEAST_TRAVEL, _SPEED_TOLERANCE = 0.1, 1.5
 
 
@@ -42,30 +44,38 @@ class JointLog:
         """How far each joint moves from each sample to the next, leaving out an angle's wrap."""
         return (np.diff(self.states[:, POSITION], axis=0) + np.pi) % (2 * np.pi) - np.pi
 
-    def usual_joints(self) -> list[str]:
-        """The joints that most samples have together. That leaves out a gripper with messages of its own."""
-        with_torque = np.isfinite(self.states[:, TORQUE]).any(axis=1)
-        if not with_torque.any():
-            raise self.invalid("it has no torques, efforts or currents")
-        patterns, counts = np.unique(np.isfinite(self.states[with_torque, POSITION]), axis=0, return_counts=True)
-        return [self.joints[i] for i in np.flatnonzero(patterns[np.argmax(counts * patterns.sum(axis=1) ** 2)])]
-
-    def usual_position(self, joint: str) -> float:
-        positions = self.states[:, POSITION, self.joints.index(joint)]
-        return float(np.median(positions[np.isfinite(positions)])) if np.isfinite(positions).any() else 0.0
+    def averaged(self) -> "JointLog":
+        """A faster log as 100 to 200 samples a second, each the mean of its neighbours."""
+        count = int(self.rate_hz / _ENOUGH_HZ + 0.05)  # a rate that is measured a little low counts in full
+        if count < 2:
+            return self
+        used = self.times.size // count * count
+        times, states = self.times[:used].reshape(-1, count), self.states[:used].reshape(-1, count, 3, len(self.joints))
+        positions = np.unwrap(states[:, :, POSITION], axis=1)
+        present = np.isfinite(states)
+        means = np.where(present, states, 0.0).sum(axis=1) / np.where(present.any(axis=1), present.sum(axis=1), np.nan)
+        means[:, POSITION] = positions.mean(axis=1)
+        without_gap = np.ptp(times, axis=1) < 4 / _ENOUGH_HZ
+        return replace(self, times=times.mean(axis=1)[without_gap], states=means[without_gap])
 
     def of(self, urdf: Urdf, joints: Sequence[str], scales: Sequence[float]) -> "JointLog":
-        """The samples that have all of `joints`, with scaled torques. Raises `Invalid` where units look wrong."""
+        """Whole samples of `joints`, with scaled torques. Raises `Invalid` where units look wrong."""
         if len(scales) not in (1, len(joints)):
             raise Invalid(f"--scale needs one number, or one for each of {listing(joints)}, not {len(scales)}")
-        states = self.states[:, :, [self.joints.index(name) for name in joints]]
-        found = np.isfinite(states[:, POSITION])
-        whole = found.all(axis=1) & np.isfinite(self.times)
-        if missing := [name for name, seen in zip(joints, found.any(axis=0), strict=True) if not seen]:
-            raise self.invalid(f"it has no positions of {listing(missing)}")
-        if whole.sum() < 2:
-            raise self.invalid(f"it has no two samples with a time and the positions of all of {listing(joints)}")
-        log = JointLog(self.path, tuple(joints), self.times[whole], states[whole])
+        times, states = self.times, self.states[:, :, [self.joints.index(name) for name in joints]]
+        found = np.isfinite(states[:, POSITION]) & np.isfinite(times)[:, None]
+        if missing := [name for name, count in zip(joints, found.sum(axis=0), strict=True) if count < 2]:
+            raise self.invalid(f"it has no positions of {listing(missing)}; name their columns with --columns")
+        times, states = times[found.any(axis=1)], states[found.any(axis=1)]
+        if not found[found.any(axis=1)].all():
+            samples = list(filter(None, map(Merger(len(joints)).add, times.tolist(), states)))
+            if len(samples) < max(2, min(found.sum(axis=0).max() / 2, np.ptp(times) / LONGEST_STEP_S)):
+                rarest = quoted(joints[found.sum(axis=0).argmin()])
+                raise self.invalid(
+                    f"{rarest} comes too seldom, or with the stamps of another clock; leave it out with --joints"
+                )
+            times, states = map(np.array, zip(*samples, strict=True))
+        log = JointLog(self.path, tuple(joints), times, states)
         log.states[:, TORQUE] *= scales
         if not np.nan_to_num(log.states[:, VELOCITY]).any():  # as from a driver that does not measure it
             log.states[:, VELOCITY] = np.nan

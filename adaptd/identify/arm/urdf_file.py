@@ -1,7 +1,9 @@
 """Writes an arm's values back into its URDF."""
 
 import copy
+import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, BinaryIO
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
@@ -12,10 +14,10 @@ import pinocchio
 from adaptd.models import Arm
 from adaptd.models.bodies import about_centre, made_possible, pseudo_inertia, ten_numbers
 from adaptd.models.priors import BODY_SIZE, JOINT_TERMS
-from adaptd.models.urdf import INERTIA_KEYS
+from adaptd.models.urdf import INERTIA_KEYS, link_placements
 
 _TINY_INERTIA = pinocchio.Inertia(1e-3, np.zeros(3), np.zeros((3, 3)))  # for a moving link without mass
-_PARENT = "parentJoint" if hasattr(pinocchio.Frame, "parentJoint") else "parent"  # Pinocchio 2, for NumPy 1
+_PATH_KEYS = {"filename", "meshdir", "texturedir", "assetdir"}  # the last three are of <mujoco><compiler>
 
 
 def with_values(arm: Arm, possible: np.ndarray) -> Element:
@@ -53,6 +55,16 @@ def without_meshes(robot: Element) -> Element:
     return robot
 
 
+def moved(robot: Element, source: Path, target: Path) -> Element:
+    """A copy for the folder `target`, whose relative paths lead to the same files as they did from `source`."""
+    robot = copy.deepcopy(robot)
+    for element in robot.iter():
+        for key in element.attrib.keys() & _PATH_KEYS:
+            if not os.path.isabs(path := element.attrib[key]) and os.path.exists(source / path):
+                element.set(key, os.path.relpath((source / path).resolve(), target.resolve()))
+    return robot
+
+
 def write(robot: Element, file: BinaryIO) -> None:
     ElementTree.indent(robot)
     file.write(ElementTree.tostring(robot, "utf-8", xml_declaration=True) + b"\n")
@@ -64,9 +76,9 @@ def _share_out(model: Any, index: int, whole: np.ndarray, matrices: dict[str, np
     Links that are fixed together were learned as one body. Each gets the one linear map that takes their sum to it.
     """
     placements = {
-        frame.name: np.roll(frame.placement.homogeneous, 1, axis=(0, 1))
-        for frame in model.frames
-        if frame.type == pinocchio.FrameType.BODY and getattr(frame, _PARENT) == index and frame.name in matrices
+        name: np.roll(placement.homogeneous, 1, axis=(0, 1))
+        for name, placement in link_placements(model, index).items()
+        if name in matrices
     }
     before = sum(placement @ matrices[name] @ placement.T for name, placement in placements.items())
     stretch = np.linalg.cholesky(whole) @ np.linalg.inv(np.linalg.cholesky(before))

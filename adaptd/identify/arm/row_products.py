@@ -1,0 +1,24 @@
+"""A summary of an arm's rows, whose size does not grow with their number."""
+
+import numpy as np
+
+from adaptd.models.arm import Rows
+
+ERROR_S = 0.5  # a model's error persists about this long, so rows within it count as one
+_SAMPLED_S = 0.04  # filtered rows change slowly, so only one in this time is summed
+
+
+class RowProducts:
+    """For each joint, the outer products of its row and target, integrated over the time in which it slides."""
+
+    def __init__(self, joints: int, size: int) -> None:
+        self.products, self.seconds = np.zeros((joints, size + 1, size + 1)), np.zeros(joints)
+        self._last = -np.inf
+
+    def add(self, t: float, rows: Rows) -> None:
+        if (elapsed := abs(t - self._last)) < _SAMPLED_S:
+            return
+        self._last, seconds = t, min(elapsed, 2 * _SAMPLED_S) * rows.weights
+        sides = np.column_stack([rows.regressor, rows.target])
+        self.products += (sides * seconds[:, None])[:, :, None] * sides[:, None, :]
+        self.seconds += seconds

@@ -1,0 +1,48 @@
+"""Measured and predicted outputs, on data that was not learned from."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adaptd.identify.verdict import Errors
+
+
+class Comparison(NamedTuple):
+    names: Sequence[str]
+    units: Sequence[str]
+    times: np.ndarray  # (samples,)
+    measured: np.ndarray  # (samples, outputs)
+    predicted: dict[str, np.ndarray]  # of that shape, by model; among them "before" and "after"
+    counted: np.ndarray  # of that shape: what is scored
+    sizes: np.ndarray  # for each output, what its errors are divided by before all are added up
+    levels: np.ndarray  # for each output, the constant from which its own size is measured
+
+    def errors(self, before: str = "before", after: str = "after") -> Errors:
+        squares = (
+            self._squares(each) / self.sizes**2 for each in (self.levels, self.predicted[before], self.predicted[after])
+        )
+        return Errors(self.names, *squares)
+
+    def report(self) -> dict[str, Any]:
+        """Its part of what `--json` prints. An output that was never counted has errors of NaN."""
+        counts = np.where(self.counted.any(axis=0), self.counted.sum(axis=0), np.nan)
+        rms = {model: np.sqrt(self._squares(each) / counts) for model, each in self.predicted.items()}
+        return {
+            "outputs": {
+                name: {"unit": unit, "rms_error": {model: rms[model][index] for model in rms}}
+                for index, (name, unit) in enumerate(zip(self.names, self.units, strict=True))
+            },
+            "percent_error": {model: self.percent_error(model) for model in self.predicted},
+            "worse": self.errors().worse(),
+        }
+
+    def percent_error(self, model: str) -> float:
+        errors = self.errors(after=model)
+        return errors.percent(errors.after)
+
+    def _squares(self, predicted: np.ndarray) -> np.ndarray:
+        """A prediction that is missing, as after a simulation has diverged, is infinitely wrong."""
+        with np.errstate(over="ignore"):
+            squares = np.square(predicted - self.measured)
+            return np.where(self.counted, np.where(np.isnan(squares), np.inf, squares), 0.0).sum(axis=0)

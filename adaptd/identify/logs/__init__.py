@@ -1,0 +1,1 @@
+"""Reads CSV files and ROS bags, whatever machine they are of."""
