@@ -5,7 +5,7 @@ import threading
 import traceback
 import weakref
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from typing_extensions import Self
 
@@ -14,6 +14,10 @@ from adaptd.client.dialer import Dialer, closed, forked
 from adaptd.client.managing import Managing, Receipt, receipt
 from adaptd.client.opened import OpenedSet
 from adaptd.client.reconnector import Reconnector
+
+if TYPE_CHECKING:
+    from adaptd.client.tracking.model import Model
+    from adaptd.client.tracking.tracker import Tracker
 
 
 class Client:
@@ -44,6 +48,15 @@ class Client:
         """Makes a set from a config's table, and opens it. Repeating it keeps what was learned."""
         receipt("create", name, self.request("create", set=name, spec=spec))
         return self.open(name)
+
+    def track(self, name: str, model: "Model", **settings: Any) -> "Tracker":
+        """Learns a model of `adaptd.models` from the samples that the tracker is given.
+
+        It creates the set with `rls` and these settings of a set. Without settings, it also takes one that exists.
+        """
+        from adaptd.client.tracking.tracker import Tracker  # a client that tracks nothing starts faster without it
+
+        return Tracker(self, name, model, settings)
 
     def delete(self, name: str) -> Receipt:
         with self._reconnector.deleting(name):

@@ -1,0 +1,128 @@
+"""Starts the worker process, and hands it samples without ever waiting."""
+
+import contextlib
+import fcntl
+import os
+import queue
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from importlib import import_module
+from multiprocessing.connection import Pipe
+from pathlib import Path
+
+import numpy as np
+
+from adaptd.client.dialer import Dialer
+from adaptd.client.tracking import worker
+from adaptd.client.tracking.feeder import Report
+from adaptd.client.tracking.model import Finding, Model
+from adaptd.protocol.errors import AdaptdError, Invalid
+
+_PROGRAM = f"import sys; sys.path[0] = sys.argv[3]; from {worker.__name__} import main; main()"
+
+
+class Background:
+    """It has a `Feeder`'s calls. `on_report` is called from a thread of its own."""
+
+    def __init__(
+        self, model: Model, name: str, dialer: Dialer, timeout: float, on_report: Callable[[Report], None]
+    ) -> None:
+        pickled = _pickled(model)
+        self._on_report, self._owner = on_report, os.getpid()
+        self._count, self._unwritten, self._is_closed = 0, b"", False
+        self._answers: queue.SimpleQueue[AdaptdError | None] = queue.SimpleQueue()
+        self._connection, theirs = Pipe()
+        reading, self._samples = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        with contextlib.suppress(OSError):  # the default size holds less, but works
+            fcntl.fcntl(self._samples, fcntl.F_SETPIPE_SZ, worker.PIPE_BYTES)
+        # This end stays open here too, so that a write cannot raise SIGPIPE if the worker dies.
+        self._reading, descriptors = reading, (reading, theirs.fileno())
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _PROGRAM, *map(str, descriptors), str(Path(__file__).parents[3])],
+                stdin=subprocess.DEVNULL,
+                pass_fds=descriptors,
+                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+            )
+        self._listener = threading.Thread(target=self._listen, name="adaptd-tracker", daemon=True)
+        self._listener.start()
+        try:
+            self._request(sys.path, pickled, name, str(dialer.endpoint), dialer.key, timeout)
+            self._await_answer()
+        except BaseException:
+            self.close()
+            raise
+
+    def start(self, inputs: np.ndarray, outputs: np.ndarray) -> None:
+        self._request("start", inputs, outputs)
+
+    def add(self, row: np.ndarray) -> None:
+        """While the pipe is full, samples are left out, which the worker sees by their count."""
+        if self._unwritten:
+            self._write()
+        if not self._unwritten:
+            self._unwritten = worker.HEADER.pack(self._count, time.monotonic()) + row.tobytes()
+            self._write()
+        self._count += 1
+
+    def flush(self) -> None:
+        while self._unwritten and self._process.poll() is None:
+            time.sleep(0.001)
+            self._write()
+        self._request("flush", self._count)
+        self._await_answer()
+
+    def close(self) -> None:
+        if not self._is_closed and os.getpid() == self._owner:
+            self._is_closed = True
+            self._process.kill()  # it holds nothing that is worth waiting for, and a model may hang
+            self._process.wait()
+            os.close(self._samples)
+            os.close(self._reading)
+
+    def _write(self) -> None:
+        try:  # noqa: SIM105 (suppress would double the cost)
+            self._unwritten = self._unwritten[os.write(self._samples, self._unwritten) :]
+        except BlockingIOError:
+            pass
+
+    def _request(self, *request: object) -> None:
+        with contextlib.suppress(OSError):  # the listener reports a worker that has gone
+            self._connection.send(request)
+
+    def _await_answer(self) -> None:
+        if error := self._answers.get():
+            self._answers.put(error)  # for the next caller
+            raise error
+
+    def _listen(self) -> None:
+        report = Report({}, [])
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                is_answer, sent = self._connection.recv()
+                if isinstance(sent, AdaptdError):
+                    self._answers.put(sent)
+                    continue
+                self._on_report(report := sent)
+                if is_answer:
+                    self._answers.put(None)
+        message = f"the tracker's process has ended with status {self._process.wait()}; call track again"
+        if not self._is_closed:
+            self._on_report(Report(report.counters, [Finding("stopped", message, 0.0)]))
+        self._answers.put(AdaptdError(message))
+
+
+def _pickled(model: Model) -> bytes:
+    # Unlike pickle, it takes lambdas and a script's own functions. An import statement for Numba would make the compile
+    # cache count all of the client among the engine's sources.
+    cloudpickle = import_module("numba.cloudpickle")
+    try:
+        return cloudpickle.dumps(model)
+    except Exception as error:
+        raise Invalid(
+            f"the model cannot be copied to the tracker's process: {error}; "
+            "its functions may use numbers, arrays and other functions, but no open file, socket or lock"
+        ) from error

@@ -1,0 +1,113 @@
+"""The tracker's work: from samples, through the model's observer, to the set."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adaptd.client.opened import OpenedSet
+from adaptd.client.tracking.model import Finding, Model, ModelFailed, Rows, Samples
+from adaptd.client.tracking.windows import Windows
+from adaptd.protocol.errors import AdaptdError, Refused
+
+COUNTERS = ("samples", "windows", "restarts", "failed", "skipped", "lost", "unsent")
+_STANDS_FOR = 100  # windows that must go well before a trouble is no longer reported
+_MOST_REPEATS = 100
+
+
+class Report(NamedTuple):
+    counters: dict[str, Any]
+    findings: list[Finding]
+
+
+class Feeder:
+    """`pace` is called before each call's rows are sent, with the share of the window that they have reached."""
+
+    def __init__(self, model: Model, opened: OpenedSet, pace: Callable[[float, float], None] | None = None) -> None:
+        self._model, self._opened, self._pace = model, opened, pace
+        self._observer = model.observer()
+        self._windows: Windows | None = None
+        self._counts: Counter[str] = Counter()
+        self._troubles: dict[str, tuple[Finding, int]] = {}  # by kind, with the window of the last time
+        self._cpu_s, self._is_under_way, self._lost_in_a_row = 0.0, False, 0
+
+    def start(self, inputs: np.ndarray, outputs: np.ndarray) -> None:
+        """Takes the first sample, for its sizes."""
+        self._model.check(inputs, outputs)
+        self._windows, self._inputs = Windows(inputs.size), slice(1, 1 + inputs.size)
+
+    def add(self, row: np.ndarray) -> bool:
+        """Takes a stamp, inputs and outputs in one array. Returns whether there is something new to report."""
+        assert self._windows
+        self._counts["samples"] += 1
+        if self._model.needs_every_input and not np.isfinite(row[self._inputs]).all():
+            self._counts["lost"] += 1
+            self._lost_in_a_row += 1
+            if self._lost_in_a_row % _MOST_REPEATS == 0:
+                self._note("lost", "samples have inputs that are not finite; give every input in every sample")
+            return self._lost_in_a_row % _MOST_REPEATS == 0
+        self._lost_in_a_row = 0
+        if pieces := self._windows.add(row):
+            self._learn(pieces)
+        elif self._windows.repeats == _MOST_REPEATS:
+            self._note("stamps", "the stamps stand still; give each sample its time in seconds")
+        return bool(pieces) or self._windows.repeats == _MOST_REPEATS
+
+    def flush(self) -> None:
+        if self._windows:
+            self._learn(self._windows.take())
+
+    def skip(self, samples: int) -> None:
+        """That many samples are missing before the next one, because the work could not keep up."""
+        self.flush()
+        self._counts["skipped"] += samples
+        self._restart()
+        self._note("skipped", "the model is too slow to keep up, so samples are skipped; add fewer, or see status()")
+
+    def report(self) -> Report:
+        windows = self._counts["windows"]
+        troubles = [finding for finding, window in self._troubles.values() if windows < window + _STANDS_FOR]
+        counters = {**{name: self._counts[name] for name in COUNTERS}, "cpu_s": self._cpu_s}
+        return Report(counters, troubles + self._observer.findings())
+
+    def _note(self, kind: str, message: str) -> None:
+        self._troubles[kind] = Finding(kind, message, float(self._counts[kind])), self._counts["windows"]
+
+    def _restart(self) -> None:
+        self._counts["restarts"] += self._is_under_way
+        self._is_under_way = False
+        self._observer.restart()
+
+    def _learn(self, pieces: list[tuple[Samples, bool]]) -> None:
+        started = time.thread_time()
+        for samples, follows in pieces:
+            if not follows:
+                self._restart()
+            self._counts["windows"] += 1
+            self._is_under_way = True
+            p = self._opened.latest()
+            try:
+                rows = self._observer.rows(samples, np.array(getattr(p, "candidate", p).values, float))
+            except Exception as error:  # whatever a user's model does must cost no more than this window
+                self._counts["failed"] += 1
+                self._note("failed", str(error) if isinstance(error, ModelFailed) else f"the model raised {error!r}")
+                self._restart()
+            else:
+                self._send(rows, samples.t[-1] - samples.t[0])
+        self._cpu_s += time.thread_time() - started
+
+    def _send(self, rows: Rows, seconds: float) -> None:
+        """One call for each sample, since the learner gives each place in a call its own noise level."""
+        calls = len(rows.target)
+        for sent, call in enumerate(zip(*rows, strict=True)):
+            if self._pace:
+                self._pace(sent / calls, seconds)
+            try:
+                self._opened.fit(*call)
+            except AdaptdError as error:
+                self._counts["unsent"] += calls - sent
+                if not (isinstance(error, Refused) and error.reason in ("frozen", "settling")):
+                    self._note("unsent", str(error))
+                return

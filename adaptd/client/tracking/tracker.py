@@ -1,0 +1,152 @@
+"""What `client.track` returns."""
+
+import contextlib
+import logging
+import math
+import weakref
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from typing_extensions import Self
+
+from adaptd.client.opened import OpenedSet
+from adaptd.client.tracking.background import Background
+from adaptd.client.tracking.feeder import Feeder, Report
+from adaptd.client.tracking.model import Finding, Model
+from adaptd.client.values import Values
+from adaptd.protocol.errors import Invalid, Refused, Unavailable, listing, quoted
+from adaptd.protocol.layout import canonical
+
+if TYPE_CHECKING:
+    from adaptd.client.client import Client
+
+log = logging.getLogger("adaptd")
+_RATE_HZ = 100.0
+
+
+class Tracker:
+    """`add`, `latest` and `flush` are for one thread at a time.
+
+    opened: the set, for `freeze`, `promote` and the like
+    """
+
+    def __init__(self, client: "Client", name: str, model: Model, settings: Mapping[str, Any]) -> None:
+        if not isinstance(model, Model):
+            raise Invalid(f"track needs a model from adaptd.models, such as Dynamics, not {quoted(model)}")
+        if "params" in settings:
+            raise Invalid("track takes the parameters from the model; give them to it instead")
+        self.opened, self._model = _created_or_opened(client, name, model, settings), model
+        self._sizes: tuple[int, int] | None = None
+        self._reports = _Reports(name)
+        self._work: Feeder | Background
+        if self.opened.spec()["clock"] == "steps":
+            self._work = Feeder(model, self.opened)
+            self._reports.take(self._work.report())
+            self._close = weakref.finalize(self, lambda: None)
+        else:
+            self._work = Background(model, name, client.dialer, client.timeout, self._reports.take)
+            self._close = weakref.finalize(self, self._work.close)
+
+    def add(self, t: float, inputs: Any, outputs: Any) -> None:
+        """Takes the sample at `t` seconds. Its inputs hold until the next one, and an output of NaN was not measured.
+
+        It never blocks, except on the steps clock, where it does the work itself so that every run is the same.
+        """
+        inputs, outputs = self._model.sample(inputs, outputs)
+        if not self._close.alive:
+            raise Refused(f"the tracker of set {quoted(self.opened.name)} is closed", "closed")
+        if (inputs.size, outputs.size) != self._sizes:
+            self._start(inputs.astype(float), outputs.astype(float))
+        try:
+            is_time = math.isfinite(t)
+        except TypeError:
+            is_time = False
+        if not is_time:
+            raise Invalid(f"t must be the sample's time, as a finite number of seconds, not {quoted(t)}")
+        if self._work.add(np.concatenate(([t], inputs, outputs), dtype=float)):
+            self._take_report()
+
+    def latest(self) -> Values:
+        """The set's newest values. Never blocks."""
+        return self.opened.latest()
+
+    def flush(self) -> Values:
+        """Waits until all that was added has been learned, and returns the values."""
+        self._work.flush()
+        self._take_report()
+        return self.latest() if isinstance(self._work, Feeder) else self._values_from_now_on()
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What is wrong at present. Each is also logged as a warning when it appears."""
+        return self._reports.newest.findings
+
+    def status(self) -> dict[str, Any]:
+        """Counts of samples and windows, and the CPU time that the work has taken."""
+        return dict(self._reports.newest.counters)
+
+    def close(self) -> None:
+        """Stops the work, without a `flush`. The set stays, and so does `opened`."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _start(self, inputs: np.ndarray, outputs: np.ndarray) -> None:
+        if self._sizes:
+            raise Invalid(
+                f"this sample has {inputs.size} inputs and {outputs.size} outputs, but the first had {self._sizes[0]} "
+                f"and {self._sizes[1]}; give NaN for an output that was not measured"
+            )
+        if not outputs.size:
+            raise Invalid("a sample needs at least one output")
+        self._model.check(inputs, outputs)
+        self._work.start(inputs, outputs)
+        self._sizes = inputs.size, outputs.size
+
+    def _take_report(self) -> None:
+        if isinstance(self._work, Feeder):
+            self._reports.take(self._work.report())
+
+    def _values_from_now_on(self) -> Values:
+        with contextlib.suppress(Unavailable):  # they are then marked stale
+            self.opened.wait()  # which may have been on its way already
+            self.opened.wait()
+        return self.latest()
+
+
+class _Reports:
+    def __init__(self, name: str) -> None:
+        self._name, self.newest = name, Report({}, [])
+
+    def take(self, report: Report) -> None:
+        known, self.newest = {finding.kind for finding in self.newest.findings}, report
+        for finding in report.findings:
+            if finding.kind not in known:
+                log.warning("tracking set %s: %s", quoted(self._name), finding.message)
+
+
+def _created_or_opened(client: "Client", name: str, model: Model, settings: Mapping[str, Any]) -> OpenedSet:
+    try:
+        return client.create(name, {"rate_hz": _RATE_HZ, "optimizer": "rls", **settings, "params": model.params})
+    except Refused as error:
+        # A set from a config file keeps its own settings, and a node's key may feed a set but not create one.
+        if settings or error.reason not in ("exists", "forbidden") or name not in client.sets():
+            raise
+    opened = client.open(name)
+    theirs = [(key, np.size(value)) for key, value in opened.latest().items()]
+    ours = [
+        (canonical(key), np.size(param["init"]) if param.get("shape") is None else np.prod(param["shape"]))
+        for key, param in model.params.items()
+    ]
+    if theirs != ours:
+        raise Invalid(
+            f"set {quoted(name)} exists with the parameters {listing(dict(theirs))}, but the model needs "
+            f"{listing(model.params)}, in that order and in its sizes; delete the set, or choose another name"
+        )
+    log.info("tracking set %s with the settings and bounds that it already has", quoted(name))
+    return opened

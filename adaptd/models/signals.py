@@ -1,0 +1,30 @@
+"""What the measured outputs say of themselves, without a model."""
+
+import math
+
+import numpy as np
+
+_MEMORY = 100_000  # samples
+
+
+class Signals:
+    """Each attribute has one number for each output."""
+
+    def __init__(self, outputs: int) -> None:
+        self.variance, self._mean, self._count = np.zeros(outputs), np.zeros(outputs), np.zeros(outputs)
+        self._least_step, self._last = np.full(outputs, math.inf), np.full((1, outputs), math.nan)
+
+    @property
+    def rounding(self) -> np.ndarray:
+        """The variance that a sensor's resolution adds. A signal that only takes a few large steps does not show it."""
+        return np.where(self._least_step**2 < self.variance, self._least_step, 0.0) ** 2 / 12
+
+    def watch(self, outputs: np.ndarray) -> None:
+        """Takes the next measured outputs, (samples, outputs)."""
+        count = np.isfinite(outputs).sum(axis=0)
+        self._count = np.minimum(self._count, _MEMORY) + count
+        total, before = np.maximum(self._count, 1), outputs - self._mean
+        self._mean = self._mean + np.nansum(before, axis=0) / total
+        self.variance += (np.nansum(before * (outputs - self._mean), axis=0) - count * self.variance) / total
+        steps, self._last = np.abs(np.diff(outputs, axis=0, prepend=self._last)), outputs[-1:]
+        self._least_step = np.minimum(self._least_step, np.where(steps > 0, steps, math.inf).min(axis=0))
