@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from adaptd.client.link import Frame
 from adaptd.client.ordering import REORDERS, Fence, Futex, libc_with_gil
-from adaptd.protocol.channel import COUNTER, HEAD, LENGTH_BYTES, TAIL, WAITING, Geometry
+from adaptd.protocol.channel import COUNTER, HEAD, LENGTH_BYTES, SECTIONS_BYTES, TAIL, WAITING, Geometry
 from adaptd.protocol.frames import INPUT_BYTES
 
 FULL_RING_NAP = 0.0005  # seconds between two looks at a full ring
@@ -104,6 +104,7 @@ class DoubleBufferReader:
         """`words` and `buffers` are offsets."""
         self.counter, self._waiting = word(memory, words + COUNTER), word(memory, words + WAITING)
         self._buffers = [slice(at, at + shape.frame_bytes) for at in (buffers, buffers + shape.buffer_bytes)]
+        self._sections_bytes = memoryview(memory)[words + SECTIONS_BYTES :][: 2 * _WORD_BYTES].cast("q")
         self.copy: Callable[[slice], Frame] = memory.__getitem__
         self._fence, self._futex = Fence(), Futex(self.counter)
         self.next_counter = 2  # what the counter reaches once there is a frame that has not been returned
@@ -115,7 +116,10 @@ class DoubleBufferReader:
             return None
         if REORDERS:
             self._fence()
-        frame = self.copy(self._buffers[counter >> 1 & 1])
+        part = self._buffers[index := counter >> 1 & 1]
+        if more := self._sections_bytes[index]:
+            part = slice(part.start, part.stop + more)
+        frame = self.copy(part)
         if REORDERS:
             self._fence()
         next_counter = (counter | 1) + 1

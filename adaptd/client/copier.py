@@ -63,7 +63,7 @@ class _RecycledCopies:
 
     def copy(self, part: slice) -> Frame:
         array = self._take_unused()
-        if array is None:
+        if array is None or array.size != part.stop - part.start:
             array = np.empty(part.stop - part.start, np.uint8)
         np.copyto(array, self._memory[part])  # without the GIL
         self._lent.append((array, weakref.ref(view := array[:])))

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from adaptd.client.ramp import Envelope
-from adaptd.client.values import BY_NAME, Vector
+from adaptd.client.values import BY_NAME, Sections, Vector
 from adaptd.protocol.errors import Invalid, Refused, quoted
 from adaptd.protocol.frames import OUTPUT_BYTES
 from adaptd.protocol.layout import Layout, canonical, converted, mismatch, numbers
+from adaptd.protocol.sections import SectionKind, sections_in
 
 _from_buffer = np.frombuffer
+_OWN_VALUES, _CANDIDATE = int(SectionKind.OWN_VALUES), int(SectionKind.CANDIDATE)
 
 
 def fallback_vector(fallback: object) -> Vector:
@@ -45,6 +47,7 @@ class LayoutMap:
         names = [*self.opened.fields, *(name for name in params if name not in self.opened.fields)]
         self.layout = Layout((name, params[name]["shape"], params[name]["unit"]) for name in names)
         self.size, self.opened_size = self.layout.size, self.opened.size
+        self.frame_bytes = OUTPUT_BYTES + self.size * self.dtype.itemsize  # without sections
 
         # Where each element here lies in the daemon's vector; None in the usual case that the two agree.
         self.places: np.ndarray | None = None
@@ -56,14 +59,23 @@ class LayoutMap:
     def describes(self, description: dict[str, Any]) -> bool:
         return _revision(description) == self._revision
 
-    def vector(self, frame: Any) -> Vector:
-        """The values in a frame."""
-        values = _from_buffer(frame, self.dtype, -1, OUTPUT_BYTES)
+    def vector(self, frame: Any, offset: int = OUTPUT_BYTES) -> Vector:
+        """The values in a frame, or those of its section at `offset`."""
+        values = _from_buffer(frame, self.dtype, self.size, offset)
         if self.places is None:
             return self.layout, values, values
         values = values[self.places]
         values.flags.writeable = False
         return self.layout, values, values[: self.opened_size]
+
+    def sections(self, frame: Any) -> Sections:
+        found = Sections()
+        for kind, stamp, offset in sections_in(frame, self.frame_bytes):
+            if kind == _OWN_VALUES:
+                found.own, found.trial_deadline = self.vector(frame, offset), stamp
+            elif kind == _CANDIDATE:
+                found.candidate, found.candidate_version = self.vector(frame, offset), stamp
+        return found
 
     def gradient(self, gradient: Any) -> np.ndarray:
         """Flat, in the daemon's type and order. One of the wrong size stays so, for the daemon to refuse."""

@@ -16,11 +16,12 @@ from adaptd.client.managing import Managing
 from adaptd.client.reader import Reader
 from adaptd.client.values import Values
 from adaptd.protocol.errors import Invalid, Refused, Unavailable, quoted
-from adaptd.protocol.frames import OUTPUT_HEADER, WANTS_REPLY, Reason, refusal
+from adaptd.protocol.frames import OUTPUT_HEADER, WANTS_REPLY, WITH_SECTIONS, Reason, refusal
 from adaptd.protocol.layout import Layout, numbers
 from adaptd.protocol.observations import linearised_target
 
 _unpack = OUTPUT_HEADER.unpack_from
+_ASKING = WANTS_REPLY | WITH_SECTIONS
 _NAP = 0.05  # seconds that a blocking call waits before it looks for a new link
 _UNLINKED_NAP = 0.002
 _RECEIVE_EVERY = 50_000  # nanoseconds; nothing is published faster, so a sender need not look more often
@@ -101,7 +102,7 @@ class OpenedSet(Managing):
         if basis is None or self._inbox or self._link is None:
             self._await_link()
         sequence = next(self._sequences)
-        header, payload = self._packer.gradient(gradient, loss, WANTS_REPLY, sequence, basis or self._newest.basis)
+        header, payload = self._packer.gradient(gradient, loss, _ASKING, sequence, basis or self._newest.basis)
         return self._ask(header, payload, sequence)
 
     def observe(
@@ -110,7 +111,7 @@ class OpenedSet(Managing):
         """Sends one or more rows of `target ≈ regressor @ x`. Never blocks; False as for `push`.
 
         For a model that is not linear, pass its Jacobian and `residual`: measured minus predicted at the values
-        `at`, by default those last read.
+        `at`, by default those last read. In shadow, work it out at `p.candidate`, and pass that.
         """
         if target is None or residual is not None or at is not None:
             target = self._linearised_target(regressor, target, residual, at)
@@ -128,7 +129,7 @@ class OpenedSet(Managing):
             target = self._linearised_target(regressor, target, residual, at)
         self._await_link()
         sequence, basis = next(self._sequences), self._newest.basis
-        header, payload = self._packer.observation(regressor, target, weights, WANTS_REPLY, sequence, basis)
+        header, payload = self._packer.observation(regressor, target, weights, _ASKING, sequence, basis)
         return self._ask(header, payload, sequence)
 
     @property
@@ -233,7 +234,7 @@ class OpenedSet(Managing):
     def _request(self, op: str, **body: Any) -> dict[str, Any]:
         if link := self._link:
             link.hurry_input()  # so that a command does not overtake what was pushed before it
-        return self._send_request(op, set=self.name, **body)
+        return self._send_request(op, set=self.name, sections=True, **body)
 
     def _by_name(self, values: Any) -> Any:
         flat, layout = numbers(values, "the values").ravel(), self.opened_layout

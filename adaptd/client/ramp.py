@@ -80,8 +80,19 @@ class Ramp:
         moved = np.clip(goal, start - reach, start + reach)
         # A goal outside the bounds that we know means that the daemon has just widened them.
         self._position = np.clip(moved, np.minimum(envelope.low, goal), np.maximum(envelope.high, goal))
+        lag = float(np.max(np.abs(goal - self._position) / envelope.max_rate, where=~held, initial=0))
+        return self._shown(goal), lag
+
+    def go_straight(self, goal: np.ndarray, envelope: Envelope, seconds: float) -> np.ndarray:
+        """The way back from a trial, as the daemon takes it: all elements arrive together, and no freeze holds them."""
+        start = np.where(np.isnan(self._position), goal, self._position)
+        needed = float(np.max(np.abs(goal - start) / envelope.max_rate))
+        self._position = goal.astype(float) if seconds >= needed else start + (goal - start) * (seconds / needed)
+        return self._shown(goal)
+
+    def _shown(self, goal: np.ndarray) -> np.ndarray:
         if np.array_equal(self._position, goal):
-            return goal, 0.0
+            return goal
         values = self._position.astype(goal.dtype)
         values.flags.writeable = False
-        return values, float(np.max(np.abs(goal - self._position) / envelope.max_rate, where=~held, initial=0))
+        return values

@@ -14,7 +14,7 @@ from adaptd.client.clock import DaemonClock, RoundTrip
 from adaptd.client.layout_map import LayoutMap
 from adaptd.client.link import Frame
 from adaptd.client.ramp import Ramp
-from adaptd.client.values import Values, Vector
+from adaptd.client.values import Sections, Values, Vector
 from adaptd.protocol.frames import MODE_NAMES
 
 _STALE_PERIODS, _STALE_AT_LEAST = 10, 100_000_000
@@ -44,6 +44,8 @@ class Newest:
     sent_at: float = _NEVER
     stepped_at: float = _NEVER
     stale_at: float = _NEVER
+    sections: Sections | None = None
+    layout_map: Any = None  # by which its sections were read
 
 
 class Reader:
@@ -51,6 +53,9 @@ class Reader:
 
     In step: `ramp` is None, and a read shows the newest frame.
     Catching up: after a fallback, a restart or lost frames, `ramp` moves what is shown towards the newest frame.
+
+    If the newest frame shows a trial, and goes stale or the trial's time is up, the set's own values take the place of
+    that frame's until the next one. So a controller leaves a trial without the daemon.
     """
 
     def __init__(self, now: int, fallback: Vector | None = None) -> None:
@@ -61,6 +66,7 @@ class Reader:
         self._jumped = 0  # a bit for each parameter that an immediate command has moved since the last read
         self._version_shift = 0  # of what is shown against the daemon's, since a ramp makes versions of its own
         self._shown: Any = None  # the last read
+        self._left_trial_at: float | None = None  # set while the set's own values stand in for the newest frame's
         if fallback:
             self.read(now)
 
@@ -85,9 +91,14 @@ class Reader:
         if set_id != layout_map.set_id or (interval <= 0 and not is_first):
             return
         offset = source.clock.offset(stamp, now)
-        vector = layout_map.vector(frame) if is_first or version != last_version else newest.vector
+        has_new_values = is_first or version != last_version
+        if self._left_trial_at is not None:
+            self._left_trial_at, has_new_values = None, True
+            if self.ramp is None:
+                self._start_ramp(last_stamp, layout_map)
+        vector = layout_map.vector(frame) if has_new_values else newest.vector
         if is_first:
-            self._start_ramp(stamp)
+            self._start_ramp(stamp, layout_map)
             is_news = jumped_at and jumped_at + offset > max(newest.sent_at, self._opened_at)
             self._jumped = jumped if is_news else 0
         elif layout_map.envelope:
@@ -105,9 +116,16 @@ class Reader:
         newest.sent_at = sent_at = stamp + offset
         newest.stale_at = sent_at + newest.stale_after
         newest.stepped_at = stepped_at + offset if stepped_at else _NEVER
+        if len(frame) > layout_map.frame_bytes:
+            newest.sections, newest.layout_map = layout_map.sections(frame), layout_map
+        else:
+            newest.sections = None
 
     def read(self, now: int) -> Values:
         values, newest = _blank(Values), self.newest  # filled in here, since a constructor would double its cost
+        values.sections = sections = newest.sections
+        if sections is not None and sections.own and self._left_trial_at is None:
+            self._leave_trial_if_due(sections, now)
         if self.ramp is None:
             values.vector, values.basis = newest.vector, newest.basis
             values.version, self._jumped = newest.basis[1] + self._version_shift, 0
@@ -121,21 +139,32 @@ class Reader:
     def _ramp_if_gap(self, lost: int, last_stamp: int, now: int) -> None:
         """A caller that has not read for as long as the frames were missing expects the values to have moved."""
         if self.ramp is None and self._shown is not None and lost > now - self._shown.read_at:
-            self._start_ramp(last_stamp)
+            self._start_ramp(last_stamp, self._source.layout_map)
 
-    def _start_ramp(self, stamp: int) -> None:
+    def _leave_trial_if_due(self, sections: Sections, now: int) -> None:
+        newest, stamp = self.newest, self.newest.basis[2]
+        deadline = newest.sent_at + (sections.trial_deadline - stamp) if sections.trial_deadline else math.inf
+        if now > (due := min(newest.stale_at, deadline)):
+            self._left_trial_at, newest.vector = due, sections.own
+            if self.ramp is None:
+                self._start_ramp(stamp, newest.layout_map)
+
+    def _start_ramp(self, stamp: int, layout_map: LayoutMap) -> None:
         if self._shown is not None:
             layout, everything, _ = self._shown.vector
-            self.ramp = Ramp(everything, layout, self._source.layout_map.layout, stamp)
+            self.ramp = Ramp(everything, layout, layout_map.layout, stamp)
 
     def _catch_up(self, ramp: Ramp, now: int) -> tuple[Vector, int, Basis]:
         """Advances the ramp, and ends it once it has arrived. Returns the vector, version and basis to show."""
-        shown, newest, layout_map = self._shown, self.newest, self._source.layout_map
-        if now > newest.stale_at:
+        shown, newest, left_at = self._shown, self.newest, self._left_trial_at
+        layout_map = self._source.layout_map if left_at is None else newest.layout_map
+        if now > newest.stale_at and left_at is None:
             return shown.vector, shown.version, shown.basis
         (layout, goal, _), (old_layout, old_values, _) = newest.vector, shown.vector
         values, lag = goal, 0.0
-        if layout_map.envelope:
+        if layout_map.envelope and left_at is not None:
+            values = ramp.go_straight(goal, layout_map.envelope, (now - max(shown.read_at, left_at)) * 1e-9)
+        elif layout_map.envelope:
             # A frame does not say whether a command or the guard froze the set. Only a command's freeze stops the
             # ramp for good, so it pauses until the daemon has been asked.
             is_paused = ramp.froze_at > self._source.checked_at

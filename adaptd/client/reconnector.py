@@ -189,6 +189,8 @@ class Reconnector:
     def _link(self, followed: _Followed, mailbox: Mailbox, control: Control, timeout: float) -> None:
         asked_at, description = monotonic_ns(), control.request("open", timeout, set=mailbox.name)
         trip = RoundTrip(asked_at, description["stamp"], monotonic_ns())
+        if "max_frame_bytes" not in description:
+            raise Refused(f"the daemon at {self._dialer.endpoint} is older than this client; upgrade it", "protocol")
         if followed.link and followed.link.set_id != description["set_id"]:
             self._unlink(followed, None)  # first, since the new link may need its descriptors
         if not (followed.link and followed.layout_map.describes(description)):

@@ -33,10 +33,10 @@ class SharedLink(Link):
     def __init__(self, description: dict[str, Any], offer: dict[str, Any], is_optional: bool, timeout: float) -> None:
         """`offer` is the daemon's reply to `share`. `is_optional` says that ZeroMQ would have done as well."""
         super().__init__(description)
-        shape = channel.geometry(description["size"], self.dtype.itemsize)
+        shape = channel.geometry(description["size"], self.dtype.itemsize, description["max_frame_bytes"])
         ticket = offer["ticket"] + channel.OPTIONAL if is_optional else offer["ticket"]
         # The daemon frees the channel when the lifeline closes, however this process ends.
-        self._lifeline, memory, self._doorbell = _redeem(offer["socket"], ticket, shape.total_bytes, timeout)
+        self._lifeline, memory, self._doorbell = _redeem(offer["socket"], ticket, shape, timeout)
         self._memory = memory
         self._listening, self._refused = word(memory, channel.LISTENING), word(memory, channel.REFUSED)
         self._own_cpu, self._engine_cpu = word(memory, channel.CLIENT_CPU), word(memory, channel.ENGINE_CPU)
@@ -135,7 +135,9 @@ class SharedLink(Link):
         return True
 
 
-def _redeem(address: str, ticket: bytes, size: int, timeout: float) -> tuple[socket.socket, mmap.mmap, Doorbell]:
+def _redeem(
+    address: str, ticket: bytes, shape: channel.Geometry, timeout: float
+) -> tuple[socket.socket, mmap.mmap, Doorbell]:
     """Shows the ticket at the daemon's Unix socket. Returns that connection, the memory and the doorbell."""
     try:
         with ExitStack() as undo:
@@ -149,7 +151,7 @@ def _redeem(address: str, ticket: bytes, size: int, timeout: float) -> tuple[soc
                 undo.callback(os.close, descriptor)
             if len(descriptors) < 2:
                 raise ConnectionError("it hung up")
-            memory = mmap.mmap(descriptors[0], size, mmap.MAP_SHARED | mmap.MAP_POPULATE)
+            memory = channel.mapped(descriptors[0], shape)
             lifeline.setblocking(False)
             undo.pop_all()
     except (OSError, ValueError) as error:

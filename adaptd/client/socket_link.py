@@ -13,7 +13,7 @@ from adaptd.client.link import LINGER, REASON, SEQUENCE, Frame, Link, queue_leng
 from adaptd.client.subscription import Drainer, Subscription
 from adaptd.protocol.endpoints import engine_ports
 from adaptd.protocol.errors import Unavailable
-from adaptd.protocol.frames import OUTPUT_BYTES, OUTPUT_HEADER, topic
+from adaptd.protocol.frames import OUTPUT_BYTES, OUTPUT_HEADER, WITH_SECTIONS, topic
 
 _PUSHES_BETWEEN_DRAINS = 64
 _DONT_WAIT, _READABLE = int(zmq.DONTWAIT), int(zmq.POLLIN)
@@ -33,9 +33,9 @@ class SocketLink(Link):
         # Only `close` ever contends for it. Closing a socket that another thread is in aborts the process.
         self._in_use, self._open = threading.RLock(), True
         inputs, outputs = engine_ports(self._large)
-        frame_bytes = OUTPUT_BYTES + description["size"] * self.dtype.itemsize
+        lengths = OUTPUT_BYTES + description["size"] * self.dtype.itemsize, description["max_frame_bytes"]
         with ExitStack() as undo:
-            self._values = Subscription(dialer, drainer, outputs, topic(self.set_id), frame_bytes)
+            self._values = Subscription(dialer, drainer, outputs, topic(self.set_id, WITH_SECTIONS), *lengths)
             undo.callback(self._values.close)
             # Without IMMEDIATE, gradients would queue while the daemon is away and arrive as a backlog.
             # The queue of answers needs no limit, as each input has at most one, and a limit would lose some.

@@ -45,15 +45,18 @@ class _Message(ctypes.Structure):
 class Subscription:
     """Any thread may call it."""
 
-    def __init__(self, dialer: Dialer, drainer: "Drainer", port: Port, topic: bytes, frame_bytes: int) -> None:
+    def __init__(
+        self, dialer: Dialer, drainer: "Drainer", port: Port, topic: bytes, frame_bytes: int, max_frame_bytes: int
+    ) -> None:
+        """The two lengths are those of a frame with no section, and with all."""
         queued = max(4, _QUEUE_BYTES // max(frame_bytes, _BATCH_BYTES))
         self._socket = dialer.dial(zmq.SUB, port, rcvhwm=queued, subscribe=topic)
         self._handle, self._frame_bytes = ctypes.c_void_p(self._socket.underlying), frame_bytes
-        self._buffer = ctypes.create_string_buffer(min(frame_bytes, _LONGEST_COPIED))
+        self._buffer: Any = ctypes.create_string_buffer(max_frame_bytes if frame_bytes <= _LONGEST_COPIED else 0)
         self._copy_next = partial(
             _libzmq.zmq_recv, self._handle, self._buffer, ctypes.c_size_t(len(self._buffer)), _DONT_WAIT
         )
-        self._unread: Any = None  # the buffer, or a view of a long message
+        self._unread: Any = None  # the length of the frame in the buffer, or a view of a long message
         self._lock, self._is_open, self._was_read = threading.RLock(), True, False
         self.trip = RoundTrip(-_TRIP_LASTS, 0, 0)  # the newest round trip to the daemon
         self._drainer = drainer
@@ -64,7 +67,7 @@ class Subscription:
         with self._lock:
             self._drain()
             unread, self._unread, self._was_read = self._unread, None, True
-            return unread.raw if unread is self._buffer else unread
+            return self._buffer[:unread] if type(unread) is int else unread
 
     def wait(self, milliseconds: int) -> bool:
         """Whether there is a frame for `newest`."""
@@ -98,11 +101,11 @@ class Subscription:
         if not self._is_open:
             return
         if self._frame_bytes <= _LONGEST_COPIED:
-            if self._copy_next() >= 0:
-                self._unread = self._buffer
+            if (length := self._copy_next()) >= 0:
+                self._unread = length
                 if not self._is_current():
-                    while self._copy_next() >= 0:
-                        pass
+                    while (length := self._copy_next()) >= 0:
+                        self._unread = length
             return
         while (length := _libzmq.zmq_msg_recv(ctypes.byref(message := _Message()), self._handle, _DONT_WAIT)) >= 0:
             frame: Any = (ctypes.c_ubyte * length).from_address(_libzmq.zmq_msg_data(ctypes.byref(message)))

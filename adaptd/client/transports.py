@@ -39,7 +39,7 @@ class Transports:
     def _offer(self, description: dict[str, Any], control: Control, timeout: float) -> dict[str, Any]:
         if not ordering.IS_SUPPORTED:
             raise NoSharedMemory("this is no 64-bit Python on x86-64 or aarch64")
-        offer = control.request("share", timeout, set=description["set"], set_id=description["set_id"])
+        offer = control.request("share", timeout, set=description["set"], set_id=description["set_id"], sections=True)
         if folder := self._dialer.endpoint.folder:  # a container may see the folder under another path
             offer["socket"] = str(folder / offer["socket"])
         elif not offer["socket"].startswith(ABSTRACT_PREFIX):  # another host must not send us to just any socket here

@@ -1,6 +1,7 @@
 """One reading of a set's values."""
 
 from collections.abc import ItemsView, Iterator, KeysView, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,16 @@ from adaptd.protocol.layout import Layout
 
 # A layout, all of its values, and those of them that the set was opened with. The two differ once it has gained some.
 Vector = tuple[Layout, np.ndarray, np.ndarray]
+
+
+@dataclass(slots=True)
+class Sections:
+    """What a frame had beside its values."""
+
+    own: Vector | None = None  # the values to go back to, where the frame's are a trial's
+    trial_deadline: int = 0  # a stamp; 0 once the trial has ended
+    candidate: Vector | None = None
+    candidate_version: int = 0
 
 
 class UnknownName(Invalid, KeyError):
@@ -31,7 +42,18 @@ class Values:
     since_step: seconds since the set last learned; infinite before its first step
     """
 
-    __slots__ = ("basis", "mode", "read_at", "sent_at", "stale", "stepped_at", "values", "vector", "version")
+    __slots__ = (
+        "basis",
+        "mode",
+        "read_at",
+        "sections",
+        "sent_at",
+        "stale",
+        "stepped_at",
+        "values",
+        "vector",
+        "version",
+    )
 
     values: Any
     version: int
@@ -39,6 +61,7 @@ class Values:
     mode: str
     # The rest is for the client itself. Times are nanoseconds on this process's clock.
     vector: Vector
+    sections: Sections | None
     basis: Basis
     read_at: int
     sent_at: float
@@ -47,7 +70,7 @@ class Values:
     def __init__(self, layout: Layout, everything: np.ndarray, values: np.ndarray) -> None:
         """For values that come from no daemon, such as a tuner's. The arguments make up a `Vector`."""
         self.vector, self.values, self.basis = (layout, everything, values), values, NO_BASIS
-        self.version, self.stale, self.mode = 0, False, "learning"
+        self.version, self.stale, self.mode, self.sections = 0, False, "learning", None
         self.read_at = self.sent_at = self.stepped_at = 0
 
     @property
@@ -57,6 +80,21 @@ class Values:
     @property
     def since_step(self) -> float:
         return (self.read_at - self.stepped_at) * 1e-9
+
+    @property
+    def candidate(self) -> "Values":
+        """In shadow, the values that are being learned; otherwise these.
+
+        A shadow set's has a `version` of its own, which changes with every step and command.
+        """
+        sections = self.sections
+        if sections is None or sections.candidate is None:
+            return self
+        candidate = Values(*sections.candidate)
+        candidate.version, candidate.basis = sections.candidate_version, self.basis
+        candidate.stale, candidate.mode = self.stale, self.mode
+        candidate.read_at, candidate.sent_at, candidate.stepped_at = self.read_at, self.sent_at, self.stepped_at
+        return candidate
 
     def __getitem__(self, name: str) -> Any:
         layout, everything, _ = self.vector

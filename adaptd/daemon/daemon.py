@@ -7,7 +7,7 @@ import tempfile
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from adaptd.daemon.hosting import engine_log
 from adaptd.daemon.hosting.engines import Engines
 from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.hosting.sharing import Sharing
+from adaptd.daemon.hosting.trip_keeper import TripKeeper
 from adaptd.daemon.recorder import trips
 from adaptd.daemon.recorder.recorder import PAGING_INTERVAL, Recorder
 from adaptd.daemon.requests.commands import Commands
@@ -137,6 +138,9 @@ class Daemon:
         bring_up(self.config, database, registry, saver)
         saver.start()
         stack.callback(saver.stop)
+        if saver.trip_notes:
+            keeper = stack.enter_context(closing(TripKeeper(registry, saver, saver.trip_notes)))
+            self._spawn("adaptd-notes", keeper.run, keeper.stop, stack)
         reader, writer = (stack.enter_context(ThreadPoolExecutor(1, f"adaptd-{job}")) for job in ("inputs", "trips"))
         self._recorder = Recorder(registry, self._keyring, self._state, reader, writer)
         saver.listeners.append(self._recorder.note)

@@ -64,6 +64,7 @@ class Engine:
             "deadlines": np.full(MAX_SETS, NEVER),
             "channels": zeroed(MAX_CHANNELS, np.int64),
             "jobs": zeroed(MAX_SETS, JOB),
+            "noted_trip": zeroed(1, np.int64),
         }
         self._memory = zeroed(1, ENGINE)
         self._record: Any = self._memory[0]
@@ -97,6 +98,18 @@ class Engine:
     def answers(self, set_id: int) -> np.ndarray:
         """Counts by reason of one set's inputs. They only grow, so reading them needs no job."""
         return self._tables["sets"]["answers"][set_id & SLOT_MASK].copy()
+
+    def ring_on_trips(self, eventfd: int) -> None:
+        """From now on a guard's trip writes to `eventfd`, and waits a short while for `note_trips`."""
+        self._record["trip_bell"] = eventfd
+
+    def note_trips(self, note: Callable[[int], None]) -> None:
+        """Calls `note` with the id of each set whose guard has tripped since the last call. For one thread."""
+        newest, sets, noted = int(self._record["tripped_at"]), self._tables["sets"], self._tables["noted_trip"]
+        if newest != noted[0]:
+            for set_id in sets["set_id"][sets["tripped_at"] > noted[0]].tolist():
+                note(set_id)
+            noted[0] = newest
 
     def run(self, jobs: Sequence[Job]) -> list[int]:
         """Has the engine carry out the jobs, and returns their results. Any thread may call it.

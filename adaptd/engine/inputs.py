@@ -3,13 +3,23 @@
 import numpy as np
 
 from adaptd.engine import messages, refusals
-from adaptd.engine.intake import addressee, answer_bytes, take_input, tick, wants_reply, write_answer
+from adaptd.engine.intake import (
+    addressee,
+    bring_up_to_date,
+    take_input,
+    tick,
+    values_bytes,
+    wants_reply,
+    write_refusal,
+    write_values,
+)
 from adaptd.engine.recording import connection_number, ring_at
-from adaptd.engine.records import set_at
+from adaptd.engine.records import input_at, set_at
 from adaptd.native import channel
 from adaptd.native.jit import compiled
-from adaptd.native.memory import Address, Record, location, pointer
+from adaptd.native.memory import Record, location, pointer
 from adaptd.protocol.channel import CLIENT_CPU, ENGINE_CPU
+from adaptd.protocol.frames import WITH_SECTIONS
 
 _FRAMES_A_TURN = 32  # from one channel, before the next sender's turn
 _SMALL_STEP = 50_000  # nanoseconds by which reading the channels may delay a publication
@@ -35,15 +45,13 @@ def read_socket(engine: Record) -> None:
             sender = connection_number(ring, messages.data(engine.sender), sender_bytes, engine.incoming)
         reason = take_input(engine, target, frame, length, whole, sender)
         if reason:
-            write_answer(
-                engine, target, reason, frame, length, refusals.add(waiting, count, engine.sender, sender_bytes)
-            )
+            write_refusal(engine, reason, frame, length, refusals.add(waiting, count, engine.sender, sender_bytes))
             count += 1
         if wants_reply(frame, length):
             refusals.flush(engine, waiting, count)  # earlier refusals must arrive before this step's answer
             count = 0
             if not reason:
-                _answer_step(engine, target, frame, length)
+                _answer_step(engine, set_at(target), input_at(frame))
         while messages.has_more(engine.incoming) and messages.receive(engine.inputs, engine.incoming) >= 0:
             pass
         if (engine.now if target else tick(engine)) >= engine.next_deadline:
@@ -53,10 +61,11 @@ def read_socket(engine: Record) -> None:
 
 
 @compiled
-def _answer_step(engine: Record, target: Address, frame: Address, length: int) -> None:
-    answer = messages.reserve(engine.outgoing, answer_bytes(target, 0))
+def _answer_step(engine: Record, slot: Record, header: Record) -> None:
+    now, with_sections = bring_up_to_date(engine, slot), header.flags & WITH_SECTIONS != 0
+    answer = messages.reserve(engine.outgoing, values_bytes(slot, with_sections))
     if answer:
-        write_answer(engine, target, 0, frame, length, answer)
+        write_values(slot, answer, header.sequence, now, with_sections)
         messages.address(engine, engine.sender)
         messages.send(engine.inputs, engine.outgoing, False)
     _expect_next_step(engine)
@@ -139,8 +148,13 @@ def _take_frame(engine: Record, end: Record, timed: bool) -> bool:
             engine.listen_until = engine.now + _LISTEN
             if not end.listening:
                 channel.set_listening(end, True)
-        write_answer(engine, target, reason, frame, length, channel.begin_writing(end.replies))
-        channel.finish_writing(end.replies)
+        answer, slot = channel.begin_writing(end.replies), set_at(target)
+        if reason:
+            written = write_refusal(engine, reason, frame, length, answer)
+        else:
+            sequence, now = input_at(frame).sequence, bring_up_to_date(engine, slot)
+            written = write_values(slot, answer, sequence, now, end.takes_sections)
+        channel.finish_writing(end.replies, written)
     if timed:  # a slow frame is remembered for a while, since one that is refused or screened is quick
         end.frame_ns, end.timed_bytes = max(tick(engine) - start, end.frame_ns // 2), max(length, 0)
     return True

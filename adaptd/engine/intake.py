@@ -4,9 +4,12 @@ import numpy as np
 
 from adaptd.engine.recording import ring_at, write_checkpoint, write_input
 from adaptd.engine.records import SLOT_MASK, input_at, output_at, set_at
+from adaptd.engine.sections import append_sections
+from adaptd.engine.trips import await_trip_note
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, call, copy_bytes, location
 from adaptd.native.system import monotonic
+from adaptd.optim.guard import trip_at
 from adaptd.optim.output import ramp_at
 from adaptd.optim.records import learner_at, progress_at, stamps_at
 from adaptd.optim.trial import trial_at
@@ -17,6 +20,7 @@ from adaptd.protocol.frames import (
     PROTOCOL,
     WANTS_REPLY,
     WEIGHTED,
+    WITH_SECTIONS,
     Kind,
     Mode,
     Reason,
@@ -71,8 +75,10 @@ def take_input(engine: Record, target: Address, frame: Address, length: int, who
     if is_submitted:
         header = input_at(frame)
         rows, weighted = np.int64(header.rows), 1 if header.flags & WEIGHTED else 0
-        engine.busy_set = target
+        engine.busy_set, was_tripped = target, trip_at(learner.trip).cause
         code = call(learner.submit, (slot.learner, frame + INPUT_BYTES, rows, weighted, header.loss, now))
+        if trip_at(learner.trip).cause and not was_tripped:
+            await_trip_note(engine, slot, now)
         engine.busy_set = 0
     slot.answers[code] += 1
     slot.input_at = now
@@ -99,7 +105,7 @@ def checkpoint_if_due(engine: Record, slot: Record) -> None:
 @compiled
 def _check_header(learner: Record, frame: Address, length: int, now: int) -> Reason:
     header, ramp = input_at(frame), ramp_at(learner.ramp)
-    rows, flags = np.int64(header.rows), np.int64(header.flags)
+    rows, flags = np.int64(header.rows), np.int64(header.flags) & ~WITH_SECTIONS
     if header.kind == Kind.GRADIENT.value and rows == 0 and not flags & ~WANTS_REPLY:
         count = learner.size
     elif header.kind == Kind.OBSERVATION.value and rows > 0 and not flags & ~(WANTS_REPLY | WEIGHTED):
@@ -122,9 +128,11 @@ def _check_header(learner: Record, frame: Address, length: int, now: int) -> Rea
 
 
 @compiled
-def values_bytes(slot: Record) -> int:
+def values_bytes(slot: Record, with_sections: bool) -> int:
+    """Of the frame that `write_values` would write. That can change whenever the set is brought up to date."""
     learner = learner_at(slot.learner)
-    return OUTPUT_BYTES + learner.size * learner.itemsize
+    length = OUTPUT_BYTES + learner.size * learner.itemsize
+    return append_sections(learner, 0, length) if with_sections else length
 
 
 @compiled
@@ -137,8 +145,8 @@ def _write_header(frame: Address, kind: Kind, set_id: int, sequence: int, reason
 
 
 @compiled
-def write_values(slot: Record, frame: Address, sequence: int, now: int) -> None:
-    """Writes a values frame. The caller has brought the output up to `now`."""
+def write_values(slot: Record, frame: Address, sequence: int, now: int, with_sections: bool) -> int:
+    """Writes a values frame, and returns its length. The caller has brought the output up to `now`."""
     learner = learner_at(slot.learner)
     progress, ramp, stamps = progress_at(learner.progress), ramp_at(learner.ramp), stamps_at(learner.stamps)
     header = _write_header(frame, Kind.VALUES, slot.set_id, sequence, 0, now)
@@ -146,11 +154,8 @@ def write_values(slot: Record, frame: Address, sequence: int, now: int) -> None:
     header.mode, header.version, header.period = mode.value, ramp.version, slot.period
     header.stepped_at, header.jumped_at, header.jumped = stamps.stepped_at, stamps.jumped_at, stamps.jumped
     copy_bytes(frame + OUTPUT_BYTES, learner.output, learner.size * learner.itemsize)
-
-
-@compiled
-def answer_bytes(target: Address, reason: int) -> int:
-    return OUTPUT_BYTES if reason else values_bytes(set_at(target))
+    length = OUTPUT_BYTES + learner.size * learner.itemsize
+    return append_sections(learner, frame, length) if with_sections else length
 
 
 @compiled
@@ -159,12 +164,10 @@ def wants_reply(frame: Address, length: int) -> bool:
 
 
 @compiled
-def write_answer(engine: Record, target: Address, reason: int, frame: Address, length: int, answer: Address) -> None:
-    """Writes the new values, or the refusal, to `answer`, which has room for `answer_bytes`."""
+def write_refusal(engine: Record, reason: int, frame: Address, length: int, answer: Address) -> int:
+    """Writes the refusal of `frame` to `answer`, and returns its length."""
     set_id = sequence = 0
     if has_header(frame, length):
         set_id, sequence = input_at(frame).set_id, input_at(frame).sequence
-    if reason:
-        _write_header(answer, Kind.REFUSAL, set_id, sequence, reason, engine.now)
-    else:
-        write_values(set_at(target), answer, sequence, bring_up_to_date(engine, set_at(target)))
+    _write_header(answer, Kind.REFUSAL, set_id, sequence, reason, engine.now)
+    return OUTPUT_BYTES

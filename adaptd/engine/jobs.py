@@ -78,7 +78,7 @@ def _run(engine: Record, job: Record) -> int:
     if kind != JobKind.SUBMIT.value and kind != JobKind.READ.value and not result:
         publish(engine, slot)  # a freeze must not wait for a slow set's next deadline
     if job.reply:
-        write_values(slot, job.reply, 0, bring_up_to_date(engine, slot))
+        pointer(job.reply, np.int64)[0] = write_values(slot, job.reply + 8, 0, bring_up_to_date(engine, slot), True)
     return result
 
 

@@ -9,7 +9,7 @@ from adaptd.native.channel import begin_writing, end_at, finish_writing
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Floats, Record, location, pointer
 from adaptd.native.system import NEVER
-from adaptd.protocol.frames import TOPIC_BYTES
+from adaptd.protocol.frames import TOPIC_BYTES, WITH_SECTIONS
 
 _SUBSCRIBE = 1
 _SUBSCRIPTIONS_A_ROUND = 16
@@ -35,14 +35,21 @@ def publish(engine: Record, slot: Record) -> None:
     channel = slot.channels
     while channel:
         end = end_at(channel)
-        write_values(slot, begin_writing(end.publications), slot.published, now)
-        finish_writing(end.publications)
+        length = write_values(slot, begin_writing(end.publications), slot.published, now, end.takes_sections)
+        finish_writing(end.publications, length)
         channel = end.next
-    if not (slot.subscribed or engine.all_subscribed):
-        return
-    frame: Address = messages.reserve(engine.outgoing, values_bytes(slot))
+    if slot.subscribed_with_sections:
+        _send(engine, slot, now, WITH_SECTIONS)
+    if slot.subscribed or engine.all_subscribed:
+        _send(engine, slot, now, 0)
+
+
+@compiled
+def _send(engine: Record, slot: Record, now: int, topic_flags: int) -> None:
+    frame: Address = messages.reserve(engine.outgoing, values_bytes(slot, topic_flags != 0))
     if frame:
-        write_values(slot, frame, slot.published, now)
+        write_values(slot, frame, slot.published, now, topic_flags != 0)
+        output_at(frame).flags = topic_flags
         messages.send(engine.outputs, engine.outgoing, False)
         engine.outputs_ready = True  # a send can consume the descriptor's edge
 
@@ -88,5 +95,7 @@ def greet_subscribers(engine: Record) -> None:
             engine.all_subscribed |= length <= TOPIC_BYTES
             target = find_set(engine, output_at(request + 1).set_id) if length == 1 + TOPIC_BYTES else 0
             if target:
-                set_at(target).subscribed = True
-                publish(engine, set_at(target))
+                slot, with_sections = set_at(target), output_at(request + 1).flags == WITH_SECTIONS
+                slot.subscribed_with_sections |= with_sections
+                slot.subscribed |= not with_sections
+                publish(engine, slot)

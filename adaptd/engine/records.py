@@ -29,6 +29,8 @@ SET = record(
     channels=ADDRESS,  # the first of its shared-memory channels
     ring=ADDRESS,  # its flight recorder, or 0
     subscribed=FLAG,  # nothing goes to the XPUB socket until someone has subscribed
+    subscribed_with_sections=FLAG,  # the same for the set's other topic
+    tripped_at=INTEGER,  # its guard's last trip
     # Totals for status and telemetry.
     published=INTEGER,
     missed=INTEGER,
@@ -58,7 +60,10 @@ ENGINE = record(
     jobs=ADDRESS,
     job_count=INTEGER,
     pause=ADDRESS,  # the kernel that a learner calls in the middle of long work
+    trip_bell=INTEGER,  # eventfd: a guard has tripped; 0 where nobody notes trips
+    noted_trip=ADDRESS,  # a word in which Python repeats `tripped_at`, once it has noted all trips until then
     # Only the engine's thread writes the rest.
+    tripped_at=INTEGER,  # the last trip of any set's guard
     busy_set=ADDRESS,  # the set whose learner is in mid-step, and so cannot be published
     jobs_left=INTEGER,
     turn=INTEGER,  # the channel that was read last
@@ -101,6 +106,7 @@ class JobKind(IntEnum):
     RECORD = 12  # starts recording to `ring`, with `content` as the set's settings
     NOTE = 13  # records `content` as an event
     CHECKPOINT = 14  # writes the set's state to `ring`; the result is how many bytes the set's own ring has taken
+    PUBLISH = 15  # READ, and publish first
 
 
 JOB = record(
@@ -112,7 +118,7 @@ JOB = record(
     ring=ADDRESS,
     buffer=ADDRESS,
     buffer_bytes=INTEGER,
-    reply=ADDRESS,  # where to write a values frame afterwards, or 0
+    reply=ADDRESS,  # where to write a word with a values frame's length afterwards, and then that frame; or 0
     content=ADDRESS,  # what the flight recorder keeps of the job
     content_bytes=INTEGER,
     result=INTEGER,

@@ -30,7 +30,7 @@ class Ring:
     def __init__(self, size: int, settings: Content) -> None:
         self.size = size + -size % 8
         self.settings = settings  # the engine points to them
-        self.channels: deque[tuple[int, str]] = deque(maxlen=_MOST_CHANNELS)  # shared memory: process id, public key
+        self.channels: deque[tuple[int, str]] = deque(maxlen=_MOST_CHANNELS)  # shared memory: sender, public key
         # Pages are taken as they are needed, so that a set that gets no inputs costs next to nothing.
         self._data = np.frombuffer(mmap.mmap(-1, self.size, mmap.MAP_PRIVATE), np.uint8)
         self._advise(0, self.size, mmap.MADV_NOHUGEPAGE)

@@ -30,6 +30,7 @@ from adaptd.protocol.channel import (
     REASONS,
     REFUSED,
     REPLIES,
+    SECTIONS_BYTES,
     TAIL,
     WAITING,
     Geometry,
@@ -43,6 +44,7 @@ DOUBLE_BUFFER = np.dtype(
         ("words", "i8"),  # the address of its COUNTER and WAITING
         ("buffers", "i8"),
         ("buffer_bytes", "i8"),
+        ("frame_bytes", "i8"),  # of a values frame without sections
         ("written", "i8"),  # frames so far
     ],
     align=True,
@@ -56,7 +58,7 @@ END = np.dtype(
         ("publications", DOUBLE_BUFFER),
         ("replies", DOUBLE_BUFFER),
         ("slot", "i8"),  # of the set that it serves, in the engine's table
-        ("sender", "i8"),  # the client's process id
+        ("sender", "i8"),  # its number in the flight recorder
         ("next", "i8"),  # the address of the same set's next END, or 0
         ("scratch", "i8"),  # where a frame is copied to, out of the client's reach
         ("scratch_bytes", "i8"),
@@ -64,6 +66,7 @@ END = np.dtype(
         ("timed_bytes", "i8"),  # the length of the last frame that was timed, or 0
         ("frame_ns", "i8"),  # how long such a frame has lately taken
         ("listening", "?"),
+        ("takes_sections", "?"),
     ],
     align=True,
 )
@@ -74,8 +77,8 @@ def new_end(base: Address, geometry: Geometry) -> np.ndarray:
     end = zeroed(1, END)
     end["base"], end["ring"], end["ring_bytes"] = base, base + geometry.ring_offset, geometry.ring_bytes
     size = geometry.buffer_bytes
-    end["publications"] = (base + PUBLICATIONS, base + BUFFERS, size, 0)
-    end["replies"] = (base + REPLIES, base + BUFFERS + 2 * size, size, 0)
+    end["publications"] = (base + PUBLICATIONS, base + BUFFERS, size, geometry.frame_bytes, 0)
+    end["replies"] = (base + REPLIES, base + BUFFERS + 2 * size, size, geometry.frame_bytes, 0)
     return end
 
 
@@ -151,8 +154,10 @@ def begin_writing(double_buffer: Record) -> Address:
 
 
 @compiled
-def finish_writing(double_buffer: Record) -> None:
+def finish_writing(double_buffer: Record, length: int) -> None:
     double_buffer.written += 1
+    word = double_buffer.words + SECTIONS_BYTES + 8 * (double_buffer.written % 2)
+    store_release(word, max(0, length - double_buffer.frame_bytes))
     store_release(double_buffer.words + COUNTER, 2 * double_buffer.written)
     full_fence()
     if load_acquire(double_buffer.words + WAITING):

@@ -1,6 +1,9 @@
 """The layout of the memory that one opened set shares with the engine. See docs/protocol.md."""
 
+import mmap
 from typing import NamedTuple
+
+import numpy as np
 
 from adaptd.protocol.frames import INPUT_BYTES, OUTPUT_BYTES, max_input_bytes
 
@@ -20,9 +23,12 @@ BUFFERS = 5 * LINE  # two for publications, two for replies, then the ring
 # Within a double buffer's words.
 COUNTER = 0  # engine: twice the frames written, plus 1 while it writes the next
 WAITING = 8  # client: 1 while it sleeps on the counter
+SECTIONS_BYTES = 16  # engine: for each of the two buffers, by how much sections lengthen its frame
 
 LENGTH_BYTES = 8  # each frame in the ring follows its length, and is padded to a multiple of this
 REASONS = 256  # more than there are
+
+_LONGEST_PAGED_IN = 2**20  # bytes of a buffer
 
 TICKET_BYTES = 16
 OPTIONAL = b"\x01"  # follows the ticket of a client that uses ZeroMQ if it gets no channel
@@ -30,8 +36,8 @@ ABSTRACT_PREFIX = "\0adaptd-"  # of the Unix socket that takes the tickets of a 
 
 
 class Geometry(NamedTuple):
-    frame_bytes: int  # of a values frame
-    buffer_bytes: int  # the same, padded to whole lines
+    frame_bytes: int  # of a values frame without sections
+    buffer_bytes: int  # of the longest frame that the channel carries, padded to whole lines
     ring_offset: int
     ring_bytes: int
 
@@ -40,12 +46,24 @@ class Geometry(NamedTuple):
         return self.ring_offset + self.ring_bytes
 
 
-def geometry(size: int, itemsize: int) -> Geometry:
+def geometry(size: int, itemsize: int, max_frame_bytes: int = 0) -> Geometry:
+    """With `max_frame_bytes`, the channel has room for sections."""
     frame_bytes = OUTPUT_BYTES + size * itemsize
-    buffer_bytes = _whole_lines(frame_bytes)
+    buffer_bytes = _whole_lines(max(frame_bytes, max_frame_bytes))
     two_gradients = 2 * (INPUT_BYTES + size * itemsize + 2 * LENGTH_BYTES)
     ring_bytes = _whole_lines(max(max_input_bytes(size, itemsize) + 2 * LENGTH_BYTES, two_gradients))
     return Geometry(frame_bytes, buffer_bytes, BUFFERS + 4 * buffer_bytes, ring_bytes)
+
+
+def mapped(descriptor: int, shape: Geometry) -> mmap.mmap:
+    """A channel's memory, paged in. A large set's room for sections is left out, and takes memory only once used."""
+    if shape.buffer_bytes <= _LONGEST_PAGED_IN:
+        return mmap.mmap(descriptor, shape.total_bytes, mmap.MAP_SHARED | mmap.MAP_POPULATE)
+    memory = mmap.mmap(descriptor, shape.total_bytes, mmap.MAP_SHARED)
+    frames = [(start, shape.frame_bytes) for start in range(BUFFERS, shape.ring_offset, shape.buffer_bytes)]
+    for start, length in (*frames, (shape.ring_offset, shape.ring_bytes)):
+        np.frombuffer(memory, np.uint8)[start & -mmap.PAGESIZE : start + length : mmap.PAGESIZE].sum()
+    return memory
 
 
 def _whole_lines(count: int) -> int:

@@ -30,6 +30,7 @@ ENTRY = np.dtype(
 )
 ENTRY_BYTES = ENTRY.itemsize
 
-# A sender is the control socket, a process id for shared memory, or a number with this bit for a ZeroMQ connection.
+# A sender is the control socket, a process id for shared memory, or a number with one of these bits.
 CONTROL_SOCKET = 0
-CONNECTION_BIT = 2**31
+CONNECTION_BIT = 2**31  # a ZeroMQ connection
+HIDDEN_PROCESS_BIT = 2**30  # shared memory, from a process that has no id in the daemon's PID namespace

@@ -21,6 +21,7 @@ class Kind(IntEnum):
 
 WANTS_REPLY = 1  # flag: answer with the new values
 WEIGHTED = 2  # flag: an observation ends with one weight a row
+WITH_SECTIONS = 4  # flag of an input or a topic: this client takes values frames with their sections
 
 LAST_JUMP_BIT = 62  # bit i of `jumped` is parameter i; this bit stands for all later ones too
 
@@ -103,9 +104,9 @@ INPUT_BYTES, OUTPUT_BYTES = INPUT_HEADER.size, OUTPUT_HEADER.size
 TOPIC_BYTES = _packer(_PREFIX).size
 
 
-def topic(set_id: int) -> bytes:
+def topic(set_id: int, flags: int = 0) -> bytes:
     """What a subscriber subscribes to. All topics have one length, so none is a prefix of another."""
-    return _packer(_PREFIX).pack(MAGIC, PROTOCOL, Kind.VALUES, 0, set_id)
+    return _packer(_PREFIX).pack(MAGIC, PROTOCOL, Kind.VALUES, flags, set_id)
 
 
 def max_input_bytes(size: int, itemsize: int) -> int:

@@ -1,15 +1,20 @@
+import fcntl
 import math
 import os
+import re
 import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import adaptd
 from adaptd.client import copier
+from adaptd.daemon.hosting import sharing
 from adaptd.protocol import channel
 from tests.support import spec, until
 
@@ -17,6 +22,36 @@ from tests.support import spec, until
 @pytest.fixture
 def shared_memory():
     return True
+
+
+def test_it_needs_nothing_that_python_from_conda_forge_lacks(daemon, monkeypatch):
+    for module, prefixes in ((os, ("memfd_", "MFD_")), (fcntl, ("F_ADD_SEALS", "F_SEAL_"))):
+        for name in [name for name in dir(module) if name.startswith(prefixes)]:
+            monkeypatch.delattr(module, name)
+    with adaptd.connect(daemon.endpoint, shared_memory=True) as client:
+        assert client.create("s", spec()).step([1, 2, 3]).values.tolist() == [-1, -2, -3]
+
+
+def test_a_daemon_that_fails_to_make_a_channel_says_so_at_once(daemon, monkeypatch, caplog):
+    monkeypatch.setattr(sharing, "sealed_memory", Mock(side_effect=AttributeError("no memfd_create")))
+    monkeypatch.setattr(sharing, "_TICKET_SECONDS", 600.0)
+    with (
+        adaptd.connect(daemon.endpoint, shared_memory=True) as client,
+        pytest.raises(adaptd.Unavailable, match="hung up"),
+    ):
+        client.create("s", spec())
+    assert [record.getMessage() for record in caplog.records] == ['no shared memory for set "s": no memfd_create']
+
+
+def test_a_large_sets_room_for_sections_takes_no_memory_until_it_is_used(client):
+    def shared_bytes():
+        return 1024 * int(re.search(r"RssShmem:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    before, size = shared_bytes(), 2**19
+    opened = client.create("s", spec(size, rate_hz=10))
+    plain = channel.geometry(size, 8).total_bytes
+    assert shared_bytes() - before == pytest.approx(2 * plain, rel=0.1)  # the daemon and the client each map it
+    assert opened.wait().values.size == size
 
 
 def test_a_reader_never_sees_torn_values(client):

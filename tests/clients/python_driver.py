@@ -8,7 +8,12 @@ from adaptd.protocol import wire
 
 
 def shown(p):
-    return {"values": p.values.tolist(), **{key: getattr(p, key) for key in ("version", "age", "stale", "mode")}}
+    candidate = {"candidate": p.candidate.values.tolist(), "candidate_version": p.candidate.version}
+    return {
+        "values": p.values.tolist(),
+        **candidate,
+        **{key: getattr(p, key) for key in ("version", "age", "stale", "mode")},
+    }
 
 
 class Calls:
@@ -38,6 +43,15 @@ class Calls:
 
     def step(self, numbers):
         return shown(self.set.step(numbers))
+
+    def fit(self, numbers, residual, at):
+        return shown(self.set.fit(numbers, residual=residual, at=at))
+
+    def begin_trial(self, values, for_s):
+        return self.set.trial(values, for_s).wait()
+
+    def leave_trial_running(self):
+        """Python's handle ends a trial only as a context manager."""
 
     def push(self, numbers):
         return self.set.push(numbers)

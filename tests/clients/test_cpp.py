@@ -16,7 +16,7 @@ COMPILE = ["g++", "-std=c++17", "-Wall", f"-I{CLIENT}/include"]
 
 
 def live_through_everything(cpp, endpoint, shared_memory):
-    """Commands from another thread, a new order and type, and a restart, all while the loop runs."""
+    """Commands from another thread, a trial in shadow, a new order and type, and a restart, all while the loop runs."""
 
     def keeps_learning():
         start = cpp.status()["steps"]
@@ -36,7 +36,10 @@ def live_through_everything(cpp, endpoint, shared_memory):
         cpp.configure(changes={"params": {"x": {"max_rate": 50.0}}})
         cpp.resume()
         keeps_learning()
-    until(lambda: cpp.counts()["stale"])
+        cpp.configure(changes={"shadow": True})
+        client.manage("s").trial([9.0] * SIZE, for_s=600)
+        until(lambda: cpp.counts()["value"] == 9)
+    until(lambda: cpp.counts()["stale"] and cpp.counts()["value"] < 8)
     table["params"] = {"new": {"init": 0.0, "min": -1.0, "max": 1.0}, **table["params"]}
     with adaptd.Daemon(endpoint=endpoint), adaptd.connect(endpoint) as client:
         client.request("create", set="s", spec={**table, "dtype": "float32"})

@@ -108,7 +108,7 @@ class Life:
         ]
         fixed = {"set": "s", "generation": 0, "stamp": 0, "large": False, "may_send": True, "clock": "wall"}
         described = {**fixed, "set_id": self.set_id, "revision": self.revision, "dtype": self.dtype, "params": params}
-        described |= {"rate_hz": 1000.0}
+        described |= {"rate_hz": 1000.0, "max_frame_bytes": 1000}
         trip = [self.now - 2000, self.now - self.skew - 1000, self.now]
         return {"now": self.now, "description": described, "trip": trip}
 

@@ -1,11 +1,13 @@
 import contextlib
 import ctypes
 import json
+import math
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -14,7 +16,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import adaptd
-from adaptd.protocol.frames import Kind, Reason
+from adaptd.protocol.frames import OUTPUT_BYTES, WANTS_REPLY, WITH_SECTIONS, Kind, Reason
+from adaptd.protocol.sections import SectionKind, sections_in
 from tests.support import ROOT, spec, until
 
 COUNT_ALLOCATIONS = """
@@ -222,3 +225,19 @@ def test_real_time_requests_say_whether_they_were_granted(serve):
         assert grants["lock_memory"]["granted"] == (int(status.read().split("VmLck:")[1].split()[0]) > 0)
     with adaptd.Daemon(cpu=8000) as daemon:
         assert [(grant.what, grant.granted) for grant in daemon.grants] == [("cpu", False)]
+
+
+def test_only_a_peer_that_asks_for_sections_gets_them(raw, client):
+    opened = client.create("s", spec(shadow=True, max_age=math.inf))
+    trial, plain_bytes = opened.trial([1, 2, 3], 60), OUTPUT_BYTES + 3 * 8
+    longest = client.request("open", set="s")["max_frame_bytes"]
+    subscriber, sender = raw.subscribe("s"), raw.socket(zmq.DEALER)
+    assert {len(subscriber.recv()) for _ in range(3)} == {plain_bytes}
+    for asks, length in ((False, plain_bytes), (True, longest)):
+        flags = WANTS_REPLY | (WITH_SECTIONS if asks else 0)
+        sender.send(raw.frame("s", [1, 1, 1, 6], kind=Kind.OBSERVATION, rows=1, flags=flags))
+        frame = sender.recv()
+        assert len(frame) == len(client.request("trial", set="s", sections=asks)["frame"]) == length
+    own, candidate = sections_in(frame, plain_bytes)
+    assert (own[0], candidate[0]) == (SectionKind.OWN_VALUES, SectionKind.CANDIDATE)
+    assert (own[1] - time.monotonic_ns()) * 1e-9 == pytest.approx(trial.seconds_left, abs=5)

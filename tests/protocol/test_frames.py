@@ -10,6 +10,7 @@ import pytest
 
 from adaptd.protocol import frames
 from adaptd.protocol.observations import observation_payload
+from adaptd.protocol.sections import SECTION, SectionKind
 from tests.support import ROOT
 
 GOLDEN = {frame["name"]: frame for frame in json.loads(Path(__file__).with_name("golden_frames.json").read_text())}
@@ -59,3 +60,10 @@ def test_the_docs_give_each_operation(client):
     served = set(re.findall(r'"(\w+)"', str(refusal.value)))
     cells = re.findall(r"^\| (`[\w`, ]+`) \|[^+\n]*\| (?:monitor|node|operator) \|$", SPEC, re.M)
     assert set(re.findall(r"\w+", " ".join(cells))) == served
+
+
+def test_the_docs_give_each_section():
+    fields = re.findall(r"^\| (\d+) \| (\w+) \| `(\w+)`", section("Sections"), re.M)
+    assert fields == [(str(offset), kind.name, name) for name, (kind, offset) in SECTION.fields.items()]
+    kinds = re.findall(r"^\| (\d+), `(\w+)`", section("Sections"), re.M)
+    assert kinds == [(str(int(kind)), kind.name.lower()) for kind in SectionKind]

@@ -31,6 +31,7 @@ class Caller(NamedTuple):
     name: str
     role: Role
     key: str = ""  # public
+    takes_sections: bool = False  # in the values frames that it is given
 
 
 class RequestType(NamedTuple):
@@ -117,6 +118,7 @@ class ControlServer:
 
     def _answer(self, body: Any, grant: Grant | None, key: str) -> Answer:
         op, caller = body.pop("op"), _caller(grant, key, body.pop("by", None))
+        caller = caller._replace(takes_sections=True) if body.pop("sections", False) is True else caller
         if op not in self._request_types:
             raise Invalid(f"no operation {quoted(op)}; there are {listing(self._request_types, 40)}")
         request_type = self._request_types[op]

@@ -22,6 +22,7 @@ from adaptd.optim.trial import Ending
 from adaptd.protocol.errors import Invalid, Refused, quoted
 from adaptd.protocol.frames import OUTPUT_BYTES, OUTPUT_RECORD, refusal
 from adaptd.protocol.layout import numbers
+from adaptd.protocol.sections import max_frame_bytes
 from adaptd.schema.params import largest_value, require
 from adaptd.schema.sets import SetSpec
 from adaptd.schema.uncertainty import Uncertainty
@@ -45,10 +46,13 @@ class Capture(NamedTuple):
 
 
 class Reading(NamedTuple):
-    frame: np.ndarray  # a values frame, as bytes
+    frame: np.ndarray  # a values frame with its sections, as bytes
     header: Any
     values: np.ndarray
     trial_id: int = 0  # of the trial that the command began
+
+    def frame_for(self, takes_sections: bool) -> memoryview:
+        return self.frame[: None if takes_sections else OUTPUT_BYTES + self.values.nbytes].data
 
 
 class HostedSet:
@@ -65,14 +69,26 @@ class HostedSet:
         self.ring: Ring | None = None  # its flight recorder
         self._trials = TrialLog()
         self._keep_command: Command | None = None  # what `keep` applies to make the running trial last
+        self._successor: Learner | None = None  # during `reconfigure`, when the engine may have either learner
         engine.run([Job(JobKind.INSTALL, set_id, learner=learner.address)])
 
     @property
     def spec(self) -> SetSpec:
         return self.learner.spec
 
+    @property
+    def max_frame_bytes(self) -> int:
+        return max_frame_bytes(self.spec.layout.size, self.learner.dtype.itemsize)
+
+    def tripped_learner(self) -> Learner | None:
+        """The engine's learner, if its guard has tripped. It takes no lock, whose holder may be awaiting the engine."""
+        return next((one for one in (self._successor, self.learner) if one and one.state.is_tripped), None)
+
     def read(self) -> Reading:
         return self._run(JobKind.READ)[1]
+
+    def publish(self) -> Reading:
+        return self._run(JobKind.PUBLISH)[1]
 
     def own_values(self) -> tuple[np.ndarray, Capture]:
         """The values that it publishes, or would without a trial, and a capture with its counters and uncertainty."""
@@ -101,6 +117,15 @@ class HostedSet:
 
     def resume(self, names: Collection[str], clear_guard: bool) -> Reading:
         return self._apply(self.learner.hold_command(CommandKind.RESUME, names, clear_guard=clear_guard))
+
+    def restore_trip(self, trip: np.ndarray, values: Mapping[str, np.ndarray]) -> None:
+        """Repeats a trip, a TRIP record, which left the named parameters at `values`. For start-up."""
+        learner, fields = self.learner, self.spec.layout.fields
+        goal = learner.state.goal.astype(float)
+        self.spec.layout.scatter(values, goal)
+        goal = learner.inside(goal).astype(learner.dtype)
+        moved = [name for name in values if np.any(fields[name].of(goal) != fields[name].of(learner.state.goal))]
+        self._apply(learner.restore_trip_command(trip, moved, goal))
 
     def reset(self, names: Collection[str], immediate: bool, for_s: float | None = None) -> Reading:
         with self.lock:
@@ -196,13 +221,15 @@ class HostedSet:
         settings = packed_settings(successor) if self.ring else None
         with self.lock:
             command = successor.adopt_command(self.learner)
+            self._successor = successor
             result, reading = self._run(JobKind.INSTALL, settings, learner=successor.address, command=command.address)
             if way_out := _WAYS_INSIDE_BOUNDS.get(CommandResult(result)):
+                self._successor = None
                 message = f"set {quoted(self.name)} has a value outside the new bounds; {way_out}"
                 raise Invalid(message, "out_of_bounds")
             if self.ring and settings is not None:
                 self.ring.settings = settings
-            self.learner = successor
+            self.learner, self._successor = successor, None
             self.revision += 1
         return reading
 
@@ -243,14 +270,15 @@ class HostedSet:
         return reading
 
     def _run(self, kind: JobKind, content: Content | None = None, **fields: int) -> tuple[int, Reading]:
-        dtype = self.learner.dtype
-        frame = np.empty(OUTPUT_BYTES + self.spec.layout.size * dtype.itemsize, np.uint8)
+        reply = np.empty(1 + self.max_frame_bytes // 8, np.int64)
         if content is not None:
             fields.update(content=address_of(content), content_bytes=content.size)
-        (result,) = self.engine.run([Job(kind, self.set_id, reply=address_of(frame), **fields)])
+        (result,) = self.engine.run([Job(kind, self.set_id, reply=address_of(reply), **fields)])
         if result == GONE:
             raise self._gone()
-        return result, Reading(frame, frame[:OUTPUT_BYTES].view(OUTPUT_RECORD)[0], frame[OUTPUT_BYTES:].view(dtype))
+        frame = reply[1:].view(np.uint8)[: reply[0]]
+        values = np.frombuffer(frame.data, self.learner.dtype, self.spec.layout.size, OUTPUT_BYTES)
+        return result, Reading(frame, frame[:OUTPUT_BYTES].view(OUTPUT_RECORD)[0], values)
 
     def _gone(self) -> Refused:
         return Refused(f"set {quoted(self.name)} has just been deleted", "unknown_set")

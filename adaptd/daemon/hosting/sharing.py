@@ -7,9 +7,8 @@ Most clients could use ZeroMQ instead, and say so. Their channels must never be 
 ZeroMQ's queues they come on top of the memory budget, within a limit of their own.
 """
 
-import fcntl
+import itertools
 import logging
-import mmap
 import os
 import secrets
 import selectors
@@ -22,6 +21,7 @@ from typing import Any
 
 import numpy as np
 
+from adaptd.daemon.control.server import Caller
 from adaptd.daemon.hosting.hosted import HostedSet
 from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.security.listener import SHARED_MEMORY_SOCKET, Listener
@@ -29,7 +29,9 @@ from adaptd.engine.engine import Job
 from adaptd.engine.records import JobKind
 from adaptd.native.channel import new_end
 from adaptd.native.memory import address_of, zeroed
-from adaptd.protocol.channel import ABSTRACT_PREFIX, OPTIONAL, TICKET_BYTES, Geometry, geometry
+from adaptd.native.sealed_memory import sealed_memory
+from adaptd.protocol.channel import ABSTRACT_PREFIX, OPTIONAL, TICKET_BYTES, Geometry, geometry, mapped
+from adaptd.protocol.entries import HIDDEN_PROCESS_BIT
 from adaptd.protocol.errors import Refused, quoted
 from adaptd.protocol.frames import max_input_bytes
 from adaptd.protocol.limits import MAX_CHANNELS
@@ -40,34 +42,39 @@ _TICKET_SECONDS = 5.0
 _LINGER_SECONDS = 0.2  # for the engine to take what a client had pushed before it left
 _BACKLOG = 64  # of the listening socket
 _OPTIONAL_SHARE = 4  # optional channels take at most the memory budget, and MAX_CHANNELS, over this
+_hidden_processes = itertools.count()
 
 
-def _geometry(hosted: HostedSet) -> Geometry:
-    return geometry(hosted.spec.layout.size, hosted.learner.dtype.itemsize)
+def _geometry(hosted: HostedSet, caller: Caller) -> Geometry:
+    longest = hosted.max_frame_bytes if caller.takes_sections else 0
+    return geometry(hosted.spec.layout.size, hosted.learner.dtype.itemsize, longest)
 
 
-def _cost(hosted: HostedSet) -> int:
+def _cost(shape: Geometry) -> int:
     """The shared memory, and the engine's private copy of one frame."""
-    return _geometry(hosted).total_bytes + _geometry(hosted).ring_bytes
+    return shape.total_bytes + shape.ring_bytes
+
+
+def _sender_number(connection: socket.socket) -> int:
+    """The client's process id. Linux gives 0 for a process outside our PID namespace, as when we run in Docker."""
+    pid = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)
+    return pid or HIDDEN_PROCESS_BIT | next(_hidden_processes) % HIDDEN_PROCESS_BIT
 
 
 class _Channel:
-    def __init__(self, hosted: HostedSet, key: str, connection: socket.socket, is_optional: bool) -> None:
-        self.hosted, self.key, self.is_optional = hosted, key, is_optional
-        self.cost, shape = _cost(hosted), _geometry(hosted)
+    def __init__(self, hosted: HostedSet, caller: Caller, connection: socket.socket, is_optional: bool) -> None:
+        shape = _geometry(hosted, caller)
+        self.hosted, self.key, self.is_optional, self.cost = hosted, caller.key, is_optional, _cost(shape)
         self._scratch = zeroed(max_input_bytes(hosted.spec.layout.size, hosted.learner.dtype.itemsize))
-        memory = os.memfd_create("adaptd-channel", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        memory = sealed_memory("adaptd-channel", shape.total_bytes)
         try:
-            os.ftruncate(memory, shape.total_bytes)
-            # Sealed, since a client that shrank the file would crash the engine with SIGBUS.
-            fcntl.fcntl(memory, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
-            self._memory = mmap.mmap(memory, shape.total_bytes, mmap.MAP_SHARED | mmap.MAP_POPULATE)
+            self._memory = mapped(memory, shape)
             self._doorbell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
             self._end = new_end(address_of(np.frombuffer(self._memory, np.uint8)), shape)
             self._end["scratch"], self._end["scratch_bytes"] = address_of(self._scratch), self._scratch.size
-            self._end["sender"] = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)  # the process id
+            self._end["sender"], self._end["takes_sections"] = _sender_number(connection), caller.takes_sections
             if hosted.ring:
-                hosted.ring.channels.append((int(self._end["sender"][0]), key))
+                hosted.ring.channels.append((int(self._end["sender"][0]), caller.key))
             hosted.engine.wake_on(self._doorbell)
             hosted.engine.run([Job(JobKind.ATTACH, hosted.set_id, channel=address_of(self._end))])
             with suppress(OSError):  # the client has left already, which `serve` will notice
@@ -87,7 +94,7 @@ class Sharing:
 
     def __init__(self, listener: Listener, registry: Registry) -> None:
         self._listener, self._registry = listener, registry
-        self._tickets: dict[bytes, tuple[HostedSet, str, float]] = {}  # the set, the client's key, the expiry
+        self._tickets: dict[bytes, tuple[HostedSet, Caller, float]] = {}  # the last is the expiry
         self._strangers: dict[socket.socket, float] = {}  # connections that have yet to show a ticket
         self._channels: dict[socket.socket, _Channel] = {}
         self._departed: deque[tuple[float, _Channel]] = deque()  # with the time at which to free each
@@ -121,13 +128,13 @@ class Sharing:
     def __len__(self) -> int:
         return len(self._channels) + len(self._departed)
 
-    def offer(self, hosted: HostedSet, key: str) -> dict[str, Any]:
+    def offer(self, hosted: HostedSet, caller: Caller) -> dict[str, Any]:
         """A ticket reserves nothing, since a client on another host never shows it."""
-        self._check_room(hosted)
+        self._check_room(hosted, caller)
         if len(self._tickets) >= MAX_CHANNELS:
             del self._tickets[next(iter(self._tickets))]
         ticket = secrets.token_bytes(TICKET_BYTES)
-        self._tickets[ticket] = (hosted, key, time.monotonic() + _TICKET_SECONDS)
+        self._tickets[ticket] = (hosted, caller, time.monotonic() + _TICKET_SECONDS)
         return {"socket": self._name, "ticket": ticket}
 
     def serve(self) -> None:
@@ -176,22 +183,22 @@ class Sharing:
         hosted = None
         try:
             message = connection.recv(TICKET_BYTES + len(OPTIONAL))
-            hosted, key, _ = self._tickets.pop(message[:TICKET_BYTES])
+            hosted, caller, _ = self._tickets.pop(message[:TICKET_BYTES])
             is_optional = message[TICKET_BYTES:] == OPTIONAL
-            self._check_room(hosted, is_optional)
-            channel = self._channels[connection] = _Channel(hosted, key, connection, is_optional)
-        except (OSError, KeyError, Refused) as error:
-            if hosted and isinstance(error, OSError):
+            self._check_room(hosted, caller, is_optional)
+            channel = self._channels[connection] = _Channel(hosted, caller, connection, is_optional)
+        except Exception as error:  # whatever it is, the client must hear at once, so that it can use ZeroMQ
+            if hosted and not isinstance(error, Refused):
                 log.error("no shared memory for set %s: %s", quoted(hosted.name), error)
             self._hang_up(connection, now)
         else:
             del self._strangers[connection]
             self._count(channel, +1)
 
-    def _check_room(self, hosted: HostedSet, is_optional: bool = False) -> None:
+    def _check_room(self, hosted: HostedSet, caller: Caller, is_optional: bool = False) -> None:
         if len(self) >= MAX_CHANNELS:
             raise Refused(f"{MAX_CHANNELS:,} sets are open over shared memory, which is the limit", "limit")
-        what, cost = f"shared memory for set {quoted(hosted.name)}", _cost(hosted)
+        what, cost = f"shared memory for set {quoted(hosted.name)}", _cost(_geometry(hosted, caller))
         if is_optional:
             cost += self._optional_bytes
             most_bytes, most = self._registry.memory_budget // _OPTIONAL_SHARE, MAX_CHANNELS // _OPTIONAL_SHARE

@@ -24,9 +24,10 @@ from adaptd.schema.uncertainty import placed
 log = logging.getLogger("adaptd")
 
 
-def with_frame(reading: Reading) -> Reply:
+def with_frame(reading: Reading, caller: Caller) -> Reply:
     """A reply with the new values, so that the caller's next read shows what its command did."""
-    return {"frame": reading.frame.data, **({"trial": reading.trial_id} if reading.trial_id else {})}
+    trial = {"trial": reading.trial_id} if reading.trial_id else {}
+    return {"frame": reading.frame_for(caller.takes_sections), **trial}
 
 
 def history_detail(names: list[str], **flags: bool) -> str:
@@ -77,13 +78,16 @@ class Commands:
 
     def _keep(self, request: requests.OfTrial, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
-        return self._recorded(hosted.name, caller, "keep", "", with_frame(hosted.keep(request.trial)))
+        return self._recorded(hosted.name, caller, "keep", "", with_frame(hosted.keep(request.trial), caller))
 
     def _end_trial(self, request: requests.OfTrial, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
         trial_id = hosted.trial_meant(request.trial)
         reading = hosted.end_trial(trial_id)
-        reply = {**with_frame(reading or hosted.read()), "trial": trial_id, "ended": hosted.trial_ending(trial_id)}
+        reply = with_frame(reading or hosted.read(), caller) | {
+            "trial": trial_id,
+            "ended": hosted.trial_ending(trial_id),
+        }
         return self._recorded(hosted.name, caller, "end_trial", "", reply) if reading else reply
 
     def _assign(self, request: requests.Assign, caller: Caller) -> Answer:
@@ -92,13 +96,13 @@ class Commands:
         reading = hosted.assign(request.values, request.immediate, uncertainty, request.for_s)
         note_command(self._registry, hosted, "assign", request.values if isinstance(request.values, dict) else ())
         detail = move_detail([shown(request.values)], request)
-        return self._recorded(hosted.name, caller, "assign", detail, with_frame(reading))
+        return self._recorded(hosted.name, caller, "assign", detail, with_frame(reading, caller))
 
     def _configure(self, request: requests.Configure, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
         new = configured(hosted.spec, request.changes)
         changes, goes_live = described(hosted.spec, new), hosted.spec.shadow and not new.shadow
-        reply = {**with_frame(self._registry.reconfigure(hosted, new)), "changes": changes}
+        reply = {**with_frame(self._registry.reconfigure(hosted, new), caller), "changes": changes}
         if goes_live:
             note_command(self._registry, hosted, "promote", ())
         return self._recorded(hosted.name, caller, "configure", "; ".join(changes) or "no change", reply)
@@ -144,12 +148,12 @@ class Commands:
         hosted = self._registry.get(request.set)
         reading = act(hosted)
         note_command(self._registry, hosted, op, request.params)
-        return self._recorded(hosted.name, caller, op, detail, with_frame(reading))
+        return self._recorded(hosted.name, caller, op, detail, with_frame(reading, caller))
 
     def _recorded(self, name: str, caller: Caller, op: str, detail: str, reply: Reply) -> Answer:
         hosted = self._registry.find(name)
         record_trial_endings(self._saver, hosted)
         self._saver.record(name, caller.name, op, detail)
         if hosted and (frozen := self._freezer.repeat_overtaking(hosted)) and "frame" in reply:
-            reply = {**reply, **with_frame(frozen)}
+            reply = {**reply, **with_frame(frozen, caller)}
         return once_saved(self._saver, name, reply)

@@ -90,7 +90,8 @@ class Freezer:
     def _answer(self, hosted: HostedSet, request: requests.OfParams, caller: Caller) -> Answer:
         reading = self._apply(hosted, request, caller)
         is_locked = not self._request_thread.is_idle and _is_locked(hosted)
-        return self._saver.once_saved_unless_behind(hosted.name, {"frame": reading.frame.data}, is_locked)
+        reply = {"frame": reading.frame_for(caller.takes_sections)}
+        return self._saver.once_saved_unless_behind(hosted.name, reply, is_locked)
 
     def _apply(self, hosted: HostedSet, request: requests.OfParams, caller: Caller) -> Reading:
         shows_trial = hosted.learner.state.shows_trial

@@ -18,6 +18,7 @@ from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.hosting.sharing import Sharing
 from adaptd.daemon.hosting.status import overview, refusal_counts, seconds_since, set_status
 from adaptd.daemon.hosting.trials import seconds_left
+from adaptd.daemon.requests.commands import with_frame
 from adaptd.daemon.store.saver import Saver
 from adaptd.daemon.telemetry.thread import TelemetryThread
 from adaptd.protocol.errors import Refused, quoted
@@ -90,6 +91,7 @@ class Queries:
             "generation": generation,
             "dtype": spec.dtype,
             "size": spec.layout.size,
+            "max_frame_bytes": hosted.max_frame_bytes,
             "large": spec.is_large,
             "clock": spec.clock,
             "rate_hz": spec.rate_hz,
@@ -156,7 +158,7 @@ class Queries:
 
     def _trial(self, request: requests.OfTrial, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
-        return self._by_size(hosted, lambda: _trial_reply(hosted, hosted.trial_meant(request.trial)))
+        return self._by_size(hosted, lambda: _trial_reply(hosted, hosted.trial_meant(request.trial), caller))
 
     def _step(self, request: requests.TakeStep, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
@@ -175,7 +177,7 @@ class Queries:
         hosted = self._registry.get(request.set)
         if hosted.set_id != request.set_id:
             raise Refused(f"set {quoted(hosted.name)} was made anew; open it again", "outdated")
-        return self._sharing.offer(hosted, caller.key)
+        return self._sharing.offer(hosted, caller)
 
     def _by_size(self, hosted: HostedSet, work: Callable[[], Reply]) -> Answer:
         """Does `work` at once for a small set, and in the worker for a large one."""
@@ -188,13 +190,14 @@ def _own_values_reply(hosted: HostedSet) -> Reply:
     return {"values": layout.split(values), "uncertainty": uncertainty and uncertainty.table(layout)}
 
 
-def _trial_reply(hosted: HostedSet, trial_id: int) -> Reply:
+def _trial_reply(hosted: HostedSet, trial_id: int, caller: Caller) -> Reply:
+    """Its frame is published too, as a command's is, since that is how a client over shared memory gets it."""
     with hosted.lock:
         reading, left = hosted.read(), seconds_left(hosted.learner.state.record("trial"))
         if ended := hosted.trial_ending(trial_id):
-            return {"ended": ended, "arrived": False, "seconds_left": 0.0, "frame": hosted.read().frame.data}
+            return {"ended": ended, "arrived": False, "seconds_left": 0.0, **with_frame(hosted.publish(), caller)}
     reply: Reply = {"ended": None, "arrived": bool(reading.header["mode"] != Mode.SETTLING), "seconds_left": left}
-    return {**reply, "frame": reading.frame.data} if reply["arrived"] else reply
+    return {**reply, **with_frame(hosted.publish(), caller)} if reply["arrived"] else reply
 
 
 def _values_reply(hosted: HostedSet, reading: Reading, binary: bool) -> Reply:

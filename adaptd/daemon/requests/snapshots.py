@@ -67,7 +67,7 @@ class SnapshotRequests:
     def _restore(self, request: requests.Restore, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
         snapshot = self._snapshots.named(hosted.name, request.name)
-        reply = _go_back(self._registry, hosted, snapshot, request.params, request)
+        reply = _go_back(self._registry, hosted, snapshot, request.params, request, caller)
         detail = f"{request.name}: {_chosen(reply, request)}"
         return self._recorded(hosted.name, caller, "restore", detail, reply)
 
@@ -79,7 +79,7 @@ class SnapshotRequests:
             raise Refused(f"set {quoted(hosted.name)} has persist = false, so it has no automatic saves", "no_save")
         snapshot = self._snapshots.before(hosted.name, time.time() - request.ago)
         names = request.params or [name for name in names if name in snapshot.layout.fields] or names
-        reply, ago = _go_back(self._registry, hosted, snapshot, names, request), time.time() - snapshot.time
+        reply, ago = _go_back(self._registry, hosted, snapshot, names, request, caller), time.time() - snapshot.time
         detail = f"to {ago:.1f} s ago: {_chosen(reply, request)}"
         return self._recorded(hosted.name, caller, "rollback", detail, {**reply, "ago": ago})
 
@@ -130,7 +130,9 @@ def _present(hosted: HostedSet) -> Snapshot:
     return Snapshot(hosted.spec.layout, values, time.time(), steps, capture.uncertainty_of(values))
 
 
-def _go_back(registry: Registry, hosted: HostedSet, snapshot: Snapshot, names: list[str], how: requests.Move) -> Reply:
+def _go_back(
+    registry: Registry, hosted: HostedSet, snapshot: Snapshot, names: list[str], how: requests.Move, caller: Caller
+) -> Reply:
     """Without `names`, restores each parameter that both the set and the snapshot have."""
     layout, kept = hosted.spec.layout, snapshot.layout.fields
     chosen = [layout.known(name) for name in names] or [name for name in layout.fields if name in kept]
@@ -145,7 +147,8 @@ def _go_back(registry: Registry, hosted: HostedSet, snapshot: Snapshot, names: l
         way_out = "widen its bounds, or name the parameters to restore"
         raise Invalid(f"the saved values do not fit: {error}; {way_out}", error.reason) from None
     note_command(registry, hosted, "assign", values)
-    return {**with_frame(reading), "params": list(values), "left": [n for n in layout.fields if n not in values]}
+    left = [name for name in layout.fields if name not in values]
+    return {**with_frame(reading, caller), "params": list(values), "left": left}
 
 
 def _difference(before: Any, after: Any) -> dict[str, Any]:

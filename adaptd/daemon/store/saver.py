@@ -15,6 +15,7 @@ from adaptd.daemon.store.database import Database, StoreFailed
 from adaptd.daemon.store.history import History, HistoryEntry
 from adaptd.daemon.store.save_tracker import SaveTracker
 from adaptd.daemon.store.snapshots import Snapshots
+from adaptd.daemon.store.trip_notes import TripNotes
 from adaptd.protocol.errors import AdaptdError, Refused, quoted
 
 log = logging.getLogger("adaptd")
@@ -35,6 +36,7 @@ class Saver:
         self._database, self._registry = database, registry
         self.snapshots, self.history = Snapshots(database), History(database)
         self.tracker = SaveTracker(database, registry, self.snapshots, self.history)
+        self.trip_notes = TripNotes(database.path.parent) if database.path else None
         self.saved_at: float | None = None
         self.listeners: list[Callable[[HistoryEntry], None]] = []  # called in whichever thread records an entry
         self._commanded: set[str] = set()  # sets that a command has changed, which are saved at once
@@ -176,12 +178,18 @@ class Saver:
         for group in [*first, *large]:
             self._busy_since = time.monotonic()
             try:
-                self.tracker.write(group, final)
+                self._write(group, final)
             except Exception as error:  # whatever it is, this thread must live to try again
                 self._failed(group or [_NO_SET], error)
             else:
                 self._succeeded([*group, _NO_SET])
             self._busy_since = None
+
+    def _write(self, names: list[str], final: bool) -> None:
+        notes = self.trip_notes.present(names) if self.trip_notes else {}
+        self.tracker.write(names, final)
+        if self.trip_notes:
+            self.trip_notes.remove(notes)
 
     def _succeeded(self, names: list[str]) -> None:
         self.saved_at = time.time()

@@ -35,16 +35,17 @@ public:
 private:
     void run(OpenedSet& set, bool misbehaves) {
         constexpr auto relaxed = std::memory_order_relaxed;  // or the counts would hide the client's races
+        Values p = set.latest();
         watch::this_thread();
         while (is_running_.load(relaxed)) {
-            const Values& p = set.latest();
+            p = set.latest();
             const View x = p["x"];
             torn_.fetch_add(std::count(x.begin(), x.end(), x[0]) != static_cast<long>(x.size()), relaxed);
             value_.store(x[0], relaxed);
             is_stale_.store(p.stale, relaxed);
             sent_.fetch_add(set.push(ones_, 0.5), relaxed);
             sent_.fetch_add(set.observe(ones_, {1.0}, 2.0), relaxed);
-            sent_.fetch_add(set.observe(ones_, residual(1.0)), relaxed);
+            sent_.fetch_add(set.observe(ones_, residual(1.0, p.candidate().values)), relaxed);
             refused_.store(set.last_refusal() == Reason::none ? 0 : set.refused(), relaxed);
             if (misbehaves) set.problem(), std::vector<double>(ones_).swap(ones_), getppid();
             watch::rest(300'000);
@@ -137,6 +138,10 @@ Data manage(const std::string& op, const Data& call) {
         const double seconds = call["for_s"].number();
         trial.emplace(call.find("values") ? managed.trial(call["values"].table(), seconds) : managed.trial(seconds));
         return trial->wait();
+    }
+    if (op == "leave_trial_running") {  // its handle would try to end it, and wait for a daemon that is gone
+        static const Trial* const left = new Trial(std::move(*trial));
+        return left != nullptr;
     }
     if (op == "trial_ended") return trial->ended();
     if (op == "keep_trial") return trial->keep();

@@ -12,6 +12,8 @@ using namespace adaptd::detail;
 inline Data shown(const Values& p) {
     return Table{{"values", p.values},
                  {"version", p.version},
+                 {"candidate", p.candidate().values},
+                 {"candidate_version", p.candidate().version},
                  {"age", p.age},
                  {"stale", p.stale},
                  {"mode", name(p.mode)},
@@ -87,7 +89,7 @@ inline Data replay(const Data& call) {
             const List& trip = event["trip"].list();
             reader.follow(*layout_map, {trip[0].integer(), trip[1].integer(), trip[2].integer()});
         } else if (const Data* frame = event.find("frame")) {
-            reader.take(frame->text().data(), now);
+            reader.take(frame->text(), now);
         } else {
             readings.push_back(shown(reader.read(now)));
         }
@@ -99,11 +101,11 @@ inline Data replay(const Data& call) {
 /// The copy runs into a protected page, and the fault's handler does the writing.
 inline Data overtaken_copy(const Data&) {
     static const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
-    static const Geometry geometry(page / 4 - sizeof(OutputHeader) / 8, 8);
+    static const Geometry geometry(page / 4 - sizeof(OutputHeader) / 8, 8, 0);
     static const Mapping buffers(2 * geometry.buffer_bytes), copy(2 * page);
     static DoubleBufferWords words;
     static const DoubleBuffer frames(words, buffers.get(), geometry);
-    static std::vector<Word> frame(frames.frame_words());
+    static std::vector<Word> frame(geometry.frame_bytes / sizeof(Word));
     static const auto write = [](Word number) {
         std::fill(frame.begin(), frame.end(), number);
         frames.write(reinterpret_cast<const char*>(frame.data()), geometry.frame_bytes);
@@ -117,13 +119,13 @@ inline Data overtaken_copy(const Data&) {
     Word seen = 0, *const copied = reinterpret_cast<Word*>(copy.get());
     frames.read(seen, copied);
     std::signal(SIGSEGV, SIG_DFL);
-    return List{seen, copied[0], copied[frames.frame_words() - 1]};
+    return List{seen, copied[0], copied[frame.size() - 1]};
 }
 
 inline Data sizes(const Data& call) {
     const auto size = static_cast<std::size_t>(call["size"].integer());
     const auto itemsize = static_cast<std::size_t>(call["itemsize"].integer());
-    const Geometry shape(size, itemsize);
+    const Geometry shape(size, itemsize, static_cast<std::size_t>(call["max_frame_bytes"].integer()));
     return List{shape.frame_bytes, shape.buffer_bytes, shape.ring_offset, shape.ring_bytes,
                 max_input_bytes(size, itemsize)};
 }

@@ -189,7 +189,6 @@ def test_follows_a_set_that_is_deleted_and_made_again(connected, client):
     until(lambda: connected.refusals() == [1, "unknown_set"])
     assert not connected.push(numbers=[1, 0, 0])
     assert connected.latest()["values"] == [-1, 0, 0]
-    until(lambda: "the last values stay in use" in connected.log)
     client.create("s", spec(param={"init": [5.0] * 3}))
     until(lambda: connected.latest()["values"] == [5, 5, 5])
     connected.push(numbers=[])

@@ -14,6 +14,7 @@ from adaptd.protocol.frames import (
     Kind,
     max_input_bytes,
 )
+from adaptd.protocol.sections import max_frame_bytes
 from tests.support import ROOT
 
 GOLDEN = json.loads((ROOT / "tests/protocol/golden_frames.json").read_text())
@@ -23,7 +24,7 @@ def description(set_id, dtype, params):
     """`params` gives each name's size and max_rate."""
     listed = [{"name": name, "shape": [size], "unit": None, "max_rate": rate} for name, (size, rate) in params.items()]
     fixed = {"set": "s", "revision": 0, "generation": 0, "stamp": 0, "large": False, "may_send": True, "clock": "wall"}
-    return {**fixed, "set_id": set_id, "dtype": dtype, "rate_hz": 1000.0, "params": listed}
+    return {**fixed, "set_id": set_id, "dtype": dtype, "rate_hz": 1000.0, "max_frame_bytes": 1000, "params": listed}
 
 
 @pytest.mark.parametrize("golden", GOLDEN, ids=lambda golden: golden["name"])
@@ -47,8 +48,9 @@ def test_golden_frames(cpp, golden):
 def test_channels_have_pythons_geometry(cpp):
     for size in (1, 3, 16, 65_528, 65_529, 131_064, 131_065, 262_131, 1_000_001, 2**24):
         for itemsize in (4, 8):
-            expected = [*geometry(size, itemsize), max_input_bytes(size, itemsize)]
-            assert cpp.sizes(size=size, itemsize=itemsize) == expected
+            longest = max_frame_bytes(size, itemsize)
+            expected = [*geometry(size, itemsize, longest), max_input_bytes(size, itemsize)]
+            assert cpp.sizes(size=size, itemsize=itemsize, max_frame_bytes=longest) == expected
 
 
 def test_a_copy_that_the_writer_overtakes_is_made_again(cpp):

@@ -21,7 +21,7 @@ from adaptd.protocol.keys import Role
 from adaptd.protocol.limits import DEFAULT_MEMORY_BUDGET, MAX_SETS
 from adaptd.schema.sets import SetSpec
 from tests.replay.support import dumped, fit_rows, fitting, replayed
-from tests.support import ADAPTD, spec, until
+from tests.support import ADAPTD, missing, spec, until
 
 GUARDED = spec(guard={"max_loss": 1.0, "smooth_s": 0.0, "for_s": 0.0})
 
@@ -127,6 +127,23 @@ def test_inputs_need_a_nodes_key_and_are_put_down_to_it(folder):
         with adaptd.connect(daemon.endpoint, keys[Role.NODE], shared_memory=False) as client:
             client.open("s").step([1, 1, 1])
             assert replayed(dumped(client, folder))["senders"][0]["name"] == "key the-node, 127.0.0.1"
+
+
+def test_senders_outside_the_daemons_pid_namespace_are_told_apart(serve, folder, monkeypatch):
+    apart = ["unshare", "--map-root-user", "--pid", "--mount-proc", "--kill-child"]
+    if subprocess.run([*apart, "true"], capture_output=True).returncode:
+        missing("permission to make a PID namespace")
+    monkeypatch.setattr("tests.support.ADAPTD", [*apart, *ADAPTD])
+    served = serve({"s": spec()})
+    for shared_memory in (True, True, False):
+        with served.connect(shared_memory=shared_memory) as client:
+            client.open("s").step([1, 1, 1])
+    with served.connect() as client:
+        client.request("step", set="s", gradient=[1, 1, 1])
+        names = [sender["name"] for sender in replayed(dumped(client, folder))["senders"]]
+    outside = "a process outside the daemon's PID namespace"
+    shared = f"{outside} over shared memory"
+    assert names == [shared, f"{shared}, connection 2", outside, "the control socket"]
 
 
 def test_a_stream_outlasts_the_ring_and_marks_what_it_missed(client, folder, monkeypatch, caplog):

@@ -104,6 +104,7 @@ protected:
 private:
     Data command(const std::string& op, Table body) const {
         body.emplace_back("set", name_);
+        if (mailbox_) body.emplace_back("sections", true);
         Data reply = session_->command(op, std::move(body));
         const Data* frame = reply.find("frame");
         if (frame && mailbox_) mailbox_->hear(frame->text());

@@ -25,7 +25,7 @@ public:
     const std::vector<Param>& params() const noexcept { return layout_->params; }
     const Param& param(std::string_view called) const { return layout_->at(called); }
 
-    /// The newest values that have arrived. While the daemon is gone, the last ones, marked stale.
+    /// The newest values that have arrived. While the daemon is gone, the last ones that were no trial's, marked stale.
     const Values& latest() noexcept { return read(receive()); }
 
     /// Sends d(loss)/dx as computed from `at`, by default the values last read.
@@ -43,7 +43,7 @@ public:
         return is_alive() && hand_over(detail::Input::observation(regressor, target, weights), reader_.basis());
     }
 
-    /// For a model that is not linear: `observe(jacobian, adaptd::residual(r))`.
+    /// For a model that is not linear: `observe(jacobian, adaptd::residual(r, p.candidate().values))`.
     bool observe(Numbers jacobian, const Residual& residual, Numbers weights = {}) noexcept {
         if (!residual.at && !has_read_) {
             refuse_here(Reason::nothing_read);
@@ -116,9 +116,9 @@ private:
     /// Takes in what has arrived, and returns the time.
     std::int64_t receive() noexcept {
         read_mail();
-        const detail::Word* frame = link_ ? link_->newest() : nullptr;
+        const std::string_view frame = link_ ? link_->newest() : std::string_view();
         const std::int64_t now = detail::monotonic();
-        if (frame) reader_.take(frame, now);
+        if (!frame.empty()) reader_.take(frame, now);
         return now;
     }
 
@@ -204,11 +204,11 @@ private:
             throw Refused("a monitor key may read set " + detail::in_quotes(name_) + ", but not feed it", "forbidden");
         }
         const bool fits = input.fits(*layout_map_);
-        const auto send = [&] { return put(input, fits, basis, detail::wants_reply); };
-        const detail::Word* answer = link_->ask(send, sequence_, timeout_);
-        if (!answer) throw Unavailable("the daemon did not answer a step on set " + detail::in_quotes(name_));
+        const auto send = [&] { return put(input, fits, basis, detail::wants_reply | detail::with_sections); };
+        const std::string_view answer = link_->ask(send, sequence_, timeout_);
+        if (answer.empty()) throw Unavailable("the daemon did not answer a step on set " + detail::in_quotes(name_));
         if (!fits) throw Invalid("set " + detail::in_quotes(name_) + " " + input.misfit(*layout_map_), "wrong_size");
-        if (const auto code = detail::output_header(answer).reason) fail(detail::reason_from_code(code));
+        if (const auto code = detail::output_header(answer.data()).reason) fail(detail::reason_from_code(code));
         const std::int64_t now = detail::monotonic();
         reader_.take(answer, now);
         return read(now);

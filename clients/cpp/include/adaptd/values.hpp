@@ -82,6 +82,31 @@ struct Layout {
     }
 };
 
+/// A value that is often absent. Its memory stays, in copies too, so that its return never allocates.
+template <class T>
+class Reserved {
+public:
+    Reserved() = default;
+    Reserved(const Reserved&) = default;
+    Reserved(Reserved&&) noexcept = default;
+    Reserved& operator=(Reserved&&) noexcept = default;
+
+    Reserved& operator=(const Reserved& other) {
+        if (other.is_present || room_.size() != other.room_.size()) room_ = other.room_;
+        is_present = other.is_present;
+        return *this;
+    }
+
+    void reserve(T like) { room_.assign(1, std::move(like)); }
+    T& operator*() noexcept { return room_.front(); }
+    const T& operator*() const noexcept { return room_.front(); }
+
+    bool is_present = false;
+
+private:
+    std::vector<T> room_;  // one, or none before `reserve`
+};
+
 class Reader;
 
 }  // namespace detail
@@ -103,8 +128,13 @@ public:
     /// Searches the names, and throws for an unknown one.
     View operator[](std::string_view name) const { return (*this)[layout_->at(name)]; }
 
+    /// In shadow, the values that are being learned; otherwise these.
+    /// A shadow set's has a `version` of its own, which changes with every step and command.
+    const Values& candidate() const noexcept { return candidate_.is_present ? *candidate_ : *this; }
+
 private:
     friend class detail::Reader;
+    detail::Reserved<Values> candidate_;
     std::shared_ptr<const detail::Layout> layout_;
 };
 

@@ -23,13 +23,12 @@ inline void acquire_fence() noexcept { __atomic_thread_fence(__ATOMIC_ACQUIRE); 
 inline void release_fence() noexcept { __atomic_thread_fence(__ATOMIC_RELEASE); }
 inline void full_fence() noexcept { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 
-constexpr std::size_t round_up(std::size_t count, std::size_t unit) { return (count + unit - 1) / unit * unit; }
-
 inline constexpr std::size_t cache_line = 64;
 
 struct DoubleBufferWords {
-    Word counter;  // far end: twice the frames written, plus 1 while it writes the next
-    Word waiting;  // loop: 1 while it sleeps on the counter
+    Word counter;            // far end: twice the frames written, plus 1 while it writes the next
+    Word waiting;            // loop: 1 while it sleeps on the counter
+    Word sections_bytes[2];  // far end: for each buffer, by how much sections lengthen its frame
 };
 
 struct ChannelWords {
@@ -46,16 +45,17 @@ static_assert(sizeof(ChannelWords) == 5 * cache_line);
 
 /// After the words come two buffers for publications, two for replies, then the ring.
 struct Geometry {
-    Geometry(std::size_t size, std::size_t itemsize) noexcept
+    Geometry(std::size_t size, std::size_t itemsize, std::size_t max_frame_bytes) noexcept
         : frame_bytes(sizeof(OutputHeader) + size * itemsize),
-          buffer_bytes(round_up(frame_bytes, cache_line)),
+          buffer_bytes(round_up(std::max(frame_bytes, max_frame_bytes), cache_line)),
           ring_offset(sizeof(ChannelWords) + 4 * buffer_bytes),
           ring_bytes(round_up(std::max(max_input_bytes(size, itemsize) + 2 * sizeof(Word),
                                        2 * (sizeof(InputHeader) + size * itemsize + 2 * sizeof(Word))),
                               cache_line)),
           total_bytes(ring_offset + ring_bytes) {}
 
-    std::size_t frame_bytes, buffer_bytes, ring_offset, ring_bytes, total_bytes;
+    std::size_t frame_bytes;  // without sections
+    std::size_t buffer_bytes, ring_offset, ring_bytes, total_bytes;
 };
 
 /// Frame n lies in buffer n % 2. One thread writes, and never waits; one reads.
@@ -66,26 +66,27 @@ public:
         : words_(words),
           buffers_(reinterpret_cast<Word*>(buffers)),
           stride_(geometry.buffer_bytes / sizeof(Word)),
-          frame_words_(round_up(geometry.frame_bytes, sizeof(Word)) / sizeof(Word)) {}
+          frame_bytes_(geometry.frame_bytes) {}
 
-    std::size_t frame_words() const noexcept { return frame_words_; }
-
-    /// Copies the newest frame, unless it is number `seen` or the writer keeps overtaking the copy.
-    bool read(Word& seen, Word* copy) const noexcept {
+    /// Copies the newest frame to `copy`, which has a buffer's size, and returns it.
+    /// The result is empty if that frame is number `seen`, or the writer keeps overtaking the copy.
+    std::string_view read(Word& seen, Word* copy) const noexcept {
         for (int tries = 0; tries < 3; ++tries) {
             const Word number = load_acquire(words_.counter) / 2;
             if (number == seen) break;
             const Word* buffer = buffers_ + number % 2 * stride_;
-            for (std::size_t at = 0, end = frame_words_; at < end; ++at) {
+            const Word more = load_acquire(words_.sections_bytes[number % 2]);
+            const std::size_t length = std::min<Word>(frame_bytes_ + more, stride_ * sizeof(Word));
+            for (std::size_t at = 0, end = round_up(length, sizeof(Word)) / sizeof(Word); at < end; ++at) {
                 copy[at] = __atomic_load_n(buffer + at, __ATOMIC_RELAXED);
             }
             acquire_fence();
             if (load_acquire(words_.counter) <= 2 * number + 2) {
                 seen = number;
-                return true;
+                return {reinterpret_cast<const char*>(copy), length};
             }
         }
-        return false;
+        return {};
     }
 
     /// Watches for a frame after number `seen`, without leaving the processor.
@@ -114,7 +115,7 @@ public:
         store_release(words_.waiting, 0);
     }
 
-    /// For the far end, where that is in this process. `length` is at most a values frame's.
+    /// For the far end, where that is in this process. `length` is at most a buffer's.
     void write(const char* frame, std::size_t length) const noexcept {
         const Word number = load_acquire(words_.counter) / 2 + 1;
         store_release(words_.counter, 2 * number - 1);
@@ -126,6 +127,7 @@ public:
                                        : std::memcpy(&word, frame + at, length - at);
             __atomic_store_n(buffer++, word, __ATOMIC_RELAXED);
         }
+        store_release(words_.sections_bytes[number % 2], std::max(length, frame_bytes_) - frame_bytes_);
         store_release(words_.counter, 2 * number);
         full_fence();
         if (load_acquire(words_.waiting)) ::syscall(SYS_futex, &words_.counter, FUTEX_WAKE, 1);
@@ -134,7 +136,7 @@ public:
 private:
     DoubleBufferWords& words_;
     Word* buffers_;
-    std::size_t stride_, frame_words_;
+    std::size_t stride_, frame_bytes_;
 };
 
 /// Each frame in the ring follows its length, and is padded to whole words.

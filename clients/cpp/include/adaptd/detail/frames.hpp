@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <string_view>
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(void*) == 8,
               "adaptd's client needs a 64-bit little-endian machine");
@@ -19,6 +20,7 @@ enum class Kind : std::uint8_t { gradient = 1, observation, values, refusal };
 
 inline constexpr std::uint8_t wants_reply = 1;
 inline constexpr std::uint8_t weighted = 2;
+inline constexpr std::uint8_t with_sections = 4;  // of an input or a topic
 
 /// How every frame begins. A values frame's prefix is also the topic to subscribe to.
 struct Prefix {
@@ -53,7 +55,31 @@ struct OutputHeader {
 
 inline constexpr std::size_t last_jump_bit = 62;  // stands for all parameters from there on
 
+enum class SectionKind : std::uint32_t { own_values = 1, candidate };
+
+/// What may follow the values in a values frame, each at a multiple of 8 bytes.
+struct SectionHeader {
+    SectionKind kind;
+    std::uint32_t length;  // of the content, which follows
+    std::int64_t stamp;
+};
+
 static_assert(sizeof(Prefix) == 16 && sizeof(InputHeader) == 48 && sizeof(OutputHeader) == 72);
+static_assert(sizeof(SectionHeader) == 16);
+
+constexpr std::size_t round_up(std::size_t count, std::size_t unit) { return (count + unit - 1) / unit * unit; }
+
+/// Calls `visit` with the header and the content of each whole section after the values.
+template <class Visit>
+void for_each_section(std::string_view frame, std::size_t values_end, const Visit& visit) noexcept {
+    SectionHeader section;
+    for (std::size_t at = round_up(values_end, 8); at + sizeof section <= frame.size();) {
+        std::memcpy(&section, frame.data() + at, sizeof section);
+        at += sizeof section;
+        if (section.length <= frame.size() - at) visit(section, frame.data() + at);
+        at += round_up(section.length, 8);
+    }
+}
 
 inline Prefix prefix(Kind kind, std::uint8_t flags, std::int64_t set_id) noexcept {
     return {frame_magic, frame_protocol, kind, flags, set_id};

@@ -47,6 +47,10 @@ struct Description {
             limits.push_back({numbers("max_rate"), numbers("min"), numbers("max"), numbers("frozen_at")});
         }
         if (const Data* given = reply.find("freeze_revision")) freeze_revision = given->integer();
+        const Data* longest = reply.find("max_frame_bytes");
+        if (!longest) throw Refused("the daemon is older than this client; upgrade it", "protocol");
+        max_frame_bytes = static_cast<std::size_t>(longest->integer());
+        if (max_frame_bytes > std::numeric_limits<std::uint32_t>::max()) throw senseless();
     }
 
     /// Each is empty if it is not set, and otherwise has one number for all elements, or one for each.
@@ -57,7 +61,7 @@ struct Description {
     std::string name;
     std::int64_t set_id, revision, generation, stamp, freeze_revision = 0;
     double rate_hz;
-    std::size_t itemsize;
+    std::size_t itemsize, max_frame_bytes;
     bool is_large, may_send;
     Layout layout;
     std::vector<ParamLimits> limits;

@@ -7,7 +7,6 @@
 #include <atomic>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "adaptd/detail/channel.hpp"
 #include "adaptd/detail/layout_map.hpp"
@@ -32,7 +31,7 @@ public:
     const bool may_send;
 
     /// The newest publication, unless it has been returned before.
-    const Word* newest() noexcept { return publications_.read(seen_, frame_.data()) ? frame_.data() : nullptr; }
+    std::string_view newest() noexcept { return publications_.read(seen_, frame_copy()); }
 
     void await_publication(std::int64_t duration) noexcept {
         // So that what was pushed shows in the publication that is awaited.
@@ -45,10 +44,10 @@ public:
         return !is_blocked_.load(std::memory_order_relaxed) && ring_.put(length, fill);
     }
 
-    /// Calls `send` until the ring has room for its frame, and returns the answer to it, or null.
+    /// Calls `send` until the ring has room for its frame, and returns the answer to it, or nothing.
     /// `sequence` is a reference because each call of `send` gives its frame a new number.
     template <class Send>
-    const Word* ask(const Send& send, const std::uint32_t& sequence, std::int64_t timeout) noexcept {
+    std::string_view ask(const Send& send, const std::uint32_t& sequence, std::int64_t timeout) noexcept {
         std::int64_t deadline = 0;
         const auto time_left = [&] {
             const std::int64_t now = monotonic();
@@ -58,7 +57,7 @@ public:
         const auto cpu = static_cast<Word>(1 + ::sched_getcpu());
         store_release(words_.loop_cpu, cpu);
         while (!send()) {
-            if (time_left() <= 0) return nullptr;
+            if (time_left() <= 0) return {};
             const timespec pause = as_timespec(millisecond / 2);
             ::nanosleep(&pause, nullptr);
         }
@@ -66,12 +65,13 @@ public:
         if (!load_acquire(words_.listening)) ring_doorbell();
         if (spin_ && load_acquire(words_.engine_cpu) != cpu) replies_.spin(answered_, spin_);
         // The answer to a request that timed out may come first.
-        while (!replies_.read(answered_, frame_.data()) || output_header(frame_.data()).sequence != sequence) {
+        while (true) {
+            const std::string_view answer = replies_.read(answered_, frame_copy());
+            if (!answer.empty() && output_header(answer.data()).sequence == sequence) return answer;
             const std::int64_t left = time_left();
-            if (left <= 0) return nullptr;
+            if (left <= 0) return {};
             replies_.sleep(answered_, std::min(left, longest_nap));
         }
-        return frame_.data();
     }
 
     /// How many inputs the daemon has refused, and the last reason.
@@ -96,15 +96,21 @@ protected:
     /// `memory` is a shared file, or -1. `spin` is how long `ask` watches for its answer before it sleeps.
     Link(const Description& set, int memory, Descriptor doorbell, std::int64_t spin)
         : may_send(set.may_send),
-          geometry_(set.layout.size, set.itemsize),
-          memory_(geometry_.total_bytes, memory),
+          geometry_(set.layout.size, set.itemsize, set.max_frame_bytes),
+          memory_(geometry_.total_bytes, memory, geometry_.buffer_bytes <= longest_paged_in),
           words_(*reinterpret_cast<ChannelWords*>(memory_.get())),
           publications_(words_.publications, memory_.get() + sizeof words_, geometry_),
           replies_(words_.replies, memory_.get() + sizeof words_ + 2 * geometry_.buffer_bytes, geometry_),
           doorbell_(std::move(doorbell)),
           spin_(spin),
           ring_(words_, memory_.get() + geometry_.ring_offset, geometry_.ring_bytes),
-          frame_(publications_.frame_words()) {}
+          frame_(geometry_.buffer_bytes) {
+        if (geometry_.buffer_bytes <= longest_paged_in) return;
+        for (std::size_t at = sizeof words_; at < geometry_.ring_offset; at += geometry_.buffer_bytes) {
+            memory_.page_in(at, geometry_.frame_bytes);
+        }
+        memory_.page_in(geometry_.ring_offset, geometry_.ring_bytes);
+    }
 
     void ring_doorbell() const noexcept { ::eventfd_write(doorbell_.get(), 1); }
 
@@ -116,9 +122,14 @@ protected:
     std::atomic<bool> is_blocked_{false};  // the far end cannot pass input on
 
 private:
+    // In a longer buffer the room for sections is not paged in, and takes memory only once it is used.
+    static constexpr std::size_t longest_paged_in = 1 << 20;
+
+    Word* frame_copy() const noexcept { return reinterpret_cast<Word*>(frame_.get()); }
+
     const std::int64_t spin_;
     RingWriter ring_;
-    std::vector<Word> frame_;
+    const Mapping frame_;
     Word seen_ = 0, answered_ = 0;
 };
 

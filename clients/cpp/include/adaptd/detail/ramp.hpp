@@ -67,6 +67,23 @@ public:
         return progress;
     }
 
+    /// The way back from a trial, as the daemon takes it: all elements arrive together, and no freeze holds them.
+    static Progress go_straight(std::vector<double>& shown, const std::vector<double>& goals,
+                                const std::vector<double>& max_rates, double seconds) noexcept {
+        double needed = 0;
+        for (std::size_t at = 0; at < shown.size(); ++at) {
+            needed = std::max(needed, std::abs(goals[at] - shown[at]) / max_rates[at]);
+        }
+        Progress progress;
+        for (std::size_t at = 0; at < shown.size(); ++at) {
+            const double from = shown[at], goal = goals[at];
+            shown[at] = seconds >= needed ? goal : from + (goal - from) * (seconds / needed);
+            progress.has_moved = progress.has_moved || shown[at] != from;
+            progress.has_arrived = progress.has_arrived && shown[at] == goal;
+        }
+        return progress;
+    }
+
 private:
     std::vector<double> goal_moved_after_;
 };

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <memory>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "adaptd/detail/clock.hpp"
@@ -15,12 +17,17 @@ namespace adaptd::detail {
 
 /// Times are nanoseconds on this process's clock, stamps on the daemon's. The two need not agree.
 /// Only the constructor allocates.
+///
+/// If the newest frame shows a trial, and goes stale or the trial's time is up, the set's own values take the place of
+/// that frame's until the next one. So a controller leaves a trial without the daemon.
 class Reader {
 public:
     Reader(std::shared_ptr<const Layout> layout, const std::vector<double>& fallback, std::int64_t now)
         : opened_at_(now), newest_(layout->size), read_at_(now), has_shown_(!fallback.empty()), ramp_(layout->size) {
         shown_.values = has_shown_ ? fallback : newest_;
         shown_.layout_ = std::move(layout);
+        shown_.candidate_.reserve(shown_);
+        trial_.own = trial_.max_rates = candidate_.values = newest_;
     }
 
     const Basis& basis() const noexcept { return frame_.basis; }  // of the newest frame
@@ -45,13 +52,15 @@ public:
     void lose_link() noexcept { frame_.stale_at = long_ago; }
 
     /// `frame` is a whole values frame of the linked set.
-    void take(const void* frame, std::int64_t now) noexcept {
-        const OutputHeader header = output_header(frame);
+    void take(std::string_view frame, std::int64_t now) noexcept {
+        const OutputHeader header = output_header(frame.data());
         const Basis last = frame_.basis;
         const bool is_first = header.prefix.set_id != last.set_id;
         if (header.prefix.set_id != set_id_ || (header.stamp <= last.stamp && !is_first)) return;
         const std::int64_t offset = clock_.offset(header.stamp, now);
         const Mode mode = std::min(static_cast<Mode>(header.mode), Mode::frozen);
+        const bool had_left_trial = std::exchange(trial_.is_left, false);
+        if (had_left_trial && has_shown_ && !ramp_.is_active) ramp_.start(last.stamp);
         if (is_first) {
             if (has_shown_) ramp_.start(header.stamp);
             const bool is_news = header.jumped_at && header.jumped_at + offset > std::max(frame_.sent_at, opened_at_);
@@ -62,13 +71,11 @@ public:
             if (is_gap && has_shown_ && !ramp_.is_active) ramp_.start(last.stamp);
             if (mode == Mode::frozen && frame_.mode != Mode::frozen) ramp_.froze_at = now;
         }
-        if (is_first || header.version != last.version) {
-            const char* payload = static_cast<const char*>(frame) + sizeof header;
-            const bool is_new_goal = ramp_.is_active && !is_first;
-            map_->itemsize == sizeof(float) ? unpack<float>(payload, is_new_goal)
-                                            : unpack<double>(payload, is_new_goal);
+        if (is_first || had_left_trial || header.version != last.version) {
+            unpack(frame.data() + sizeof header, newest_, ramp_.is_active && !is_first);
             has_new_values_ = true;
         }
+        take_sections(frame, offset);
         const std::int64_t sent_at = header.stamp + offset;
         frame_ = {{set_id_, header.version, header.stamp},
                   mode,
@@ -79,11 +86,12 @@ public:
     }
 
     const Values& read(std::int64_t now) noexcept {
+        if (trial_.is_shown && !trial_.is_left) leave_trial_if_due(now);
         if (!ramp_.is_active) {
             if (has_new_values_) show_newest();
             shown_.basis = frame_.basis;
             jumped_ = 0;
-        } else if (!is_stale(now)) {
+        } else if (!is_stale(now) || trial_.is_left) {
             catch_up(now);
         }
         read_at_ = now;
@@ -91,6 +99,8 @@ public:
         shown_.since_step = seconds_since(frame_.stepped_at, now);
         shown_.stale = is_stale(now);
         shown_.mode = frame_.mode;
+        shown_.candidate_.is_present = candidate_.is_present;
+        if (candidate_.is_present) show_candidate();
         return shown_;
     }
 
@@ -106,12 +116,72 @@ private:
         std::int64_t period = 0, sent_at = long_ago, stepped_at = long_ago, stale_at = long_ago;
     };
 
+    /// What the newest frame said of a trial, with all that it takes to leave it: the layout map goes with its link.
+    struct TrialState {
+        bool is_shown = false, is_left = false;
+        std::int64_t deadline = 0, left_at = 0;
+        std::vector<double> own, max_rates;
+    };
+
+    struct CandidateState {
+        bool is_present = false, is_new = false;
+        std::int64_t version = 0;
+        std::vector<double> values;
+    };
+
     static double seconds_since(std::int64_t then, std::int64_t now) noexcept {
         return then == long_ago ? infinity : static_cast<double>(now - then) * 1e-9;
     }
 
+    void take_sections(std::string_view frame, std::int64_t offset) noexcept {
+        const std::size_t values_bytes = map_->size * map_->itemsize;
+        trial_.is_shown = candidate_.is_present = false;
+        const auto take_one = [&](const SectionHeader& section, const char* content) {
+            if (section.kind == SectionKind::own_values && section.length == values_bytes) {
+                unpack(content, trial_.own);
+                for (std::size_t at = 0; at < trial_.max_rates.size(); ++at) {
+                    trial_.max_rates[at] = map_->envelope.empty() ? infinity : map_->envelope[at].max_rate;
+                }
+                trial_.is_shown = true;
+                trial_.deadline = section.stamp ? section.stamp + offset : -long_ago;
+            } else if (section.kind == SectionKind::candidate && section.length == values_bytes) {
+                unpack(content, candidate_.values);
+                candidate_.is_present = candidate_.is_new = true;
+                candidate_.version = section.stamp;
+            }
+        };
+        for_each_section(frame, sizeof(OutputHeader) + values_bytes, take_one);
+    }
+
+    void leave_trial_if_due(std::int64_t now) noexcept {
+        trial_.left_at = std::min(frame_.stale_at, trial_.deadline);
+        if (now <= trial_.left_at) return;
+        newest_.swap(trial_.own);
+        trial_.is_left = has_new_values_ = true;
+        if (has_shown_ && !ramp_.is_active) ramp_.start(frame_.basis.stamp);
+    }
+
+    void show_candidate() noexcept {
+        Values& candidate = *shown_.candidate_;
+        if (std::exchange(candidate_.is_new, false)) {
+            std::copy(candidate_.values.begin(), candidate_.values.end(), candidate.values.begin());
+        }
+        candidate.version = candidate_.version;
+        candidate.age = shown_.age;
+        candidate.since_step = shown_.since_step;
+        candidate.stale = shown_.stale;
+        candidate.mode = shown_.mode;
+        candidate.basis = shown_.basis;
+    }
+
+    /// With `is_new_goal`, it tells the ramp which elements have changed.
+    void unpack(const char* payload, std::vector<double>& values, bool is_new_goal = false) noexcept {
+        map_->itemsize == sizeof(float) ? unpack_as<float>(payload, values, is_new_goal)
+                                        : unpack_as<double>(payload, values, is_new_goal);
+    }
+
     template <class Real>
-    void unpack(const char* payload, bool is_new_goal) noexcept {
+    void unpack_as(const char* payload, std::vector<double>& values, bool is_new_goal) noexcept {
         const auto element = [payload](std::size_t place) {
             Real value;
             std::memcpy(&value, payload + place * sizeof value, sizeof value);
@@ -119,13 +189,13 @@ private:
         };
         const std::vector<std::uint32_t>& places = map_->places;
         if (places.empty() && !is_new_goal) {
-            for (std::size_t at = 0; at < newest_.size(); ++at) newest_[at] = element(at);
+            for (std::size_t at = 0; at < values.size(); ++at) values[at] = element(at);
             return;
         }
-        for (std::size_t at = 0; at < newest_.size(); ++at) {
+        for (std::size_t at = 0; at < values.size(); ++at) {
             const double value = element(places.empty() ? at : places[at]);
-            if (is_new_goal && value != newest_[at]) ramp_.note_new_goal(at, frame_.basis.stamp);
-            newest_[at] = value;
+            if (is_new_goal && value != values[at]) ramp_.note_new_goal(at, frame_.basis.stamp);
+            values[at] = value;
         }
     }
 
@@ -144,8 +214,10 @@ private:
         // A frame does not say whether a command or the guard froze the set. Only a command's freeze stops the ramp
         // for good, so it pauses until the daemon has been asked.
         const bool is_paused = ramp_.froze_at > map_checked_at_;
+        const double seconds = seconds_since(trial_.is_left ? std::max(read_at_, trial_.left_at) : read_at_, now);
         const Ramp::Progress progress =
-            ramp_.advance(shown_.values, newest_, map_->envelope, seconds_since(read_at_, now), jumped_, is_paused);
+            trial_.is_left ? Ramp::go_straight(shown_.values, newest_, trial_.max_rates, seconds)
+                           : ramp_.advance(shown_.values, newest_, map_->envelope, seconds, jumped_, is_paused);
         jumped_ = 0;
         shown_.version += progress.has_moved;
         shown_.basis = frame_.basis;
@@ -170,6 +242,8 @@ private:
     std::vector<double> newest_;
     bool has_new_values_ = false;
     std::int64_t jumped_ = 0;  // the bits of parameters that an immediate command has moved since the last read
+    TrialState trial_;
+    CandidateState candidate_;
     // What the last read showed.
     Values shown_;
     std::int64_t read_at_, version_shift_ = 0;

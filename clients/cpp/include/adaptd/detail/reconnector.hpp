@@ -223,7 +223,8 @@ private:
 
     std::shared_ptr<Link> share(const Description& set, Control& control, std::int64_t timeout,
                                 bool is_optional) const {
-        const Data offer = control.request("share", {{"set", set.name}, {"set_id", set.set_id}}, timeout);
+        const Table body{{"set", set.name}, {"set_id", set.set_id}, {"sections", true}};
+        const Data offer = control.request("share", body, timeout);
         const std::string& folder = dialer_->endpoint.folder;  // a container may see it under another path
         const std::string address = (folder.empty() ? "" : folder + "/") + offer["socket"].text();
         // Another host must not send us to just any socket here.

@@ -74,14 +74,9 @@ class SharedLink final : public Link {
 public:
     /// `is_optional` says that ZeroMQ would have done as well.
     SharedLink(const Description& set, ChannelFiles files, bool is_optional)
-        : Link(set, files.memory.get(), std::move(files.doorbell), spin),
+        : Link(set, checked(files.memory.get(), set), std::move(files.doorbell), spin),
           lifeline_(std::move(files.lifeline)),
-          is_optional_(is_optional) {
-        struct stat file{};
-        if (::fstat(files.memory.get(), &file) < 0 || static_cast<std::size_t>(file.st_size) != geometry_.total_bytes) {
-            throw Refused("the daemon's shared memory is laid out otherwise; use a client of its version", "protocol");
-        }
-    }
+          is_optional_(is_optional) {}
 
     ~SharedLink() override { disconnect(); }
 
@@ -108,6 +103,15 @@ private:
     static constexpr std::int64_t spin = 100'000;
     // The engine reads the rings at every publication, which from this rate on is soon enough.
     static constexpr double fast_rate_hz = 500;
+
+    static int checked(int memory, const Description& set) {
+        const Geometry expected(set.layout.size, set.itemsize, set.max_frame_bytes);
+        struct stat file{};
+        if (::fstat(memory, &file) < 0 || static_cast<std::size_t>(file.st_size) != expected.total_bytes) {
+            throw Refused("the daemon's shared memory is laid out otherwise; use a client of its version", "protocol");
+        }
+        return memory;
+    }
 
     /// Wakes the engine for what was pushed, as soon as a link over ZeroMQ would, until the lifeline ends.
     void wake() const noexcept {

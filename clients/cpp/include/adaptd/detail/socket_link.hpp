@@ -15,7 +15,7 @@ public:
     SocketLink(std::shared_ptr<const Dialer> dialer, const Description& set, std::int64_t timeout)
         : Link(set, -1, new_doorbell(), 0),
           dialer_(std::move(dialer)),
-          topic_(prefix(Kind::values, 0, set.set_id)),
+          topic_(prefix(Kind::values, with_sections, set.set_id)),
           values_(dialer_->socket(ZMQ_SUB)),
           inputs_(dialer_->socket(ZMQ_DEALER)),
           pushed_(words_, memory_.get() + geometry_.ring_offset, geometry_.ring_bytes) {
@@ -84,7 +84,10 @@ private:
     }
 
     bool is_values(std::string_view frame) const noexcept {
-        return frame.size() == geometry_.frame_bytes && std::memcmp(frame.data(), &topic_, sizeof topic_) == 0;
+        if (frame.size() < geometry_.frame_bytes || frame.size() > geometry_.buffer_bytes) return false;
+        Prefix found = output_header(frame.data()).prefix;
+        found.flags = topic_.flags;  // only a publication has them
+        return std::memcmp(&found, &topic_, sizeof topic_) == 0;
     }
 
     void run() {

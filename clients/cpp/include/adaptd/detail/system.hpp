@@ -67,9 +67,9 @@ private:
 class Mapping {
 public:
     /// Maps a shared file or, without one, private zeros.
-    explicit Mapping(std::size_t bytes, int file = -1) : bytes_(bytes) {
-        const int kind = file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
-        start_ = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, kind | MAP_POPULATE, file, 0);
+    explicit Mapping(std::size_t bytes, int file = -1, bool is_paged_in = true) : bytes_(bytes), is_shared_(file >= 0) {
+        const int kind = is_shared_ ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS;
+        start_ = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, kind | (is_paged_in ? MAP_POPULATE : 0), file, 0);
         if (start_ == MAP_FAILED) throw Error("no memory for a set's channel: " + last_error());
     }
     Mapping(const Mapping&) = delete;
@@ -77,8 +77,18 @@ public:
     ~Mapping() { ::munmap(start_, bytes_); }
     char* get() const noexcept { return static_cast<char*>(start_); }
 
+    /// Before it is used. A private page is only made by writing to it, and a shared one is not ours to write.
+    void page_in(std::size_t start, std::size_t length) const noexcept {
+        constexpr std::size_t page = 4096;
+        for (std::size_t at = start / page * page; at < start + length; at += page) {
+            volatile char& byte = get()[at];
+            if (const char held = byte; !is_shared_) byte = held;
+        }
+    }
+
 private:
     std::size_t bytes_;
+    bool is_shared_;
     void* start_;
 };
 
