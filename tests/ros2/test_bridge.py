@@ -273,3 +273,17 @@ def test_rclpy_loads_an_exported_parameter_file(ros, client, folder):
     export_values(client, "arm", folder / "one.yaml", node="/arm/controller")
     assert ros.load(str(folder / "one.yaml"), "controller", "/arm").items() >= expected.items()
     assert "small" not in ros.load(str(folder / "one.yaml"), "other", "/arm")
+
+
+def test_the_way_back_from_a_trial_is_published_after_the_daemon_has_died(bridge, serve):
+    served = serve({"arm": arm(params={"mass": {**MASS, "max_rate": 10.0}})})
+    node = bridge(served.endpoint)
+    node.ready()
+    with served.connect() as client:
+        client.manage("arm").trial({"mass": 4.0}, for_s=600, immediate=True)
+    shows(node, [4.0])
+    start = len(node.heard("values"))
+    served.kill()
+    until(lambda: node.heard("values")[-1]["data"] == [1.0], 10)
+    path = [values["data"][0] for values in node.heard("values", start)]
+    assert path == sorted(path, reverse=True) and any(1 < mass < 4 for mass in path)

@@ -33,7 +33,7 @@ def label_of(basis: Basis) -> str:
 
 
 class ValuesRelay:
-    """Publishes from a thread of its own, and only while the daemon does."""
+    """Publishes from a thread of its own, while the daemon does, and on the way back from a trial without it."""
 
     def __init__(self, node: Node, client: adaptd.Client, name: str, publish_hz: float) -> None:
         self._node, self._client, self._name = node, client, name
@@ -86,15 +86,17 @@ class ValuesRelay:
         return None
 
     def _relay(self, opened: adaptd.OpenedSet) -> None:
-        due, seen = 0.0, None
+        due, seen, live_version = 0.0, None, opened.latest().version
         while not self._stopping.is_set():
             with suppress(adaptd.Unavailable):
                 opened.wait(_READ_AT_LEAST_EVERY)
             values, now = opened.latest(), time.monotonic()
             if values.stale:
                 self.problem = str(opened.last_refusal or "the daemon has stopped publishing")
-                continue
-            self.problem = None
+                if values.version == live_version:  # stale values change only on the way back from a trial
+                    continue
+            else:
+                self.problem, live_version = None, values.version
             # While the client ramps to new values after an outage, the version changes and the basis does not.
             if now >= due and (values.basis, values.version) != seen:
                 due, seen = max(due + self._pause, now + self._pause / 2), (values.basis, values.version)
