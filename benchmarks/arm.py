@@ -18,9 +18,10 @@ from scipy import signal
 
 import adaptd
 from adaptd.identify.arm import learning, urdf_file
-from adaptd.identify.arm.joint_log import TORQUE, VELOCITY, JointLog
+from adaptd.identify.arm.joint_log import JointLog
 from adaptd.identify.arm.possible import nearest_possible
 from adaptd.identify.arm.row_products import RowProducts
+from adaptd.identify.logs.joint_columns import TORQUE, VELOCITY
 from adaptd.models import Arm
 from adaptd.models.priors import flat_stds
 
@@ -55,9 +56,9 @@ def least_squares(regressor: np.ndarray, target: np.ndarray) -> np.ndarray:
 def online(arm: Arm, log: JointLog) -> np.ndarray:
     """The set's values after each sample."""
     with learning.private_set(arm, log.rate_hz) as (_, opened):
-        values, path = opened.latest().values, []
+        observer, values, path = arm.observer(), opened.latest().values, []
         for sample in log:
-            if rows := arm.rows(*sample):
+            if rows := observer.step(*sample):
                 values = opened.fit(*rows).values
             path.append(values)
     return np.array(path)
@@ -69,7 +70,7 @@ def exported(urdf: Path, log: JointLog) -> np.ndarray:
     with learning.private_set(arm, log.rate_hz) as (_, opened), tempfile.NamedTemporaryFile() as file:
         stds = flat_stds(arm.params)
         products = RowProducts(len(arm.joints), stds.size)
-        for t, rows in learning.rows_of(arm, log):
+        for t, rows in learning.rows_of(arm.observer(), log):
             opened.fit(*rows)
             products.add(t, rows)
         possible = nearest_possible(opened.latest().values, products, stds)
@@ -93,10 +94,10 @@ def share_of_a_core(urdf: Path, log: JointLog) -> float:
     states = np.column_stack([np.interp(times, log.times, column) for column in log.states.reshape(-1, 18).T])
     with adaptd.Daemon() as daemon, adaptd.connect(daemon.endpoint) as client:
         opened, spent, start = client.create("arm", arm.spec(1000)), 0.0, time.monotonic() - times[0]
-        for sample in JointLog(log.path, (), times, states.reshape(-1, 3, 6)):
-            time.sleep(max(start + sample[0] - time.monotonic(), 0.0))
+        for t, state in JointLog(log.path, (), times, states.reshape(-1, 3, 6)):
+            time.sleep(max(start + t - time.monotonic(), 0.0))
             before = time.thread_time()
-            if rows := arm.rows(*sample):
+            if rows := arm.rows(t, *state):
                 opened.observe(*rows)
             spent += time.thread_time() - before
     return spent / (times[-1] - times[0])

@@ -16,13 +16,12 @@ class Comparison(NamedTuple):
     predicted: dict[str, np.ndarray]  # of that shape, by model; among them "before" and "after"
     counted: np.ndarray  # of that shape: what is scored
     sizes: np.ndarray  # for each output, what its errors are divided by before all are added up
-    levels: np.ndarray  # for each output, the constant from which its own size is measured
+    mean_squares: np.ndarray  # of each output's own signal, which an error in percent is a share of
 
     def errors(self, before: str = "before", after: str = "after") -> Errors:
-        squares = (
-            self._squares(each) / self.sizes**2 for each in (self.levels, self.predicted[before], self.predicted[after])
-        )
-        return Errors(self.names, *squares)
+        signal = self.mean_squares * self.counted.sum(axis=0)
+        squares = (signal, self._squares(self.predicted[before]), self._squares(self.predicted[after]))
+        return Errors(self.names, *(each / self.sizes**2 for each in squares))
 
     def report(self) -> dict[str, Any]:
         """Its part of what `--json` prints. An output that was never counted has errors of NaN."""

@@ -1,8 +1,11 @@
-"""The folder of results."""
+"""The folder of results, and what is reported of the values."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, BinaryIO
+
+import tomli_w
 
 from adaptd.client.transfer.whole_file import already_there, whole_file
 from adaptd.identify.options import IdentifyOptions
@@ -24,3 +27,16 @@ def save(options: IdentifyOptions, writers: Writers) -> list[str]:
         with whole_file(options.output / name, options.force) as file:
             write(file)
     return [str(options.output / name) for name in writers]
+
+
+def config_writer(name: str, params: Mapping[str, Any], log_hz: float) -> Callable[[BinaryIO], None]:
+    """Of a config with the one set that the values fit."""
+    spec = {"rate_hz": min(max(float(f"{log_hz:.2g}"), 1.0), 1000.0), "optimizer": "rls", "params": params}
+    return partial(tomli_w.dump, {"sets": {name: spec}})
+
+
+def params_report(params: Mapping[str, Any], values: Any, stds: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: {"before": param["init"], "value": values[name], "std": stds[name], "unit": param.get("unit") or ""}
+        for name, param in params.items()
+    }

@@ -4,12 +4,14 @@ import copy
 import math
 import os
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pinocchio
 
+from adaptd.client.tracking import model as tracking
 from adaptd.client.transfer.value_files import read_json, read_npz
 from adaptd.client.values import BY_NAME
 from adaptd.models.filters import Differentiator, LowPass
@@ -31,14 +33,13 @@ class Rows(NamedTuple):
     weights: np.ndarray
 
 
-class Arm:
+class Arm(tracking.Model):
     """Link inertias, rotor inertias, friction and offsets; or with `payload_of`, only what the last link carries.
 
         arm = Arm("robot.urdf")
-        opened = client.create("arm", arm.spec(rate_hz=500))
-        if rows := arm.rows(t, q, dq, torque):
-            opened.observe(*rows)
-        feedforward = arm.torque(opened.latest(), q, dq, ddq)
+        with client.track("arm", arm) as tracker:
+            tracker.add(t, inputs=torque, outputs=(q, dq))
+            feedforward = arm.torque(tracker.latest(), q, dq, ddq)
 
     urdf: a file, or the XML itself
     payload_of: the values of the arm with nothing in its hand, or a file of them
@@ -46,7 +47,8 @@ class Arm:
     locked: positions of joints that do not move; any other joint that is left out is taken to be at 0
     gravity: in the frame of the URDF's root link, m/s²
 
-    A number for each joint is an array in the order of `arm.joints`, or a dict by name. Use it from one thread.
+    A number for each joint is an array in the order of `arm.joints`, or a dict by name. `dq` may be None, and NaN
+    stands for a missing number. Use it from one thread.
     """
 
     def __init__(
@@ -85,11 +87,8 @@ class Arm:
             self.params = payload_params(self.urdf, model, int(order[last]) + 1)
             self.payload_link = self.urdf.child(self.joints[last])
 
-        prismatic = np.array([self.urdf.is_prismatic(name) for name in self.joints])
-        self._levers, self._ones = np.where(prismatic, LEVER_M, 1.0), np.ones(count)
-        self.torque_units = tuple("N" if slides else "N·m" for slides in prismatic)
-        self.known_torque = np.zeros(count)  # the empty arm's torque, which `rows` last took from its targets
-        self._differentiator = Differentiator(~prismatic)
+        self._ones = np.ones(count)
+        self.torque_units = tuple("N" if self.urdf.is_prismatic(name) else "N·m" for name in self.joints)
 
     @property
     def nominal(self) -> dict[str, Any]:
@@ -100,29 +99,20 @@ class Arm:
         """A table for `create`."""
         return {"rate_hz": rate_hz, "optimizer": "rls", "params": copy.deepcopy(self.params)}
 
-    def rows(self, t: float, q: Any, dq: Any, torque: Any) -> Rows | None:
-        """Takes in the sample at `t` seconds, and returns the arguments for `observe` or `fit`.
+    def observer(self) -> "ArmObserver":
+        return ArmObserver(self)
 
-        `dq` may be None, and NaN stands for a missing number. Returns None for a sample that is of no use, and for
-        0.3 s after the start or a gap.
-        """
-        sample = np.empty((3, len(self.joints)))
-        sample[0], sample[2] = self._by_joint(q, "q"), self._by_joint(torque, "torque")
-        sample[1] = math.nan if dq is None else self._by_joint(dq, "dq")
-        if (motion := self._differentiator.step(float(t), sample)) is None:
-            return None
-        regressor, known = self._split(motion.position, motion.velocity, motion.acceleration)
-        # The same filter on both sides keeps the equation true, whatever it does to the signals.
-        sides = np.concatenate([regressor, known[:, None], motion.torque[:, None]], axis=1)
-        if not motion.age:
-            self._filter = LowPass(_CUTOFF_HZ, np.zeros_like(sides))
-            self._sliding, self._usable_at = Sliding(self._levers, motion.position), np.zeros(len(self.joints))
-        sides, sliding = self._filter.step(motion.seconds, sides), self._sliding.step(motion)
-        self._usable_at[motion.torque_lost] = motion.age + _FORGETS_S
-        if motion.age < _FILLS_S:
-            return None
-        self.known_torque, usable = sides[:, -2], sliding & (self._usable_at < motion.age)
-        return Rows(sides[:, :-2], sides[:, -1] - self.known_torque, usable.astype(float))
+    def sample(self, inputs: Any, outputs: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The inputs are the torques, and the outputs are `(q, dq)`."""
+        if not isinstance(outputs, tuple | list | np.ndarray) or len(outputs) != 2 or np.isscalar(outputs[0]):
+            raise Invalid("an arm's outputs are the pair (q, dq), where dq may be None")
+        state = self._state(outputs[0], outputs[1], inputs)
+        return state[2], state[:2].ravel()
+
+    def rows(self, t: float, q: Any, dq: Any, torque: Any) -> Rows | None:
+        """For a loop that calls `observe` or `fit` itself: takes in the sample at `t` seconds, and returns their
+        arguments. Returns None for a sample that is of no use, and for 0.3 s after the start or a gap."""
+        return self._own_observer.step(float(t), self._state(q, dq, torque))
 
     def torque(self, p: Any, q: Any, dq: Any, ddq: Any) -> np.ndarray:
         """The whole arm's inverse dynamics with friction, for the set's values `p`: N·m, or N for a prismatic joint."""
@@ -138,6 +128,16 @@ class Arm:
     def flat(self, p: Any) -> np.ndarray:
         """Values by name, in the order of the rows' columns."""
         return _flat(p, self.params, "p")
+
+    @cached_property
+    def _own_observer(self) -> "ArmObserver":
+        return ArmObserver(self)
+
+    def _state(self, q: Any, dq: Any, torque: Any) -> np.ndarray:
+        state = np.empty((3, len(self.joints)))
+        state[0], state[2] = self._by_joint(q, "q"), self._by_joint(torque, "torque")
+        state[1] = math.nan if dq is None else self._by_joint(dq, "dq")
+        return state
 
     def _split(self, q: np.ndarray, dq: np.ndarray, ddq: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns `regressor` and `known`, such that the torque is `regressor @ values + known`."""
@@ -167,6 +167,43 @@ class Arm:
                 f"a payload needs one last link, but the arm ends in {listing(ends)}; name its joints"
             )
         return self.joints.index(ends[0])
+
+
+class ArmObserver(tracking.Observer):
+    """Filters one stream of an arm's samples into rows."""
+
+    def __init__(self, arm: Arm) -> None:
+        prismatic = np.array([arm.urdf.is_prismatic(name) for name in arm.joints])
+        self._arm, self._levers = arm, np.where(prismatic, LEVER_M, 1.0)
+        self._differentiator = Differentiator(~prismatic)
+        self.known_torque = np.zeros(prismatic.size)  # the empty arm's, which the last step took from its targets
+
+    def rows(self, samples: tracking.Samples, values: np.ndarray) -> tracking.Rows:
+        states = np.hstack([samples.outputs, samples.inputs]).reshape(samples.t.size, 3, -1)
+        found = list(filter(None, map(self.step, samples.t.tolist(), states)))
+        if not found:
+            return tracking.Rows(np.empty((0, self._levers.size, values.size)), *np.empty((2, 0, self._levers.size)))
+        return tracking.Rows(*map(np.array, zip(*found, strict=True)))
+
+    def restart(self) -> None:
+        """The filters find gaps by themselves, and bridge those that are short beside an arm's motion."""
+
+    def step(self, t: float, state: np.ndarray) -> Rows | None:
+        """`state` has a row each of positions, velocities and torques. It is changed and kept."""
+        if (motion := self._differentiator.step(t, state)) is None:
+            return None
+        regressor, known = self._arm._split(motion.position, motion.velocity, motion.acceleration)
+        # The same filter on both sides keeps the equation true, whatever it does to the signals.
+        sides = np.concatenate([regressor, known[:, None], motion.torque[:, None]], axis=1)
+        if not motion.age:
+            self._filter = LowPass(_CUTOFF_HZ, np.zeros_like(sides))
+            self._sliding, self._usable_at = Sliding(self._levers, motion.position), np.zeros(self._levers.size)
+        sides, sliding = self._filter.step(motion.seconds, sides), self._sliding.step(motion)
+        self._usable_at[motion.torque_lost] = motion.age + _FORGETS_S
+        if motion.age < _FILLS_S:
+            return None
+        self.known_torque, usable = sides[:, -2], sliding & (self._usable_at < motion.age)
+        return Rows(sides[:, :-2], sides[:, -1] - self.known_torque, usable.astype(float))
 
 
 def _loaded(values: Any) -> Any:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import adaptd
 from adaptd.models import Arm
 from adaptd.sim import arm as simulated
 from tests.models import gantry
@@ -52,29 +53,42 @@ def test_a_payload_is_weighed_held_through_a_rest_and_missed_when_it_goes(client
 def test_the_mujoco_arm_tracks_better_as_it_learns_and_then_weighs_what_it_picks_up(client):
     urdf, robot = ROOT / "configs/arm.urdf", simulated.Arm(dry_friction=0.4)
 
-    def lap(arm, opened, learns=True):
-        p, errors = opened.latest(), []
+    def lap(arm, tracker, learns=True):
+        errors = []
         for _ in range(simulated.LAP_STEPS):
             want = robot.target
             errors.append(want.position - robot.position)
-            torque = arm.torque(p, *want[:3]) + 60 * errors[-1] + 6 * (want.velocity - robot.velocity)
-            if learns and (rows := arm.rows(robot.steps / 1000, robot.position, robot.velocity, torque)):
-                p = opened.fit(*rows)
+            torque = arm.torque(tracker.latest(), *want[:3]) + 60 * errors[-1] + 6 * (want.velocity - robot.velocity)
+            if learns:
+                tracker.add(robot.steps / 1000, torque, (robot.position, robot.velocity))
             robot.step(torque)
-        return np.sqrt(np.mean(np.square(errors))), p
+        return np.sqrt(np.mean(np.square(errors))), tracker.flush()
 
     arm = Arm(urdf)
-    opened = create(client, "arm", arm, 1000)
-    before, _ = lap(arm, opened, learns=False)
-    lap(arm, opened)
-    after, p = lap(arm, opened)
+    tracker = client.track("arm", arm, rate_hz=1000, clock="steps")
+    before, _ = lap(arm, tracker, learns=False)
+    lap(arm, tracker)
+    after, p = lap(arm, tracker)
     assert after < before / 10
     np.testing.assert_allclose([p[f"{name}.viscous_friction"] for name in arm.joints], simulated.FRICTION, rtol=0.1)
     np.testing.assert_allclose([p[f"{name}.dry_friction"] for name in arm.joints], 0.4, rtol=0.15)
 
     hand = Arm(urdf, payload_of=p)
     robot.set_payload(1.5)
-    assert lap(hand, create(client, "payload", hand, 1000))[1]["payload_kg"] == pytest.approx(1.5, rel=0.03)
+    tracker = client.track("payload", hand, rate_hz=1000, clock="steps")
+    assert lap(hand, tracker)[1]["payload_kg"] == pytest.approx(1.5, rel=0.03)
+
+
+def test_a_tracker_learns_in_its_own_process_from_samples_by_name_without_velocities(client):
+    arm = Arm(gantry.urdf(), payload_of=gantry.true_values(Arm(gantry.urdf(true=True))))
+    with client.track("payload", arm) as tracker:
+        for t, q, _, torque in zip(*gantry.record(4, payload_kg=1.2), strict=True):
+            tracker.add(
+                t, dict(zip(gantry.JOINTS, torque, strict=True)), (dict(zip(gantry.JOINTS, q, strict=True)), None)
+            )
+        assert tracker.flush()["payload_kg"] == pytest.approx(1.2, rel=0.03) and tracker.findings == []
+        with pytest.raises(adaptd.Invalid, match=r"outputs are the pair \(q, dq\)"):
+            tracker.add(5.0, torque, q)
 
 
 def test_friction_that_grows_with_the_load_is_learned_and_is_not_taken_for_payload(client):

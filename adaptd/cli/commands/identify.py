@@ -1,10 +1,10 @@
 """`identify`."""
 
 import math
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 
 from adaptd.cli.application import RUN, app
@@ -12,83 +12,136 @@ from adaptd.cli.extras import import_extra
 from adaptd.cli.options import AsJson
 from adaptd.cli.output import print_json
 from adaptd.cli.signals import interrupt_on_termination
-from adaptd.display.text import print_table
-from adaptd.display.values import short
 from adaptd.identify.logs.headings import name_list
 from adaptd.identify.options import IdentifyOptions
-from adaptd.protocol.errors import Invalid, listing, printable, quoted
+from adaptd.identify.report import print_report
+from adaptd.protocol.errors import Invalid, quoted
 
-_MODELS = {"before": "before", "after": "after", "urdf": "new URDF"}
+_PYTHON, _MJCF, _URDF = "a Python model", "an MJCF file", "a URDF"
+_SIMULATED_PANEL, _ARM_PANEL = "For a Python model or an MJCF file", "For a URDF"
+_LOG_PACKAGES = ("matplotlib", "pandas", "rosbags")
+_HEAD_BYTES = 2**16
+
+
+def _option(panel: str | None, help: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=panel)
 
 
 @app.command(rich_help_panel=RUN)
 def identify(
-    urdf: Annotated[Path, typer.Argument(metavar="ROBOT.urdf", help="The arm, with rough inertias.")],
-    log: Annotated[Path, typer.Argument(help="A ROS bag of JointState, or a CSV file.")],
-    scale: Annotated[
-        str | None, typer.Option(metavar="A,B,...", help="Each joint's torque for a unit of its logged current.")
-    ] = None,
-    trust_scale: Annotated[
-        bool, typer.Option("--trust-scale", help="Go on although the efforts are far from the URDF's torques.")
-    ] = False,
+    model: Annotated[str, typer.Argument(help="FILE.py:NAME, a MuJoCo model's MJCF file, or an arm's URDF.")],
+    log: Annotated[Path, typer.Argument(help="A CSV file or a ROS bag.")],
     columns: Annotated[
-        str | None,
-        typer.Option(metavar="A,B,...", help="Name a CSV file's columns: in order, or some as NAME=HEADING."),
+        str | None, _option(None, "Name a CSV file's columns: in order, or some as NAME=HEADING.", metavar="A,B,...")
+    ] = None,
+    start: Annotated[str | None, _option(None, "Leave out LOG's first seconds.", "--from", metavar="SECONDS")] = None,
+    stop: Annotated[
+        str | None, _option(None, "Leave out what is later than this after LOG's start.", "--to", metavar="SECONDS")
     ] = None,
     validate: Annotated[
         Path | None, typer.Option(help="Check on this log; by default on the last fifth of LOG's motion.")
     ] = None,
-    payload_of: Annotated[
-        Path | None, typer.Option(help="Learn only a payload, on the arm of this values.json.")
-    ] = None,
-    joints: Annotated[
-        str | None, typer.Option(metavar="A,B,...", help="The joints to model; by default those in the log.")
-    ] = None,
-    lock: Annotated[
-        list[str] | None, typer.Option(metavar="JOINT=POSITION", help="The position of a joint that is not in the log.")
-    ] = None,
-    gravity: Annotated[str, typer.Option(metavar="X,Y,Z", help="m/s², in the frame of the URDF's root.")] = "0,0,-9.81",
-    topic: Annotated[str | None, typer.Option(help="The bag's topic, where it has several.")] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The results' folder; by default ./identified or ./payload.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace results that exist.")] = False,
     as_json: AsJson = False,
+    inputs: Annotated[
+        str | None, _option(_SIMULATED_PANEL, "The log's signals that drive the model, in order.", metavar="A,B,...")
+    ] = None,
+    outputs: Annotated[
+        str | None, _option(_SIMULATED_PANEL, "Those that it must match; empty if not measured.", metavar="A,B,...")
+    ] = None,
+    params: Annotated[
+        str | None, _option(_SIMULATED_PANEL, "What to learn of an MJCF file.", metavar="NAME[=MIN:MAX],...")
+    ] = None,
+    scale: Annotated[
+        str | None, _option(_ARM_PANEL, "Each joint's torque for a unit of its logged current.", metavar="A,B,...")
+    ] = None,
+    trust_scale: Annotated[
+        bool, _option(_ARM_PANEL, "Go on although the efforts are far from the URDF's torques.", "--trust-scale")
+    ] = False,
+    payload_of: Annotated[
+        Path | None, _option(_ARM_PANEL, "Learn only a payload, on the arm of this values.json.")
+    ] = None,
+    joints: Annotated[
+        str | None, _option(_ARM_PANEL, "The joints to model; by default all but a gripper.", metavar="A,B,...")
+    ] = None,
+    lock: Annotated[
+        list[str] | None, _option(_ARM_PANEL, "Where a joint stands that is not in the log.", metavar="JOINT=POSITION")
+    ] = None,
+    gravity: Annotated[
+        str | None, _option(_ARM_PANEL, "m/s², in the frame of the URDF's root; by default 0,0,-9.81.", metavar="X,Y,Z")
+    ] = None,
+    topic: Annotated[str | None, _option(_ARM_PANEL, "The bag's topic, where it has several.")] = None,
 ) -> None:
-    """Learn an arm's inertias and friction, or its payload, from a log of its joint states.
+    """Learn a model's values from a log, and check them on a part that was held out.
 
     It needs no running daemon, and touches none.
     """
-    scales = [_number(word, "--scale") for word in _words(scale)]
-    if 0.0 in scales:
-        raise Invalid("--scale cannot be 0")
-    locked = {
-        name: _number(at, "--lock JOINT=POSITION") for name, _, at in (text.rpartition("=") for text in lock or ())
+    in_python = re.fullmatch(r"(.*\.py)(?::(.*))?", model)
+    path = Path(in_python[1] if in_python else model)
+    kind = _PYTHON if in_python else _xml_kind(path)
+    for_arms: dict[str, Any] = {
+        "--scale": scale,
+        "--trust-scale": trust_scale,
+        "--payload-of": payload_of,
+        "--joints": joints,
     }
-    down = [_number(word, "--gravity") for word in _words(gravity)]
-    run = import_extra("arm", "adaptd.identify.arm.run", "pinocchio", "rosbags", "matplotlib", "pandas")
-    interrupt_on_termination()
+    for_arms |= {"--lock": lock, "--gravity": gravity, "--topic": topic}
+    unused = {"--inputs": inputs, "--outputs": outputs} if kind == _URDF else for_arms
+    for option, given in {**unused, "--params": kind != _MJCF and params}.items():
+        if given:
+            raise Invalid(f"{option} does not apply to {kind}, which {path} is")
+    if 0.0 in (scales := _numbers(scale, "--scale")):
+        raise Invalid("--scale cannot be 0")
+    locks = (text.rpartition("=") for text in lock or ())
     options = IdentifyOptions(
-        model=str(urdf),
+        model=path,
         log=log,
         output=output or Path("payload" if payload_of else "identified"),
         validate=validate,
         columns=name_list(columns),
+        start_s=-math.inf if start is None else _number(start, "--from"),
+        stop_s=math.inf if stop is None else _number(stop, "--to"),
         force=force,
+        model_name=(in_python and in_python[2]) or "",
+        inputs=name_list(inputs),
+        outputs=name_list(outputs),
+        params=name_list(params),
         scales=scales,
         trusts_scale=trust_scale,
         joints=_words(joints) or None,
-        locked=locked,
-        gravity=down,
+        locked={name: _number(at, "--lock JOINT=POSITION") for name, _, at in locks},
+        gravity=_numbers(gravity or "0,0,-9.81", "--gravity"),
         payload_of=payload_of,
         topic=topic,
     )
+    if kind == _URDF:
+        run = import_extra("arm", "adaptd.identify.arm.run", "pinocchio", *_LOG_PACKAGES)
+    elif kind == _MJCF:
+        run = import_extra("identify,mujoco", "adaptd.identify.simulation.run", "mujoco", *_LOG_PACKAGES)
+    else:
+        run = import_extra("identify", "adaptd.identify.simulation.run", *_LOG_PACKAGES)
+    interrupt_on_termination()
     found = run.identify(options)
-    print_json(found) if as_json else _print_report(found)
+    print_json(found) if as_json else print_report(found)
+
+
+def _xml_kind(path: Path) -> str:
+    """By the first tag, since both may end in .xml."""
+    with path.open("rb") as file:
+        head = re.sub(rb"<!--.*?(-->|$)", b"", file.read(_HEAD_BYTES), flags=re.DOTALL)
+    first = re.search(rb"<(\w+)", head)
+    return _MJCF if first and first[1] == b"mujoco" else _URDF
 
 
 def _words(text: str | None) -> list[str]:
     return (text or "").replace(",", " ").split()
+
+
+def _numbers(text: str | None, option: str) -> list[float]:
+    return [_number(word, option) for word in _words(text)]
 
 
 def _number(word: str, option: str) -> float:
@@ -98,35 +151,3 @@ def _number(word: str, option: str) -> float:
     except ValueError:
         pass
     raise Invalid(f"{option} needs a finite number, not {quoted(word)}")
-
-
-def _print_report(found: dict[str, Any]) -> None:
-    unidentified = [name.partition("[")[0] for name in found["unidentified"]]
-    rows = []
-    for name, param in found["params"].items():
-        size, unknown = np.size(param["value"]), unidentified.count(name)
-        if unknown < size and name not in found["unidentified"]:
-            which = f"{size - unknown} of {size}" if unknown else "all" if size > 1 else "yes"
-            figures = (param["before"], param["value"], np.max(param["std"]))
-            rows.append([name, *(short(np.round(figure, 3)) for figure in figures), param["unit"], which])
-    print_table(["identified", "before", "after", "std", "unit", "elements"], rows)
-    if left := [name for name in found["params"] if name not in {row[0] for row in rows}]:
-        print(f"\nNot identified on their own: {', '.join(left)}")
-    every, visible, identified = found["directions"].values()
-    print(f"\nThe log identifies {identified} independent combinations of the {every} numbers.", end=" ")
-    print(f"Richer motion could show {max(visible - identified, 0)} more, and no motion can show {every - visible}.")
-    for name, position in found["locked"].items():
-        how = "moves, but was taken" if name in found["moving"] else "was left out, and taken"
-        print(f"{printable(name)} {how} to stand at {position:g}.")
-
-    samples, models = found["samples"], list(found["percent_error"])
-    print(f"\nLearned from {samples['learned']:,} samples. Error (RMS) on {samples['checked']:,} that were held out:")
-    rows = [
-        [name, *("no data" if math.isnan(e) else f"{e:.3g} {joint['unit']}" for e in joint["rms_error"].values())]
-        for name, joint in found["outputs"].items()
-    ]
-    rows.append(["all, of the torque", *(f"{error:.2f}%" for error in found["percent_error"].values())])
-    print_table(["joint", *(_MODELS[model] for model in models)], rows)
-    if found["worse"]:
-        print(f"\nThe fit makes {listing(found['worse'])} worse. A cable, a spring or a coupled wrist can cause that.")
-    print(f"\nSaved {', '.join(found['files'])}")

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from adaptd.identify.arm.joint_columns import NAME, chosen, recognised, with_names
-from adaptd.identify.arm.joint_log import POSITION, JointLog
+from adaptd.identify.arm.joint_log import JointLog
 from adaptd.identify.arm.joint_messages import message_state
 from adaptd.identify.logs.bag_file import Bag
 from adaptd.identify.logs.csv_file import CsvFile
+from adaptd.identify.logs.joint_columns import NAME, POSITION, chosen, recognised, with_names
 from adaptd.protocol.errors import Invalid, listing, quoted
 
 _TYPE, _USUAL_TOPIC = "sensor_msgs/msg/JointState", "/joint_states"

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from adaptd.identify.arm.joint_messages import Merger
+from adaptd.identify.logs.joint_columns import POSITION, TORQUE, VELOCITY
 from adaptd.models.filters import LONGEST_STEP_S
 from adaptd.models.urdf import Urdf
 from adaptd.protocol.errors import Invalid, listing, quoted
 
-POSITION, VELOCITY, TORQUE = range(3)
 _PAST_LIMIT = 1.0  # rad or m beyond a joint's limit, which is more than any calibration is off
 _ENOUGH_HZ = 100  # rows are filtered at 5 Hz, so more of them add only time
 _LEAST_TRAVEL, _SPEED_TOLERANCE = 0.1, 1.5
@@ -27,11 +27,11 @@ class JointLog:
     def invalid(self, problem: str) -> Invalid:
         return Invalid(f"{self.path}: {problem}")
 
-    def __iter__(self) -> Iterator[tuple[float, np.ndarray, np.ndarray, np.ndarray]]:
-        """The arguments for `Arm.rows`."""
-        return zip(self.times.tolist(), *self.states.transpose(1, 0, 2), strict=True)
+    def __iter__(self) -> Iterator[tuple[float, np.ndarray]]:
+        """The arguments for `ArmObserver.step`."""
+        return zip(self.times.tolist(), self.states.copy(), strict=True)
 
-    def part(self, samples: slice) -> "JointLog":
+    def part(self, samples: slice | np.ndarray) -> "JointLog":
         return replace(self, times=self.times[samples], states=self.states[samples])
 
     @property

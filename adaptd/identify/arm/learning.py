@@ -9,26 +9,24 @@ import numpy as np
 import adaptd
 from adaptd.identify.arm.joint_log import JointLog
 from adaptd.identify.comparison import Comparison
-from adaptd.models.arm import Arm, Rows
+from adaptd.identify.logs.joint_columns import POSITION
+from adaptd.identify.motion import LEARNED_SHARE, reached_at
+from adaptd.models.arm import Arm, ArmObserver, Rows
 from adaptd.models.priors import flat_stds
 
 SET = "arm"
-_LEARNED_SHARE = 0.8
 _RANK_TOLERANCE = 1e-9
 _DETERMINED = 0.25  # a combination counts as identified once its variance is below this share of the prior's
 
 
 def split(log: JointLog) -> tuple[JointLog, JointLog]:
     """The parts to learn from and to check on. It cuts by the joints' travel, so that neither is only a rest."""
-    stride = max(1, round(log.rate_hz / 4))  # between every two samples, an encoder's noise would count as travel
-    travel = np.abs(log.part(slice(None, None, stride)).moves()).sum(axis=1).cumsum()
-    cut = stride * int(np.searchsorted(travel, _LEARNED_SHARE * travel[-1])) if travel.size else 0
+    cut = int(reached_at(np.unwrap(log.states[:, POSITION], axis=0), LEARNED_SHARE))
     return log.part(slice(cut)), log.part(slice(cut, None))
 
 
-def rows_of(arm: Arm, log: JointLog) -> Iterator[tuple[float, Rows]]:
-    """The rows and their times. `arm` must be new, or have had the samples just before these."""
-    return ((sample[0], rows) for sample in log if (rows := arm.rows(*sample)))
+def rows_of(observer: ArmObserver, log: JointLog) -> Iterator[tuple[float, Rows]]:
+    return ((t, rows) for t, state in log if (rows := observer.step(t, state)))
 
 
 @contextmanager
@@ -41,19 +39,25 @@ def private_set(arm: Arm, rate_hz: float) -> Iterator[tuple[adaptd.Client, adapt
 
 def compare(arm: Arm, log: JointLog, models: Mapping[str, np.ndarray]) -> Comparison:
     """The log's filtered torques, and those of each of `models`, as flat values. Only sliding joints count."""
-    values, count = np.column_stack(list(models.values())), 0
+    observer, values, count = arm.observer(), np.column_stack(list(models.values())), 0
     times, table = np.empty(log.times.size), np.empty((log.times.size, len(arm.joints), 2 + len(models)))
-    for t, rows in rows_of(arm, log):
-        known = arm.known_torque
+    for t, rows in rows_of(observer, log):
+        known = observer.known_torque
         times[count], table[count, :, 0], table[count, :, 1] = t, rows.weights, rows.target + known
         table[count, :, 2:] = rows.regressor @ values + known[:, None]
         count += 1
     weights, measured, *predicted = table[:count].transpose(2, 0, 1)
     if not (weights * measured).any():
         raise log.invalid("the part that is to check the result has no motion with a torque; record for longer")
-    by_model, ones = dict(zip(models, predicted, strict=True)), np.ones(len(arm.joints))
     return Comparison(
-        arm.joints, arm.torque_units, times[:count] - times[0], measured, by_model, weights > 0, ones, 0 * ones
+        names=arm.joints,
+        units=arm.torque_units,
+        times=times[:count],
+        measured=measured,
+        predicted=dict(zip(models, predicted, strict=True)),
+        counted=weights > 0,
+        sizes=np.ones(len(arm.joints)),
+        mean_squares=np.sum(weights * measured**2, axis=0) / np.maximum(weights.sum(axis=0), 1),
     )
 
 

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from adaptd.identify.arm.joint_log import POSITION, TORQUE, JointLog
+from adaptd.identify.arm.joint_log import JointLog
+from adaptd.identify.logs.joint_columns import POSITION, TORQUE
 from adaptd.models.priors import LEVER_M
 from adaptd.models.urdf import Urdf
 from adaptd.protocol.errors import listing, quoted

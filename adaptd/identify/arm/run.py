@@ -1,12 +1,12 @@
 """`adaptd identify` for a URDF, from the files that it reads to those that it writes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tomli_w
 
 from adaptd.client.transfer import export_values
 from adaptd.identify import results
@@ -17,11 +17,12 @@ from adaptd.identify.arm.joint_log import JointLog
 from adaptd.identify.arm.possible import nearest_possible
 from adaptd.identify.arm.row_products import RowProducts
 from adaptd.identify.logs.bag_file import is_bag
-from adaptd.identify.options import IdentifyOptions
+from adaptd.identify.options import IdentifyOptions, since_start
 from adaptd.identify.plot import save_plot
 from adaptd.models.arm import Arm
 from adaptd.models.priors import flat_stds
 from adaptd.models.urdf import Urdf
+from adaptd.protocol.errors import Invalid
 
 _PLOT, _URDF, _URDF_WITH_MESHES = "torques.png", "identified.urdf", "identified-with-meshes.urdf"
 _TITLE = "Torques on data that was not learned from, predicted while each joint moves"
@@ -42,18 +43,20 @@ def identify(options: IdentifyOptions) -> dict[str, Any]:
     first, unseen = (log, logs[1].averaged()) if options.validate else learning.split(log)
     checked = logs[1].times.size if options.validate else round(logs[0].times.size * unseen.times.size / log.times.size)
 
-    new_arm = partial(Arm, urdf, joints=joints, locked=locked, gravity=options.gravity)
-    arm, whole_arm = new_arm(options.payload_of), new_arm()
+    arm, whole_arm = (
+        Arm(urdf, known, joints=joints, locked=locked, gravity=options.gravity) for known in (options.payload_of, None)
+    )
+    observer, whole_observer = arm.observer(), whole_arm.observer()
     products = RowProducts(len(joints), flat_stds(whole_arm.params).size)
     with learning.private_set(arm, log.rate_hz) as (client, opened):
 
         def learn(part: JointLog) -> dict[str, np.ndarray]:
             """Returns flat values by model."""
-            for t, rows in learning.rows_of(arm, part):
+            for t, rows in learning.rows_of(observer, part):
                 opened.fit(*rows)
                 if not options.payload_of:
                     products.add(t, rows)
-            for t, rows in learning.rows_of(whole_arm, part) if options.payload_of else ():
+            for t, rows in learning.rows_of(whole_observer, part) if options.payload_of else ():
                 products.add(t, rows)
             _check_efforts(options, part, whole_arm, products)
             models = {"before": arm.flat(arm.nominal), "after": arm.flat(opened.latest())}
@@ -62,7 +65,7 @@ def identify(options: IdentifyOptions) -> dict[str, Any]:
             return models
 
         models = learn(first)
-        comparison = learning.compare(new_arm(options.payload_of), unseen, models)
+        comparison = learning.compare(arm, unseen, models)
         # An empty hand is a right answer too, so a payload need not lower the error.
         start = "an empty hand" if options.payload_of else "the URDF"
         if fault := comparison.errors().fault(start, must_improve=not options.payload_of):
@@ -74,9 +77,12 @@ def identify(options: IdentifyOptions) -> dict[str, Any]:
         options.output.mkdir(parents=True, exist_ok=True)
         export_values(client, learning.SET, options.output / results.VALUES, force=options.force)
 
-    config = {"sets": {learning.SET: arm.spec(min(float(f"{logs[0].rate_hz:.2g}"), 1000.0))}}
-    writers = {results.CONFIG: partial(tomli_w.dump, config), _PLOT: partial(save_plot, comparison, _TITLE)}
-    files = results.save(options, {**writers, **_urdf_writers(options, arm, models.get("urdf"))})
+    writers: results.Writers = {
+        results.CONFIG: results.config_writer(learning.SET, arm.params, logs[0].rate_hz),
+        _PLOT: partial(save_plot, comparison, _TITLE),
+        **_urdf_writers(options, arm, models.get("urdf")),
+    }
+    files = results.save(options, writers)
     visible, uncertainty = learning.visible_directions(arm), status["uncertainty"]
     return {
         **comparison.report(),
@@ -88,15 +94,7 @@ def identify(options: IdentifyOptions) -> dict[str, Any]:
             "visible": len(visible),
             "identified": learning.count_determined(arm, visible, uncertainty),
         },
-        "params": {
-            name: {
-                "before": param["init"],
-                "value": values[name],
-                "std": uncertainty["std"][name],
-                "unit": param["unit"],
-            }
-            for name, param in arm.params.items()
-        },
+        "params": results.params_report(arm.params, values, uncertainty["std"]),
         "unidentified": status["unidentified"],
         "files": [str(options.output / results.VALUES), *files],
     }
@@ -104,8 +102,14 @@ def identify(options: IdentifyOptions) -> dict[str, Any]:
 
 def _read(options: IdentifyOptions, path: Path, urdf: Urdf, numbered: Sequence[str]) -> JointLog:
     if is_bag(path):
-        return read_bag(path, urdf.movable, options.topic)
-    return read_csv(path, urdf.movable, numbered, bool(options.scales), options.columns)
+        log = read_bag(path, urdf.movable, options.topic)
+    else:
+        log = read_csv(path, urdf.movable, numbered, bool(options.scales), options.columns)
+    log = replace(log, times=since_start(log.times))
+    try:
+        return log.part(options.chosen(log.times)) if path is options.log else log
+    except Invalid as error:
+        raise log.invalid(str(error)) from None
 
 
 def _check_efforts(options: IdentifyOptions, log: JointLog, whole_arm: Arm, products: RowProducts) -> None:
@@ -120,7 +124,7 @@ def _check_efforts(options: IdentifyOptions, log: JointLog, whole_arm: Arm, prod
 def _urdf_writers(options: IdentifyOptions, arm: Arm, possible: np.ndarray | None) -> results.Writers:
     if possible is None:
         return {}
-    robot = urdf_file.moved(urdf_file.with_values(arm, possible), Path(options.model).parent, options.output)
+    robot = urdf_file.moved(urdf_file.with_values(arm, possible), options.model.parent, options.output)
     writers = {_URDF: partial(urdf_file.write, urdf_file.without_meshes(robot))}
     if robot.find("link/*/geometry/mesh") is not None:
         writers[_URDF_WITH_MESHES] = partial(urdf_file.write, robot)

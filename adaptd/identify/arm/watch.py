@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from adaptd.identify.arm.efforts import LEAST_S, effort_fault
-from adaptd.identify.arm.joint_log import POSITION, TORQUE
 from adaptd.identify.arm.joint_messages import Merger, message_state
 from adaptd.identify.arm.left_out import is_away, matters
 from adaptd.identify.arm.row_products import RowProducts
+from adaptd.identify.logs.joint_columns import POSITION, TORQUE
 from adaptd.identify.verdict import Errors
 from adaptd.models.arm import Arm, Rows
 from adaptd.protocol.errors import Invalid, listing, quoted
@@ -19,10 +19,11 @@ _JUDGED_S = 5.0  # of motion, for each verdict on the values
 
 
 class Watch:
-    """`arm` makes the rows. `whole_arm` is another of the same joints, without `payload_of`; None trusts `scales`."""
+    """`arm` makes the rows. `whole_arm` has the same joints and no `payload_of`; None trusts `scales`."""
 
     def __init__(self, arm: Arm, whole_arm: Arm | None, scales: Sequence[float]) -> None:
         self._arm, self._whole_arm, self._scales, count = arm, whole_arm, scales, len(arm.joints)
+        self._observer, self._whole_observer = arm.observer(), (whole_arm or arm).observer()
         self.held = arm.urdf.held(arm.joints, {})
         self._must_stand = {name: at for name, at in self.held.items() if matters(arm.urdf, name, arm.joints)}
         self._strays: dict[str, float] = {}
@@ -50,7 +51,7 @@ class Watch:
             self.lacking = "joint_states has no effort"
             return None
         self.lacking = "the stamps on joint_states stand still, or leave gaps"
-        rows = self._arm.rows(t, *state)
+        rows = self._observer.step(t, state.copy())
         if self._whole_arm and not self._has_checked_efforts(self._whole_arm, t, state):
             self.lacking = "the arm must move for a few seconds first" if rows else self.lacking
             return None
@@ -71,7 +72,7 @@ class Watch:
         return not self._strays
 
     def _has_checked_efforts(self, whole_arm: Arm, t: float, state: np.ndarray) -> bool:
-        if rows := whole_arm.rows(t, *state):
+        if rows := self._whole_observer.step(t, state):
             self._products.add(t, rows)
         if (moved_s := self._products.seconds.max()) >= max(self._checked_s, LEAST_S) + LEAST_S:
             if fault := effort_fault(whole_arm, self._products, self._scales, '-p scale:="[{}]"'):
@@ -83,7 +84,7 @@ class Watch:
     def _judge(self, t: float, rows: Rows) -> None:
         """The values have not seen these rows yet, so each is a fair test."""
         errors = [rows.target - rows.regressor @ values for values in (self._nominal, self.values)]
-        self._squares += np.square([rows.target + self._arm.known_torque, *errors]) * rows.weights
+        self._squares += np.square([rows.target + self._observer.known_torque, *errors]) * rows.weights
         self._judged_s, self._last_time = self._judged_s + min(abs(t - self._last_time), 0.1), t
         if self._judged_s >= _JUDGED_S and self._squares[0].any():
             found = Errors(self._arm.joints, *self._squares)

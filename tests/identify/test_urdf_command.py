@@ -1,6 +1,6 @@
 import json
 import re
-import sys
+from functools import partial
 
 import mujoco
 import numpy as np
@@ -8,7 +8,6 @@ import pinocchio
 import pytest
 
 import adaptd
-from adaptd.cli import main
 from adaptd.client.transfer import import_values
 from adaptd.identify.arm import learning, urdf_file
 from adaptd.identify.arm.joint_files import read_csv
@@ -26,20 +25,9 @@ UNSEEN = gantry.motion(np.linspace(0, 20, 200), seed=9)
 
 
 @pytest.fixture
-def identify(folder, monkeypatch, capsys):
-    """Runs the command in this process, and returns its JSON or its complaint."""
+def identify(folder, command):
     (folder / "robot.urdf").write_text(gantry.urdf())
-    monkeypatch.chdir(folder)
-    monkeypatch.setattr("adaptd.cli.commands.identify.interrupt_on_termination", lambda: None)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["adaptd", "identify", "robot.urdf", *map(str, arguments), "--json"])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        printed = capsys.readouterr()
-        return printed.err if exit.value.code else json.loads(printed.out)
-
-    return run
+    return partial(command, "robot.urdf")
 
 
 def assert_possible(path):
@@ -85,7 +73,7 @@ def test_a_fast_log_is_learned_as_well_from_a_tenth_of_its_rows(identify, folder
     assert identify("fast.csv")["percent_error"]["after"] < 1
     arm = Arm(gantry.urdf())
     log = read_csv(folder / "fast.csv", arm.joints, arm.joints, False).part(slice(3000))
-    assert 250 < len(list(learning.rows_of(arm, log.averaged()))) <= 300
+    assert 250 < len(list(learning.rows_of(arm.observer(), log.averaged()))) <= 300
 
 
 def test_no_more_combinations_count_as_identified_than_motion_can_show():
@@ -108,7 +96,7 @@ def test_the_report_says_what_a_joint_that_stood_still_leaves_unknown(folder):
     assert "elbow.dry_friction" in identified and "rail." not in identified and "rail.dry_friction" in rest
     assert "Learned from 1,200 samples. Error (RMS) on 1,200 that were held out" in rest
     assert rest.partition("\nrail ")[2].split()[:6] == ["no", "data"] * 3
-    assert float(rest.partition("all, of the torque")[2].split()[1].rstrip("%")) < 2
+    assert float(rest.partition("all, of the signal")[2].split()[1].rstrip("%")) < 2
 
 
 *MOTION, TORQUE = RECORDING = gantry.record(10)
@@ -188,6 +176,8 @@ def test_the_written_urdfs_load_with_dummy_links_shared_names_and_relative_meshe
         (["still.csv", "--scale", "1,x"], '--scale needs a finite number, not "x"'),
         (["still.csv", "--lock", "elbow"], "--lock JOINT=POSITION needs a finite number"),
         (["still.csv", "--joints", "wrist"], 'no movable joint "wrist"'),
+        (["still.csv", "--inputs", "a"], "--inputs does not apply to a URDF"),
+        (["still.csv", "--from", "9"], "still.csv: it lasts 2.99 s"),
         (["."], "it is not a ROS bag"),
     ],
 )

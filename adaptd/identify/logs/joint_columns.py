@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from adaptd.identify.arm.joint_log import POSITION, TORQUE, VELOCITY
 from adaptd.identify.logs.headings import factor, name_and_unit, words
 from adaptd.protocol.errors import Invalid, listing, quoted
 
-CURRENT, NAME = 3, 4  # a column of names says, row by row, which joint the columns of its number are of
+# The first three are also the rows of a joint state. A column of names tells the joint of those with its number.
+POSITION, VELOCITY, TORQUE, CURRENT, NAME = range(5)
 _QUANTITIES = {
     **dict.fromkeys(("q", "pos", "position", "angle"), POSITION),
     **dict.fromkeys(("dq", "qd", "qdot", "v", "vel", "velocity", "speed"), VELOCITY),
@@ -53,8 +53,8 @@ def with_names(columns: list[JointColumn], joints: Sequence[str]) -> list[JointC
     """Replaces each number by a name, counting through `joints`."""
     numbers = sorted({column.joint for column in columns if isinstance(column.joint, int)})
     if numbers and numbers not in (list(range(len(joints))), list(range(1, len(joints) + 1))):
-        problem = f"its columns number {len(numbers)} joints from {numbers[0]}, but the arm has {listing(joints)}"
-        raise Invalid(f"{problem}; name the log's joints in order with --joints")
+        problem = f"its columns number {len(numbers)} joints from {numbers[0]}, but the model has {listing(joints)}"
+        raise Invalid(f"{problem}; name them with --columns, or an arm's in order with --joints")
     names: dict[str | int, str] = dict(zip(numbers, joints, strict=False))
     return [column._replace(joint=names.get(column.joint, column.joint)) for column in columns]
 

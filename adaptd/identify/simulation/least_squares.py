@@ -1,0 +1,149 @@
+"""Fits the values and each stretch's first state, by the Levenberg-Marquardt method within the bounds.
+
+Slopes cost one simulation for each unknown, so they are kept for as long as they predict what a step does. Each output
+counts by the inverse of its own mean squared error.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from adaptd.identify.simulation.stretches import Linearised, Stretches
+
+_MOST_STEPS = 60
+_LEAST_DAMPING = 1e-3
+_STALE = 0.1  # slopes are taken anew once the outputs have left their prediction by this share of its size
+_EXACT = 1e-6  # of an output's size; a smaller error is the integrator's
+_FEWEST_BLOCKS = 4
+
+
+class Precision(NamedTuple):
+    """A fit ends once the next step would be within both of these."""
+
+    stds: float  # the values' move, in standard errors
+    gain: float  # the share by which the cost falls, which is what decides for the first states
+
+
+class Solution(NamedTuple):
+    stretches: Stretches
+    values: np.ndarray
+    states: np.ndarray  # each stretch's first
+    errors: np.ndarray  # not finite, if the simulation diverges where the fit starts
+    linear: Linearised  # at a point nearby
+
+
+class _Step(NamedTuple):
+    values: np.ndarray
+    states: np.ndarray
+    gain: float  # by how much the cost should fall
+    gain_by_values: float  # the part of that which moving only the first states would not reach
+
+
+def solve(stretches: Stretches, values: np.ndarray, prior_stds: np.ndarray | None, precision: Precision) -> Solution:
+    """The prior is about `init`. Without one, the values stay and only the first states are fitted."""
+    model, guesses, learns = stretches.model, stretches.first_states(values), prior_stds is not None
+    value_weights = np.zeros(0) if prior_stds is None else prior_stds**-2.0
+    free, linear = slice(value_weights.size), stretches.linearised(values, guesses, learns)
+    best = anchor = Solution(stretches, values, guesses, linear.errors, linear)  # the slopes are taken at the anchor
+    # The first states' prior only keeps those that the outputs hardly show within the sizes that occur.
+    state_weights, damping = np.where(linear.state_sizes > 0, linear.state_sizes, 1.0) ** -2.0, 0.0
+
+    def cost(point: Solution, variances: np.ndarray) -> float:
+        by_priors = value_weights @ (point.values - model.init)[free] ** 2
+        return np.sum(point.errors**2 / variances) + np.sum(state_weights * (point.states - guesses) ** 2) + by_priors
+
+    for _ in range(_MOST_STEPS if linear.is_finite else 0):
+        variances, persistences = noise_levels(stretches, best.errors)
+        slopes = best.linear.slopes[..., : state_weights.size + value_weights.size]
+        products = stretches.products(np.dstack([slopes, best.errors]) / np.sqrt(variances)[:, None])
+        _add_prior(products, 0, state_weights, guesses - best.states)
+        _add_prior(products[:1], state_weights.size, value_weights, (model.init - best.values)[None, free])
+        room, before = ((model.low - best.values)[free], (model.high - best.values)[free]), cost(best, variances)
+        step, least_gain = _step(products, 0.0, *room), precision.stds**2 * min(persistences.min(), before / 100)
+        if step.gain_by_values <= least_gain and step.gain <= precision.gain * before:
+            break
+        if damping and (step := _step(products, damping, *room)).gain <= least_gain:
+            break
+
+        values, states = best.values.copy(), best.states + step.states
+        values[free] = np.clip(values[free] + step.values, model.low[free], model.high[free])
+        tried = best._replace(values=values, states=states, errors=stretches.errors(values, states))
+        if cost(tried, variances) < before:
+            best, damping = tried, damping / 10 if damping > _LEAST_DAMPING else 0.0
+            if _is_as_predicted(anchor, best, slopes, variances):
+                continue
+        elif best is anchor:
+            damping = max(10 * damping, _LEAST_DAMPING)
+            continue
+        if not (linear := stretches.linearised(best.values, best.states, learns)).is_finite:
+            break
+        best = anchor = best._replace(linear=linear)
+    return best
+
+
+def _is_as_predicted(anchor: Solution, point: Solution, slopes: np.ndarray, variances: np.ndarray) -> bool:
+    moves = np.hstack([point.states - anchor.states, np.tile(point.values - anchor.values, (len(point.states), 1))])
+    predicted = (slopes @ np.repeat(moves[:, : slopes.shape[2], None], point.stretches.lengths, axis=0))[..., 0]
+    missed = anchor.errors - predicted - point.errors
+    return np.sum(missed**2 / variances) < _STALE**2 * np.sum(predicted**2 / variances)
+
+
+def noise_levels(stretches: Stretches, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each output's mean squared error, and for how many measurements an error persists."""
+    variances, persistences = np.square(_EXACT * stretches.recording.sizes), np.full(errors.shape[1], np.inf)
+    for output, (column, is_measured) in enumerate(zip(errors.T, stretches.is_measured.T, strict=True)):
+        if (series := column[is_measured]).size:
+            variances[output] += series @ series / series.size
+            persistences[output] = max(long_run_variance(series) / variances[output], 1.0)
+    return variances, persistences
+
+
+def long_run_variance(series: np.ndarray) -> np.ndarray:
+    """The variance of independent terms whose sums would vary as much as those of long blocks of `series` do."""
+    largest, length = np.mean(series**2, axis=0), 1
+    while len(series) >= 2 * _FEWEST_BLOCKS:
+        series, length = series[:-1:2] + series[1::2], 2 * length
+        largest = np.maximum(largest, np.mean(series**2, axis=0) / length)
+    return largest
+
+
+def without_states(products: np.ndarray, states: int) -> tuple[np.ndarray, np.ndarray]:
+    """Solves each stretch's products for its first state. Returns the sum of what is left, and the solutions."""
+    solved = np.linalg.solve(products[:, :states, :states], products[:, :states, states:])
+    return (products[:, states:, states:] - products[:, states:, :states] @ solved).sum(axis=0), solved
+
+
+def _add_prior(products: np.ndarray, first: int, weights: np.ndarray, errors: np.ndarray) -> None:
+    """As if each unknown from the column `first` on had been measured, and were off by `errors`."""
+    columns = first + np.arange(weights.size)
+    products[:, columns, columns] += weights
+    products[:, columns, -1] += weights * errors
+    products[:, -1, columns] += weights * errors
+    products[:, -1, -1] += errors**2 @ weights
+
+
+def _step(products: np.ndarray, damping: float, down: np.ndarray, up: np.ndarray) -> _Step:
+    """`down` and `up` are how far each value may move."""
+    damped, unknowns = products.copy(), np.arange(products.shape[1] - 1)
+    damped[:, unknowns, unknowns] *= 1 + max(damping, 1e-12)
+    reduced, solved = without_states(damped, unknowns.size - down.size)
+    step = _within_bounds(reduced[:-1, :-1], reduced[:-1, -1], down, up)
+    state_steps = solved[..., -1] - solved[..., :-1] @ step
+    mixing = np.hstack([-state_steps, np.tile(np.append(-step, 1.0), (len(products), 1))])
+    gain = products[:, -1, -1].sum() - np.einsum("gi,gij,gj->", mixing, products, mixing)
+    return _Step(step, state_steps, gain, step @ (2 * reduced[:-1, -1] - reduced[:-1, :-1] @ step))
+
+
+def _within_bounds(curvature: np.ndarray, pull: np.ndarray, down: np.ndarray, up: np.ndarray) -> np.ndarray:
+    """Minimises `step' curvature step / 2 - pull' step`. An element that reaches a bound on the way stays there."""
+    step = np.zeros(pull.size)
+    free = ~((down >= 0) & (pull <= 0) | (up <= 0) & (pull >= 0))
+    while free.any():
+        move = np.zeros(pull.size)
+        move[free] = np.linalg.solve(curvature[np.ix_(free, free)], (pull - curvature @ step)[free])
+        shares = np.where(move != 0, (np.where(move > 0, up, down) - step) / move, np.inf)
+        step += min(shares.min(), 1.0) * move
+        if not shares.min() < 1:
+            break
+        free[shares.argmin()] = False
+    return step

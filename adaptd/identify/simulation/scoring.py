@@ -1,0 +1,45 @@
+"""Scores a fit by simulating data that it has not seen."""
+
+import numpy as np
+
+from adaptd.identify.comparison import Comparison
+from adaptd.identify.simulation.fit import Fit, refit
+from adaptd.identify.simulation.recording import Recording, spreads
+from adaptd.identify.simulation.signals import Signals
+from adaptd.identify.verdict import Errors
+from adaptd.protocol.errors import Invalid
+
+_MOST_NOISE = 0.75  # of a signal's variance; with random inputs, a wrong model's errors look like noise too
+
+
+def compare(found: Fit, unseen: Recording, signals: Signals) -> Comparison:
+    """Only each stretch's first state is fitted to `unseen`, for the starting values and the learned ones alike."""
+    model = found.solution.stretches.model
+    solutions = {"before": refit(found, unseen, model.init), "after": refit(found, unseen, found.solution.values)}
+    stretches, shown = solutions["after"].stretches, [index for index, name in enumerate(signals.names) if name]
+    if not stretches.is_measured.any():
+        raise Invalid("the part that is to check the result has no outputs")
+    variances = unseen.sizes**2
+    if found.longest:  # a short stretch starts where the machine is, so only the motion within it is a test
+        variances = np.mean(
+            [spreads(part) ** 2 for part in np.split(stretches.measured, stretches.lengths.cumsum()[:-1])], 0
+        )
+    return Comparison(
+        names=[signals.names[index] for index in shown],
+        units=[signals.units[index] for index in shown],
+        times=unseen.samples.t[stretches.indices] + unseen.start,
+        measured=stretches.measured[:, shown],
+        predicted={label: (stretches.measured - each.errors)[:, shown] for label, each in solutions.items()},
+        counted=stretches.is_measured[:, shown],
+        sizes=unseen.sizes[shown],
+        mean_squares=variances[shown],
+    )
+
+
+def beyond_noise(comparison: Comparison) -> Errors:
+    """The errors without what changes from each measurement to the next, which no model could explain."""
+    errors, misses = comparison.errors(), (comparison.measured - comparison.predicted["after"]) / comparison.sizes
+    steps = (np.diff(column[is_counted]) for column, is_counted in zip(misses.T, comparison.counted.T, strict=True))
+    noise = np.array([np.nansum(each**2) / 2 for each in steps])
+    noise = np.minimum.reduce([noise, _MOST_NOISE * errors.signal, errors.before, errors.after])
+    return Errors(errors.names, errors.signal - noise, errors.before - noise, errors.after - noise)
