@@ -4,6 +4,8 @@ A peer is a list of calls that return flat values, and its first call has the li
 first state, which adaptd has to find.
 """
 
+import contextlib
+import io
 import itertools
 from functools import partial
 
@@ -110,7 +112,8 @@ def sysid_fits(model, file, t, controls, outputs):
     residual = sysid.build_residual_fn(models_sequences=[sequences])
 
     def fitted(optimizer, **options):
-        return sysid.optimize(params, residual, optimizer, verbose=False, **options)[1].x
+        with contextlib.redirect_stdout(io.StringIO()):  # verbose=False does not reach the optimizer
+            return sysid.optimize(params, residual, optimizer, verbose=False, **options)[1].x
 
     fits = [partial(fitted, "mujoco", xtol=each, x_scale=scale) for each in TOLERANCES for scale in (None, "jac")]
     return fits + [partial(fitted, "scipy_parallel_fd", ftol=each, x_scale="jac") for each in TOLERANCES[1:]]

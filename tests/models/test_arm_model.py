@@ -106,8 +106,8 @@ def with_quaternions(text):
 
 BALANCER = """<link name="cylinder"/><joint name="balancer" type="continuous"><parent link="boom"/>
     <child link="cylinder"/><mimic joint="elbow" multiplier="-0.25"/></joint></robot>"""
-TILTED = re.sub("<collision>.*</collision>", "", gantry.urdf())
-TILTED = TILTED.replace('rpy="0 1.2 0"', f'rpy="0.4 {np.pi / 2} 0.9"')  # where roll and yaw are one axis
+TILTED = gantry.urdf().replace('rpy="0 1.2 0"', f'rpy="0.4 {np.pi / 2} 0.9"')  # where roll and yaw are one axis
+PLAIN = Arm(TILTED)
 FORMS = {
     "a link named as its joint": TILTED.replace('"sleeve"', '"elbow"').replace('"finger"', '"grip"').encode(),
     "quaternions": with_quaternions(TILTED).encode(),
@@ -129,13 +129,13 @@ FORMS = {
 def test_a_urdf_as_makers_write_it(folder, form):
     (folder / "robot.urdf").write_bytes(FORMS[form])
     arm = Arm(folder / "robot.urdf")
-    np.testing.assert_allclose(torques(arm, arm.nominal), gantry.rigid_torques(TILTED, *MOTION), atol=1e-4)
-    np.testing.assert_allclose(arm.urdf.inertia("boom").inertia, Arm(TILTED).urdf.inertia("boom").inertia)
+    np.testing.assert_allclose(torques(arm, arm.nominal), torques(PLAIN, PLAIN.nominal), atol=1e-9)
+    np.testing.assert_allclose(arm.urdf.inertia("boom").inertia, PLAIN.urdf.inertia("boom").inertia)
 
 
 def test_a_balancer_may_be_locked_and_its_leader_named():
     arm = Arm(FORMS["a balancer"].decode(), joints=gantry.JOINTS, locked={"balancer": 0.1})
-    np.testing.assert_allclose(torques(arm, arm.nominal), gantry.rigid_torques(TILTED, *MOTION), atol=1e-4)
+    np.testing.assert_allclose(torques(arm, arm.nominal), torques(PLAIN, PLAIN.nominal), atol=1e-9)
 
 
 def test_a_huge_file_or_one_in_an_undeclared_encoding_is_refused(folder):
