@@ -4,7 +4,7 @@ import copy
 import math
 import os
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -61,6 +61,7 @@ class Arm(tracking.Model):
         gravity: Sequence[float] = (0.0, 0.0, -9.81),
     ) -> None:
         self.urdf = urdf if isinstance(urdf, Urdf) else Urdf(urdf)
+        self._options = {"joints": joints, "locked": locked, "gravity": gravity}
         self.model = model = self.urdf.model(joints, locked or {})
         self.joints: tuple[str, ...] = tuple(model.names[1:] if joints is None else joints)
         if np.shape(gravity) != (3,) or not np.isfinite(gravity).all():
@@ -89,6 +90,10 @@ class Arm(tracking.Model):
 
         self._ones = np.ones(count)
         self.torque_units = tuple("N" if self.urdf.is_prismatic(name) else "N·m" for name in self.joints)
+
+    def __reduce__(self) -> tuple:
+        """By its arguments, as `Urdf` is."""
+        return partial(Arm, **self._options), (self.urdf, self._known)
 
     @property
     def nominal(self) -> dict[str, Any]:

@@ -53,6 +53,10 @@ class Urdf:
             self.inertia(name)  # Pinocchio would take a link with a faulty number as massless
         self._whole = self._whole_model()
 
+    def __reduce__(self) -> tuple:
+        """As text, since Pinocchio 2 cannot load every model that it pickles."""
+        return Urdf, (ElementTree.tostring(self.robot, "unicode"),), {"label": self.label}
+
     def invalid(self, problem: str) -> Invalid:
         return Invalid(f"{self.label}: {problem}")
 

@@ -57,11 +57,14 @@ def without_meshes(robot: Element) -> Element:
 
 def moved(robot: Element, source: Path, target: Path) -> Element:
     """A copy for the folder `target`, whose relative paths lead to the same files as they did from `source`."""
-    robot = copy.deepcopy(robot)
+    robot, is_moved = copy.deepcopy(robot), False
     for element in robot.iter():
         for key in element.attrib.keys() & _PATH_KEYS:
             if not os.path.isabs(path := element.attrib[key]) and os.path.exists(source / path):
                 element.set(key, os.path.relpath((source / path).resolve(), target.resolve()))
+                is_moved = True
+    if is_moved and robot.find("mujoco") is None:  # some releases of MuJoCo keep only a mesh's file name by default
+        _only(_only(robot, "mujoco"), "compiler").set("strippath", "false")
     return robot
 
 
