@@ -61,7 +61,7 @@ class Arm(tracking.Model):
         gravity: Sequence[float] = (0.0, 0.0, -9.81),
     ) -> None:
         self.urdf = urdf if isinstance(urdf, Urdf) else Urdf(urdf)
-        self._options = {"joints": joints, "locked": locked, "gravity": gravity}
+        self._options: dict[str, Any] = {"joints": joints, "locked": locked, "gravity": gravity}
         self.model = model = self.urdf.model(joints, locked or {})
         self.joints: tuple[str, ...] = tuple(model.names[1:] if joints is None else joints)
         if np.shape(gravity) != (3,) or not np.isfinite(gravity).all():
