@@ -25,8 +25,7 @@ def fitted(model, t, inputs, outputs):
     [
         "hidden speed",
         "unstable",
-        "wrapping",
-        *(pytest.param(each, marks=ONLY_IN_CI) for each in ("stiff", "saturating", "delayed")),
+        *(pytest.param(each, marks=ONLY_IN_CI) for each in ("wrapping", "stiff", "saturating", "delayed")),
     ],
 )
 def test_a_plant_is_found_within_its_std_and_only_an_unstable_one_is_cut_into_stretches(name):

@@ -11,9 +11,10 @@ from scipy.signal import lfilter
 import adaptd
 from adaptd.client.transfer import import_values
 from adaptd.identify.logs.bag_fields import read_fields
+from adaptd.models import DiffDrive
 from benchmarks.tracking import leg
 from tests.identify.logs import JOINT_STATE, TYPES
-from tests.support import ROOT
+from tests.support import ONLY_IN_CI, ROOT
 
 (HEATER,) = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/identify.md").read_text(), re.M | re.S)
 SCALE = """from adaptd.models import Equation
@@ -61,6 +62,7 @@ def test_a_python_model_gives_values_that_a_daemon_takes_and_a_plot(command, fol
         assert lag["value"] == pytest.approx(12.0, rel=0.02) and lag["std"] < 1
 
 
+@ONLY_IN_CI
 def test_the_report_warns_of_a_delay_and_of_a_value_at_its_bound(command, folder, heater):
     (folder / "heater.py").write_text(HEATER.replace('"max": 60.0', '"max": 9.0'))
     report = command("heater.py", "log.csv", *SIGNALS, "--from", 100, as_json=False)
@@ -78,9 +80,24 @@ def test_a_model_that_does_not_explain_the_log_saves_nothing_but_noise_is_no_rea
     write(folder / "log.csv", "t,load,noisy,other,random", T, load, 2 * load + 1.2 * noise, np.sin(T / 7), noise)
     for signals in (("load", "other"), ("random", "load")):
         assert "Nothing was saved" in command("scale.py", "log.csv", "--inputs", signals[0], "--outputs", signals[1])
+    write(folder / "still.csv", "t,load,reading", T, 0 * T, 0 * T)
+    (folder / "gain.py").write_text(SCALE.replace(' + p["offset"]', ""))
+    assert "tells nothing" in command("gain.py", "still.csv", "--inputs", "load", "--outputs", "reading")
     assert not (folder / "identified").exists()
     found = command("scale.py", "log.csv", "--inputs", "load", "--outputs", "noisy", "--validate", "log.csv")
     assert found["params"]["gain"]["value"] == pytest.approx(2, abs=0.15) and found["unidentified"] == ["unused"]
+
+
+@ONLY_IN_CI
+def test_a_wheeled_robot_is_learned_though_its_heading_wraps_and_not_with_its_wheels_swapped(command, folder):
+    (folder / "robot.py").write_text("from adaptd.models import DiffDrive\nbase = DiffDrive(0.04, 0.2)\n")
+    t, true = np.arange(2000) / 20, [0.041, 0.0395, 0.21, 0.0]
+    angles = np.column_stack([2 * t + 4 * np.sin(t / 5), 3 * t + 3 * np.cos(t / 3)])
+    poses = DiffDrive(0.04, 0.2).simulate(t, angles, true).outputs + np.random.default_rng(0).normal(0, 1e-3, (2000, 3))
+    write(folder / "log.csv", "t,left,right,x,y,heading", t, angles, poses[:, :2], np.angle(np.exp(1j * poses[:, 2])))
+    assert "Nothing was saved" in command("robot.py", "log.csv", "--inputs", "right,left", "--outputs", "x,y,heading")
+    found = command("robot.py", "log.csv", "--inputs", "left,right", "--outputs", "x,y,heading")
+    assert [param["value"] for param in found["params"].values()][:3] == pytest.approx(true[:3], rel=1e-3)
 
 
 def test_an_mjcf_file_is_learned_from_columns_with_its_own_names_and_written_back(command, folder):
@@ -103,6 +120,7 @@ def test_an_mjcf_file_is_learned_from_columns_with_its_own_names_and_written_bac
     [
         (["absent.py:heater", "log.csv"], "absent.py: No such file"),
         (["heater.py:oven", "log.csv"], 'it has no model "oven"; put a colon and one of "heater"'),
+        (["log.csv", "heater.py"], "give the model first, and then the log"),
         (["broken.py", "log.csv"], "broken.py:2: ZeroDivisionError"),
         (["heater.py", "log.csv"], 'with --inputs and --outputs; it has "time (s)", "Power (%)"'),
         (["heater.py", "log.csv", "--outputs", "heat"], 'log.csv: no column is named "heat"'),

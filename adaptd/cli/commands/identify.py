@@ -131,8 +131,10 @@ def identify(
 def _xml_kind(path: Path) -> str:
     """By the first tag, since both may end in .xml."""
     with path.open("rb") as file:
-        head = re.sub(rb"<!--.*?(-->|$)", b"", file.read(_HEAD_BYTES), flags=re.DOTALL)
-    first = re.search(rb"<(\w+)", head)
+        head = file.read(_HEAD_BYTES)
+    if b"<" not in head[:1000]:
+        raise Invalid(f"{path} is no URDF, MJCF file or FILE.py:NAME; give the model first, and then the log")
+    first = re.search(rb"<(\w+)", re.sub(rb"<!--.*?(-->|$)", b"", head, flags=re.DOTALL))
     return _MJCF if first and first[1] == b"mujoco" else _URDF
 
 

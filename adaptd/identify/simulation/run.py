@@ -59,14 +59,17 @@ def identify(options: IdentifyOptions) -> dict[str, Any]:
             raise Invalid(f"{problem}. Nothing was saved; {way_out}")
         if not options.validate and (whole := refit(found, recording)).linear.is_finite:
             found = found._replace(solution=whole)
-    sure = certainty(found.solution, prior_stds(model))
+        sure = certainty(found.solution, prior_stds(model))
+        shares = sure.stds / prior_stds(model)
+        if np.linalg.eigvalsh(sure.correlation * np.outer(shares, shares))[0] > _IDENTIFIED**2:
+            raise Invalid("it tells nothing about the model's values; record the machine while its inputs vary")
     interval = float(np.median(np.diff(recording.samples.t)))
     return {
         **comparison.report(),
         "samples": {"learned": found.solution.stretches.recording.count, "checked": unseen.count},
         "stretch_s": found.longest and found.longest * interval,
         "params": results.params_report(model.params, *map(model.layout.split, (found.solution.values, sure.stds))),
-        "unidentified": _elements(model, sure.stds > _IDENTIFIED * prior_stds(model)),
+        "unidentified": _elements(model, shares > _IDENTIFIED),
         "warnings": list(_warnings(model, found, sure, errors, interval)),
         "files": _save(options, name, model, found, sure, comparison, 1 / interval),
     }

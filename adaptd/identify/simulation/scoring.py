@@ -4,8 +4,9 @@ import numpy as np
 
 from adaptd.identify.comparison import Comparison
 from adaptd.identify.simulation.fit import Fit, refit
-from adaptd.identify.simulation.recording import Recording, spreads
+from adaptd.identify.simulation.recording import Recording, held, spreads
 from adaptd.identify.simulation.signals import Signals
+from adaptd.identify.simulation.stretches import Stretches
 from adaptd.identify.verdict import Errors
 from adaptd.protocol.errors import Invalid
 
@@ -19,11 +20,8 @@ def compare(found: Fit, unseen: Recording, signals: Signals) -> Comparison:
     stretches, shown = solutions["after"].stretches, [index for index, name in enumerate(signals.names) if name]
     if not stretches.is_measured.any():
         raise Invalid("the part that is to check the result has no outputs")
-    variances = unseen.sizes**2
-    if found.longest:  # a short stretch starts where the machine is, so only the motion within it is a test
-        variances = np.mean(
-            [spreads(part) ** 2 for part in np.split(stretches.measured, stretches.lengths.cumsum()[:-1])], 0
-        )
+    # A short stretch starts where the machine is, so only the motion within it is a test.
+    sizes = _motion_within(stretches) if found.longest else unseen.sizes
     return Comparison(
         names=[signals.names[index] for index in shown],
         units=[signals.units[index] for index in shown],
@@ -31,8 +29,8 @@ def compare(found: Fit, unseen: Recording, signals: Signals) -> Comparison:
         measured=stretches.measured[:, shown],
         predicted={label: (stretches.measured - each.errors)[:, shown] for label, each in solutions.items()},
         counted=stretches.is_measured[:, shown],
-        sizes=unseen.sizes[shown],
-        mean_squares=variances[shown],
+        sizes=sizes[shown],
+        mean_squares=sizes[shown] ** 2,
     )
 
 
@@ -43,3 +41,11 @@ def beyond_noise(comparison: Comparison) -> Errors:
     noise = np.array([np.nansum(each**2) / 2 for each in steps])
     noise = np.minimum.reduce([noise, _MOST_NOISE * errors.signal, errors.before, errors.after])
     return Errors(errors.names, errors.signal - noise, errors.before - noise, errors.after - noise)
+
+
+def _motion_within(stretches: Stretches) -> np.ndarray:
+    """Each output's standard deviation within a stretch, where an angle's wrap is no motion."""
+    parts = np.split(stretches.measured, stretches.lengths.cumsum()[:-1])
+    wrapped, sizes = stretches.recording.angles.wrapped, stretches.recording.sizes
+    within = np.sqrt(np.mean([spreads(wrapped(part - held(part)[-1])) ** 2 for part in parts], axis=0))
+    return np.where(within > 0, within, sizes)
