@@ -45,6 +45,7 @@ def test_gaps_a_clock_that_is_set_back_missing_outputs_and_a_spike_do_no_harm():
     assert len(found.solution.states) == 3
 
 
+@ONLY_IN_CI
 def test_a_lightly_damped_resonance_is_found_from_half_its_frequency():
     t = np.arange(4000) / 100
     kicks = (t[:, None] % 13 < 0.05) * 20.0
@@ -53,6 +54,7 @@ def test_a_lightly_damped_resonance_is_found_from_half_its_frequency():
     np.testing.assert_allclose(found.solution.values, true, rtol=1e-3)
 
 
+@ONLY_IN_CI
 def test_the_std_allows_for_errors_that_persist():
     scores = []
     for seed in range(8):

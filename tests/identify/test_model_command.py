@@ -74,6 +74,7 @@ def test_the_report_warns_of_a_delay_and_of_a_value_at_its_bound(command, folder
     assert float(re.search(r"the inputs act about (\S+) s later", warning)[1]) == pytest.approx(0.004, rel=0.2)
 
 
+@ONLY_IN_CI
 def test_a_model_that_does_not_explain_the_log_saves_nothing_but_noise_is_no_reason(command, folder):
     (folder / "scale.py").write_text(SCALE)
     load, noise = np.sin(T / 20), np.random.default_rng(0).normal(0, 1, T.size)
