@@ -4,9 +4,9 @@ from adaptd.native.jit import compiled
 from adaptd.native.memory import Record
 from adaptd.optim.records import progress_at, stamps_at
 
-# How much of the robot's time one sample may stand for. The floor makes a recording that is sent at full speed count as
-# a 1 kHz robot. The ceiling keeps one input after a pause from counting as something that lasted.
-_SHORTEST_SAMPLE, _LONGEST_SAMPLE = 1e-3, 0.05
+# A recording that is sent at full speed counts as a 1 kHz robot, or as a faster one if `rate_hz` says so.
+_SHORTEST_SAMPLE = 1e-3
+_LONGEST_BURST = 100_000_000  # nanoseconds: inputs that arrive together are spread over the pause that follows them
 
 
 @compiled
@@ -26,9 +26,9 @@ def count_input(learner: Record, now: int, samples: int) -> float:
         progress.since_step += learner.period
     elapsed = learner.period if learner.steps_clock else (now - stamps.input_at) * 1e-9
     seconds = max(elapsed / samples, min(learner.period, _SHORTEST_SAMPLE))
-    stamps.input_at = now
+    stamps.input_at = now + min(round((seconds * samples - elapsed) * 1e9), _LONGEST_BURST)
     progress.inputs += 1
-    return min(seconds, _LONGEST_SAMPLE)
+    return seconds
 
 
 @compiled

@@ -67,7 +67,11 @@ def stages(spec: SetSpec) -> dict[str, Stage]:
 
 
 def parts_of(spec: SetSpec) -> dict[str, Part]:
-    return {name: part for stage in stages(spec).values() for name, part in stage.parts.items()}
+    declared = stages(spec).values()
+    names = [name for stage in declared for name in (*stage.parts, *stage.scratch)]
+    if len(set(names)) < len(names):
+        raise TypeError(f"two stages declare {max(names, key=names.count)!r}, and would share its memory")
+    return {name: part for stage in declared for name, part in stage.parts.items()}
 
 
 def memory_needed(spec: SetSpec) -> int:
@@ -245,6 +249,7 @@ class Learner:
                     **shared,
                     "std": param.prior_std(spec.screen),
                     "span": param.span,
+                    "drift": -1.0 if param.drift is None else param.flat("drift"),
                     "log": param.log,
                 }.items():
                     arrays["priors"][name][here] = value

@@ -99,5 +99,5 @@ def relearn_from(learner: Record, values: Address, chosen: Address, knowledge: A
     """Follows `set_goal`, where learning is to go on from the same values. `knowledge` is for the estimator, or 0."""
     overwrite(learner, learner.estimate, values, chosen)
     drop_batch(learner)
-    screen.expect_other_errors(learner, knowledge != 0)
+    screen.expect_other_errors(learner)
     notify(learner, Notice.MOVED, chosen, knowledge)

@@ -5,20 +5,17 @@ from adaptd.native.memory import Real, Record, call, location, pointer
 from adaptd.optim import screen
 from adaptd.optim.check import Observation, measure, row_of
 from adaptd.optim.estimators.interface import estimator_at
-from adaptd.optim.guard import restart_levels
 from adaptd.optim.records import (
-    Hindsight,
     Screened,
+    doubles,
     pause,
     progress_at,
-    stamps_at,
     step_at,
 )
 from adaptd.optim.rows import CHANNELS, Verdict, load_rows, row_at
-from adaptd.optim.step import pipeline_at, prepare_step, skipped_elements
+from adaptd.optim.step import pipeline_at, prepare_step
 
-_SPIKE, _REST, _EMPTY = (1 << reason for reason in (Screened.SPIKE, Screened.REST, Screened.EMPTY))
-_UNEXCITED = 1 << Screened.UNEXCITED
+_REST, _EMPTY = 1 << Screened.REST, 1 << Screened.EMPTY
 
 
 @compiled
@@ -34,7 +31,7 @@ def learn_rows(learner: Record, observation: Observation, real: Real) -> int:
     step.power, passed, stepping, held_back = 0.0, False, 0, 0
     moving = False
     for first in range(0, observation.rows, CHANNELS):
-        count = load_rows(learner, observation, first, pipeline.rows, pipeline.row_copies, estimator.solution, real)
+        count = load_rows(learner, pipeline, observation, first, estimator.solution, real)
         if learner.row_screen:
             screen.judge_rows(learner, pipeline.rows, count, step.sample_seconds)
         for index in range(count):
@@ -43,18 +40,12 @@ def learn_rows(learner: Record, observation: Observation, real: Real) -> int:
             if row.verdict == Verdict.PASSED.value:
                 regressor = row_of(learner, observation, first + index, real)[0]
                 slope = real(-2.0 * row.weight * row.error / observation.rows)
-                for i in range(learner.size):
-                    gradient[i] += slope * regressor[i]
+                for i in range(learner.size):  # the screen may have taken noise out of its copy of the regressor
+                    gradient[i] += slope * (real(doubles(row.regressor)[i]) if learner.row_screen else regressor[i])
                 step.power += row.weight * measure(learner, regressor, 0, real)[1] if estimator.needs_power else 0.0
                 passed, stepping = True, 1
             elif row.verdict != Verdict.EMPTY.value:
-                held_back |= _SPIKE if row.verdict == Verdict.SPIKE.value else _REST
-        if learner.column_screen:
-            held = screen.judge_columns(learner, pipeline.rows, count, step)
-            held_back |= _UNEXCITED if held and passed else 0
-            step.skipped = skipped_elements(learner, held, 0)
-            if learner.guard and step.hindsight == Hindsight.WOKE.value:
-                restart_levels(learner, stamps_at(learner.stamps).clock)  # the guard's levels were measured at rest
+                held_back |= 1 << row.verdict
         if estimator.absorb:
             prepare_step(learner, measure(learner, gradient, pipeline.square_norms, real)[1])
             stepping |= call(estimator.absorb, (location(learner), pipeline.step, pipeline.rows, count, first))

@@ -40,7 +40,6 @@ LEARNER = record(
     # Each stage's record; 0 where the set has no such stage.
     pipeline=ADDRESS,
     row_screen=ADDRESS,
-    column_screen=ADDRESS,
     gradient_screen=ADDRESS,
     estimator=ADDRESS,
     batch=ADDRESS,
@@ -78,8 +77,8 @@ PARAM = record(
     log=FLAG,
 )
 
-# What is declared of one element. `std` and `span` are logarithms of ratios where it has `log`.
-PRIOR = record(std=FLOAT, span=FLOAT, low=FLOAT, high=FLOAT, init=FLOAT, log=FLAG)
+# What is declared of one element. With `log`, the first three are of its logarithm. `drift` is -1 where none is given.
+PRIOR = record(std=FLOAT, span=FLOAT, drift=FLOAT, low=FLOAT, high=FLOAT, init=FLOAT, log=FLAG)
 
 
 class Screened(IntEnum):
@@ -89,14 +88,6 @@ class Screened(IntEnum):
     REST = 1
     UNEXCITED = 2
     EMPTY = 3
-
-
-class Hindsight(IntEnum):
-    """What the screen has just found out about rows that it let through earlier."""
-
-    NONE = 0
-    RETRACT = 1  # they were a glitch or noise, so the estimator should go back to what it knew before them
-    WOKE = 2  # they were all one rest, which has now ended
 
 
 PROGRESS = record(
@@ -126,7 +117,7 @@ PROGRESS = record(
 # Nanoseconds on the daemon's clock, which mean nothing after a restart.
 STAMPS = record(
     clock=INTEGER,  # the last input or command
-    input_at=INTEGER,
+    input_at=INTEGER,  # up to when inputs have been counted, which after a burst lies ahead
     watched_at=INTEGER,  # the last input that the guard saw, a refused one too
     ramp_started=INTEGER,
     stepped_at=INTEGER,
@@ -153,15 +144,11 @@ TALLY = record(
     step_squares=FLOAT,
 )
 
-HELD_AS_NOISE = 2  # a bit of a skipped element's flag: its column is only noise, so the rows must not be kept for it
-
 # What the pipeline hands an estimator, and the estimator the envelope.
 STEP = record(
     gradient=ADDRESS,
     active=ADDRESS,  # a flag for each named parameter: neither frozen nor in its dead zone
     skipped=ADDRESS,  # a flag for each element: frozen, or held by the screen; 0 where none is
-    excitation=ADDRESS,  # for each element, from 0 to 1, how much it is moving; 0 where that is not measured
-    hindsight=INTEGER,
     max_rate=ADDRESS,  # for each element; 0 where each parameter's own holds
     lead_seconds=ADDRESS,  # for each parameter: times max_rate, how far the estimate may get from the output
     lr=FLOAT,

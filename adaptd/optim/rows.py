@@ -2,12 +2,10 @@
 
 from enum import IntEnum
 
-import numpy as np
-
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Real, Record, location, pointer, record_view, summed
 from adaptd.optim.check import Observation, dot, row_of
-from adaptd.optim.records import ADDRESS, FLAG, FLOAT, INTEGER, doubles, prior_at, record
+from adaptd.optim.records import ADDRESS, FLAG, FLOAT, INTEGER, Screened, doubles, prior_at, record
 from adaptd.protocol.limits import MAX_RLS_ELEMENTS
 
 # Each of a call's first rows is a channel, such as a joint, with a noise level of its own. Further rows go round the
@@ -15,15 +13,14 @@ from adaptd.protocol.limits import MAX_RLS_ELEMENTS
 CHANNELS = 36
 WIDEST_ROW = MAX_RLS_ELEMENTS  # the rows of a larger set are not copied, and only their gradient is screened
 _LARGEST_ERROR = 1e100
-_GLITCH_ROWS = 2
 
 
 class Verdict(IntEnum):
-    PASSED = 0
-    EMPTY = 1  # of weight 0, or all zeros
-    SPIKE = 2
-    STILL = 3  # the robot has only just stopped, and its errors are unusual
-    REST = 4
+    SPIKE = Screened.SPIKE.value
+    REST = Screened.REST.value
+    FAINT = Screened.UNEXCITED.value  # every column is next to zero, so the row is only noise
+    EMPTY = Screened.EMPTY.value  # of weight 0, or all zeros
+    PASSED = len(Screened)
 
 
 ROW = record(
@@ -34,24 +31,27 @@ ROW = record(
     prior_variance=FLOAT,  # of the prediction, by each element's declared std alone
     # From the screen.
     verdict=INTEGER,
-    spike_run=INTEGER,  # how many of this channel's rows in a row have been spikes
     moving=FLAG,
-    noise_variance=FLOAT,  # of this channel's weighted errors
+    is_impulse=FLAG,  # a lone spike, of a kind that is too common to drop
 )
 row_at = record_view(ROW)
 
 
 @compiled
 def load_rows(
-    learner: Record, observation: Observation, first: int, rows: Address, copies: Address, point: Address, real: Real
+    learner: Record, pipeline: Record, observation: Observation, first: int, point: Address, real: Real
 ) -> int:
     """Fills in up to CHANNELS rows, and returns how many. Errors are at float64 `point`, or else at the estimate."""
     count, n, estimate = min(CHANNELS, observation.rows - first), learner.size, pointer(learner.estimate, real)
+    rows, copies, stds = pipeline.rows, pipeline.row_copies, doubles(pipeline.prior_stds)
+    for i in range(n if copies else 0):
+        prior = prior_at(learner.priors, i)
+        stds[i] = prior.std * estimate[i] if prior.log else prior.std
     for index in range(count):
         row = row_at(rows, index)
         regressor, row.target, row.weight = row_of(learner, observation, first + index, real)
         row.verdict = Verdict.PASSED.value if row.weight else Verdict.EMPTY.value
-        row.spike_run, row.moving, row.noise_variance = 0, True, 0.0
+        row.moving, row.is_impulse = True, False
         if not row.weight:
             continue
         error = row.target - (dot(regressor, doubles(point), n) if point else dot(regressor, estimate, n))
@@ -60,32 +60,6 @@ def load_rows(
             copy, variance = doubles(copies + 8 * n * index), 0.0
             for i in range(n):
                 copy[i] = regressor[i]
-                variance = summed(variance, (copy[i] * deviation(learner, i, np.float64(estimate[i]))) ** 2)
+                variance = summed(variance, (copy[i] * stds[i]) ** 2)
             row.regressor, row.prior_variance = location(copy), min(variance, _LARGEST_ERROR**2)
     return count
-
-
-@compiled
-def is_informative(row: Record) -> bool:
-    return row.verdict != Verdict.EMPTY.value and row.verdict != Verdict.REST.value
-
-
-@compiled
-def is_glitch(row: Record) -> bool:
-    """So few spikes in a row say nothing of motion, or of a change."""
-    return 0 < row.spike_run <= _GLITCH_ROWS
-
-
-@compiled
-def any_passed(rows: Address, count: int) -> bool:
-    passed = False
-    for index in range(count):
-        passed |= row_at(rows, index).verdict == Verdict.PASSED.value
-    return passed
-
-
-@compiled
-def deviation(learner: Record, i: int, value: float) -> float:
-    """An element's declared std, in its own units."""
-    prior = prior_at(learner.priors, i)
-    return prior.std * value if prior.log else prior.std

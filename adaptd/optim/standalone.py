@@ -16,7 +16,7 @@ from adaptd.protocol.observations import observation_payload
 from adaptd.schema.optimizers import OPTIMIZER_KEYS
 from adaptd.schema.sets import SetSpec
 
-_PARAM_KEYS = ("min", "max", "scale", "max_rate", "std", "log")
+_PARAM_KEYS = ("min", "max", "scale", "max_rate", "std", "drift", "log")
 
 
 class Optimizer:

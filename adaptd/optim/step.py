@@ -40,6 +40,7 @@ PIPELINE = record(
     skipped=ADDRESS,
     rows=ADDRESS,
     row_copies=ADDRESS,
+    prior_stds=ADDRESS,  # each element's declared std, in its own units
 )
 pipeline_at = record_view(PIPELINE)
 
@@ -53,7 +54,7 @@ def stage(spec: SetSpec, learn_rows: object) -> Stage:
         "active": Scratch(len(spec.params), np.uint8),
         "skipped": Scratch(size, np.uint8),
         "rows": Scratch(CHANNELS, ROW),
-        **({"row_copies": Scratch(CHANNELS * size)} if size <= WIDEST_ROW else {}),
+        **({"row_copies": Scratch(CHANNELS * size), "prior_stds": Scratch(size)} if size <= WIDEST_ROW else {}),
     }
     return Stage(PIPELINE, {"clip_norm": spec.clip_norm or math.inf, "learn_rows": learn_rows}, {}, scratch)
 

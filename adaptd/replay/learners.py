@@ -8,6 +8,7 @@ from adaptd.engine.contents import unpacked_command
 from adaptd.optim.commands import Command, CommandKind, CommandResult
 from adaptd.optim.guard import TRIP
 from adaptd.optim.learner import Learner, parts_of
+from adaptd.optim.state import format_2
 from adaptd.optim.state.carry import Declaration, carry_saved
 from adaptd.optim.state.described import described_parts, parts_in
 from adaptd.optim.state.parts import Arrays
@@ -27,7 +28,7 @@ class RecordedSettings(NamedTuple):
         return cls(SetSpec.check(message["spec"]), message["parts"])
 
     def state(self, block: bytes) -> Arrays:
-        return Arrays(parts_in(block, self.parts))
+        return Arrays(format_2.upgraded(parts_in(block, self.parts), self.spec))
 
 
 def first_spec(entries: np.ndarray) -> SetSpec | None:

@@ -10,7 +10,7 @@ from typing_extensions import Self
 from adaptd.protocol.limits import MAX_DIMENSIONS, MAX_ELEMENTS
 from adaptd.schema.checked import Checked, NotNegative, Numbers, PositiveCount
 
-PER_ELEMENT = ("init", "min", "max", "scale", "max_rate", "std")
+PER_ELEMENT = ("init", "min", "max", "scale", "max_rate", "std", "drift")
 SCALE_RANGE = (1e-12, 1e12)
 STD_RANGE = (1e-30, 1e30)
 _FLAT_PRIOR = 1e4  # times scale
@@ -28,6 +28,7 @@ class ParamSpec(Checked):
     scale: Numbers = 1.0
     max_rate: Numbers = math.inf
     std: Numbers | None = None
+    drift: Numbers | None = None
     log: bool = False
     dead_zone: NotNegative | None = None
     persist: bool = True
@@ -42,7 +43,7 @@ class ParamSpec(Checked):
         return math.prod(self.dimensions)
 
     def flat(self, key: str) -> Any:
-        """One of PER_ELEMENT: a float, or a flat array with one number an element. Only `std` may be None."""
+        """One of PER_ELEMENT: a float, or a flat array with one number an element. `std` and `drift` may be None."""
         value = getattr(self, key)
         return value.ravel() if isinstance(value, np.ndarray) else value
 
@@ -69,7 +70,7 @@ class ParamSpec(Checked):
             shape = np.shape(getattr(self, key))
             if shape not in ((), self.dimensions, (self.size,)):
                 raise ValueError(f"{key} has shape {shape}, but the parameter has shape {self.dimensions}")
-        init, low, high, scale, max_rate, std = map(self.flat, PER_ELEMENT)
+        init, low, high, scale, max_rate, std, drift = map(self.flat, PER_ELEMENT)
         require(np.isfinite(init), "init {} is not finite", init)
         require(low <= high, "min {} is above max {}", low, high)
         require(init >= low, "init {} is below min {}", init, low)
@@ -79,6 +80,8 @@ class ParamSpec(Checked):
         require(max_rate > 0, "max_rate {} must be above 0; freeze a parameter to hold it still", max_rate)
         if std is not None:
             require((std >= STD_RANGE[0]) & (std <= STD_RANGE[1]), "std {} must be between {} and {}", std, *STD_RANGE)
+        if drift is not None:
+            require((drift >= 0) & (drift <= STD_RANGE[1]), "drift {} must be between 0 and {}", drift, STD_RANGE[1])
         if self.log:
             require(low >= STD_RANGE[0], "min {} must be above 0, and {} at least, with log = true", low, STD_RANGE[0])
         if self.unit is not None and not self.unit.isprintable():

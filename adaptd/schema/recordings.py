@@ -44,7 +44,9 @@ class ExcerptWriter:
         """In pieces, so that a file that is cut short loses little."""
         if name not in self._channels:
             about = {_FORMAT_KEY: str(FORMAT), "set": name}
-            self._channels[name] = self._writer.register_channel(f"/inputs/{name}", "msgpack", 0, about)
+            # An empty schema, since PlotJuggler 3.9 cannot open a file with a channel that has none.
+            schema = self._writer.register_schema("adaptd/inputs", "", b"")
+            self._channels[name] = self._writer.register_channel(f"/inputs/{name}", "msgpack", schema, about)
         entries, stamp = memoryview(excerpt["entries"]), round(excerpt["time"] * 1e9)
         piece_bytes = min(max(len(entries) // _PIECES, _SHORTEST_PIECE), _LONGEST_PIECE)
         for start in range(0, len(entries), piece_bytes):

@@ -60,6 +60,7 @@ class SetSpec(Checked):
     clock: Annotated[Literal["wall", "steps"], BeforeValidator(folded)] = "wall"
     guard: GuardSpec | None = None
     screen: bool = True
+    disturbance_s: Annotated[Finite, Field(ge=0, le=1e6)] = 1.0
     shadow: bool = False
     persist: bool = True
 

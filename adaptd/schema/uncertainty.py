@@ -24,6 +24,14 @@ class Uncertainty(NamedTuple):
         correlation = None if self.correlation is None else self.correlation[np.ix_(indices, indices)]
         return Uncertainty(self.std[indices], correlation)
 
+    def widened(self, distance: np.ndarray) -> "Uncertainty":
+        """With each element's squared `distance` added to its variance."""
+        std, correlation = np.hypot(self.std, distance), self.correlation
+        if correlation is not None:
+            correlation = correlation * np.outer(self.std / std, self.std / std)
+            np.fill_diagonal(correlation, 1.0)
+        return Uncertainty(std, correlation)
+
     def moved(self, source: Layout, target: Layout, names: Sequence[str]) -> "Uncertainty | None":
         """That of the parameters in `names`, in the order of another layout."""
         table = self.table(source, names)

@@ -3,6 +3,7 @@ import math
 
 import numpy as np
 
+from adaptd.optim import Optimizer
 from adaptd.optim.commands import CommandKind, CommandResult
 from adaptd.optim.learner import Learner
 from adaptd.optim.records import Screened
@@ -84,3 +85,27 @@ def not_finite(state):
     """The names of the parts and fields that hold a NaN or an infinity."""
     fields = [(name, key) for name, array in state.arrays.items() for key in array.dtype.names or [...]]
     return [(name, key) for name, key in fields if not np.isfinite(state.arrays[name][key]).all()]
+
+
+class Fit:
+    """The default `rls` on the steps clock, with only `init` and the bounds unless the test says more."""
+
+    def __init__(self, init, low, high, rate_hz, rule="rls", **settings):
+        x = np.array(init, float)
+        limits = {key: np.broadcast_to(np.array(bound, float), x.shape) for key, bound in (("min", low), ("max", high))}
+        self.optimizer = Optimizer(x, rule, screen=True, rate_hz=rate_hz, **limits, **settings)
+        self.learner = self.optimizer._learner
+
+    changes = property(lambda self: self.learner.state.progress["changes"])
+    misfit = property(lambda self: self.learner.state.record("fit_state")["misfit"])
+    std = property(lambda self: self.learner.estimator.knowledge(self.learner, self.learner.state).uncertainty.std)
+
+    def path(self, regressors, targets, *weights):
+        """The values after each call. A flat `regressors` is one column."""
+        regressors = np.reshape(regressors, (-1, 1)) if np.ndim(regressors) == 1 else regressors
+        return np.array(
+            [self.optimizer.observe(*call).copy() for call in zip(regressors, targets, *weights, strict=True)]
+        )
+
+    def end(self, *calls):
+        return self.path(*calls)[-1]

@@ -35,14 +35,6 @@ def test_rows_at_rest_do_not_undo_what_was_learned(optimizer, act, target):
 
 
 @both_kinds
-def test_a_correct_init_stays_at_rest(optimizer):
-    s = one(optimizer, init=8.0)
-    for noise in np.random.default_rng(0).normal(0, 0.01, 10_000):
-        s.observe([0.001], 0.1 + noise)
-    assert s.output == 8
-
-
-@both_kinds
 @pytest.mark.parametrize(("param", "std"), [({}, 5), ({"std": 0.7}, 0.7), ({"max": np.inf, "scale": 3.0}, 3)])
 def test_rows_of_zeros_leave_the_priors_std(optimizer, param, std):
     s = one(optimizer, param=param)

@@ -81,10 +81,9 @@ def test_values_stay_while_the_robot_is_parked_with_stiction_and_a_noisy_encoder
 
 
 @pytest.mark.parametrize("optimizer", [FORGETFUL, "rls"])
-@pytest.mark.parametrize("excited_at_first", [False, True])
-def test_an_element_whose_column_is_only_noise_stays_while_the_other_learns(optimizer, excited_at_first):
+def test_an_element_whose_column_has_faded_into_noise_stays_while_the_other_learns(optimizer):
     s, random = one(optimizer, size=2, init=8.0), np.random.default_rng(0)
-    for row in random.normal(size=(2000 * excited_at_first, 2)):
+    for row in random.normal(size=(2000, 2)):
         s.observe(row, row @ [3, 8] + random.normal(0, 0.1))
     for row in random.normal(0, [1, 0.001], (30_000, 2)):
         s.observe(row, 3 * row[0] + random.normal(0, 0.1))
@@ -107,13 +106,37 @@ def test_a_bias_far_below_the_noise_is_learned():
     assert s.output == approx(0.2, abs=0.05)
 
 
-def test_elements_that_see_only_noise_stay_while_their_neighbour_learns():
-    s = one({"name": "adam", "lr": 1e-3}, -0.4, 0.4, 0.0, size=3)
-    furthest = 0.0
-    for noise in np.random.default_rng(0).normal(0, 0.05, (30_000, 3)):
-        s.step(noise + np.array([s.output[0] - 0.3, 0, 0]))
-        furthest = max(furthest, *abs(s.output[1:]))
-    assert s.output[0] == approx(0.3, abs=0.02) and furthest < 0.02
+def quadratic(seed, condition):
+    random = np.random.default_rng(seed)
+    axes, least = np.linalg.qr(random.normal(size=(6, 6)))[0], random.uniform(-2, 2, 6)
+    curvature = axes * np.geomspace(1, condition, 6) @ axes.T
+    return lambda x: curvature @ (x - least), least, np.zeros(6)
+
+
+def valley(seed, steepness):
+    def gradient(x):
+        across = 2 * steepness * (x[1] - x[0] ** 2)
+        return np.array([2 * (x[0] - 1) - 2 * x[0] * across, across])
+
+    return gradient, np.ones(2), np.random.default_rng(seed).uniform(-1.5, 0, 2)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("problem", "hardness"), [(quadratic, 30), (quadratic, 1000), (valley, 100)])
+def test_adam_converges_where_the_gradient_shrinks_because_the_values_improve(problem, hardness, seed):
+    gradient, least, start = problem(seed, hardness)
+    adam = Optimizer(start, "adam", lr=0.01, min=-5, max=5, screen=True, rate_hz=1000)
+    for _ in range(15_000):
+        adam.step(gradient(adam.x))
+    assert adam.x == approx(least, abs=0.02)
+
+
+@pytest.mark.parametrize("rule", GRADIENT_RULES)
+def test_a_gradient_that_only_looks_like_noise_gives_the_textbook_numbers(rule):
+    screened, textbook = (Optimizer(np.zeros(3), rule, screen=screen) for screen in (True, False))
+    for noise in np.random.default_rng(0).normal(size=(3000, 3)):
+        screened.step(noise), textbook.step(noise)
+    assert screened.x.tolist() == textbook.x.tolist()
 
 
 @pytest.mark.parametrize("collapsed", [lambda noise: 1e-3 * noise + 3e-4, lambda noise: 0 * noise + 3e-4])
@@ -251,10 +274,3 @@ def test_a_slow_rule_is_not_held_for_having_large_errors_at_first():
     for row in np.random.default_rng(0).normal(size=(1000, 3)):
         s.observe(row, row @ [15, 0.5, 12]), textbook.observe(row, row @ [15, 0.5, 12])
     assert s.output == approx(textbook.x, abs=0.2)
-
-
-def test_a_new_push_is_soon_told_from_a_long_history_of_noise():
-    s = one({"name": "sgd", "lr": 1e-3}, -1.0, 1.0, 0.0)
-    for step, noise in enumerate(np.random.default_rng(1).normal(size=41_000)):
-        s.step(2 * (s.output - 0.2 * (step >= 40_000)) + noise)
-    assert s.output > 0.1

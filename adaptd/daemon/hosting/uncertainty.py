@@ -20,9 +20,4 @@ def uncertainty_of(values: np.ndarray, learner: Learner, state: Arrays) -> Uncer
     distance = np.abs(best - values)
     # A `log` element's std is taken relative to its value, so it must cover the ratio too.
     distance[is_log] = np.maximum(distance[is_log], values[is_log] * np.abs(np.log(best[is_log] / values[is_log])))
-    std, correlation = knowledge.uncertainty
-    wider = np.hypot(std, distance)
-    if correlation is not None:
-        correlation = correlation * np.outer(std / wider, std / wider)
-        np.fill_diagonal(correlation, 1.0)
-    return Uncertainty(wider, correlation)
+    return knowledge.uncertainty.widened(distance)

@@ -11,7 +11,7 @@ from typing import Any
 from adaptd.daemon.store.write_ahead_log import is_damaged, log_of
 from adaptd.protocol.errors import AdaptdError, Refused, quoted
 
-FORMAT = 2
+FORMAT = 3
 FILE_NAME = "state.db"
 _LOG_BYTES = 2**24  # a longer write-ahead log is cut back
 _APPLICATION_ID = int.from_bytes(b"ADPT", "big")

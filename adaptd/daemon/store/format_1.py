@@ -1,4 +1,4 @@
-"""Reads a state of format 1 as today's parts. That format had two records, and arrays under other names."""
+"""Reads a state of format 1 as parts of format 2. That format had two records, and arrays under other names."""
 
 from typing import Any
 
@@ -51,14 +51,5 @@ def _least_squares(factor: np.ndarray, estimate: np.ndarray, old: Any, spec: Set
     variance = old["residual"] / (old["residual_rows"] - size) if rows > size else 1.0
     variance = max(variance, 1e-18 * float(np.sum(np.square(data[:, :size] * std))) / max(rows, 1), 1e-200)
     prior = np.column_stack([np.diag(1 / std), estimate / std])
-    known = np.asarray(np.linalg.qr(np.vstack([data / np.sqrt(variance), prior]), "r"))[:size].ravel()
-    return {
-        "data": data.ravel(),
-        **dict.fromkeys(("factor", "known"), known),
-        "stays": _records(learned_in_motion=rows > size),
-        "anchored": np.ones(size, np.uint8),
-        **dict.fromkeys(("solution", "anchor", "lagged", "next_lagged"), estimate),
-        "fit_state": _records(begun=True),
-        "weighting": _records(variance=variance, kept=1.0),
-        "noises": _records(rows=rows * (rows > size), variance=variance, recent_variance=variance, power=1.0),
-    }
+    factor = np.asarray(np.linalg.qr(np.vstack([data / np.sqrt(variance), prior]), "r"))[:size].ravel()
+    return {"factor": factor, "anchored": np.ones(size, np.uint8), "solution": estimate}

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from adaptd.daemon.hosting.hosted import Capture
 from adaptd.daemon.store import format_1
 from adaptd.daemon.store.database import Database
+from adaptd.optim.state import format_2
 from adaptd.optim.state.described import described_parts, parts_in
 from adaptd.optim.state.parts import Arrays
 from adaptd.protocol import long_messages, wire
@@ -80,4 +81,4 @@ def read(database: Database, name: str) -> SavedSet:
     arrays = (
         parts_in(block, description["parts"]) if "parts" in description else format_1.parts(description, block, spec)
     )
-    return SavedSet(name, description["origin"], declared, spec, Arrays(arrays))
+    return SavedSet(name, description["origin"], declared, spec, Arrays(format_2.upgraded(arrays, spec)))

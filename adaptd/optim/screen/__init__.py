@@ -1,7 +1,7 @@
 """The screen decides what is evidence. What it holds back is counted, and is no refusal.
 
-`rows` and `stays` judge whole rows of an observation, and `columns` and `first_rows` each element of them. `gradients`
-judges each element of a gradient, for an estimator that learns from one.
+`rows` judges the rows of an observation, through `spikes` and `stays`. `gradients` judges each element of a gradient,
+for an estimator that learns from one.
 """
 
 import numpy as np
@@ -9,11 +9,10 @@ from numba import types
 
 from adaptd.native.jit import Kernel, compiled
 from adaptd.native.memory import Address, Real, Record, call, location
-from adaptd.optim.estimators.interface import Estimator
-from adaptd.optim.records import learner_at, step_at
+from adaptd.optim.estimators.interface import Estimator, estimator_at
+from adaptd.optim.records import learner_at
 from adaptd.optim.rows import WIDEST_ROW
-from adaptd.optim.screen import columns, gradients, rows
-from adaptd.optim.screen.columns import column_screen_at
+from adaptd.optim.screen import gradients, rows
 from adaptd.optim.screen.gradients import ALL_HELD, SOME_HELD, gradient_screen_at
 from adaptd.optim.screen.rows import row_screen_at
 from adaptd.optim.state.stage import Stage
@@ -27,10 +26,6 @@ def _judge_rows(learner: Address, table: Address, count: int, seconds: float) ->
     return 0
 
 
-def _judge_columns(learner: Address, table: Address, count: int, step: Address) -> int:
-    return columns.judge(learner_at(learner), table, count, step_at(step))
-
-
 def _gradient_kernel(real: Real) -> Kernel:
     def judge(learner: Address, gradient: Address, square_norms: Address, seconds: float) -> int:
         return gradients.judge(learner_at(learner), gradient, square_norms, seconds, real)
@@ -39,7 +34,6 @@ def _gradient_kernel(real: Real) -> Kernel:
 
 
 _ROWS = Kernel("screen_rows", _word(_word, _word, _word, _float), _judge_rows)
-_COLUMNS = Kernel("screen_columns", _word(_word, _word, _word, _word), _judge_columns)
 _GRADIENTS = {real.__name__: _gradient_kernel(real) for real in (np.float32, np.float64)}
 
 
@@ -49,7 +43,6 @@ def stages(spec: SetSpec, estimator: Estimator) -> dict[str, Stage]:
     found = {} if estimator.absorbs_rows else {"gradient_screen": gradients.stage(spec, _GRADIENTS[spec.dtype])}
     if spec.layout.size <= WIDEST_ROW:
         found["row_screen"] = rows.stage(spec, _ROWS, estimator.notices_changes)
-        found["column_screen"] = columns.stage(spec, _COLUMNS)
     return found
 
 
@@ -57,12 +50,6 @@ def stages(spec: SetSpec, estimator: Estimator) -> dict[str, Stage]:
 def judge_rows(learner: Record, table: Address, count: int, seconds: float) -> None:
     """Gives each row its verdict."""
     call(row_screen_at(learner.row_screen).judge, (location(learner), table, count, seconds))
-
-
-@compiled
-def judge_columns(learner: Record, table: Address, count: int, step: Record) -> Address:
-    """Returns flags for the elements to hold, or 0 for none, and gives `step` their excitation."""
-    return call(column_screen_at(learner.column_screen).judge, (location(learner), table, count, location(step)))
 
 
 @compiled
@@ -74,11 +61,10 @@ def judge_gradient(learner: Record, gradient: Address, square_norms: Address, se
 
 
 @compiled
-def expect_other_errors(learner: Record, learned_in_motion: bool) -> None:
+def expect_other_errors(learner: Record) -> None:
     """Restarts the screen's levels after a command has moved the values, since the next errors will differ."""
-    if learner.row_screen:
-        rows.after_move(learner, learned_in_motion)
-    if learner.column_screen:
-        columns.after_move(learner)
+    # An estimator that knows its uncertainty says by itself that large errors are to be expected.
+    if learner.row_screen and not estimator_at(learner.estimator).prediction_variance:
+        rows.restart_gates(learner)
     if learner.gradient_screen:
         gradients.after_move(learner)

@@ -1,4 +1,4 @@
-"""Screens a gradient, element by element, for spikes and for elements that nothing excites.
+"""Screens a gradient, element by element, for spikes and for the collapse that comes when a robot parks.
 
 An exact zero says nothing of its element, and counts nowhere. A large set is judged only for spikes, by each
 parameter's norm, since its elements' histories would take several times the memory and the time of its rule.
@@ -10,7 +10,6 @@ import numpy as np
 
 from adaptd.native.jit import Kernel, compiled, inlined
 from adaptd.native.memory import Address, Floats, Real, Record, larger, pointer, record_view
-from adaptd.optim.envelope import clamped
 from adaptd.optim.records import (
     ADDRESS,
     FLAG,
@@ -21,11 +20,9 @@ from adaptd.optim.records import (
     element,
     flags,
     param_at,
-    prior_at,
     record,
     set_element,
 )
-from adaptd.optim.screen.levels import WORKING, next_level
 from adaptd.optim.state.parts import Part, Per
 from adaptd.optim.state.stage import Scratch, Stage
 from adaptd.schema.sets import SetSpec
@@ -39,13 +36,13 @@ _SPIKE = 10.0  # times the recent peak
 _LIMIT_GROWTH = 95.0  # e-foldings a second while spikes last: tenfold in 24 ms
 _LARGEST_GROWTH = 4.0  # at one spike
 _LIMIT_DECAY = 0.99  # for each block, so spikes that recur within a few hundred inputs keep the limit up and pass
-_ONE_SIDED = 0.5  # |mean| over mean magnitude, at which a gradient is plainly no noise
-_SMOOTH = 0.7  # that ratio within each block, on average, at which it is no noise either
-_SIGNIFICANT, _FEWEST_BLOCKS, _HISTORY_BLOCKS = 5.0, 8, 2**15
-_TRUSTED_BLOCKS = 3  # before so many, nothing is taken for noise
-_CLEAN = 0.95  # that ratio in one block, at which even a slight fall of the gradient is taken as real
-_RECENT_BLOCKS = 8
-_LARGEST_SUM, _HEADROOM = 1e140, 64.0  # so that the sums of a block, and their squares in float64, stay finite
+_FIRST_BLOCKS = 8  # any of them may hold a glitch, so the limit keeps no memory of them
+_COLLAPSE = 1 / 8  # of the level at work
+_MEMORY, _MOVE_MEMORY = 64, 16  # blocks
+_SETTLED_BLOCKS = 16  # before so many, nothing is taken for a collapse
+_HEADWAY = 0.5  # the share of its path that an element's net move must be, for it not to stand still
+_OWN_DOING = 0.6  # the correlation of the gradient's changes with the values' moves
+_LARGEST = 1e140  # so that products in float64 stay finite
 
 GRADIENT_SCREEN = record(
     judge=ADDRESS,
@@ -55,27 +52,27 @@ GRADIENT_SCREEN = record(
     unexcited=ADDRESS,
     # For each element, or else each parameter.
     spike_limits=ADDRESS,  # 0 until the first block has ended
-    block_sums=ADDRESS,
-    block_magnitudes=ADDRESS,
     block_peaks=ADDRESS,
     held=ADDRESS,
     norms=ADDRESS,
 )
-BLOCK = record(inputs=INTEGER, unexcited_count=INTEGER)
+BLOCK = record(
+    inputs=INTEGER,
+    unexcited_count=INTEGER,
+    # Fading totals of each gradient's change times its value's move from block to block, and of their magnitudes.
+    # A gradient that depends only on the values rises along any move, as the slope of a bowl does.
+    products=FLOAT,
+    magnitudes=FLOAT,
+)
 HISTORY = record(
     blocks=INTEGER,
-    level=FLOAT,
-    recent_peak=FLOAT,  # the mean of the last few blocks'
-    # Until the gradient has once stood out from noise: fading totals of the blocks' sums.
-    excited=FLAG,
-    total=FLOAT,
-    squares=FLOAT,
-    magnitude=FLOAT,
-    recent_total=FLOAT,  # over the last _BLOCK blocks, since a long history of noise would hide a new push
-    rectified=FLOAT,  # of their absolute values
-    # Where the element stood, and how large its gradient was, when it last worked or made headway.
-    anchor=FLOAT,
-    anchor_peak=FLOAT,
+    level=FLOAT,  # the usual peak of a block at work
+    last_peak=FLOAT,
+    earlier_peak=FLOAT,
+    value=FLOAT,  # these two as the last block ended
+    gradient=FLOAT,
+    net_move=FLOAT,  # fading totals
+    path=FLOAT,
 )
 gradient_screen_at, block_at, history_at = record_view(GRADIENT_SCREEN), record_view(BLOCK), record_view(HISTORY)
 
@@ -87,7 +84,7 @@ def stage(spec: SetSpec, judge: Kernel) -> Stage:
         "gradient_block": Part(BLOCK, Per.SET, resets=True),
         "gradient_histories": Part(HISTORY, per, basis=per, resets=True),
         "unexcited": Part(np.uint8, per, basis=per, resets=True),
-        **dict.fromkeys(("spike_limits", "block_sums", "block_magnitudes", "block_peaks"), numbers._replace(basis=per)),
+        **dict.fromkeys(("spike_limits", "block_peaks"), numbers._replace(basis=per)),
     }
     scratch = {"held": Scratch(spec.layout.size, np.uint8), "norms": Scratch(len(spec.params), spec.numpy_dtype)}
     return Stage(GRADIENT_SCREEN, {"judge": judge, "by_element": not spec.is_large}, parts, scratch)
@@ -110,7 +107,7 @@ def judge(learner: Record, gradient: Address, square_norms: Address, seconds: fl
         return outcome
     block.inputs += 1
     if block.inputs >= _BLOCK:
-        _end_block(learner, count, real)
+        _end_block(learner, pointer(gradient, real), count, real)
     if block.unexcited_count:
         for i in range(count):
             flags(own.held)[i] = flags(own.unexcited)[i] | (flags(own.held)[i] if outcome else 0)
@@ -121,9 +118,7 @@ def judge(learner: Record, gradient: Address, square_norms: Address, seconds: fl
 @compiled
 def _take_in(own: Record, values: Floats, count: int, seconds: float, real: Real) -> int:
     """Adds the values to the block, unless there are spikes among them: it flags those in `held`."""
-    limits, sums = pointer(own.spike_limits, real), pointer(own.block_sums, real)
-    magnitudes, peaks = pointer(own.block_magnitudes, real), pointer(own.block_peaks, real)
-    excess, largest = real(0.0), real(min(_LARGEST_SUM, np.finfo(real).max / _HEADROOM))
+    limits, peaks, excess = pointer(own.spike_limits, real), pointer(own.block_peaks, real), real(0.0)
     for i in range(count):
         excess = larger(excess, min(limits[i], abs(values[i]) - limits[i]))  # above 0 only past a limit that is set
     if excess:
@@ -135,75 +130,62 @@ def _take_in(own: Record, values: Floats, count: int, seconds: float, real: Real
         # One bad sample is in every element, though it does not stand out in all of them.
         return _SPIKED | (ALL_HELD if 2 * spikes > nonzero else SOME_HELD)
     for i in range(count):
-        value = clamped(values[i], -largest, largest)
-        sums[i] += value
-        magnitudes[i] += abs(value)
-        peaks[i] = larger(peaks[i], abs(value))
+        peaks[i] = larger(peaks[i], abs(values[i]))
     return 0
 
 
 @compiled
-def _end_block(learner: Record, count: int, real: Real) -> None:
+def _end_block(learner: Record, gradient: Floats, count: int, real: Real) -> None:
     own = gradient_screen_at(learner.gradient_screen)
     block, limits, peaks = block_at(own.gradient_block), pointer(own.spike_limits, real), pointer(own.block_peaks, real)
-    sums, magnitudes, unexcited_count = pointer(own.block_sums, real), pointer(own.block_magnitudes, real), 0
+    block.products, block.magnitudes = _faded(block.products, _MEMORY), _faded(block.magnitudes, _MEMORY)
+    for i in range(count if own.by_element else 0):
+        if not flags(own.unexcited)[i]:
+            value = element(learner, learner.estimate, i)
+            _note_move(block, history_at(own.gradient_histories, i), value, np.float64(gradient[i]))
+    is_own_doing = block.products > _OWN_DOING * block.magnitudes
+    block.inputs = block.unexcited_count = 0
     for i in range(count):
-        peak, total, magnitude = np.float64(peaks[i]), np.float64(sums[i]), np.float64(magnitudes[i])
+        peak, history = min(np.float64(peaks[i]), _LARGEST), history_at(own.gradient_histories, i)
         if peak:
-            history = history_at(own.gradient_histories, i)
             history.blocks += 1
-            working = peak > WORKING * history.level
-            if working:
-                history.level = next_level(history.level, peak, history.blocks)
-            decay = _LIMIT_DECAY if history.blocks > _FEWEST_BLOCKS else 0.0
-            limits[i] = max(_SPIKE * max(peak, history.level), decay * limits[i])
-            if own.by_element:
-                clean = bool(abs(total) > _CLEAN * magnitude)
-                strayed = _has_strayed(learner, i, history, peak, working, clean)
-                flags(own.unexcited)[i] = _is_only_noise(history, total, magnitude, peak) or strayed
-            sums[i] = magnitudes[i] = peaks[i] = 0.0
-        unexcited_count += flags(own.unexcited)[i]
-    block.inputs, block.unexcited_count = 0, unexcited_count
+            stays_held = flags(own.unexcited)[i] or (own.by_element and not is_own_doing and _has_parked(history, peak))
+            flags(own.unexcited)[i] = stays_held and peak < _COLLAPSE * history.level
+            if not flags(own.unexcited)[i]:
+                # A disturbance must not make ordinary work look like a collapse, so it counts only in part.
+                counted = min(peak, history.level / _COLLAPSE) if history.level else peak
+                history.level += (counted - history.level) / min((history.blocks + 1) // 2, _MEMORY // 2)
+            decay = _LIMIT_DECAY if history.blocks > _FIRST_BLOCKS else 0.0
+            limits[i] = min(max(_SPIKE * max(peak, history.level), decay * limits[i]), np.finfo(real).max)
+            history.earlier_peak, history.last_peak, peaks[i] = history.last_peak, peak, 0.0
+        block.unexcited_count += flags(own.unexcited)[i]
 
 
 @inlined
-def _is_only_noise(history: Record, total: float, magnitude: float, peak: float) -> bool:
-    """Whether an element's gradient has never stood out from noise: by its mean, its smoothness or its size."""
-    if history.excited:
-        return False
-    kept, blocks = 1.0 - 1.0 / _HISTORY_BLOCKS, min(history.blocks, _HISTORY_BLOCKS)
-    history.total = kept * history.total + total
-    history.squares = kept * history.squares + total * total
-    history.magnitude = kept * history.magnitude + magnitude
-    history.rectified = kept * history.rectified + abs(total)
-    history.recent_total = (1.0 - 1.0 / _BLOCK) * history.recent_total + total
-    scatter = history.squares - history.total**2 / blocks
-    smooth = history.rectified > _SMOOTH * history.magnitude
-    stands_out = smooth or history.total**2 > _SIGNIFICANT**2 * scatter or WORKING * peak > history.level
-    stands_out |= blocks > _BLOCK and history.recent_total**2 > _SIGNIFICANT**2 * scatter / blocks * _BLOCK / 2
-    history.excited = blocks >= _FEWEST_BLOCKS and stands_out
-    return blocks >= _TRUSTED_BLOCKS and not stands_out and abs(history.total) < _ONE_SIDED * history.magnitude
+def _faded(total: float, memory: int) -> float:
+    return total * (1.0 - 1.0 / memory) if abs(total) > 1e-250 else 0.0
 
 
 @inlined
-def _has_strayed(learner: Record, i: int, history: Record, peak: float, working: bool, clean: bool) -> bool:
-    """Whether an element has moved further than its small gradient justifies.
+def _note_move(block: Record, history: Record, value: float, gradient: float) -> None:
+    value, gradient = max(-_LARGEST, min(value, _LARGEST)), max(-_LARGEST, min(gradient, _LARGEST))
+    if history.blocks:
+        move = value - history.value
+        product = move * (gradient - history.gradient)
+        block.products, block.magnitudes = block.products + product, block.magnitudes + abs(product)
+        history.net_move = _faded(history.net_move, _MOVE_MEMORY) + move
+        history.path = _faded(history.path, _MOVE_MEMORY) + abs(move)
+    history.value, history.gradient = value, gradient
 
-    If the gradient is a tenth of its working level because the element is converging, the optimum is at most a tenth of
-    the range away, and the gradient shrinks further on the way there. If it is small because the robot is parked, it
-    does not shrink, and Adam would follow it to a bound.
+
+@inlined
+def _has_parked(history: Record, peak: float) -> bool:
+    """Whether the gradient has collapsed within two blocks, while its element was going nowhere.
+
+    Adam scales any gradient up to a full step, so it would follow what is left, which is noise, to a bound.
     """
-    value = element(learner, learner.estimate, i)
-    recent = history.recent_peak = (
-        history.recent_peak + (min(peak, history.level) - history.recent_peak) / _RECENT_BLOCKS
-    )
-    recent = peak if clean else recent
-    if working or not history.anchor_peak or recent < history.anchor_peak * (1.0 if clean else 0.5):
-        history.anchor, history.anchor_peak = value, recent
-        return False
-    prior = prior_at(learner.priors, i)
-    span = prior.span * value if prior.log else prior.span
-    return abs(value - history.anchor) > span * recent / history.level
+    is_abrupt = peak < _COLLAPSE * max(history.last_peak, history.earlier_peak)
+    return is_abrupt and history.blocks > _SETTLED_BLOCKS and abs(history.net_move) <= _HEADWAY * history.path
 
 
 @compiled
@@ -212,5 +194,6 @@ def after_move(learner: Record) -> None:
     block_at(own.gradient_block).unexcited_count = 0
     for i in range(learner.size if own.by_element else learner.param_count):
         set_element(learner, own.spike_limits, i, 0.0)
-        history_at(own.gradient_histories, i).anchor_peak = 0.0
+        history = history_at(own.gradient_histories, i)
+        history.blocks, history.level, history.net_move, history.path = 0, 0.0, 0.0, 0.0
         flags(own.unexcited)[i] = 0

@@ -1,221 +1,167 @@
-"""Tells, for one channel, a robot at rest from one in motion.
+"""Tells, for one channel, a machine that stands still from one in motion.
 
-A stay is a stretch in which the regressor hardly changes, compared with how much it changes while the robot works. A
-long stay is a rest: its errors are stiction and its regressor is noise, and neither is in the model. Once most columns
-have vanished in a rest, any row in which they do so again is a rest at once. Three kinds of stay are no rest:
-
-- any stay of a channel that has never moved;
-- one in which the regressor keeps a course or the target follows it, however small or slow the motion;
-- the first part of each stay, for a plant that only ever jumps from one setpoint to the next.
+A stay is a stretch in which the regressor hardly varies, compared with how it varies at work, and the target does not
+follow what little it does. That scatter is then sensor noise, so the stay's rows all get its mean regressor, which is
+called the place. They are still evidence, unless an error came with the arrival at the place. That is stiction, which
+no averaging removes, and it makes the stay a rest. An error that appears later in the stay is evidence again.
 """
 
-from adaptd.native.jit import compiled
-from adaptd.native.memory import Floats, Record, record_view, summed
-from adaptd.optim.records import FLAG, FLOAT, INTEGER, doubles, element, record
-from adaptd.optim.rows import Verdict, deviation
-from adaptd.optim.screen.levels import WORKING
+import math
 
-_STILL, _NEARLY_STILL = 1 / 16, 1 / 2  # a stay's most variation, over that at work: if the target moves, and if not
-_STAYS_AT_WORK = 8  # a channel that has ended so many stays counts as one that moves
-_WORK_S = 10.0  # the memory of the working variation
-_SMOOTHING_S = 0.5
-_BLOCK_S, _AGREEMENT_BLOCKS, _AGREEMENT = 0.1, 24, 0.7
-_SETTLED_S, _MOVING_S, _LONG_S = 0.05, 0.25, 2.0
-_JUMP = 1 / 4  # of the working variation
-_JUMPING, _JUMP_STAYS = 0.4, 8  # the `jumps` above which a plant works by setpoints, and its memory
-_STIRS, _STIRRING = 3.0**2, 0.3  # a target's change over the noise's variance, and the share of a block that has one
-_UNUSUAL = 4.0  # times the noise's variance
-_TREND_S = 0.1
-_STAYS_VANISHED = 3 * WORKING  # of a column's size at work; an encoder's flicker must not end a stop
-_OVER_SCATTER, _FAINTEST_TREND = 4.0, 1e-5  # a trend must pass these shares of the scatter and the working variation
+from adaptd.native.jit import compiled, inlined
+from adaptd.native.memory import Address, Floats, Record, copy_bytes, location, record_view, summed
+from adaptd.optim.records import FLAG, FLOAT, INTEGER, doubles, record
+from adaptd.optim.rows import Verdict
+from adaptd.optim.screen import windows
+from adaptd.optim.screen.spikes import prediction_variance
+from adaptd.optim.screen.windows import Vector, vector
 
-# Means of the regressor: in the stay, at work, over the last _TREND_S, and of that mean over as long again.
-CENTRES = 4
+_STILL = 0.02  # of the regressor's variance at work
+_NEAR = 4.0  # a single row may be this many times further from the place than a window, in squares
+_FAINT = 1e-3  # of a column's mean square at work
+_FOLLOWS, _FOLLOWING_WINDOWS = 0.6, 8  # a correlation of the target with the prediction, and its memory
+_SIGNIFICANT = 3.0  # stds
+_ARRIVAL_WINDOWS = 6  # an error that begins within these came with the arrival
+_CRUISE_WINDOWS = 12  # an error like those of the motion counts for so long, as in any other part of the motion
+_DEPARTURE_WINDOWS = 4  # the memory of a rest's departure from its level
 
 STAY = record(
-    stays=INTEGER,
-    jumps=FLOAT,  # the share of recent stays that lasted, and then ended in a jump
-    learned_in_motion=FLAG,  # the values came with what a moving robot had learned
-    # Variations are mean squares about a mean. The regressor's is weighted by each element's std.
-    work_rows=INTEGER,
-    work_variation=FLOAT,
-    work_target=FLOAT,
-    work_target_variation=FLOAT,
-    # Mean squares of how far the regressor travels in _TREND_S, and of its scatter about that course.
-    trend=FLOAT,
-    scatter=FLOAT,
-    vanished_s=FLOAT,  # for which most columns have been near zero
-    dense_s=FLOAT,  # or have not
-    stops_show=FLAG,  # they have been throughout a rest, so a stay in which they are not is a cruise
-    is_sparse=FLAG,  # they are at work too, as with one column for each cell of a table
-    # The present stay.
-    rows=INTEGER,
-    seconds=FLOAT,
-    variation=FLOAT,
-    target=FLOAT,
-    target_variation=FLOAT,
-    noise_variance=FLOAT,  # at the start of the stay, since the stay's own errors may raise it
-    surprise=FLOAT,  # the mean squared error, over that
-    # How often the target and the prediction have changed alike, from one block of the stay to the next.
-    blocks=INTEGER,
-    agreement=FLOAT,
-    block_rows=INTEGER,
-    block_stirring=FLOAT,
-    block_target=FLOAT,
-    block_prediction=FLOAT,
-    last_target=FLOAT,
-    last_prediction=FLOAT,
+    windows=INTEGER,  # 0 while it moves
+    reach=FLOAT,  # the squared distance up to which a row is at a place
+    following=FLOAT,  # the recent correlation of the target with the prediction, in windows of little motion
+    scatter=FLOAT,  # the usual variance of the errors within a still window
+    # Means since the arrival.
+    error=FLOAT,
+    level=FLOAT,  # of the target
+    level_variance=FLOAT,  # of its windows
+    resting=FLAG,
+    stiction=FLOAT,  # the error that came with the arrival; 0 where none did
+    departure=FLOAT,
+    return_weight=FLOAT,  # of the first rows that come back to the place of the last rest; 0 where there was none
 )
 stay_at = record_view(STAY)
 
 
+@inlined
+def _distance(learner: Record, first: Floats, second: Floats, stds: Floats) -> float:
+    total = 0.0
+    for i in range(learner.size):
+        total = summed(total, ((first[i] - second[i]) * stds[i]) ** 2)
+    return total
+
+
+@inlined
+def _is_faint(learner: Record, work: Record, vectors: Address, regressor: Floats, weight: float) -> bool:
+    powers, least, loud = vector(learner, vectors, Vector.WORK_POWER), _FAINT * min(1.0, work.weight / weight), 0
+    for i in range(learner.size):
+        loud += regressor[i] ** 2 > least * powers[i]
+    return not loud
+
+
 @compiled
-def judge_stay(
-    learner: Record, stay: Record, centres: Floats, powers: Floats, row: Record, count: int, seconds: float
-) -> int:
-    """Returns PASSED, STILL or REST. `centres` holds the channel's CENTRES, `powers` its mean squares at work."""
-    n = learner.size
-    expects_motion = stay.learned_in_motion and n > count and stay.work_variation * row.weight < row.noise_variance
-    scale = _STILL**-1 * row.noise_variance / row.weight if expects_motion else stay.work_variation
-    moves = expects_motion or stay.stays >= _STAYS_AT_WORK
-
-    _time_vanishing(stay, row, centres, powers, n, seconds)
-
-    # The distance is capped, so that a glitch does not end a long stay.
-    whole_distance = _distance(learner, row, centres, 0)
-    distance = min(whole_distance, 4.0 * scale) if scale else whole_distance
-    share = max(2.0 / (stay.rows + 7), seconds / _SMOOTHING_S)
-    stay.variation += share * (distance * stay.rows / (stay.rows + 1) - stay.variation)
-    stay.target_variation += share * ((row.target - stay.target) ** 2 - stay.target_variation)
-    target_moves = stay.target_variation > _STILL * stay.work_target_variation
-    if not stay.rows or stay.variation > (_STILL if target_moves else _NEARLY_STILL) * scale:
-        stay.stays += 1
-        jumped = stay.seconds > _MOVING_S and whole_distance > _JUMP * scale
-        stay.is_sparse |= whole_distance > _JUMP * scale and stay.vanished_s > stay.seconds + seconds
-        stay.jumps += (jumped - stay.jumps) / _JUMP_STAYS
-        stay.rows = stay.blocks = stay.block_rows = 0
-        stay.seconds = stay.variation = stay.target_variation = stay.agreement = 0.0
-        stay.noise_variance = row.noise_variance
-    stay.rows += 1
-    stay.seconds += seconds
-    stay.target += (row.target - stay.target) / stay.rows
-    _move_centre(row, centres, 0, n, 1.0 / stay.rows)
-    surprise = min(row.weight * row.error**2 / stay.noise_variance, 100.0) if stay.noise_variance else 0.0
-    stay.surprise += max(1.0 / stay.rows, seconds / _SETTLED_S) * (surprise - stay.surprise)
-    _compare_blocks(stay, row, whole_distance, seconds)
-    travels = _travels(learner, stay, centres, row, seconds)
-    stay.jumps *= not travels  # a friction term jumps too, but a plant that also glides has no setpoints
-
-    # The first block may hold the end of a motion, so one agreement with it does not excuse large errors.
-    followed = not moves or (stay.agreement > _AGREEMENT and (stay.blocks > 2 or stay.surprise <= _UNUSUAL))
-    if _has_stopped(stay, followed, travels):
-        row.moving = False
-        return Verdict.REST.value
-    followed |= stay.jumps > _JUMPING and stay.seconds <= _LONG_S
-    cruises = stay.stops_show and not stay.vanished_s
-    row.moving = followed or cruises or stay.seconds < _MOVING_S
-    if row.moving and not row.spike_run:
-        _note_work(learner, stay, centres, powers, row, seconds)
-    if followed or travels or stay.seconds < _SETTLED_S:
+def judge_row(learner: Record, stay: Record, work: Record, vectors: Address, stds: Floats, row: Record) -> int:
+    """Returns the row's verdict, and takes the sensor noise out of its regressor where that can be told."""
+    regressor, place = doubles(row.regressor), vector(learner, vectors, Vector.PLACE)
+    weight, rest_place = row.weight, vector(learner, vectors, Vector.REST_PLACE)
+    # The misfit of one place counts once, and not again with each visit.
+    if stay.return_weight and stay.windows <= 1 and _distance(learner, regressor, rest_place, stds) <= stay.reach:
+        row.weight, row.moving = weight * stay.return_weight, False
+    if stay.windows and work.variance and _distance(learner, regressor, place, stds) <= stay.reach:
+        row.moving, row.error = False, row.error - stay.stiction
+        copy_bytes(row.regressor, location(place), 8 * learner.size)
+        rests = stay.resting or _is_faint(learner, work, vectors, regressor, weight)
+        return Verdict.REST.value if rests else Verdict.PASSED.value
+    if stay.following > _FOLLOWS or not work.windows:
         return Verdict.PASSED.value
-    if stay.seconds > _LONG_S:
-        return Verdict.REST.value
-    return Verdict.STILL.value if stay.surprise > _UNUSUAL and not cruises else Verdict.PASSED.value
+    kept, powers = vector(learner, vectors, Vector.KEPT), vector(learner, vectors, Vector.WORK_POWER)
+    for i in range(learner.size):  # noise in a column would pull its element to zero
+        regressor[i] = regressor[i] if kept[i] or regressor[i] ** 2 > _FAINT * powers[i] else 0.0
+    return Verdict.FAINT.value if _is_faint(learner, work, vectors, regressor, weight) else Verdict.PASSED.value
+
+
+@inlined
+def arrive_again(stay: Record) -> None:
+    """Another channel has just come to rest. One that had stopped earlier may have met its stiction only now."""
+    if stay.windows and not stay.resting:
+        stay.windows, stay.stiction = 1, 0.0
 
 
 @compiled
-def _has_stopped(stay: Record, followed: bool, travels: bool) -> bool:
-    """Whether the stay is a rest already, since speeds and friction have vanished from the regressor."""
-    vanished = stay.vanished_s > 0.0 and not stay.is_sparse
-    stay.stops_show |= vanished and min(stay.seconds, stay.vanished_s) > _LONG_S and not (followed or travels)
-    creeps = (followed or travels) and stay.vanished_s >= _SMOOTHING_S  # until then, both reflect the last move
-    return vanished and stay.stops_show and not creeps
+def judge_window(
+    learner: Record, stay: Record, work: Record, window: Record, vectors: Address, stds: Floats, row: Record
+) -> None:
+    """Finds out whether a closed window starts, continues or ends a stay."""
+    means, place = vector(learner, vectors, Vector.MEAN), vector(learner, vectors, Vector.PLACE)
+    rest_place, tolerance = vector(learner, vectors, Vector.REST_PLACE), _STILL * work.variance
+    is_quiet = window.target_variance < _STILL * work.target_variance
+    flickers = window.spread > tolerance and is_quiet and _flickers(learner, vectors)
+    if flickers:
+        tolerance = 2.0 * window.spread
+    is_still, correlation = window.spread <= tolerance and work.windows > 0, windows.correlation(window)
+    stay.following = stay.following + (correlation - stay.following) / _FOLLOWING_WINDOWS if is_still else 0.0
+    is_still &= not (correlation > _FOLLOWS and (stay.following > _FOLLOWS or not stay.windows))
 
-
-@compiled
-def _time_vanishing(stay: Record, row: Record, centres: Floats, powers: Floats, n: int, seconds: float) -> None:
-    """Notes whether most columns that vary at work are near zero. In a cruise, only the accelerations are."""
-    near_zero, varying, vanished = _STAYS_VANISHED if stay.vanished_s else WORKING, 0, 0
-    for i in range(n):
-        varies = powers[i] - centres[n + i] ** 2 > WORKING**2 * powers[i]
-        varying += varies
-        vanished += varies and doubles(row.regressor)[i] ** 2 < near_zero**2 * powers[i]
-    if 2 * vanished > varying:
-        stay.vanished_s, stay.dense_s = stay.vanished_s + seconds, 0.0
-    else:
-        stay.vanished_s, stay.dense_s = 0.0, stay.dense_s + seconds
-        stay.is_sparse &= stay.dense_s < _MOVING_S
-
-
-@compiled
-def _travels(learner: Record, stay: Record, centres: Floats, row: Record, seconds: float) -> bool:
-    """Whether the regressor keeps a course, as in a slow move. At rest it only scatters."""
-    n, regressor, share = learner.size, doubles(row.regressor), min(seconds / _TREND_S, 0.25)
-    trend = scatter = 0.0
-    for i in range(n):
-        weight = deviation(learner, i, element(learner, learner.estimate, i))
-        recent, earlier = centres[2 * n + i], centres[3 * n + i]
-        recent = regressor[i] - (1.0 - share) * (regressor[i] - recent)
-        earlier = recent - (1.0 - share) * (recent - earlier)
-        centres[2 * n + i], centres[3 * n + i] = recent, earlier
-        trend = summed(trend, ((recent - earlier) * weight) ** 2)
-        scatter = summed(scatter, ((regressor[i] - 2.0 * recent + earlier) * weight) ** 2)
-    trend, scatter = min(trend, 1e200), min(scatter, 1e200)
-    stay.trend = trend - (1.0 - share) * (trend - stay.trend)
-    stay.scatter = scatter - (1.0 - share) * (scatter - stay.scatter)
-    if stay.seconds < _SMOOTHING_S:  # the means still hold the motion before the stay
-        return False
-    return min(trend, stay.trend) > max(_OVER_SCATTER * stay.scatter, _FAINTEST_TREND * stay.work_variation)
-
-
-@compiled
-def _distance(learner: Record, row: Record, centres: Floats, start: int) -> float:
-    regressor, total = doubles(row.regressor), 0.0
-    for i in range(learner.size):
-        weight = deviation(learner, i, element(learner, learner.estimate, i))
-        total = summed(total, ((regressor[i] - centres[start + i]) * weight) ** 2)
-    return min(total, 1e200)
-
-
-@compiled
-def _move_centre(row: Record, centres: Floats, start: int, n: int, share: float) -> None:
-    regressor = doubles(row.regressor)
-    for i in range(n):
-        centres[start + i] = regressor[i] - (1.0 - share) * (regressor[i] - centres[start + i])
-
-
-@compiled
-def _note_work(learner: Record, stay: Record, centres: Floats, powers: Floats, row: Record, seconds: float) -> None:
-    stay.work_rows += 1
-    share = max(1.0 / stay.work_rows, seconds / _WORK_S)
-    _move_centre(row, centres, learner.size, learner.size, share)
-    for i in range(learner.size):
-        powers[i] += share * (doubles(row.regressor)[i] ** 2 - powers[i])
-    stay.work_target += share * (row.target - stay.work_target)
-    stay.work_variation += share * (_distance(learner, row, centres, learner.size) - stay.work_variation)
-    stay.work_target_variation += share * ((row.target - stay.work_target) ** 2 - stay.work_target_variation)
-
-
-@compiled
-def _compare_blocks(stay: Record, row: Record, distance: float, seconds: float) -> None:
-    """Updates `agreement`: whether the target changed as predicted from one block to the next.
-
-    A model that is far off predicts no change rightly, so any change that the regressor could explain counts as well.
-    """
-    change = (row.target - stay.last_target) ** 2
-    stirs = row.weight * change > _STIRS * stay.noise_variance and distance > _STILL * change
-    stay.block_rows += 1
-    stay.block_stirring += (stirs - stay.block_stirring) / stay.block_rows
-    stay.block_target += (row.target - stay.block_target) / stay.block_rows
-    stay.block_prediction += (row.target - row.error - stay.block_prediction) / stay.block_rows
-    if stay.block_rows * seconds < _BLOCK_S:
+    if not (is_still and stay.windows and _distance(learner, means, place, stds) <= tolerance):
+        stay.windows, stay.resting, stay.stiction = 0, False, 0.0
+        windows.note_work(learner, work, window, vectors, stds)
+    if not is_still:
         return
-    if stay.blocks:
-        shift = stay.block_target - stay.last_target
-        agrees = 1 / 3 < (stay.block_prediction - stay.last_prediction) / shift < 3.0
-        if stay.surprise > _UNUSUAL:  # the shift must then pass the noise, or chance would let stiction in
-            agrees &= row.weight * shift**2 * stay.block_rows > _STIRS * stay.noise_variance
-        agrees |= stay.blocks > 1 and stay.block_stirring > _STIRRING
-        stay.agreement += (agrees - stay.agreement) / min(stay.blocks, _AGREEMENT_BLOCKS)
-    stay.blocks += 1
-    stay.block_rows, stay.last_target, stay.last_prediction = 0, stay.block_target, stay.block_prediction
+    stay.windows, stay.reach = stay.windows + 1, _NEAR * tolerance
+    variances, powers = vector(learner, vectors, Vector.VARIANCE), vector(learner, vectors, Vector.WORK_POWER)
+    for i in range(learner.size):
+        mean = place[i] + (means[i] - place[i]) / stay.windows if stay.windows > 1 else means[i]
+        place[i] = 0.0 if mean**2 < min(variances[i], _FAINT * powers[i]) else mean
+    scatter = max(0.0, window.target_variance - 2.0 * window.covariance + window.prediction_variance)
+    stay.scatter += (min(scatter, 4.0 * stay.scatter or math.inf) - stay.scatter) / 8
+    variance = max(scatter, stay.scatter if window.rows < 16 else 0.0) / (window.rows - 1)  # of the window's mean
+    if stay.resting:
+        _watch_rest(stay, window.target, variance)
+    elif 1 < stay.windows <= _CRUISE_WINDOWS and work.variance and not stay.stiction:
+        is_back = stay.return_weight > 0.0 and _distance(learner, place, rest_place, stds) <= tolerance
+        stay.resting = flickers or is_back
+        _judge_arrival(stay, window, variance, variance + prediction_variance(learner, row), 2.0 * work.error_power)
+    if stay.resting and stay.windows > _ARRIVAL_WINDOWS:  # a shorter one may have been a cruise
+        copy_bytes(location(rest_place), location(place), 8 * learner.size)
+        stay.return_weight = max(1e-12, min(variance / (stay.stiction**2 + 1e-300), 1.0))
+
+
+@compiled
+def _flickers(learner: Record, vectors: Address) -> bool:
+    """Whether most columns that vary at work stand still, and the others scatter as the sign of a noisy speed does."""
+    varying = still = 0
+    for i in range(learner.size):
+        power, mean = vector(learner, vectors, Vector.WORK_POWER)[i], vector(learner, vectors, Vector.MEAN)[i]
+        at_work = power - vector(learner, vectors, Vector.WORK_MEAN)[i] ** 2
+        variance = vector(learner, vectors, Vector.VARIANCE)[i]
+        if at_work > _FAINT * power:
+            if variance > _STILL * at_work and mean**2 > variance / 4:
+                return False
+            varying, still = varying + 1, still + (variance <= _STILL * at_work)
+    return 2 * still > varying
+
+
+@compiled
+def _judge_arrival(stay: Record, window: Record, variance: float, expected: float, usual: float) -> None:
+    """`expected` is the square of the mean error that noise and uncertainty explain, and `usual` that in motion."""
+    error = window.target - window.prediction
+    if stay.windows <= _ARRIVAL_WINDOWS or stay.resting:
+        stay.resting |= error**2 > _SIGNIFICANT**2 * max(expected, usual)
+        share = 1.0 if stay.resting else 1.0 / (stay.windows - 1)
+        stay.error += share * (error - stay.error)
+        stay.level += share * (window.target - stay.level)
+    elif stay.windows == _CRUISE_WINDOWS:
+        stay.resting = stay.error**2 > _SIGNIFICANT**2 * expected
+    stay.stiction, stay.departure, stay.level_variance = stay.error if stay.resting else 0.0, 0.0, max(variance, usual)
+
+
+@compiled
+def _watch_rest(stay: Record, target: float, variance: float) -> None:
+    """The rest ends when the target leaves its level by more than the stiction could creep."""
+    departure, share = target - stay.level, 1.0 / stay.windows
+    stay.departure += (departure - stay.departure) / _DEPARTURE_WINDOWS
+    band = 1.5 * abs(stay.stiction) + _SIGNIFICANT * math.sqrt(max(stay.level_variance, variance))
+    stay.resting = abs(stay.departure) <= band
+    if stay.resting:
+        counted = min(departure**2, _SIGNIFICANT**2 * stay.level_variance)
+        stay.level_variance += max(share, 0.01) * (counted - stay.level_variance)
+        stay.stiction, stay.level = stay.stiction + share * departure, stay.level + share * departure

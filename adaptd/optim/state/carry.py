@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adaptd.optim.state.parts import Arrays, Part, Per, State
+from adaptd.optim.state.parts import Arrays, Part, Per, State, packed, unpacked
 from adaptd.schema.sets import SetSpec
 
 
@@ -87,7 +87,9 @@ def _marginalise(source: np.ndarray, old: SetSpec, target: np.ndarray, new: SetS
     kept = [name for name in new.params if name in names]
     here, there = ([i for name in kept for i in range(*spec.layout.fields[name][:2])] for spec in (new, old))
     dropped = sorted(set(range(old.layout.size)) - set(there))
-    columns = source.reshape(old.layout.size, -1)[:, [*dropped, *there, -1]]
+    columns = unpacked(source, old.layout.size)[:, [*dropped, *there, -1]]
     triangle = np.asarray(np.linalg.qr(columns, mode="r"))
     triangle *= np.where(np.diagonal(triangle) < 0, -1.0, 1.0)[:, None]  # QR leaves each row's sign open
-    target.reshape(new.layout.size, -1)[np.ix_(here, [*here, -1])] = triangle[len(dropped) :, len(dropped) :]
+    matrix = np.zeros((new.layout.size, new.layout.size + 1))
+    matrix[np.ix_(here, [*here, -1])] = triangle[len(dropped) :, len(dropped) :]
+    target[:] = packed(matrix)

@@ -36,7 +36,19 @@ class Part(NamedTuple):
 
     def count(self, spec: SetSpec) -> int:
         size = spec.layout.size
-        return {Per.PARAM: len(spec.params), Per.ELEMENT: size, Per.PAIR: size * (size + 1)}.get(self.per, self.length)
+        counts = {Per.PARAM: len(spec.params), Per.ELEMENT: size, Per.PAIR: size * (size + 3) // 2}
+        return counts.get(self.per, self.length)
+
+
+def unpacked(system: np.ndarray, size: int) -> np.ndarray:
+    """A PAIR part, which holds each row from its diagonal on, as a matrix of `size` rows and one column more."""
+    matrix = np.zeros((size, size + 1))
+    matrix[np.triu_indices(size, m=size + 1)] = system
+    return matrix
+
+
+def packed(matrix: np.ndarray) -> np.ndarray:
+    return matrix[np.triu_indices(len(matrix), m=len(matrix) + 1)]
 
 
 class StateLayout:

@@ -146,6 +146,13 @@ def test_senders_outside_the_daemons_pid_namespace_are_told_apart(serve, folder,
     assert names == [shared, f"{shared}, connection 2", outside, "the control socket"]
 
 
+def test_the_inputs_channel_has_a_schema_as_plotjuggler_needs(client, folder):
+    client.create("s", spec()).step([1, 1, 1])
+    with dumped(client, folder).open("rb") as file:
+        summary = make_reader(file).get_summary()
+    assert [summary.schemas[channel.schema_id].name for channel in summary.channels.values()] == ["adaptd/inputs"]
+
+
 def test_a_stream_outlasts_the_ring_and_marks_what_it_missed(client, folder, monkeypatch, caplog):
     monkeypatch.setattr(rings, "_MOST_WANTED", 2**17)
     opened, stream, path = client.create("s", fitting()), InputStream(client), folder / "long.mcap"

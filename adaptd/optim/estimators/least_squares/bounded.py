@@ -5,12 +5,15 @@ from numba import types
 from adaptd.native.jit import Kernel, compiled
 from adaptd.native.memory import Address, Floats, Record, copy_bytes, record_view
 from adaptd.optim.estimators.least_squares.triangular import (
-    back_substitute,
+    add_pull,
+    clear,
+    equation_of,
     fix,
     information_of,
+    product,
     row_of,
-    system_bytes,
-    unexplained,
+    solve,
+    system_floats,
 )
 from adaptd.optim.records import FLOAT, INTEGER, doubles, learner_at, pause, record
 
@@ -24,7 +27,7 @@ limit_at = record_view(LIMIT)
 
 def workspace_floats(n: int) -> int:
     """A spare system, and two spare rows."""
-    return (n + 2) * (n + 1)
+    return system_floats(n) + 2 * (n + 1)
 
 
 @compiled
@@ -38,17 +41,18 @@ def _search(address: Address, whole: Address, limits: Address, position: Address
     """Moves `position`, which lies inside the limits, to the best fit there of the system `whole`."""
     learner, point = learner_at(address), doubles(position)
     n = learner.size
-    spare, goal = row_of(workspace, n, n), row_of(workspace, n, n + 1)
+    size = 8 * system_floats(n)
+    spare, goal = equation_of(workspace + size, n, 0), equation_of(workspace + size, n, 1)
     for _ in range(max(2, min(4 * n, _WORK_LIMIT // n**3))):
         system = whole
         for i in range(n):
             if limit_at(limits, i).place != FREE:
                 if system == whole:
                     system = workspace
-                    copy_bytes(system, whole, system_bytes(n))
+                    copy_bytes(system, whole, size)
                 fix(system, n, i, point[i], spare)
                 pause_if_slow(learner)
-        back_substitute(system, n, goal)
+        solve(system, n, goal)
         if _advance(limits, point, goal, n) and (system == whole or not _release(whole, limits, point, spare, n)):
             break
     return 0
@@ -81,15 +85,14 @@ def _advance(limits: Address, point: Floats, goal: Floats, n: int) -> bool:
 @compiled
 def _release(system: Address, limits: Address, point: Floats, spare: Floats, n: int) -> bool:
     """Frees the element that the data pull hardest away from its bound, if there is one."""
+    clear(spare, n)
     for i in range(n):
-        spare[i] = unexplained(system, n, i, point, i)
+        add_pull(system, n, i, row_of(system, n, i)[n] - product(system, n, i, point), spare)
     hardest, chosen = 0.0, -1
     for i in range(n):
         side = limit_at(limits, i).place
         if abs(side) == 1:
-            inwards, squares = 0.0, information_of(system, n, i)
-            for above in range(i + 1):
-                inwards -= side * row_of(system, n, above)[i] * spare[above]
+            inwards, squares = -side * spare[i], information_of(system, n, i)
             if inwards > 0.0 and inwards * inwards > hardest * squares:
                 hardest, chosen = inwards * inwards / squares, i
     if chosen >= 0:

@@ -1,63 +1,124 @@
-"""Each channel's noise: the variance of its errors, times the number of successive rows that share one error."""
+"""Measures the noise without the estimate, so that neither a bad `init` nor a change can pass for noise.
+
+What two stretches of rows disagree by, when they are merged, is a sample of the noise at their length, as in an Allan
+variance. White noise gives the same variance at each length. Colour and misfit make it rise to a plateau, and a row
+counts with that. A variance that goes on rising steeply is drift.
+"""
 
 import math
 
 from adaptd.native.jit import compiled
-from adaptd.native.memory import Record, record_view
-from adaptd.optim.records import FLOAT, INTEGER, record
+from adaptd.native.memory import Record
+from adaptd.optim.estimators.least_squares.model import BRANCHES, LEVELS, SAMPLES, SMOOTH, STEEPEST_NOISE
+from adaptd.optim.estimators.least_squares.state import samples_at, state_at
 
-_SCALES = 5  # running means over 4, 16, ... 1,024 rows
-_VARIANCE_S, _CORRELATION_S = 20.0, 60.0  # memories
-_FILTERED, _AGREEMENT_ROWS = 0.3, 128  # the `agreement` above which rows count as filtered, and its memory
-_RECENT = 16.0  # the recent variance has this much shorter a memory, and the variance stays within this factor of it
-
-NOISE = record(
-    rows=INTEGER,
-    variance=FLOAT,
-    recent_variance=FLOAT,
-    inflation=FLOAT,  # of a long mean's variance, over what independent errors would give
-    last_error=FLOAT,
-    agreement=FLOAT,  # the mean product of the signs of two errors in a row
-    # Of the errors over their standard deviation.
-    power=FLOAT,
-    means=(FLOAT, _SCALES),
-    white_powers=(FLOAT, _SCALES),  # what each mean's square would be for independent errors
-    powers=(FLOAT, _SCALES),
-)
-noise_at = record_view(NOISE)
+_ENOUGH_FREEDOM = 100.0  # a level's variance is averaged over about so many degrees of freedom
+_LONGEST_MEMORY = 8.0  # times SAMPLES
+_ALIKE = 2.0  # the largest ratio of two levels' variances on a plateau
+_REPAIRED = 100.0  # a fall of the noise by this factor outdates all samples
 
 
 @compiled
-def learn_noise(noise: Record, error: float, lagged_error: float, least_variance: float, seconds: float) -> float:
-    """Returns the error over its standard deviation. Memories grow with age, so the first errors are soon forgotten.
+def note_sample(fit: Record, moving: bool, level: int, squares: float, freedom: float) -> None:
+    """Takes in a squared error with so many degrees of freedom."""
+    if freedom <= 0:
+        return
+    own = samples_at(fit.noise_samples, level + (0 if moving else LEVELS))
+    own.variances[own.count % SAMPLES], own.freedoms[own.count % SAMPLES] = min(squares / freedom, 1e200), freedom
+    own.count += 1
+    # A push or a step spoils a few samples in a row, so the largest third count only as far as chance could take them.
+    count, recent, own.freedom = min(own.count, SAMPLES), 0.0, 0.0
+    most = 1.5 * _two_thirds_quantile(own) * (1.0 + math.sqrt(2.0 / freedom))
+    for index in range(count):
+        recent += min(own.variances[index], most) / count
+        own.freedom += own.freedoms[index]
+    memory = max(1.0, min(_ENOUGH_FREEDOM / own.freedom, own.count / SAMPLES - 1.0, _LONGEST_MEMORY))
+    share = 1.0 / (SAMPLES * (memory - 1.0) + 1.0)
+    if recent > 4.0 * own.variance or 8.0 * recent < own.variance:  # more than chance, so the noise has changed
+        share = 1.0 if recent > own.variance else max(share, 0.25)
+    own.variance += share * (recent - own.variance)
+    own.freedom *= memory
 
-    Filtered rows are so alike that any fit predicts the next one well. Their noise shows only in `lagged_error`,
-    which is that of an earlier solution.
+
+@compiled
+def _two_thirds_quantile(own: Record) -> float:
+    count, found = min(own.count, SAMPLES), math.inf
+    for index in range(count):
+        below = 0
+        for other in range(count):
+            below += own.variances[other] <= own.variances[index]
+        if 3 * below >= 2 * count:
+            found = min(found, own.variances[index])
+    return found
+
+
+@compiled
+def _read_curve(fit: Record, first: int, is_smooth: bool) -> tuple[float, float, bool]:
+    """The variance at the shortest length measured, that at the plateau, and whether the plateau has been seen.
+
+    Filtered errors rise steeply over their first levels, as drift does. Until they have been seen to level off, all of
+    their rise is noise, and one more level of it is to be expected.
     """
-    noise.rows += 1
-    same_sign = 1.0 if error * noise.last_error >= 0.0 else -1.0
-    noise.agreement += (same_sign - noise.agreement) / min(noise.rows, _AGREEMENT_ROWS)
-    noise.last_error = error
-    if noise.agreement > _FILTERED:
-        error = lagged_error
-    squared, share = max(error * error, least_variance), min(1.0, max(4.0 / noise.rows, seconds / _VARIANCE_S))
-    noise.recent_variance += max(share, min(_RECENT * share, 1 / 16)) * (squared - noise.recent_variance)
-    noise.variance = min(noise.variance + share * (squared - noise.variance), _RECENT * noise.recent_variance)
-    noise.variance = max(noise.variance, least_variance)
-    standard, share = error / math.sqrt(noise.variance), min(1.0, max(4.0 / noise.rows, seconds / _CORRELATION_S))
-    noise.power += share * (standard * standard - noise.power)
-    largest, length = noise.power, 1.0
-    for scale in range(_SCALES):
-        length *= 4.0
-        noise.means[scale] += (standard - noise.means[scale]) / length
-        noise.white_powers[scale] = (1.0 - 1.0 / length) ** 2 * noise.white_powers[scale] + 1.0 / length**2
-        noise.powers[scale] += share * (noise.means[scale] ** 2 / noise.white_powers[scale] - noise.powers[scale])
-        if noise.rows >= 2.0 * length:
-            largest = max(largest, noise.powers[scale])
-    noise.inflation = largest / noise.power if noise.power > 1e-30 else 1.0
-    return standard
+    state, white, last, largest, noise = state_at(fit.fit_state), -1.0, -1.0, -1.0, -1.0
+    was_noise, is_settled, rise = True, not is_smooth, float(BRANCHES)
+    for level in range(LEVELS):
+        own = samples_at(fit.noise_samples, first + level)
+        if own.freedom < 3 or (white >= 0 and (own.count < 3 or own.freedom < 5)):
+            continue
+        variance = max(own.variance, state.least_noise)
+        white = variance if white < 0 else white
+        largest = max(largest, white, variance / (1.0 + math.sqrt(2.0 / own.freedom)))  # the largest of several is high
+        is_noise = last < 0 or level <= 1 or variance <= STEEPEST_NOISE * last
+        if is_noise or not is_settled or fit.is_drift_declared:
+            noise = largest
+        elif was_noise:
+            noise = min(largest, BRANCHES * noise)
+        if last >= 0:
+            rise = min(variance / last, BRANCHES)
+            own.is_plateau |= level >= 2 and state.slow_power / _ALIKE <= variance <= _ALIKE * last
+        last, was_noise, is_settled = variance, is_noise, is_settled or own.is_plateau
+    return white, noise if is_settled else max(noise, largest * rise), is_settled
 
 
 @compiled
-def row_variance(noise: Record) -> float:
-    return noise.variance * noise.inflation
+def _is_smooth(fit: Record, has_spare_rows: bool) -> bool:
+    """Wrong values make errors smooth too, but leave the first levels of white noise alike.
+
+    Those levels say little where a block has hardly more rows than it takes to fit it.
+    """
+    state, within = state_at(fit.fit_state), samples_at(fit.noise_samples, 0)
+    between = max(samples_at(fit.noise_samples, 1).variance, samples_at(fit.noise_samples, 2).variance)
+    is_measured = has_spare_rows and within.count > 0 and samples_at(fit.noise_samples, 1).count > 0
+    is_white = is_measured and between <= _ALIKE * max(within.variance, state.least_noise)
+    return max(state.runs_by_row, state.runs_by_channel) > SMOOTH and not is_white
+
+
+@compiled
+def update_noise(fit: Record, has_spare_rows: bool) -> bool:
+    """Returns whether the noise has fallen so far that its samples were dropped, as when a sensor is repaired."""
+    state, is_smooth = state_at(fit.fit_state), _is_smooth(fit, has_spare_rows)
+    white, noise, is_settled = _read_curve(fit, 0, is_smooth)
+    still_white, still_noise, still_is_settled = _read_curve(fit, LEVELS, is_smooth)
+    if max(white, still_white) < 0:
+        return False
+    # A machine is quieter while it stands still, which must not make its earlier motion count for more.
+    state.white = max(white, still_white, state.least_noise, state.impulse_power)
+    # A short stretch of filtered rows fits nearly any values, so their noise is at least what the fit's errors show.
+    state.noise = max(noise, still_noise, state.white, state.slow_power if is_smooth else 0.0)
+    state.is_settled = not is_smooth or (is_settled if noise > still_noise else still_is_settled)
+
+    state.white_peak = max(state.white, 0.95 * state.white_peak)
+    has_fallen = _REPAIRED * state.least_noise < state.white < state.white_peak / _REPAIRED
+    has_fallen &= not is_smooth or state.error_power < state.white_peak
+    if has_fallen:
+        state.white_peak = state.noise = state.white
+        drop_samples(fit, state.white)
+    return has_fallen
+
+
+@compiled
+def drop_samples(fit: Record, above: float) -> None:
+    for index in range(2 * LEVELS):
+        own = samples_at(fit.noise_samples, index)
+        if own.variance > above:
+            own.count, own.freedom, own.variance, own.is_plateau = 0, 0.0, 0.0, False

@@ -1,120 +1,97 @@
-"""Starts a least-squares fit again, in whole or in part: after a command, or when the screen takes rows back."""
+"""Brings the fit into line with what a command did: a move, a freeze, a resume, or other settings."""
 
-from adaptd.native.jit import compiled
-from adaptd.native.memory import Address, Floats, Record, copy_bytes
+import math
+
+from numba import types
+
+from adaptd.native.jit import Kernel, compiled
+from adaptd.native.memory import Address, Record, call
 from adaptd.optim.estimators.interface import Notice
-from adaptd.optim.estimators.least_squares.bounded import (
-    pause_if_slow,
-)
-from adaptd.optim.estimators.least_squares.fit import (
-    add_prior,
-    fit_at,
-    fit_state_at,
-    load_unknowns,
-    merge,
-    set_solution,
-    shift_systems,
-)
-from adaptd.optim.estimators.least_squares.noise import noise_at
-from adaptd.optim.estimators.least_squares.triangular import (
-    back_substitute,
-    clear,
-    information_of,
-    loosen,
-    row_of,
-    system_bytes,
-)
-from adaptd.optim.records import (
-    doubles,
-    element,
-    flags,
-    prior_at,
-)
-from adaptd.optim.rows import CHANNELS
+from adaptd.optim.estimators.least_squares import rivals
+from adaptd.optim.estimators.least_squares.blocks import Ending
+from adaptd.optim.estimators.least_squares.bounded import pause_if_slow
+from adaptd.optim.estimators.least_squares.posterior import slope_of, take_random_step
+from adaptd.optim.estimators.least_squares.solution import move_fit, tame
+from adaptd.optim.estimators.least_squares.state import block_at, element_at, fit_at, state_at
+from adaptd.optim.estimators.least_squares.systems import copy_system, loosen
+from adaptd.optim.estimators.least_squares.triangular import add_equation, equation_of, information_of, solve
+from adaptd.optim.records import doubles, element, flags, learner_at, prior_at
 
 
-@compiled
-def follow_command(learner: Record, notice: int, chosen: Address, knowledge: Address) -> bool:
-    """Brings the fit into line with what a command did. Returns whether any element started afresh."""
-    fit, n = fit_at(learner.estimator), learner.size
-    state, reopened = fit_state_at(fit.fit_state), 0
-    for i in range(n):
+def _notify(address: Address, notice: int, chosen: Address, knowledge: Address) -> int:
+    learner = learner_at(address)
+    fit, reopened = fit_at(learner.estimator), False
+    state, solution = state_at(fit.fit_state), doubles(fit.solution)
+    state.block_s = fit.longest_block_s
+    for i in range(learner.size):
         flags(fit.anchored)[i] &= not (notice == Notice.MOVED.value and flags(chosen)[i])
-        prior, solution = prior_at(learner.priors, i), doubles(fit.solution)
-        if flags(chosen)[i] or not flags(fit.anchored)[i] or not prior.low <= solution[i] <= prior.high:
-            solution[i] = element(learner, learner.estimate, i)
-        reopened += not flags(fit.anchored)[i]
-    unknowns = load_unknowns(learner)
+        prior, is_new = prior_at(learner.priors, i), not flags(fit.anchored)[i]
+        if flags(chosen)[i] or is_new or not prior.low <= solution[i] <= prior.high:
+            solution[i] = tame(element(learner, learner.estimate, i))
+        reopened |= is_new
+    if state.begun and not reopened and notice != Notice.RESUMED.value:
+        return 0
+
+    if not state.begun:
+        _begin(learner)
+    elif block_at(fit.open_block).rows:
+        call(fit.close_block, (address, Ending.SHORT.value))
     if notice == Notice.RESUMED.value:
-        # Drops the move that was still pending when the elements froze, as a gradient rule drops its momentum.
-        back_substitute(fit.factor, n, doubles(fit.spare_row))
-        for i in range(n):
-            doubles(fit.spare_row)[i] = unknowns[i] - doubles(fit.spare_row)[i]
-        shift_systems(learner, doubles(fit.spare_row))
-        _cover(learner, doubles(fit.spare_row))
-    if state.begun and not reopened:
-        return False
-    _reopen(learner, reopened == n, knowledge)
-    copy_bytes(fit.known, fit.factor, system_bytes(n))
-    restart_lag(learner)
-    state.begun, state.imported, state.known_share = True, knowledge != 0, 1.0
-    return True
+        _stay_where_frozen(learner)
+    _reopen(learner, knowledge)
+    rivals.drop_all(learner)
+    call(fit.close_block, (address, Ending.NONE.value))
+    return 0
 
 
 @compiled
-def _cover(learner: Record, move: Floats) -> None:
-    """Adds each element's squared move to its variance, since the data vouch only for where the fit was."""
+def _begin(learner: Record) -> None:
+    """Of a state under other settings or of an earlier release, only `information` is carried over."""
+    fit = fit_at(learner.estimator)
+    copy_system(learner, fit.known, fit.information)
+    for i in range(learner.size):
+        own = element_at(fit.elements, i)
+        own.centre, own.is_known = doubles(fit.solution)[i], True
+    state_at(fit.fit_state).begun = True
+
+
+@compiled
+def _stay_where_frozen(learner: Record) -> None:
+    """Drops the move that was pending when the elements froze, as a gradient rule drops its momentum.
+
+    The rows vouch only for where the fit was, so the square of that move is added to the variance.
+    """
     fit, n = fit_at(learner.estimator), learner.size
-    # `data` is not divided by the noise, so it is loosened as much as `factor`, which is made of it.
-    for system, measured in ((fit.data, fit.factor), (fit.factor, fit.factor), (fit.known, fit.known)):
-        for i in range(n if system else 0):
-            surprise = information_of(measured, n, i) * move[i] ** 2
-            if surprise > 1.0:
-                loosen(system, n, i, 1.0 / (1.0 + surprise), doubles(fit.equation))
-                pause_if_slow(learner)
+    solve(fit.information, n, doubles(fit.vector))
+    for i in range(n):
+        move = doubles(fit.solution)[i] - doubles(fit.base)[i] - doubles(fit.vector)[i]
+        move_fit(learner, i, move)
+        doubles(fit.variances)[i] = move * move if move * move * information_of(fit.information, n, i) > 1.0 else 0.0
+    take_random_step(learner, fit.past, fit.variances)
 
 
 @compiled
-def _reopen(learner: Record, everything: bool, knowledge: Address) -> None:
+def _reopen(learner: Record, knowledge: Address) -> None:
     """Replaces what is known of each element that is not anchored: by `knowledge`, or else by its prior."""
     fit, n = fit_at(learner.estimator), learner.size
-    if everything:
-        clear(doubles(fit.factor), n * (n + 1))
-    for i in range(0 if everything else n):
-        if not flags(fit.anchored)[i]:
-            loosen(fit.factor, n, i, 0.0, doubles(fit.equation))
-            pause_if_slow(learner)
-    if knowledge:
-        merge(learner, knowledge, 1.0, 0, 0.0)
     for i in range(n):
+        doubles(fit.variances)[i] = 0.0 if flags(fit.anchored)[i] else math.inf
+    for system in (fit.past, fit.known):
+        loosen(learner, system, fit.variances, 1.0)
+    for i in range(n):
+        own = element_at(fit.elements, i)
         if not flags(fit.anchored)[i]:
-            flags(fit.anchored)[i], doubles(fit.anchor)[i] = 1, doubles(fit.unknowns)[i]
-            if not (knowledge and row_of(knowledge, n, i)[i]):
-                add_prior(learner, fit.factor, i, doubles(fit.anchor)[i], 1.0)
+            flags(fit.anchored)[i], doubles(fit.doubts)[i] = 1, 0.0
+            own.centre = doubles(fit.base)[i] = doubles(fit.solution)[i]
+            own.widening = own.wander = own.move_power = own.expected_drift = 0.0
+            own.is_known = knowledge != 0 and equation_of(knowledge, n, i)[i] != 0.0
+    for index in range(n if knowledge else 0):
+        equation = doubles(fit.bundle)
+        for i in range(n):
+            equation[i] = equation_of(knowledge, n, index)[i] / slope_of(learner, i)
+        equation[n] = 0.0  # what is known is about the values that the command brought, which are the base now
+        add_equation(fit.known, n, equation)
+        pause_if_slow(learner)
 
 
-@compiled
-def restart_noise_estimates(fit: Record) -> None:
-    for channel in range(CHANNELS):
-        noise_at(fit.noises, channel).rows = 0
-
-
-@compiled
-def retract(learner: Record) -> None:
-    """Goes back to what was known after the last command."""
-    fit = fit_at(learner.estimator)
-    copy_bytes(fit.factor, fit.known, system_bytes(learner.size))
-    for i in range(learner.size):
-        if not flags(learner.frozen)[i]:
-            set_solution(learner, i, doubles(fit.anchor)[i])
-    restart_noise_estimates(fit)
-    fit_state_at(fit.fit_state).known_share = 1.0
-    load_unknowns(learner)
-    restart_lag(learner)
-
-
-@compiled
-def restart_lag(learner: Record) -> None:
-    fit = fit_at(learner.estimator)
-    for earlier in (fit.lagged, fit.next_lagged):
-        copy_bytes(earlier, fit.unknowns, 8 * learner.size)
+NOTIFY = Kernel("rls_notify", types.int64(*[types.int64] * 4), _notify)

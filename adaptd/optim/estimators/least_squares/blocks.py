@@ -1,0 +1,147 @@
+"""Closes a block of rows: judges it, adds it to the fit, measures the noise with it, and makes the fit anew."""
+
+import math
+from enum import IntEnum
+
+from numba import types
+
+from adaptd.native.jit import Kernel, compiled
+from adaptd.native.memory import Address, Record
+from adaptd.optim.estimators.least_squares import channels, contest, drift, errors, noise, rivals
+from adaptd.optim.estimators.least_squares.model import BRANCHES, LEVELS, USUAL
+from adaptd.optim.estimators.least_squares.posterior import mix, refresh
+from adaptd.optim.estimators.least_squares.state import (
+    BLOCK,
+    CHANNEL_SUMS,
+    block_at,
+    fit_at,
+    level_of,
+    rival_at,
+    span_at,
+    state_at,
+)
+from adaptd.optim.estimators.least_squares.systems import clear_system, copy_system, loosen, merge
+from adaptd.optim.estimators.least_squares.triangular import clear, rank_of
+from adaptd.optim.records import doubles, learner_at
+from adaptd.optim.rows import CHANNELS
+
+FIRST_GUESS = 0.1  # the share of the first squared errors that is taken for noise until that has been measured
+# Within the first rows, regressors with this many times the mean square of the next block's were a glitch.
+_FIRST_ROWS, _FIRST_GLITCH = 64, 1e4
+_BLOCK_WORDS, _SUMS_WORDS = BLOCK.itemsize // 8, CHANNELS * CHANNEL_SUMS.itemsize // 8
+
+
+class Ending(IntEnum):
+    WHOLE = 0
+    SHORT = 1  # one of the very first, or one that a command has cut short: it joins the fit, but has no vote
+    RETURN = 2  # the ousted fit has come back within it, so it is dropped
+    NONE = 3  # the block goes on, and only the fit is made anew
+
+
+def _close_block(address: Address, ending: int) -> int:
+    learner = learner_at(address)
+    fit = fit_at(learner.estimator)
+    if ending == Ending.RETURN.value:
+        rivals.bring_back(learner)
+    elif ending != Ending.NONE.value:
+        _learn_from_block(learner, ending == Ending.WHOLE.value)
+    refresh(learner)
+    if fit.rivals and rival_at(fit.rivals, 0).is_due:
+        rivals.refit(learner, 0)
+    mix(learner)
+    if ending != Ending.NONE.value:
+        clear(doubles(fit.open_block), _BLOCK_WORDS)
+        clear(doubles(fit.channel_sums), _SUMS_WORDS)
+        rivals.clear_span(learner, 0)
+    return 0
+
+
+@compiled
+def _learn_from_block(learner: Record, is_whole: bool) -> None:
+    fit, n = fit_at(learner.estimator), learner.size
+    state, block = state_at(fit.fit_state), block_at(fit.open_block)
+    if learner.row_screen and _had_false_start(state, block):
+        _start_again(learner)
+    rank, moving, weight = rank_of(fit.span_rows, n), 2 * block.moving >= block.rows, 1.0
+    least = errors.least_noise(block.targets / block.rows, block.errors / block.rows, block.unknown / block.rows)
+    state.least_noise = max(least, 0.99 * state.least_noise)
+    state.blocks, state.age = state.blocks + 1, state.age + is_whole
+
+    if fit.rivals:
+        own_noise = max(state.noise, state.least_noise)
+        if state.white and block.rows - rank >= 3 and not block.impulses:  # it may disagree with itself more than most
+            own_noise = max(own_noise, block.residual / (block.rows - rank) / 2)
+        weight = state.noise / own_noise
+        if state.white and is_whole:
+            weight *= contest.judge_block(learner, rank, own_noise)
+        merge(learner, fit.past, fit.span_rows, weight)
+        rivals.let_winner_take_over(learner, weight)
+    noise.note_sample(fit, moving, 0, block.residual, block.rows - rank)
+    if is_whole and rank_of(fit.span_rows, n):
+        _join_spans(learner, max(weight, 1e-100), moving)
+
+    errors.note_block(fit)
+    earlier_noise = state.noise
+    if noise.update_noise(fit, block.rows >= 4 * rank):
+        rivals.drop_all(learner)
+    if not state.white:
+        state.noise = max(FIRST_GUESS * min(block.errors, block.unknown), state.least_noise)
+    if state.noise < earlier_noise / BRANCHES:  # the fit leaves its prior because of this, which is no trend
+        clear(doubles(fit.trend), n)
+    if fit.rivals:
+        channels.update_weights(fit)
+    drift.wander(learner, block.seconds)
+
+
+@compiled
+def _had_false_start(state: Record, block: Record) -> bool:
+    """Whether all rows so far were a rest that has now ended, or began with a glitch, as a differenced signal may."""
+    if state.holds and state.blocks > 2:
+        return block.errors > USUAL * block.rows * state.error_power
+    return state.rows <= _FIRST_ROWS and _FIRST_GLITCH * block.unknown < block.rows * state.unknown_power
+
+
+@compiled
+def _start_again(learner: Record) -> None:
+    fit = fit_at(learner.estimator)
+    state = state_at(fit.fit_state)
+    clear_system(learner, fit.past)
+    noise.drop_samples(fit, -math.inf)
+    state.white = state.white_peak = state.least_noise = 0.0
+    state.rows, state.blocks, state.age = block_at(fit.open_block).rows, 0, 0
+    if fit.forgetting:  # then `past` has the open block's rows already
+        merge(learner, fit.past, fit.span_rows, 1.0)
+    copy_system(learner, fit.workspace, fit.span_rows)
+    rivals.drop_all(learner)
+    copy_system(learner, fit.span_rows, fit.workspace)
+
+
+@compiled
+def _join_spans(learner: Record, weight: float, moving: bool) -> None:
+    """Adds the block to the open span of level 1, and each span that this closes to the next level's."""
+    fit, n, scale = fit_at(learner.estimator), learner.size, weight
+    for level in range(1, LEVELS):
+        span, rows = span_at(fit.spans, level), level_of(learner, fit.span_rows, level)
+        part, seconds = level_of(learner, fit.span_rows, level - 1), block_at(fit.open_block).seconds
+        for i in range(n):  # what a declared `drift` explains is no disagreement
+            doubles(fit.variances)[i] = drift.declared_variance(learner, i, seconds * BRANCHES ** (level - 1))
+        loosen(learner, rows, fit.variances, 1.0 / state_at(fit.fit_state).noise)
+        freedom = rank_of(rows, n) + rank_of(part, n)
+        squares = merge(learner, rows, part, scale)
+        span.moving |= moving
+        if span.parts:
+            # Weights keep pushes out of long spans, but must not make a disagreement look small.
+            unweighted = (span.parts / weight + span.parts / span.weight) / (span.parts + 1)
+            noise.note_sample(fit, span.moving, level, squares * unweighted, freedom - rank_of(rows, n))
+        span.parts, span.weight = span.parts + 1, span.weight + weight
+        if level > 1:
+            rivals.clear_span(learner, level - 1)
+        if span.parts < BRANCHES:
+            return
+        if fit.rivals:
+            rivals.end_span(learner, level)
+        scale, weight, moving = 1.0, span.weight / BRANCHES, span.moving
+    rivals.clear_span(learner, LEVELS - 1)
+
+
+CLOSE_BLOCK = Kernel("rls_close_block", types.int64(types.int64, types.int64), _close_block)

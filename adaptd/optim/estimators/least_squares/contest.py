@@ -1,0 +1,124 @@
+"""Lets rows vote between the fit and its rivals, by how well each has predicted them."""
+
+import math
+
+from adaptd.native.jit import compiled, inlined
+from adaptd.native.memory import Address, Record
+from adaptd.optim.estimators.least_squares import drift, rivals
+from adaptd.optim.estimators.least_squares.model import ABRUPT, LEVELS, PROOF, TAILS, USUAL, VOTE
+from adaptd.optim.estimators.least_squares.state import (
+    block_at,
+    channel_at,
+    fit_at,
+    ousted_at,
+    rival_at,
+    state_at,
+    sums_at,
+    vector_of,
+)
+from adaptd.optim.estimators.least_squares.systems import copy_system, correction, merge
+from adaptd.optim.estimators.least_squares.triangular import product, row_of
+from adaptd.optim.records import doubles
+from adaptd.optim.rows import CHANNELS
+
+_NORMAL_TAILS = 1e3  # for errors that are skewed, whose mean heavy tails would miss
+_LONGEST_BLOCK, _UNDISTURBED = 1.25, 2.0  # in votes: a block of a slow sender, and any block with `disturbance_s` 0
+_STRAY = 0.2  # a block that the fit gives less weight than this plainly disagrees with it
+_CHANCE = 1.5  # the factor by which any rival may predict a smooth error better
+_GLITCH = 100.0  # times the regressors' usual mean square
+_QUICKER, _MOST_RETURNS = 4.0, 4  # each time that an ousted fit has come back, it is believed this much sooner
+
+
+@inlined
+def _largest_vote(fit: Record, seconds: float) -> float:
+    return VOTE * (min(seconds / fit.longest_block_s, _LONGEST_BLOCK) if fit.longest_block_s else _UNDISTURBED)
+
+
+@compiled
+def judge_block(learner: Record, rank: int, noise: float) -> float:
+    """Counts the open block's votes, and returns the weight that the fit gives it. Its errors follow Student's t."""
+    fit = fit_at(learner.estimator)
+    state, block = state_at(fit.fit_state), block_at(fit.open_block)
+    copy_system(learner, fit.workspace, fit.posterior)
+    surprise = min(merge(learner, fit.workspace, fit.span_rows, 1.0 / noise), 1e200)
+    tails = _NORMAL_TAILS if block.impulses or 4 * state.impulse_power > state.white else TAILS
+    weight, most = min(1.0, (tails + 3 * rank) / (surprise + 1e-300)), _largest_vote(fit, block.seconds)
+    newest, is_glitch = rival_at(fit.rivals, 0), block.unknown > _GLITCH * block.rows * state.unknown_power
+    newest.is_glitch |= is_glitch
+    for level in range(LEVELS):
+        rival = rival_at(fit.rivals, level)
+        if rival.blocks > 0 and rival.score > -PROOF:
+            theirs = _surprise(learner, vector_of(learner, fit.offsets, level), noise)
+            vote = max(-2 * most, min((tails + rank) / 2 * math.log((tails + surprise) / (tails + theirs)), most))
+            rival.score += vote if level else _vote_on_newest(learner, vote, most, rank, noise, weight)
+            rival.votes += 1
+
+    if rivals.is_losing(newest, newest.votes / 6):
+        rivals.drop(newest)
+    if not newest.blocks and surprise > rank + 2 * (math.sqrt(2 * rank) + 1):  # by two stds of a chi-square
+        rivals.start(learner, 0)
+        rivals.add_span(learner, 0, state.noise / noise)
+        newest.first_weight, newest.earlier_power = weight, max(state.error_power, state.last_error_power)
+        newest.is_glitch = is_glitch
+    if 0 < newest.blocks <= 3:
+        newest.jump = max(newest.jump, min(block.errors / block.rows / newest.earlier_power, 1e9))
+
+    if weight < 1.0:
+        copy_system(learner, fit.workspace, fit.posterior)
+        merge(learner, fit.workspace, fit.span_rows, weight / noise)
+    drift.follow_trend(learner, weight / noise)
+    return weight
+
+
+@compiled
+def _surprise(learner: Record, offset: Address, noise: float) -> float:
+    """The block's squared error at `mean + offset`, over what the noise and the fit's uncertainty explain."""
+    fit, n = fit_at(learner.estimator), learner.size
+    point, total = doubles(fit.vector), 0.0
+    for i in range(n):
+        point[i] = doubles(fit.mean)[i] + doubles(offset)[i]
+    move = correction(learner, point, 1.0, 1.0 / noise)
+    for i in range(n):
+        point[i] += move[i]
+    for index in range(n):
+        error = row_of(fit.span_rows, n, index)[n] - product(fit.span_rows, n, index, point)
+        total += error * error / noise + product(fit.posterior, n, index, move) ** 2
+    return total if total < 1e200 else 1e200
+
+
+@compiled
+def _vote_on_newest(learner: Record, vote: float, most: float, rank: int, noise: float, weight: float) -> float:
+    """Gives the block to the rival of level 0, and returns its vote, which can be larger in two ways."""
+    fit = fit_at(learner.estimator)
+    state, newest = state_at(fit.fit_state), rival_at(fit.rivals, 0)
+    # A push is mostly an offset. A rival that predicts the errors' course as well is no push, and need not wait.
+    if vote > 0 and newest.jump > ABRUPT and state.is_settled and not newest.is_glitch:
+        vote = max(vote, _vote_on_course(fit, rank) * most / VOTE)
+    # A rival cannot predict what it has not seen. Rows that contradict the fit, and not the rival, are on its side.
+    agrees = rivals.add_span(learner, 0, state.noise / noise)
+    return max(vote, most) if agrees and weight < _STRAY else vote
+
+
+@compiled
+def _vote_on_course(fit: Record, rank: int) -> float:
+    """Compares the errors about their means. It can be proof by itself only if the fit's errors have both signs."""
+    ours = theirs = offset = 0.0
+    for index in range(CHANNELS):
+        sums, weight = sums_at(fit.channel_sums, index), channel_at(fit.channels, index).root_weight ** 2
+        if sums.rows:
+            offset += weight * sums.errors**2 / sums.rows
+            ours += weight * (sums.squares - sums.errors**2 / sums.rows)
+            theirs += weight * (sums.rival_squares - sums.rival_errors**2 / sums.rows)
+    vote = (TAILS + rank) / 2 * math.log(max(ours, 1e-100) / max(_CHANCE * theirs, 1e-100))
+    return min(vote, PROOF + 0.1 if 4 * offset < ours else PROOF / 2 + 0.1)
+
+
+@compiled
+def vote_on_ousted(fit: Record, ours: float, theirs: float, seconds: float) -> None:
+    """Takes one row's errors. The ousted fit is known already, so each row that fits either can vote."""
+    state, ousted = state_at(fit.fit_state), ousted_at(fit.ousted)
+    largest, noise = USUAL * state.error_power, max(state.noise, state.error_power)
+    vote = (min(ours * ours, largest) - min(theirs * theirs, largest)) / (2 * noise)
+    most = min(_largest_vote(fit, seconds) * _QUICKER ** min(ousted.returns, _MOST_RETURNS), VOTE)
+    share = 2 * most * noise / largest
+    ousted.score = max(0.0, ousted.score + (vote if share >= 1.0 else share * vote - most / 10))

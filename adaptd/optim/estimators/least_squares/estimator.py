@@ -1,0 +1,100 @@
+"""`rls` as the pipeline sees it, and its uncertainty as users see it. This part is NumPy, away from the engine."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from adaptd.optim.estimators.interface import Estimator, Knowledge, Where
+from adaptd.optim.estimators.least_squares import (
+    blocks,
+    bounded,
+    intake,
+    posterior,
+    restarts,
+    solution,
+    step_size,
+    systems,
+    triangular,
+)
+from adaptd.optim.estimators.least_squares.state import FIT, parts, scratch
+from adaptd.optim.state.parts import Arrays, unpacked
+from adaptd.optim.state.stage import Stage
+from adaptd.schema.sets import SetSpec
+from adaptd.schema.uncertainty import Uncertainty
+
+if TYPE_CHECKING:
+    from adaptd.optim.learner import Learner
+
+_FROM_PRIOR = 0.25  # an element is unidentified while priors, its own or others', decide this share of its variance
+_LEAST_EIGENVALUE = 1e-12  # of a correlation matrix; below it lies rounding
+_LEAST_STD = 1e-12  # of the prior's
+_KERNELS = {
+    "absorb": intake.ABSORB,
+    "notify": restarts.NOTIFY,
+    "take_step": solution.STEP,
+    "prediction_variance": solution.PREDICTION_VARIANCE,
+    "reflect": triangular.REFLECT,
+    "merge": systems.MERGE,
+    "loosen": systems.LOOSEN,
+    "search": bounded.SEARCH,
+    "find_posterior": posterior.FIND_POSTERIOR,
+    "close_block": blocks.CLOSE_BLOCK,
+    "refit": step_size.REFIT,
+}
+
+
+class LeastSquares(Estimator):
+    absorbs_rows = has_knowledge = True
+
+    def __init__(self, forgetting: float | None) -> None:
+        self.forgetting, self.notices_changes = forgetting, forgetting is None
+
+    def stage(self, spec: SetSpec) -> Stage:
+        n = spec.layout.size
+        settings = {
+            "needs_rows": True,
+            "is_drift_declared": all(param.drift is not None for param in spec.params.values()),
+            "forgetting": self.forgetting or 0.0,
+            "longest_block_s": spec.disturbance_s / 4,
+            "block_rows": max(n // 3, n * n // 128),  # a block's n³ work must not outweigh that of its rows
+        }
+        return Stage(FIT, {**_KERNELS, **settings}, parts(n, self.notices_changes), scratch(n))
+
+    def knowledge(self, learner: "Learner", state: Arrays) -> Knowledge:
+        solution, prior_std = state.arrays["solution"], learner.priors["std"] * learner.slopes(state.arrays["solution"])
+        system = unpacked(state.arrays["information"], solution.size)
+        root = np.linalg.inv(system[:, :-1] * prior_std)  # of the covariance, in units of each prior's std
+        std = np.linalg.norm(root, axis=1)
+        correlation = np.clip((root / std[:, None]) @ (root / std[:, None]).T, -1, 1)
+        unidentified = np.square(correlation) @ np.square(std) > _FROM_PRIOR
+        # Rows that pull a value past its bound disagree with it.
+        free = state.arrays["base"] + prior_std * (root @ system[:, -1])
+        beyond = free - np.clip(free, learner.priors["low"], learner.priors["high"])
+        doubt = np.hypot(np.sqrt(state.arrays["doubts"]), beyond)
+        return Knowledge(Uncertainty(std * prior_std, correlation).widened(doubt), unidentified)
+
+    def best_fit(self, learner: "Learner", state: Arrays) -> np.ndarray:
+        """A frozen element's `solution` is where it was stopped, so its fit comes from the triangular system."""
+        solution, frozen, priors = state.arrays["solution"], state.arrays["frozen"] != 0, learner.priors
+        if not frozen.any():
+            return solution
+        system = unpacked(state.arrays["information"], solution.size)
+        free = state.arrays["base"] + np.linalg.solve(system[:, :-1], system[:, -1])
+        return np.where(frozen, np.clip(free, priors["low"], priors["high"]), solution)
+
+    def effective_lr(self, learner: "Learner", state: Arrays, where: Where = slice(None)) -> np.ndarray:
+        variance = np.square(self.knowledge(learner, state).uncertainty.std[where])
+        return state.progress["lr"] * (state.record("fit_state")["rate_factor"] or 1.0) * variance
+
+    def packed(self, learner: "Learner", values: np.ndarray, known: np.ndarray, uncertainty: Uncertainty) -> np.ndarray:
+        """An equation for each element, about `values` and in the units of `std`; zeros for those not `known`."""
+        priors, values = learner.priors[known], values[known].astype(float)
+        slopes = np.where(priors["log"], values, 1.0)
+        std = np.clip(uncertainty.std / slopes, _LEAST_STD * priors["std"], priors["std"] / _LEAST_STD)
+        triangle = np.eye(known.size)
+        if uncertainty.correlation is not None:
+            eigenvalues, vectors = np.linalg.eigh(uncertainty.correlation)
+            triangle = np.asarray(np.linalg.qr((vectors / np.sqrt(np.maximum(eigenvalues, _LEAST_EIGENVALUE))).T, "r"))
+        equations = np.zeros((learner.spec.layout.size, learner.spec.layout.size + 1))
+        equations[np.ix_(known, known)] = triangle / std
+        return equations

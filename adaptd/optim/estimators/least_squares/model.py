@@ -1,0 +1,25 @@
+"""The constants of the model behind `rls`. docs/estimator.md gives the model, and the reason for each.
+
+    target = regressor @ x(t) + error
+
+`x` stays, wanders or steps. The error may be coloured, has heavy tails, and includes what the user's model lacks.
+"""
+
+# Level 0 is a block of rows. A span of each further level is BRANCHES spans of the level below.
+LEVELS, BRANCHES = 5, 4
+
+# The noise.
+SAMPLES = 12  # of each level's variance that are kept
+STEEPEST_NOISE = 2.0 * BRANCHES  # colour multiplies the variance by BRANCHES a level, and drift by its square
+SMOOTH = 0.65  # errors that keep their direction on more of the rows have been filtered; white noise does on a third
+USUAL = 3.0**2  # times the usual squared error: the most that is no surprise
+
+# The contest. Scores and votes are logarithms of likelihood ratios.
+TAILS = 4.0  # the degrees of freedom of a block's error
+VOTE = 1.5  # the most that one block can say for a change
+PROOF = 6.5  # what a change needs: more than four votes, and so more than `disturbance_s`
+ABRUPT = 5.0  # errors whose mean square jumps by this factor mark a change of the machine, rather than drift
+
+# Drift.
+TREND = 2.0**2  # a squared trend beyond this many variances is drift
+MORE_DRIFT = 3.0  # after a change that crept up, this many times its variance is expected again in the same time

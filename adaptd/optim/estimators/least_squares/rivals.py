@@ -1,0 +1,156 @@
+"""Rival explanations of the rows: that the values have stepped, or have gone back to what they were before.
+
+Each level has one rival, which says that the values stepped a few of its spans ago. With a score of PROOF it becomes
+the fit. The fit that an abrupt change has ousted is kept, and comes back if it fits again.
+"""
+
+from adaptd.native.jit import compiled, inlined
+from adaptd.native.memory import Record, call, copy_bytes, location
+from adaptd.optim.estimators.least_squares import drift
+from adaptd.optim.estimators.least_squares.model import ABRUPT, BRANCHES, LEVELS, PROOF
+from adaptd.optim.estimators.least_squares.posterior import take_random_step, widen_priors
+from adaptd.optim.estimators.least_squares.state import (
+    fit_at,
+    level_of,
+    ousted_at,
+    rival_at,
+    span_at,
+    state_at,
+    vector_of,
+)
+from adaptd.optim.estimators.least_squares.systems import clear_system, copy_system, merge
+from adaptd.optim.estimators.least_squares.triangular import clear, fade, rank_of
+from adaptd.optim.records import doubles, progress_at
+
+RETURN_PROOF = 0.6 * PROOF  # values that have held before need less
+_ESTABLISHED = 16  # blocks for which a fit must have held for its end to count as a change of the machine
+_UNMISTAKABLE = 1e3  # a jump of the errors that is abrupt even while the noise is not yet known well
+_AGREES, _CONTRADICTS = 4.0, 100.0  # times the disagreement that the noise explains
+
+
+@inlined
+def refit(learner: Record, level: int) -> None:
+    call(fit_at(learner.estimator).refit, (location(learner), level))
+
+
+@inlined
+def drop(rival: Record) -> None:
+    rival.blocks, rival.votes, rival.score, rival.is_due, rival.jump, rival.is_glitch = 0, 0, 0.0, False, 0.0, False
+
+
+@inlined
+def is_losing(rival: Record, maturity: float) -> bool:
+    """A rival that is getting nowhere must make room for a newer one. More is asked of it as `maturity` nears 1."""
+    return rival.score < PROOF / 4 * min(1.0, maturity)
+
+
+@compiled
+def start(learner: Record, level: int) -> None:
+    """Lets the level's rival say that the values step now."""
+    fit = fit_at(learner.estimator)
+    drop(rival_at(fit.rivals, level))
+    copy_system(learner, level_of(learner, fit.befores, level), fit.past)
+    clear_system(learner, level_of(learner, fit.sinces, level))
+
+
+@compiled
+def add_span(learner: Record, level: int, weight: float) -> bool:
+    """Gives a rival its level's span, which has just closed. Returns whether that agrees with its earlier ones."""
+    fit, n = fit_at(learner.estimator), learner.size
+    rival, since = rival_at(fit.rivals, level), level_of(learner, fit.sinces, level)
+    span = level_of(learner, fit.span_rows, level)
+    # The step fell somewhere in the first blocks, which may hold rows of the old values too.
+    if level == 0 and rival.blocks == 1:
+        fade(since, n, min(rival.first_weight, 0.01))
+    disagreement = merge(learner, since, span, weight) / ((rank_of(span, n) + 1) * state_at(fit.fit_state).noise)
+    if level == 0 and disagreement > _CONTRADICTS:
+        clear_system(learner, since)
+        merge(learner, since, span, weight)
+    rival.blocks, rival.is_due = rival.blocks + BRANCHES**level, True
+    return disagreement < _AGREES
+
+
+@compiled
+def end_span(learner: Record, level: int) -> None:
+    rival = rival_at(fit_at(learner.estimator).rivals, level)
+    if rival.blocks < 0 or (rival.blocks and is_losing(rival, rival.blocks / BRANCHES**level / 3)):
+        start(learner, level)
+    else:
+        add_span(learner, level, 1.0)
+
+
+@compiled
+def let_winner_take_over(learner: Record, block_weight: float) -> None:
+    """Makes a rival the fit, if one has proved itself with the open block."""
+    fit, level = fit_at(learner.estimator), 0
+    for other in range(1, LEVELS):
+        level = other if rival_at(fit.rivals, other).score > rival_at(fit.rivals, level).score else level
+    if rival_at(fit.rivals, level).score <= PROOF:
+        return
+    state, newest, ousted = state_at(fit.fit_state), rival_at(fit.rivals, 0), ousted_at(fit.ousted)
+    before, since = level_of(learner, fit.befores, level), level_of(learner, fit.sinces, level)
+    variances = vector_of(learner, fit.step_variances, level)
+    for below in range(level + 1 if level else 0):  # the rows of its level's open span
+        merge(learner, since, level_of(learner, fit.span_rows, below), 1.0 if below else block_weight)
+    refit(learner, level)
+
+    is_abrupt = newest.score > 0 and newest.jump > (ABRUPT if state.is_settled else _UNMISTAKABLE)
+    # A fit that hardly held is not worth keeping in the place of one that did.
+    if (
+        level == 0
+        and newest.jump > ABRUPT
+        and state.age - newest.blocks >= (_ESTABLISHED if ousted.is_kept else BRANCHES)
+    ):
+        copy_system(learner, fit.ousted_past, before)
+        copy_bytes(fit.ousted_mean, fit.mean, 8 * learner.size)
+        ousted.is_kept, ousted.score, ousted.returns = True, 0.0, 0
+    progress_at(learner.progress).changes += is_abrupt and state.age >= _ESTABLISHED
+    copy_system(learner, fit.past, before)
+    take_random_step(learner, fit.past, variances)
+    widen_priors(learner, variances)
+    merge(learner, fit.past, since, 1.0)
+    drift.note_step(learner, variances, is_abrupt)
+    state.age = 0
+    _start_all(learner, is_abrupt)
+
+
+@compiled
+def bring_back(learner: Record) -> None:
+    """Exchanges the fit and the one that it ousted."""
+    fit = fit_at(learner.estimator)
+    ousted = ousted_at(fit.ousted)
+    for target, source in ((fit.workspace, fit.past), (fit.past, fit.ousted_past), (fit.ousted_past, fit.workspace)):
+        copy_system(learner, target, source)
+    copy_bytes(fit.ousted_mean, fit.mean, 8 * learner.size)
+    ousted.score, ousted.returns, state_at(fit.fit_state).age = 0.0, ousted.returns + 1, 0
+    progress_at(learner.progress).changes += 1
+    _start_all(learner, True)
+
+
+@compiled
+def drop_all(learner: Record) -> None:
+    """For when the rows to come may be unlike any so far."""
+    fit = fit_at(learner.estimator)
+    _start_all(learner, True)
+    if fit.rivals:
+        ousted_at(fit.ousted).is_kept, ousted_at(fit.ousted).score = False, 0.0
+
+
+@compiled
+def _start_all(learner: Record, is_abrupt: bool) -> None:
+    """An abrupt change must not be measured as noise, so the open spans are dropped. One that crept up may be noise."""
+    fit = fit_at(learner.estimator)
+    clear(doubles(fit.trend), learner.size if is_abrupt else 0)
+    for level in range(LEVELS):
+        if is_abrupt:
+            clear_span(learner, level)
+        if fit.rivals:
+            start(learner, level)
+            rival_at(fit.rivals, level).blocks = 0 if is_abrupt or level == 0 else -1
+
+
+@compiled
+def clear_span(learner: Record, level: int) -> None:
+    span = span_at(fit_at(learner.estimator).spans, level)
+    span.parts, span.weight, span.moving = 0, 0.0, False
+    clear_system(learner, level_of(learner, fit_at(learner.estimator).span_rows, level))

@@ -1,0 +1,194 @@
+"""What `rls` keeps. docs/estimator.md gives the model that these names come from.
+
+Every system is about `x - base`, so that moving the fit moves one vector. Rows are not divided by the noise when they
+are stored, so that a better noise level applies to all past rows at once.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from adaptd.native.jit import inlined
+from adaptd.native.memory import Address, Record, record_view
+from adaptd.optim.estimators.interface import COMMON_FIELDS
+from adaptd.optim.estimators.least_squares.bounded import LIMIT, workspace_floats
+from adaptd.optim.estimators.least_squares.model import LEVELS, SAMPLES
+from adaptd.optim.estimators.least_squares.triangular import BUNDLE, system_floats
+from adaptd.optim.records import ADDRESS, FLAG, FLOAT, INTEGER, record
+from adaptd.optim.rows import CHANNELS
+from adaptd.optim.state.parts import Part, Per
+from adaptd.optim.state.stage import Scratch
+from adaptd.schema.params import ParamSpec
+
+FIT_STATE = record(
+    begun=FLAG,  # the systems are whole
+    rows=INTEGER,  # since the start
+    blocks=INTEGER,
+    age=INTEGER,  # whole blocks since the last change
+    last_age=INTEGER,  # as that change came
+    block_s=FLOAT,  # shorter than the setting where a declared `drift` needs that
+    kept=FLOAT,  # the share that `forgetting` has left since `information` was made
+    calls=INTEGER,  # since then
+    rate_factor=FLOAT,  # an element's effective learning rate, over its variance
+    misfit=FLOAT,  # the recent share of blocks that the values did not explain
+    # A start in a rest.
+    has_moved=FLAG,
+    holds=FLAG,  # some elements are held until it does
+    # Variances of one row.
+    noise=FLOAT,  # what it counts with; 0 before the first row
+    white=FLOAT,  # its own; 0 until that has been measured
+    white_peak=FLOAT,
+    least_noise=FLOAT,  # what rounding allows
+    is_settled=FLAG,  # the noise has been seen to reach its plateau
+    loudest=FLOAT,  # the logarithm of the noise that a channel of weight 1 has
+    # Usual mean squares.
+    error_power=FLOAT,
+    last_error_power=FLOAT,  # of the last block alone
+    slow_power=FLOAT,  # of a block's summed errors, over its rows
+    impulse_power=FLOAT,  # of spikes that are too common to drop
+    unknown_power=FLOAT,
+    # The share of the errors that keep their direction: from row to row, and within each channel.
+    runs_by_row=FLOAT,
+    runs_by_channel=FLOAT,
+    last_error=FLOAT,
+    last_rise=FLOAT,
+)
+BLOCK = record(
+    rows=INTEGER,
+    moving=INTEGER,  # rows
+    calls=INTEGER,
+    seconds=FLOAT,
+    target_sum=FLOAT,
+    # Sums of squares.
+    residual=FLOAT,  # of the errors that no values remove
+    errors=FLOAT,  # at `mean`
+    misses=FLOAT,  # at `solution`
+    impulses=FLOAT,
+    targets=FLOAT,
+    unknown=FLOAT,  # of what each element's prior std does to the prediction
+)
+CHANNEL = record(
+    blocks=INTEGER,
+    log_noise=FLOAT,
+    log_weight=FLOAT,
+    root_weight=FLOAT,  # 0 until the noise is known
+    last_error=FLOAT,
+    last_rise=FLOAT,
+)
+CHANNEL_SUMS = record(  # in the open block: of the fit's errors, and of those of the rival of level 0
+    rows=INTEGER, moving=INTEGER, errors=FLOAT, squares=FLOAT, rival_errors=FLOAT, rival_squares=FLOAT
+)
+SPAN = record(parts=INTEGER, weight=FLOAT, moving=FLAG)  # `weight` is the sum of its parts'
+NOISE_SAMPLES = record(
+    count=INTEGER,
+    variances=(FLOAT, SAMPLES),
+    freedoms=(FLOAT, SAMPLES),
+    variance=FLOAT,  # the level's, from these and earlier ones
+    freedom=FLOAT,
+    is_plateau=FLAG,  # it has once been no larger than the level below, give or take
+)
+RIVAL = record(
+    blocks=INTEGER,  # since the step; 0 for no rival, and -1 until its level's next span begins
+    votes=INTEGER,
+    score=FLOAT,
+    is_due=FLAG,  # it has new rows, and the step is yet to be estimated again
+    # Of level 0 only.
+    first_weight=FLOAT,  # that the fit gave the block in which the step fell
+    earlier_power=FLOAT,  # the mean squared error before the step
+    jump=FLOAT,  # and the factor by which that rose
+    is_glitch=FLAG,  # its regressors are far larger than any before
+)
+OUSTED = record(is_kept=FLAG, score=FLOAT, returns=INTEGER)
+ELEMENT = record(
+    centre=FLOAT,  # of its prior
+    widening=FLOAT,  # what changes have added to its prior's variance
+    is_known=FLAG,  # `known` stands in for its prior
+    is_held=FLAG,
+    variance=FLOAT,  # in `posterior`
+    # Variances of a random walk.
+    move_power=FLOAT,  # the mean square of its moves from block to block
+    expected_drift=FLOAT,  # for each block
+    wander=FLOAT,  # what the systems have yet to take in
+)
+
+sums_at = record_view(CHANNEL_SUMS)
+state_at, block_at, channel_at, span_at = map(record_view, (FIT_STATE, BLOCK, CHANNEL, SPAN))
+samples_at, rival_at, ousted_at, element_at = map(record_view, (NOISE_SAMPLES, RIVAL, OUSTED, ELEMENT))
+
+
+def _prior_settings(param: ParamSpec) -> tuple:
+    return param.log, param.std
+
+
+def parts(n: int, finds_changes: bool) -> dict[str, Part]:
+    def table(dtype: Any, length: int = 1) -> Part:
+        return Part(dtype, Per.LAYOUT, length, finds_changes, resets=True)
+
+    def systems(count: int = 1) -> Part:
+        return table(np.float64, count * system_floats(n))
+
+    for_changes = {
+        "befores": systems(LEVELS),  # each rival's `past` as it was before the step
+        "sinces": systems(LEVELS),  # and the rows since
+        "rivals": table(RIVAL, LEVELS),
+        "offsets": table(np.float64, LEVELS * n),  # each rival's values, less `mean`
+        "step_variances": table(np.float64, LEVELS * n),
+        "ousted": table(OUSTED),
+        "ousted_past": systems(),  # `past` and `mean` as they were before the last change
+        "ousted_mean": table(np.float64, n),
+    }
+    return {
+        "solution": Part(np.float64, Per.ELEMENT),  # what the estimate goes to, inside the bounds
+        "base": Part(np.float64, Per.ELEMENT),
+        "anchored": Part(np.uint8, Per.ELEMENT, param_basis=_prior_settings),  # 0 where an element starts afresh
+        "information": Part(np.float64, Per.PAIR),  # all that is known, the open block too
+        "doubts": Part(np.float64, Per.ELEMENT, resets=True),  # the variance that the rivals add
+        "fit_state": table(FIT_STATE)._replace(is_counter=True),
+        "elements": table(ELEMENT, n),
+        "known": systems(),  # what commands brought
+        "past": systems(),  # the rows of closed blocks
+        "posterior": systems(),  # the priors, `known` and `past` together
+        "mean": table(np.float64, n),  # the solution of `posterior`
+        "trend": table(np.float64, n),  # `mean`, less the average of its own earlier values
+        "open_block": table(BLOCK),
+        "channel_sums": table(CHANNEL_SUMS, CHANNELS),
+        "spans": table(SPAN, LEVELS),
+        "span_rows": systems(LEVELS),  # the open block's, and then each level's open span's
+        "noise_samples": table(NOISE_SAMPLES, 2 * LEVELS),  # in motion, and standing still
+        "channels": table(CHANNEL, CHANNELS),
+        **(for_changes if finds_changes else {}),
+    }
+
+
+def scratch(n: int) -> dict[str, Scratch]:
+    return {
+        "equations": Scratch((CHANNELS + BUNDLE) * (n + 1)),  # a group's rows
+        "gains": Scratch(CHANNELS + BUNDLE),
+        "bundle": Scratch(BUNDLE * (2 * n + 1)),
+        **dict.fromkeys(("point", "vector", "other_vector", "variances"), Scratch(n + 1)),
+        "limits": Scratch(n, LIMIT),
+        "workspace": Scratch(workspace_floats(n)),
+        "joint": Scratch(system_floats(2 * n)),  # the values and a step together
+    }
+
+
+KERNEL_FIELDS = ("reflect", "merge", "loosen", "search", "find_posterior", "close_block", "refit")
+FIT = record(
+    **COMMON_FIELDS,
+    forgetting=FLOAT,  # 0 for none
+    longest_block_s=FLOAT,
+    is_drift_declared=FLAG,  # for every element, so that what else differs over time is noise or a step
+    block_rows=INTEGER,  # the fewest
+    **{name: ADDRESS for name in (*KERNEL_FIELDS, *parts(1, True), *scratch(1)) if name not in COMMON_FIELDS},
+)
+fit_at = record_view(FIT)
+
+
+@inlined
+def level_of(learner: Record, systems: Address, level: int) -> Address:
+    return systems + 8 * system_floats(learner.size) * level
+
+
+@inlined
+def vector_of(learner: Record, vectors: Address, level: int) -> Address:
+    return vectors + 8 * learner.size * level

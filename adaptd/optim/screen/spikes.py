@@ -1,0 +1,63 @@
+"""Finds the rows of one channel that are glitches."""
+
+import math
+from enum import IntEnum
+
+from adaptd.native.jit import compiled
+from adaptd.native.memory import Record, call, from_bits, location, record_view
+from adaptd.optim.estimators.interface import estimator_at
+from adaptd.optim.records import FLOAT, INTEGER, record
+
+_FAR = 10.0  # times the mean absolute error, which for normal noise is 8 stds
+_UNEXPLAINED = 5.0**2  # times the prediction's variance
+_HARMLESS = 1e-4  # of the target: no usual error is taken as smaller
+_MEMORY = 128  # rows
+_LONE = 2.0  # spikes in a row
+_COMMON, _COMMON_MEMORY = 0.03, 300  # spikes that are this share of so many rows are part of the signal
+
+GATE = record(
+    rows=INTEGER,
+    usual=FLOAT,  # the mean absolute error
+    run=FLOAT,  # spikes in a row; a good row between them takes off only half of one
+    run_s=FLOAT,  # recent time in runs, which add up if they keep coming
+    share=FLOAT,  # of the recent rows, that were lone spikes
+)
+gate_at = record_view(GATE)
+
+
+class Spike(IntEnum):
+    NONE = 0
+    LONE = 1
+    RUN = 2  # one of several in a row, which may be a push or the start of a rest
+
+
+@compiled
+def prediction_variance(learner: Record, row: Record) -> float:
+    """By the estimator's own uncertainty, or 0 if it knows none."""
+    kernel = estimator_at(learner.estimator).prediction_variance
+    return from_bits(call(kernel, (location(learner), row.regressor))) if kernel else 0.0
+
+
+@compiled
+def judge_spike(learner: Record, gate: Record, row: Record, patience_s: float, seconds: float) -> Spike:
+    """A far error is a spike if it is lone and such errors are rare, or until it has lasted for `patience_s`."""
+    root = math.sqrt(row.weight)
+    error = root * abs(row.error)
+    if not gate.rows:
+        gate.usual = root * math.sqrt(row.prior_variance)
+    gate.rows += 1
+    usual = max(gate.usual, _HARMLESS * root * abs(row.target), 1e-100)
+    is_far = error > _FAR * usual and row.error**2 > _UNEXPLAINED * prediction_variance(learner, row)
+    gate.run = gate.run + 1.0 if is_far else max(0.0, min(gate.run, _LONE + 1.0) - 0.5)
+    gate.run_s = gate.run_s + seconds if gate.run else max(0.0, gate.run_s - seconds / 10)
+    is_lone = is_far and gate.run <= _LONE
+    gate.share += (is_lone - gate.share) / min(gate.rows + 2 / _COMMON, _COMMON_MEMORY)
+    gate.share *= gate.share > 1e-30
+    # A coarse sensor's spikes average out to a value inside the bounds. A broken one's do not.
+    could_be_signal = (gate.share * row.error) ** 2 < _UNEXPLAINED * row.prior_variance
+    row.is_impulse = is_lone and gate.share >= _COMMON and could_be_signal
+    is_dropped = not row.is_impulse if is_lone else is_far and gate.run_s < patience_s
+    if is_lone or not is_dropped:
+        counted = min(error, 3.0 * usual) if is_lone else error
+        gate.usual += (counted - gate.usual) * max(4.0 / (gate.rows + 7), 1.0 / _MEMORY)
+    return Spike.NONE if not is_dropped else Spike.LONE if is_lone else Spike.RUN
