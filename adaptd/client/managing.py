@@ -144,5 +144,9 @@ class Managing(ABC):
         return self._request("diff", name=name, other=other)["params"]
 
     def history(self, limit: int = 50) -> list[dict[str, Any]]:
-        """Who changed what, oldest first."""
+        """Who changed what, and the changes of the machine that were noticed, oldest first."""
         return self._request("history", limit=limit)["history"]
+
+    def saves(self, *params: str) -> dict[str, list[dict[str, Any]]]:
+        """By parameter, its "time", flat "value" and "std" in each automatic save, oldest first."""
+        return self._request("saves", params=params)["params"]

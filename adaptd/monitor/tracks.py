@@ -74,6 +74,10 @@ def _param_row(param: Message) -> list[float]:
     return [number for key in PARAM_KEYS for number in (lines(param[key]) if key in param else absent)]
 
 
+def _worse(first: float | None, second: float | None) -> float | None:
+    return second if first is None else first if second is None else max(first, second)
+
+
 def _labelling(param: Message) -> object:
     """When this changes the track starts afresh, since its old numbers would be drawn under the wrong labels."""
     return param["unit"], param["shape"], is_summarised(param)
@@ -90,7 +94,7 @@ class Tracks:
         self._first_params, self._bytes_left = first_params, budget
         self._sets: dict[str, Track] = {}
         self._params: dict[str, dict[str, Track]] = {}
-        self._worst_lateness: dict[str, list[float | None]] = {}  # since the last row, so that no spike is skipped
+        self._worst: dict[str, list[float | None]] = {}  # of SET_KEYS since the last row, so that no spike is skipped
         self._run: str | None = None
 
     def note(self, message: Message, now: float) -> None:
@@ -116,17 +120,17 @@ class Tracks:
         return track
 
     def _add(self, name: str, entry: Message, now: float) -> None:
-        lateness = [entry["lateness"][key] for key in _LATENESS_KEYS]
-        if earlier := self._worst_lateness.pop(name, None):
-            lateness = [max(pair, key=lambda late: late or 0) for pair in zip(earlier, lateness, strict=True)]
+        row = [(entry["lateness"] if key in _LATENESS_KEYS else entry)[key] for key in SET_KEYS]
+        if earlier := self._worst.pop(name, None):
+            row = [_worse(*pair) for pair in zip(earlier, row, strict=True)]
         if name not in self._sets:
             self._sets[name], self._params[name] = Track(self._length, len(SET_KEYS)), {}
         elif int(now * self._rows_per_second) == int(self._sets[name].added_at * self._rows_per_second):
-            self._worst_lateness[name] = lateness
+            self._worst[name] = row
             return
-        if lateness[0] is None:  # a slow set has not published since the last row, and lone points draw no line
-            lateness = self._sets[name].newest()[-len(lateness) :]
-        self._sets[name].add(now, entry["interval"], [*(entry[key] for key in SET_KEYS[: -len(lateness)]), *lateness])
+        if row[-1] is None:  # a slow set has not published since the last row, and lone points draw no line
+            row[-len(_LATENESS_KEYS) :] = self._sets[name].newest()[-len(_LATENESS_KEYS) :]
+        self._sets[name].add(now, entry["interval"], row)
         params, tracks = entry["params"], self._params[name]
         for param in {**dict.fromkeys(itertools.islice(params, self._first_params)), **tracks}:
             if param in tracks and (param not in params or tracks[param].labelling != _labelling(params[param])):
@@ -136,7 +140,7 @@ class Tracks:
 
     def _interrupt(self) -> None:
         """No line may join two runs of the daemon."""
-        self._worst_lateness.clear()
+        self._worst.clear()
         for name, own in self._sets.items():
             for track in (own, *self._params[name].values()):
                 track.interrupted = True
@@ -160,4 +164,4 @@ class Tracks:
         for param in list(self._params[name]):
             self._drop_param(name, param)
         del self._sets[name], self._params[name]
-        self._worst_lateness.pop(name, None)
+        self._worst.pop(name, None)

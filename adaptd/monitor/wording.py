@@ -16,7 +16,7 @@ SCREEN_REASONS = {
     "empty": "without weight",
 }
 
-_GRAVE = ("guard_tripped", "store_failing", "refused")
+_GRAVE = ("guard_tripped", "store_failing", "refused", "alarm")
 _RECENT_SECONDS, _RECENT_PERIODS = 2.0, 3
 
 
@@ -57,7 +57,13 @@ def refusals(counts: Mapping[str, int]) -> str:
 
 
 def held_back(entry: Entry) -> str:
-    return ", ".join(f"{count:,} {SCREEN_REASONS[reason]}" for reason, count in entry["screened"].items()) or "none"
+    """Such as "12% as spikes", of the recent inputs."""
+    shares = entry.get("screened_share", {}).items()
+    return ", ".join(f"{_percent(share)} {SCREEN_REASONS[reason]}" for reason, share in shares) or "none"
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else f"{share:.1%}" if share >= 0.001 else "under 0.1%"
 
 
 def notes(entry: Entry) -> Iterator[Note]:

@@ -98,6 +98,8 @@ def test_the_dashboard_shows_the_arm_learning(folder):
     command = [*ADAPTD, "demo", "--dashboard", "--forever"]
     with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as demo:
         try:
+            endpoint = next(line for line in demo.stderr if line.startswith("Endpoint: ")).split()[1]
+            assert cli("sets", "-e", endpoint).stdout == "arm\n"
             url = next(line for line in demo.stderr if line.startswith("Dashboard: ")).split()[1]
 
             def payload_lines():

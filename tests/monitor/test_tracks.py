@@ -69,6 +69,13 @@ def test_a_spike_of_lateness_between_two_rows_is_kept():
     assert tracks.of_set("a").rows()[:, -1].tolist() == [1e-6, 0.5, 1e-6]
 
 
+def test_thinning_keeps_the_worst_loss():
+    tracks = new_tracks()
+    for tick, loss in enumerate([-1.0, 1e7, 4.0, None, -3.0, -2.0, -5.0]):
+        add(tracks, "a", entry() | {"loss": loss}, 1.01 + tick / 10)
+    assert tracks.of_set("a").rows()[:, 1].tolist() == [-1.0, 1e7, -3.0, -2.0]
+
+
 def test_a_slow_sets_lateness_holds_until_its_next_publication():
     tracks = new_tracks()
     for time, late in ((1.0, None), (1.5, 0.25), (2.0, None), (2.5, 0.5)):

@@ -54,6 +54,7 @@ def demo(
             spec = {**robot.SPEC, "clock": "steps" if lockstep else "wall"}
             daemon = stack.enter_context(adaptd.Daemon({"sets": {robot.SET: spec}}))
             client = stack.enter_context(adaptd.connect(daemon.endpoint, timeout=30.0))
+            print(f"Endpoint: {daemon.endpoint}  (try: adaptd top -e {daemon.endpoint})", file=sys.stderr)
         opened = robot.open_set(client)
         if web:
             url = stack.enter_context(web.Dashboard(client, port=port)).url

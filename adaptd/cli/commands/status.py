@@ -77,7 +77,7 @@ def _print_daemon(found: dict[str, Any]) -> None:
         print('no sets yet; "adaptd create" makes one')
         return
     print_table(
-        ("set", "state", "optimizer", "rate_hz", "steps", "mean loss", "held back", "refused"),
+        ("set", "state", "optimizer", "rate_hz", "steps", "mean loss", "held back lately", "refused"),
         (
             (
                 name,
@@ -106,7 +106,7 @@ def _print_set(found: dict[str, Any], full: bool) -> None:
     print(f"{rule}; {found['steps']:,} steps{last}; mean loss {_loss(found)}")
     print(f"published at {found['rate_hz']:g} Hz, {found['missed']:,} missed; refused: {refusals(found['refused'])}")
     changes = f"; changes noticed: {found['changes']:,}" if found["changes"] else ""
-    print(f"held back: {held_back(found)}{changes}")
+    print(f"held back lately: {held_back(found)}{changes}")
     for note in notes(found):
         print(f"{note.title}: {note.text}")
     print()

@@ -13,6 +13,7 @@ from adaptd.optim.state.parts import Arrays
 from adaptd.protocol.frames import MODE_NAMES, Mode, Reason
 from adaptd.protocol.layout import Field
 from adaptd.protocol.summary import summary
+from adaptd.schema.sets import GuardSpec
 
 LISTED_ELEMENTS = 256  # a larger parameter is summarised
 _REFUSALS = [(reason.name.lower(), int(reason)) for reason in Reason if reason]
@@ -45,6 +46,14 @@ def guard_reason(state: Arrays) -> str | None:
     return f"{reached} {trip['limit']:.4g}, which is ratio times its recent good level{level}"
 
 
+def _limit(guard: GuardSpec | None, levels: Any) -> float | None:
+    """The smoothed loss above which the guard counts bad time."""
+    limits = [] if guard is None or guard.max_loss is None else [guard.max_loss]
+    if guard and guard.ratio and levels is not None:
+        limits.append(float(levels["good_level"] + (guard.ratio - 1) * abs(levels["good_level"])))
+    return min(limits, default=None)
+
+
 def overview(capture: Capture) -> dict[str, Any]:
     """The part of the status for which a capture of the counters is enough."""
     spec, progress, traffic = capture.learner.spec, capture.state.progress, capture.traffic
@@ -59,6 +68,7 @@ def overview(capture: Capture) -> dict[str, Any]:
             "reason": guard_reason(state),
             "smoothed_loss": None if levels is None else float(levels["smoothed_loss"]),
             "good_level": None if levels is None else float(levels["good_level"]),
+            "limit": float(state.record("trip")["limit"]) or None if state.is_tripped else _limit(spec.guard, levels),
         }
     has_candidate_loss = spec.shadow and since_loss is not None and progress["candidate_loss_count"]
     return {

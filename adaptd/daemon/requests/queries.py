@@ -114,7 +114,7 @@ class Queries:
 
     def _findings(self, hosted: HostedSet, capture: Capture) -> Reply:
         unlike = unlike_config(hosted.declared, capture.learner.spec) if hosted.origin == "config" else []
-        watched = {**self._telemetry.verdict(hosted, capture), **self._telemetry.mean_losses(hosted)}
+        watched = {**self._telemetry.verdict(hosted, capture), **self._telemetry.recent_means(hosted)}
         return {**watched, "differs_from_config": unlike}
 
     def _daemon_status(self) -> Reply:

@@ -18,7 +18,7 @@ from adaptd.daemon.store.saver import DISK_PATIENCE, Saver
 from adaptd.daemon.store.snapshots import Snapshot
 from adaptd.protocol.errors import Invalid, Refused, quoted
 from adaptd.protocol.keys import Role
-from adaptd.protocol.layout import mismatch
+from adaptd.protocol.layout import Field, mismatch
 from adaptd.protocol.summary import summary
 from adaptd.schema import requests
 from adaptd.schema.uncertainty import placed
@@ -39,6 +39,7 @@ class SnapshotRequests:
             "snapshots": (requests.OfSet, Role.MONITOR, self._list),
             "snapshot_values": (requests.OfSnapshot, Role.MONITOR, self._values),
             "diff": (requests.Diff, Role.MONITOR, self._diff),
+            "saves": (requests.OfParams, Role.MONITOR, self._saves),
             "history": (requests.ListHistory, Role.MONITOR, self._history),
         }
         return {op: RequestType(body, role, self._in_store_thread(work)) for op, (body, role, work) in table.items()}
@@ -103,6 +104,11 @@ class SnapshotRequests:
         before, after = first.layout.split(first.values), second.layout.split(second.values)
         return {"params": {name: _difference(before.get(name), after.get(name)) for name in {**after, **before}}}
 
+    def _saves(self, request: requests.OfParams, caller: Caller) -> Reply:
+        layout, saves = self._registry.get(request.set).spec.layout, self._snapshots.automatic(request.set)
+        names = [layout.known(name) for name in request.params] or layout.fields
+        return {"time": time.time(), "params": {name: _course(saves, name, layout.fields[name]) for name in names}}
+
     def _history(self, request: requests.ListHistory, caller: Caller) -> Reply:
         if not (history := self._saver.history.newest(request.set, request.limit)) and request.set:
             self._registry.get(request.set)
@@ -151,11 +157,25 @@ def _go_back(
     return {**with_frame(reading, caller), "params": list(values), "left": left}
 
 
-def _difference(before: Any, after: Any) -> dict[str, Any]:
-    def reported(part: Any) -> Any:
-        return None if part is None else part.tolist() if part.size <= LISTED_ELEMENTS else summary(part.ravel())
+def _reported(part: Any) -> Any:
+    return None if part is None else part.tolist() if part.size <= LISTED_ELEMENTS else summary(part.ravel())
 
+
+def _course(saves: list[Snapshot], name: str, field: Field) -> list[dict[str, Any]]:
+    """A parameter in each save that has it with its present shape and unit."""
+    return [
+        {
+            "time": save.time,
+            "value": _reported(np.ravel(kept.of(save.values))),
+            "std": _reported(save.uncertainty and np.ravel(kept.of(save.uncertainty.std))),
+        }
+        for save in saves
+        if (kept := save.layout.fields.get(name)) and not mismatch(name, kept, field)
+    ]
+
+
+def _difference(before: Any, after: Any) -> dict[str, Any]:
     comparable = before is not None and after is not None and before.shape == after.shape
     change = np.asarray(after, float) - before if comparable else None
     largest = None if change is None else float(np.abs(change).max())
-    return {"before": reported(before), "after": reported(after), "change": reported(change), "largest": largest}
+    return {"before": _reported(before), "after": _reported(after), "change": _reported(change), "largest": largest}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from adaptd.daemon.store.database import Database
 
 HISTORY_ROWS = 10_000
+NOTICED_CHANGE = "change"  # the action of an entry about the machine itself
 
 
 class HistoryEntry(NamedTuple):
@@ -42,7 +43,12 @@ class History:
             entries, self._written = list(self._unsaved), self._added
         for entry in entries:
             self._database.execute("INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?)", *entry)
-        self._database.execute("DELETE FROM history WHERE id <= (SELECT max(id) FROM history) - ?", HISTORY_ROWS)
+        # Only newer changes push a change out, so that a script's many commands cannot erase a machine's past.
+        old = "DELETE FROM history WHERE id <= (SELECT max(id) FROM history) - ?2 AND action != ?1"
+        self._database.execute(old, NOTICED_CHANGE, HISTORY_ROWS)
+        if any(entry.action == NOTICED_CHANGE for entry in entries):
+            beyond = "SELECT id FROM history WHERE action = ?1 ORDER BY id DESC LIMIT -1 OFFSET ?2"
+            self._database.execute(f"DELETE FROM history WHERE id IN ({beyond})", NOTICED_CHANGE, HISTORY_ROWS)
 
     def committed(self) -> None:
         with self._lock:

@@ -58,8 +58,8 @@ class Saver:
         if lost := [why for name, why in self._failures.items() if name != _NO_SET]:
             raise StoreFailed(f"the last save failed, so what changed since the one before is lost: {lost[0]}")
 
-    def record(self, set_name: str, who: str, action: str, detail: str) -> None:
-        entry = HistoryEntry(time.time(), set_name, who, action, detail[:_DETAIL_LENGTH])
+    def record(self, set_name: str, who: str, action: str, detail: str, at: float | None = None) -> None:
+        entry = HistoryEntry(at or time.time(), set_name, who, action, detail[:_DETAIL_LENGTH])
         log.info("set %s: %s (%s)", quoted(set_name), f"{action} {entry.detail}".strip(), who)
         self.history.add(entry)
         for listener in self.listeners:

@@ -112,11 +112,18 @@ class Snapshots:
         rows = self._database.execute(query, set_name)
         return [{"name": name, "time": at, "steps": steps} for name, at, steps in rows]
 
+    def automatic(self, set_name: str) -> list[Snapshot]:
+        """Oldest first."""
+        return self._read("set_name = ? AND name ISNULL ORDER BY id", set_name)
+
     def _first(self, condition: str, *arguments: Any) -> Snapshot | None:
-        query = f"SELECT description, description_crc, data, crc, time, steps FROM snapshots WHERE {condition} LIMIT 1"
-        if not (rows := self._database.execute(query, *arguments).fetchall()):
-            return None
-        packed, packed_crc, data, crc, at, steps = rows[0]
+        return next(iter(self._read(f"{condition} LIMIT 1", *arguments)), None)
+
+    def _read(self, condition: str, *arguments: Any) -> list[Snapshot]:
+        query = f"SELECT description, description_crc, data, crc, time, steps FROM snapshots WHERE {condition}"
+        return [self._unpacked(*row) for row in self._database.execute(query, *arguments).fetchall()]
+
+    def _unpacked(self, packed: bytes, packed_crc: int, data: bytes, crc: int, at: float, steps: int) -> Snapshot:
         description = wire.unpack(self._database.verified(packed, packed_crc))
         values = np.frombuffer(self._database.verified(data, crc), description["dtype"])
         uncertainty = Uncertainty(description["std"], description["correlation"]) if "std" in description else None

@@ -10,7 +10,8 @@ from adaptd.daemon.hosting.hosted import Capture
 from adaptd.daemon.hosting.status import guard_reason, mode_of
 from adaptd.daemon.telemetry import collapse, limits, motion, stalls
 from adaptd.daemon.telemetry.findings import Finding
-from adaptd.daemon.telemetry.tally import Tally, arrays_of
+from adaptd.daemon.telemetry.spikes import Spikes
+from adaptd.daemon.telemetry.tally import Tally, arrays_of, seconds_of
 from adaptd.daemon.telemetry.traffic import Traffic, waits_for_motion
 from adaptd.daemon.telemetry.windows import Window, Windows
 from adaptd.optim.learner import Learner
@@ -43,7 +44,7 @@ class Diagnosis:
         if not from_init:
             self._windows.restart(self._values(capture))
         self._baseline = stalls.Baseline(len(capture.state.tallies))
-        self._jumps = motion.Jumps()
+        self._jumps, self._spikes = motion.Jumps(), Spikes()
         self._unjudged: Tally | None = None
         self._window: Tally | None = None
         self._window_at = now
@@ -53,14 +54,14 @@ class Diagnosis:
 
     def verdict(self, capture: Capture) -> dict[str, Any]:
         """Any thread may call it. `capture` may be newer than the last update."""
-        epoch, of_traffic, of_learning = self._published
+        epoch, lasting, of_learning = self._published
         return verdict(
-            capture, self._traffic.activity(capture), of_traffic + (of_learning if epoch == Epoch.of(capture) else [])
+            capture, self._traffic.activity(capture), lasting + (of_learning if epoch == Epoch.of(capture) else [])
         )
 
     def update(self, capture: Capture, tally: Tally, now: float) -> None:
         epoch = Epoch.of(capture)
-        is_new_epoch, seconds = epoch != self._epoch, _seconds(capture, tally)
+        is_new_epoch, seconds = epoch != self._epoch, seconds_of(capture, tally)
         jumping = self._jumps.findings(epoch.changes - self._epoch.changes, seconds)
         self._unjudged = self._unjudged.plus(tally) if self._unjudged else tally
         if self._unjudged.seconds >= _WINDOW_SECONDS or is_new_epoch:
@@ -71,7 +72,8 @@ class Diagnosis:
             self._learn_from(capture, tally, now)
         if now - self._window_at > _EXPIRY:
             self._held = {}
-        self._published = (self._epoch, self._of_traffic, [*jumping, *(finding for finding, _ in self._held.values())])
+        lasting = [*self._of_traffic, *self._spikes.findings(tally, seconds)]
+        self._published = (self._epoch, lasting, [*jumping, *(finding for finding, _ in self._held.values())])
 
     def _restart(self, capture: Capture) -> None:
         if capture.learner is not self._epoch.learner:
@@ -81,7 +83,7 @@ class Diagnosis:
 
     def _learn_from(self, capture: Capture, tally: Tally, now: float) -> None:
         window = self._window = self._window.plus(tally) if self._window else tally
-        seconds = _seconds(capture, window)
+        seconds = seconds_of(capture, window)
         if seconds < _WINDOW_SECONDS or window.steps < _WINDOW_STEPS:
             return
         self._windows.add(Window(seconds, window, self._values(capture)))
@@ -124,12 +126,6 @@ def verdict(capture: Capture, activity: str, findings: list[Finding]) -> dict[st
         "activity": activity if mode == "learning" else mode,
         "diagnosis": [finding.table(capture.name) for finding in (*_tripped(capture), *findings)],
     }
-
-
-def _seconds(capture: Capture, tally: Tally) -> float:
-    """On the set's clock, or on the wall clock where that ran faster."""
-    spec = capture.learner.spec
-    return max(tally.seconds, tally.inputs / spec.rate_hz if spec.clock == "steps" else 0.0)
 
 
 def _tripped(capture: Capture) -> Iterator[Finding]:

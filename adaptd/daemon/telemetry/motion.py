@@ -16,6 +16,8 @@ _LEAST_WINDOWS = 20  # noise can pass for a few quick swings, so those must be m
 _REPEATING = 0.93  # the correlation of a value with itself one period earlier
 _MANY_JUMPS, _JUMP_SECONDS = 10, 20.0
 _TRACED = 16  # parameters that are searched for a slow swing, those that move most
+# By the number of windows: the standard errors by which a loss must climb. Student's t gives noise one chance in 10^7.
+_SURE_CLIMB = {8: 27.0, 16: 9.5, WINDOWS: 6.7}
 
 
 class Jumps:
@@ -145,14 +147,15 @@ def _remedy(windows: Windows) -> str:
 def loss_rising(windows: Windows, floor: float) -> Iterator[Finding]:
     """Finds a loss that climbs steadily past all earlier values. A sudden jump is a change of the plant instead."""
     losses = [loss for window in windows.kept if (loss := window.tally.estimate_loss) is not None]
-    for count in (8, 16, WINDOWS):
+    for count, sure_climb in _SURE_CLIMB.items():
         if len(losses) < count or losses[-1] <= max(losses[: -count // 2]) or abs(losses[-1]) < floor:
             continue
         quarters = np.reshape(losses[-count:], (4, -1))
         levels = quarters.mean(axis=1)
         steady = _even(levels) or (levels[0] > 0 and _even(np.log(levels)))
         above = quarters[3].min() > max(quarters[:2].max(), *losses[:-count], -np.inf)
-        if steady and above and levels[3] - levels[0] >= abs(levels[0]) / 2:
+        is_large = levels[3] - levels[0] >= abs(levels[0]) / 2
+        if steady and above and is_large and _climb_in_errors(quarters.ravel()) > sure_climb:
             optimizer = windows.spec.optimizer
             lower = f", lower lr (now {optimizer.lr:g})" * optimizer.has_rate_to_tune
             message = (
@@ -161,6 +164,13 @@ def loss_rising(windows: Windows, floor: float) -> Iterator[Finding]:
             )
             yield Finding("loss_rising", message, "lr" if lower else None)
             return
+
+
+def _climb_in_errors(losses: np.ndarray) -> float:
+    """The slope of a line through the losses or their logarithms, over its standard error: the larger of the two."""
+    curves = [losses, np.log(losses)] if losses.min() > 0 else [losses]
+    correlation = max(np.corrcoef(np.arange(losses.size), curve / np.abs(curve).max())[0, 1] for curve in curves)
+    return float(correlation * np.sqrt((losses.size - 2) / max(1 - correlation**2, 1e-12)))
 
 
 def _even(levels: np.ndarray) -> bool:

@@ -1,11 +1,12 @@
 """All that the telemetry thread keeps about one set."""
 
 from adaptd.daemon.hosting.hosted import Capture, HostedSet
+from adaptd.daemon.telemetry.changes import Change, ChangeTracker
 from adaptd.daemon.telemetry.diagnosis import Diagnosis
-from adaptd.daemon.telemetry.mean_losses import MeanLosses
 from adaptd.daemon.telemetry.pace import Pace
+from adaptd.daemon.telemetry.recent_means import RecentMeans
 from adaptd.daemon.telemetry.report import Reporter
-from adaptd.daemon.telemetry.tally import Tally
+from adaptd.daemon.telemetry.tally import Tally, seconds_of
 
 _COPIED_BYTES = 2**16  # a larger state is sampled where it lies, so that the engine need not copy it
 
@@ -17,11 +18,16 @@ class SetTelemetry:
         self.cost = 0.0  # seconds of CPU that a look takes
         self.hurried = True  # it should be looked at in every round, even with no subscriber
         self.diagnosis: Diagnosis | None = None
-        self.mean_losses = MeanLosses()
+        self.recent = RecentMeans()
+        self._change_tracker = ChangeTracker(0)
+        self._changes: list[Change] = []
         self._counters: Tally | None = None
         self._reporter: Reporter | None = None
         self._losses, self._steps = Pace(), Pace()
-        self._measured_by = {self._losses: ("loss", "candidate_loss"), self._steps: ("gradient_norm", "step_norm")}
+        self._measured_by = {
+            self._losses: ("loss", "candidate_loss", "mean_loss", "mean_candidate_loss"),
+            self._steps: ("gradient_norm", "step_norm"),
+        }
 
     @property
     def is_large(self) -> bool:
@@ -40,13 +46,15 @@ class SetTelemetry:
         if self.diagnosis is None:
             self.diagnosis = Diagnosis(capture, now, self._is_new)
             if not self._is_new:
+                self._change_tracker = ChangeTracker(int(capture.state.progress["changes"]))
                 return None
         tally = self._counters.since(earlier) if earlier else self._counters
         # A simulator can run many of its seconds in one on the wall clock.
         self.hurried = capture.learner.spec.clock == "steps" and tally.inputs > 0
         self.diagnosis.update(capture, tally, now)
         self._losses.note(tally.loss_count, now)
-        self.mean_losses.note(tally, now, capture.learner.spec.shadow)
+        self._changes += self._change_tracker.update(capture, tally.inputs, seconds_of(capture, tally))
+        self.recent.note(tally, now, capture.learner.spec.shadow)
         self._steps.note(tally.steps, now)
         if not reporting:
             self._reporter = None
@@ -54,4 +62,10 @@ class SetTelemetry:
         if self._reporter is None or self._reporter.learner is not capture.learner:
             self._reporter = Reporter(capture.learner)
         outdated = [key for pace, keys in self._measured_by.items() if not pace.is_current(now) for key in keys]
-        return self._reporter.report(capture, tally, {**self.diagnosis.verdict(capture), **dict.fromkeys(outdated)})
+        judged = {**self.diagnosis.verdict(capture), **self.recent.means, **dict.fromkeys(outdated)}
+        return self._reporter.report(capture, tally, judged)
+
+    def take_changes(self, is_last_call: bool = False) -> list[Change]:
+        """The noticed changes that are not in the history yet. Each is returned once."""
+        changes, self._changes = self._changes, []
+        return changes + (self._change_tracker.finish() if is_last_call else [])

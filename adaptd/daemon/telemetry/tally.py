@@ -92,3 +92,9 @@ class Tally(NamedTuple):
 def arrays_of(capture: Capture) -> State:
     """The captured state if it has the arrays. For a set too large to copy often, the live state."""
     return capture.state if capture.state.is_whole else capture.learner.state
+
+
+def seconds_of(capture: Capture, tally: Tally) -> float:
+    """On the set's clock, or on the wall clock where that ran faster."""
+    spec = capture.learner.spec
+    return max(tally.seconds, tally.inputs / spec.rate_hz if spec.clock == "steps" else 0.0)

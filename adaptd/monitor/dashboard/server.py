@@ -1,9 +1,10 @@
-"""Runs the dashboard: one thread follows telemetry, and one answers browsers."""
+"""Runs the dashboard: one thread follows telemetry, one reads the daemon's store, and one answers browsers."""
 
 import asyncio
 import socket
 import threading
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from urllib.parse import urlencode
 
@@ -50,7 +51,9 @@ class Dashboard:
             sockets = [stack.enter_context(bound) for bound in self._bind()]
             gate = Gate([bound.getsockname()[0] for bound in sockets], self._token, [self._host, *self._allow_hosts])
             telemetry = Telemetry(self._client.endpoint, self._client.dialer.key)
-            board, stop = Board(stack.enter_context(telemetry)), threading.Event()
+            asker = ThreadPoolExecutor(1, "adaptd-asker")
+            stack.callback(asker.shutdown, cancel_futures=True)
+            board, stop = Board(stack.enter_context(telemetry), self._client, asker), threading.Event()
             _start(stack, "adaptd-board", lambda: board.follow(stop), stop.set)
             loop, stopped = asyncio.new_event_loop(), asyncio.Event()
             stack.callback(loop.close)

@@ -1,5 +1,6 @@
 """The dashboard's HTTP routes. None of them changes anything."""
 
+import asyncio
 import json
 import math
 from pathlib import Path
@@ -17,6 +18,7 @@ from adaptd.monitor.exporters.prometheus import Metrics
 from adaptd.protocol.errors import quoted
 
 _STATIC = Path(__file__).parent / "static"
+_SIGNED_IN_DAYS = 365
 _HEADERS = {
     # Inline styles are allowed because BokehJS adds style elements.
     "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
@@ -42,7 +44,7 @@ class _Guarded(web.RequestHandler):
         cookie = f"adaptd-{port or 80}"  # browsers share cookies between ports
         scheme, _, bearer = self.request.headers.get("Authorization", "").partition(" ")
         if gate.token and any(map(gate.admits, self._tokens_in_address())):
-            self.set_cookie(cookie, gate.cookie, httponly=True, samesite="Lax")
+            self.set_cookie(cookie, gate.cookie, expires_days=_SIGNED_IN_DAYS, httponly=True, samesite="Lax")
         elif not gate.admits(bearer if scheme.lower() == "bearer" else "", self.get_cookie(cookie, "")):
             self.set_header("WWW-Authenticate", "Bearer")
             self._refuse(401, "this dashboard needs its token; open /?token=TOKEN, with any # in it written as %23")
@@ -51,6 +53,10 @@ class _Guarded(web.RequestHandler):
         """Each way to read the URL's token, which may be percent-encoded, or pasted as it is with its +, & or %."""
         pasted = self.request.query.partition("token=")[2]
         return [pasted, unquote(pasted), unquote(pasted.partition("&")[0])]
+
+    def _answer(self, content: dict[str, Any]) -> None:
+        self.set_header("Content-Type", "application/json")
+        self.write(json.dumps(content, allow_nan=False, separators=(",", ":")))
 
     def _refuse(self, status: int, why: str) -> None:
         self.set_status(status)
@@ -79,9 +85,14 @@ class _State(_Guarded):
             page, since = int(argument("page", "0")), float(argument("since", str(-math.inf)))
         except ValueError:
             self._refuse(400, "page and since must be numbers")
-        view = self.settings["board"].view(argument("set", None), argument("find", ""), page, since)
-        self.set_header("Content-Type", "application/json")
-        self.write(json.dumps(view, allow_nan=False, separators=(",", ":")))
+        board = self.settings["board"]
+        self._answer(board.view(argument("set", None), argument("find", ""), page, since, argument("filter", "")))
+
+
+class _Saves(_Guarded):
+    async def get(self) -> None:
+        saves = self.settings["board"].saves(self.get_query_argument("set"), self.get_query_arguments("param"))
+        self._answer(await asyncio.wrap_future(saves))
 
 
 class _Metrics(_Guarded):
@@ -98,6 +109,7 @@ def application(board: Board, gate: Gate) -> web.Application:
         (r"/static/([a-z]+\.[a-z]+)", _File, {"path": str(_STATIC)}),
         (r"/bokeh/(bokeh(?:-api)?\.min\.js)", _File, {"path": str(static_path() / "js")}),
         (r"/api/state", _State),
+        (r"/api/saves", _Saves),
         (r"/metrics", _Metrics),
     ]
     # No access log: a page asks several times a second, and its first address holds the token.

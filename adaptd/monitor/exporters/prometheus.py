@@ -23,6 +23,7 @@ _OF_SET = [
     ("since_step_seconds", "since_step", "Time since the last step."),
     ("changes_total", "changes", "Lasting changes of the plant that were noticed."),
     ("loss", "loss", "The loss that senders report, while they do."),
+    ("mean_loss", "mean_loss", "The mean of the loss over the last ten seconds."),
     ("shadow", "shadow", "Whether the set learns without publishing what it learns."),
     ("candidate_loss", "candidate_loss", "The loss of what a shadow set has learned."),
     ("gradient_norm", "gradient_norm", "Norm of the last scaled gradient, before clipping."),

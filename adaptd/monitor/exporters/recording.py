@@ -21,9 +21,10 @@ _INFO, _WARNING = 2, 3  # foxglove.Log's levels
 # A schema is derived from an example message. These stand in for the parts that the first message may lack.
 _REFUSALS = {reason.name.lower(): 0 for reason in Reason if reason}
 _FINDINGS = [dict.fromkeys(("code", "set", "param", "setting", "message"), "")]
-_GUARD = {"tripped": False, "reason": "", "smoothed_loss": 0.0, "good_level": 0.0}
+_GUARD = {"tripped": False, "reason": "", "smoothed_loss": 0.0, "good_level": 0.0, "limit": 0.0}
 _OF_LEARNER = {
     "screened": dict.fromkeys(SCREEN_REASONS, 0),
+    "screened_share": dict.fromkeys(SCREEN_REASONS, 0.0),
     "trial": {"id": 0, "seconds_left": 0.0},
     "unidentified": [""],
 }

@@ -168,8 +168,9 @@ class View:
         clock = ("  ON THE STEPS CLOCK", "magenta") if entry["clock"] == "steps" else ""
         rule = f"  {entry['optimizer']}, lr {number(entry['lr'])}{scheduled}, {entry['rate_hz']:g} Hz"
         loss = losses(entry["loss"], entry["candidate_loss"])
+        loss += f", mean {losses(entry['mean_loss'], entry['mean_candidate_loss'])}"
         norms = f"loss {loss}, gradient {number(entry['gradient_norm'])}, step {number(entry['step_norm'])}"
-        inputs = f"refused: {refusals(entry['refused'])}; held back: {held_back(entry)}"
+        inputs = f"refused: {refusals(entry['refused'])}; held back lately: {held_back(entry)}"
         changes = f"; changes noticed: {entry['changes']:,}" if entry["changes"] else ""
         return [
             Text.assemble(_text(entry["name"], "bold"), rule, f", {entry['steps']:,} steps", clock),

@@ -16,7 +16,7 @@ class Rehearsal:
         self.traffic = np.zeros(1, SET)[0]
         self.rate, self.ticks, self.seconds = table["rate_hz"], 0, 0.0
         self.watched = SetTelemetry(None, 0.0, True)
-        self.findings, self.first_seen = [], {}
+        self.findings, self.first_seen, self.changes = [], {}, []
 
     def noise(self, size=1.0):
         return size * self.random.standard_normal(self.driven.learner.spec.layout.size)
@@ -50,11 +50,13 @@ class Rehearsal:
     def look(self):
         learner = self.driven.learner
         capture = Capture("a", learner, State(learner.state_layout, learner.state.block.copy()), self.traffic.copy())
+        self.capture = capture
         learner.state.progress["loss_sum"] = learner.state.progress["candidate_loss_sum"] = 0
         for drained in ("gradient_squares", "step_squares"):
             learner.state.tallies[drained] = 0
         with np.errstate(all="ignore"):
             self.watched.look(capture, self.seconds, False)
+        self.changes += [change.detail for change in self.watched.take_changes()]
         self.activity, self.findings = self.watched.diagnosis.verdict(capture).values()
         for finding in self.findings:
             self.first_seen.setdefault(finding["code"], self.seconds)

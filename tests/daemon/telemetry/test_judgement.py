@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 
+from adaptd.daemon.hosting.status import overview
 from adaptd.optim.commands import CommandKind
 from adaptd.protocol.frames import Reason
 from adaptd.schema.advice import advice
@@ -250,6 +251,17 @@ def test_a_trip_gives_the_limit_and_the_good_level_each_under_its_own_name():
     assert (limit, level) == pytest.approx((2.0, 0.5), rel=0.05)
 
 
+@pytest.mark.parametrize(
+    ("guard", "loss"), [({"ratio": 4.0}, 0.5), ({"ratio": 2.0}, -3.0), ({"ratio": 9.0, "max_loss": 2.0}, 0.5)]
+)
+def test_the_guards_limit_is_the_one_at_which_it_then_trips(guard, loss):
+    run = rehearsal(guard=guard)
+    run.run(10, lambda x: (x - 1, loss))
+    watching = overview(run.capture)["guard"]["limit"]
+    assert run.run(5, lambda x: (x - 1, 50.0)) == ["guard_tripped"]
+    assert watching == pytest.approx(run.driven.record("trip")["limit"], abs=0.05)
+
+
 @pytest.mark.parametrize("lr", [2.0, 2.5])
 def test_a_step_too_long_oscillates(lr):
     run = rehearsal("sgd", lr)
@@ -316,3 +328,45 @@ def test_a_few_missed_deadlines_are_not_a_finding():
     run.traffic["missed"] += 100
     assert run.run(1, bowl(run)) == ["deadlines_missed"]
     assert run.run(6, bowl(run)) == []
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_steady_noise_on_a_slow_set_is_no_rising_loss(seed):
+    run = Rehearsal(spec(1, {"name": "sgd", "lr": 0.01}, rate_hz=10, screen=False), seed)
+    for _ in range(60):  # a command drops the windows, and the first few are the easiest to mistake for a climb
+        run.driven.command(CommandKind.ASSIGN, "x", values=[0.0])
+        run.run(6, bowl(run, 0.1, target=0.0))
+    assert "loss_rising" not in run.first_seen
+
+
+def test_a_climb_shows_through_noise():
+    run = rehearsal(rate_hz=100)
+    run.run(20, lambda x: (x - 1, math.exp(run.seconds / 5) * run.noise()[0] ** 2))
+    assert list(run.first_seen) == ["loss_rising"]
+
+
+def garbled(run, is_garbage):
+    def rows():
+        regressor = run.noise()
+        return regressor, regressor.sum() + run.noise(0.1)[0] + is_garbage() * run.random.uniform(-1e4, 1e4)
+
+    return run.observing(rows)
+
+
+@pytest.mark.parametrize("optimizer", ["rls", "nlms"])
+@pytest.mark.parametrize("share", [0.05, 0.4])
+def test_a_sensor_that_goes_bad_is_named_until_it_is_repaired(optimizer, share):
+    run = Rehearsal(spec(3, optimizer, {"min": -5.0, "max": 5.0}))
+    assert run.run(5, garbled(run, lambda: False)) == []
+    assert "bad_sensor" in run.run(4, garbled(run, lambda: run.random.random() < share))
+    for _ in range(20):
+        assert "bad_sensor" in run.run(0.5, garbled(run, lambda: run.random.random() < share))
+    assert share / 3 < run.watched.recent.means["screened_share"]["spike"] < 1.5 * share
+    assert run.run(15, garbled(run, lambda: False)) == []
+    assert "spike" not in run.watched.recent.means["screened_share"]
+
+
+def test_a_rare_spike_or_one_burst_is_no_bad_sensor():
+    run = Rehearsal(spec(3, "nlms", {"min": -5.0, "max": 5.0}))
+    run.run(20, garbled(run, lambda: run.ticks % 600 == 599 or 2090 < run.ticks < 2110))
+    assert "bad_sensor" not in run.first_seen and run.driven.screened["spike"] > 5

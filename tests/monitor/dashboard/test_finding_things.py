@@ -68,7 +68,7 @@ def test_a_filter_without_a_match_says_so_and_can_be_cleared(page, client, serve
     page.shows("#empty", "no parameter sets")
     create(client, "a", many(4))
     page.shows("#no-params", 'No parameter matches "p19"')
-    page.shows("#no-sets", 'No set matches "zzz"')
+    page.shows("#no-sets", 'No set or parameter matches "zzz"')
     assert len(page.boxes("#find, #filter")) == 2
 
 
@@ -148,3 +148,46 @@ def test_a_tap_reads_a_plot_until_the_next_tap_elsewhere(page, client, served):
     assert re.match(r"−2\d(\.\d)? s value", page.texts(".reading")[0])
     page.point(".param h3", "tap")
     page.shows(".reading", "[0] 3")
+
+
+def test_trouble_comes_first_after_a_click_too(page, client, served):
+    create(client, "ab", many(1))
+    guarded = client.create("z", {**many(1), "guard": GUARD})
+    page.goto(served.url)
+    until(lambda: page.texts("nav strong") == ["a", "b", "z"])
+    page.click("nav a:nth-child(2)")
+    page.shows("h1", "b")
+    guarded.step([0.0], loss=5.0)
+    until(lambda: page.texts("nav strong") == ["z", "a", "b"])
+
+
+@pytest.mark.parametrize("size", [pytest.param(DESKTOP, marks=ONLY_IN_CI), PHONE], ids=["desktop", "phone"])
+def test_the_filter_finds_a_parameter_in_any_set_and_its_bookmark_opens_at_it(page, client, served, size):
+    create(client, "a", many(2))
+    create(client, "b", many(30))
+    page.resize(*size)
+    page.goto(served.url)
+    page.fill("#filter", "P27")
+    until(lambda: page.texts("nav strong, nav em") == ["b", "p27"])
+    page.click("nav a")
+
+    def is_in_sight():
+        return page.texts(".about h3") == ["p27"] and 0 < page.boxes(".about h3")[0]["top"] < size[1] - 200
+
+    until(is_in_sight)
+    bookmark = page.evaluate("location.href")
+    page.goto("about:blank")
+    page.goto(bookmark)
+    until(is_in_sight)
+
+
+@ONLY_IN_CI
+@pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])
+def test_the_widest_table_fits_its_card_and_the_guard_gives_its_limit(page, client, served, size):
+    param = {"init": [-1.234567e-5] * 4, "shape": [2, 2], "min": [-123.456, -1.0, -2.0, -3.0], "max": 123456.0}
+    client.create("a", spec(4, "rls", param, shadow=True, guard={"max_loss": 7.5}))
+    page.resize(*size)
+    page.goto(served.url)
+    page.shows(".reading", "-1.2346e-5 -1.2346e-5")
+    page.shows(".figure", "limit 7.5")
+    assert list(filter(None, page.each("body *", OVERFLOWING))) == []

@@ -6,6 +6,7 @@ import re
 import numpy as np
 
 from adaptd.monitor.dashboard import Dashboard
+from tests.daemon.store.helpers import running, sql
 from tests.monitor.dashboard.helpers import MARKUP
 from tests.monitor.dashboard.plots import plot, plots
 from tests.support import ONLY_IN_CI, spec, until
@@ -59,6 +60,7 @@ def test_a_loss_is_shown_only_while_it_is_sent_and_a_frozen_set_shows_its_own(pa
     opened = client.create("arm", spec(1))
     page.goto(served.url)
     while_sending(lambda: opened.push([1e-9], 2**-20), page, ".key", "9.54e-7")
+    while_sending(lambda: opened.push([1e-9], 2**-20), page, ".mean", "mean 9.54e-7")
     while_sending(lambda: opened.push([1e-9], math.nan), page, "#overview .card:first-child .key", "–")
     page.shows(".key", "gradient –")
     plot(page, drawn=[2**-20], lines=[None])
@@ -155,10 +157,11 @@ def test_it_shows_what_the_learner_knows(page, client, served):
     page.goto(served.url)
     while_sending(lambda: send([1, 2, 3]), page, ".flags", "[2] not identified")
     page.shows("#diagnoses", 'by the data: "x[2]"')
-    page.shows(".reading", "value std")
+    page.shows(".reading", "value std eff. lr")
+    page.shows(".beside", "Standard deviation Effective learning rate")
     until(lambda: any(each["bands"] == 3 for each in plots(page)))
     while_sending(lambda: send([4, 2, 3]), page, ".figure", "Changes noticed 1")
-    page.shows(".action", "the plant has changed")
+    page.shows(".action", "x[0]: 1")
     while_sending(lambda: send([4, 2, 3], 1e-5), page, "#diagnoses .info", "Waiting for motion")
     page.shows(".figure", "at rest")
 
@@ -173,3 +176,21 @@ def test_it_shows_a_shadows_candidate_and_a_trials_time(page, client, served):
     with opened.trial([3.0], for_s=499):
         page.shows("#diagnoses .info", "go back in 4")
         assert page.texts("#mode") == ["trial"]
+
+
+def test_a_value_is_plotted_over_weeks_from_the_automatic_saves(page, folder):
+    sets = {"arm": scalar()}
+    with running(folder, sets) as client:
+        for value in (2.0, 3.0, 4.0):
+            client.manage("arm").assign([value])
+    sql(folder, "UPDATE snapshots SET time = time - 604800 * ((SELECT max(id) FROM snapshots) - id)")
+    with running(folder, sets) as client, Dashboard(client) as served:
+        assert [save["value"] for save in client.manage("arm").saves()["x"]][-3:] == [[2.0], [3.0], [4.0]]
+        page.goto(served.url)
+        plot(page, drawn=[4])
+        page.click("[value='2419200']")
+        until(lambda: any(each["drawn"][-3:] == [2, 3, 4] for each in plots(page)))
+        page.point(".param .plot", across=0.68)
+        page.shows(".reading:last-child", "2")
+        assert re.match(r"−\d+(\.\d+)? d value", page.texts(".reading")[0])
+        page.goto("about:blank")

@@ -2,6 +2,9 @@ import os
 import signal
 import socket
 import threading
+import time
+from email.utils import parsedate_to_datetime
+from http.cookies import SimpleCookie
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -10,10 +13,11 @@ import adaptd
 from adaptd.daemon.security.keyring import Keyring
 from adaptd.monitor.dashboard import Dashboard
 from adaptd.protocol.keys import Role
+from tests.daemon.store.helpers import running as stored_in
 from tests.monitor.dashboard.helpers import fetch, rows, running, view
 from tests.support import cli, spec, until
 
-PATHS = ["/", "/static/main.js", "/bokeh/bokeh-api.min.js", "/api/state", "/metrics"]
+PATHS = ["/", "/static/main.js", "/bokeh/bokeh-api.min.js", "/api/state", "/api/saves?set=a&", "/metrics"]
 
 
 @pytest.fixture
@@ -24,7 +28,7 @@ def absent(folder):
 
 
 def statuses(port, query="", **headers):
-    return {fetch(port, path + query, **headers).status for path in PATHS}
+    return {fetch(port, path + (query[1:] if "?" in path else query), **headers).status for path in PATHS}
 
 
 def test_it_listens_on_loopback_and_checks_the_host(absent):
@@ -49,6 +53,9 @@ def test_off_loopback_every_address_needs_the_token(absent):
         assert statuses(served.port, Authorization=f"Bearer {token}", Host="evil.example") == {403}
         cookie = fetch(served.port, f"/?token={token}").headers["Set-Cookie"]
         assert "HttpOnly" in cookie and token not in cookie
+        assert (
+            parsedate_to_datetime(SimpleCookie(cookie).popitem()[1]["expires"]).timestamp() > time.time() + 30 * 86400
+        )
         assert statuses(served.port, Cookie=cookie.partition(";")[0]) == {200}
 
 
@@ -108,6 +115,25 @@ def test_the_view_has_values_rates_bounds_and_actions(client):
     assert newest[0] == [-1.0, 2.0] and newest[2:] == [[-7.0, -7.0], [float("inf")] * 2]
     assert newest[1] == client.manage("a").status()["params"]["x"]["effective_lr"]
     assert [event["action"] for event in shown["events"]] == ["create", "freeze"]
+
+
+def test_events_come_from_the_history_of_whichever_state_folder_is_served(folder):
+    endpoint, sets = f"ipc://{folder}/run", {"a": spec(1)}
+
+    def actions():
+        return [event["action"] for event in view(served.port).get("set", {}).get("events", ())]
+
+    with stored_in(folder / "own", sets, endpoint=endpoint) as client:
+        client.manage("a").freeze()
+        client.manage("a").assign([2.0])
+    with adaptd.connect(endpoint) as watcher, Dashboard(watcher) as served:
+        with stored_in(folder / "own", sets, endpoint=endpoint) as client:
+            client.manage("a").resume()
+            until(lambda: actions() == ["freeze", "assign", "resume"])
+        with stored_in(folder / "other", sets, endpoint=endpoint):
+            until(lambda: actions() == ["restart"])
+        with stored_in(folder / "own", sets, endpoint=endpoint):
+            until(lambda: actions() == ["freeze", "assign", "resume", "restart", "restart"])
 
 
 def test_an_answer_stays_small_with_many_sets_and_a_huge_one(client):

@@ -7,14 +7,17 @@ const BORDER = { left: 62, right: 16 };
 const NAME_FONT = { size: 11, family: "sans-serif", gap: 10 }; // pixels
 const EXTREME = 1e300; // past this, or its inverse, an axis's own arithmetic overflows
 const LINE_COLORS = 8;
-const TICK_SECONDS = { 30: 10, 120: 30, 600: 120 };
+const HOUR = 3600, DAY = 24 * HOUR;
+const TICK_SECONDS = { 30: 10, 120: 30, 600: 120, [DAY]: 6 * HOUR, [28 * DAY]: 7 * DAY, [360 * DAY]: 90 * DAY };
 
 Bokeh.set_log_level("warn");
 
 const ruler = Object.assign(document.createElement("canvas").getContext("2d"), { font: `${NAME_FONT.size}px ${NAME_FONT.family}` });
 
-export const ago = (seconds) =>
-  seconds > -0.05 ? "now" : seconds % 60 ? `−${number(-seconds, 3)} s` : `−${-seconds / 60} min`;
+export function ago(seconds) {
+  const [size, unit] = seconds < -DAY ? [DAY, "d"] : seconds < -HOUR ? [HOUR, "h"] : seconds % 60 ? [1, "s"] : [60, "min"];
+  return seconds > -0.05 ? "now" : `−${number(-seconds / size, 3)} ${unit}`;
+}
 
 // The range that shows all of `lines`. It moves in steps, so that the axis does not tremble.
 function span(lines, log) {
@@ -32,10 +35,10 @@ function span(lines, log) {
   return [Math.floor((low - room) / step) * step, Math.ceil((high + 3 * room) / step) * step]; // room for names
 }
 
-// The ticks of a log axis: at most five powers of ten.
-function decades(start, end) {
+// The ticks of a log axis: powers of ten, with at most `gaps` between them.
+function decades(start, end, gaps) {
   const [first, last] = [Math.ceil(Math.log10(start)), Math.floor(Math.log10(end))];
-  const stride = Math.ceil((last - first) / 4);
+  const stride = Math.ceil((last - first) / gaps);
   return Array.from({ length: Math.floor((last - first) / stride) + 1 }, (_, n) => Number(`1e${last - n * stride}`));
 }
 
@@ -131,7 +134,7 @@ export class Chart {
       figure.xaxes[0].ticker.ticks = ticks;
     }
     if (log && (figure.y_range.start !== start || figure.y_range.end !== end)) {
-      figure.yaxes[0].ticker.ticks = decades(start, end);
+      figure.yaxes[0].ticker.ticks = decades(start, end, this.plot.clientHeight < 120 ? 2 : 4);
     }
     figure.y_range.setv({ start, end });
     const curves = (group, color = colors.lines.slice(0, group.length)) => ({ xs: group.map(() => x), ys: group, color });

@@ -1,6 +1,6 @@
 // Asks the server for what is new, and keeps the rows of the tracks on show.
 
-const KEPT_SECONDS = 600;
+export const KEPT_SECONDS = 600;
 
 export class Feed {
   tracks = new Map(); // by id: columns of numbers, the first of them the time

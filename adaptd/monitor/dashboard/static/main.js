@@ -2,18 +2,20 @@
 
 import { addressOf, chosen } from "./address.js";
 import { byId, clockTime, write } from "./dom.js";
-import { Feed } from "./feed.js";
-import { showActions, showFigures, showPager, showVerdict } from "./panels.js";
+import { Feed, KEPT_SECONDS } from "./feed.js";
+import { showActions, showFigures, showPager, showSavesRemark, showVerdict } from "./panels.js";
 import { drawPlots } from "./plots.js";
+import { Saves } from "./saves.js";
 import { showConnection, showSets } from "./sets.js";
 
 const PERIOD_MS = 500;
 const HIDDEN_PERIOD_MS = 5000; // for a hidden tab, of which only the title shows
 const REST = 3; // rest this many times as long as drawing took, so that a slow machine is not kept busy
 
-const feed = new Feed();
+const feed = new Feed(), saves = new Saves();
 let newest = null; // the server's last answer, with its tracks and when it came
 let held = null; // the answer that a paused page shows
+let goesToParams = Boolean(chosen().find); // a link or a bookmark that names a parameter opens at it
 let hurry = () => {};
 
 // What the server is asked for. When it changes, a pause ends.
@@ -56,14 +58,25 @@ byId("next").onclick = () => choose({ page: newest.set.page + 2 });
 byId("find").oninput = ({ target }) => choose({ find: target.value, page: 1 }, "replaceState");
 byId("filter").oninput = ({ target }) => choose({ filter: target.value }, "replaceState");
 document.onvisibilitychange = () => hurry();
-window.onhashchange = followAddress;
+window.onhashchange = () => {
+  goesToParams = Boolean(chosen().find);
+  followAddress();
+};
+history.scrollRestoration = "manual";
 // Drops the token from the address: the server has set a cookie in its place.
 history.replaceState(null, "", location.pathname + location.hash);
 
 function showNumbers(answer) {
   showFigures(answer);
   showPager(answer.set, chosen().find);
-  drawPlots(answer, chosen());
+  const isLong = chosen().seconds > KEPT_SECONDS;
+  const saved = isLong ? saves.of(answer.set, () => (held ? showNumbers(held) : hurry())) : null;
+  showSavesRemark(isLong, saved);
+  drawPlots(answer, chosen(), saved);
+  if (goesToParams && answer.address === location.hash) {
+    byId("params-head").scrollIntoView();
+    goesToParams = false;
+  }
 }
 
 function show(answer) {
@@ -75,9 +88,10 @@ function show(answer) {
 }
 
 async function refresh() {
+  const address = location.hash, { set, filter } = chosen();
   let answer;
   try {
-    answer = newest = { ...(await feed.ask({ ...query(), set: chosen().set })), tracks: feed.tracks, received: Date.now() };
+    answer = newest = { ...(await feed.ask({ ...query(), set, filter })), address, tracks: feed.tracks, received: Date.now() };
   } catch (error) {
     feed.since = null; // the next server may be another one
     const detail = 'Is "adaptd dashboard" still running? This page reconnects by itself.';

@@ -32,16 +32,18 @@ export function showFigures({ set, state }) {
   const clipped = set.clipped ? `, ${Math.round(set.clipped * 100)}% clipped` : "";
   const faults = { ...set.refused, frozen: 0 };
   const watching = set.mode === "frozen" || set.loss === undefined ? NOT_MEASURED : number(set.guard?.smoothed_loss, 3);
+  const has = (wanted) => set.diagnosis.some(({ code }) => code === wanted);
   const figures = [
     ["Steps per second", now(number(set.steps_per_s, 3)), `${count(set.steps)} in all${state === "live" ? lastStep + clipped : ""}`],
     (set.optimizer !== "rls" || set.scheduled_lr !== 1) && ["Learning rate", number(set.steps ? set.scheduled_lr : set.lr), `base ${number(set.lr)}`],
     set.changes > 0 && ["Changes noticed", count(set.changes), "in the plant"],
     ["Refused", count(sum(faults)), sum(set.refused) ? set.refusals : `${count(set.accepted)} accepted`,
-      set.diagnosis.some(({ code }) => code === "refused") && "warning"],
+      has("refused") && "warning"],
     ["Missed deadlines", count(set.missed), `${count(set.published)} published`],
     ["Guard", !set.guard ? "off" : set.guard.tripped ? "tripped" : now("watching"),
-      set.guard ? `smoothed loss ${now(watching)}` : "none is set", set.guard?.tripped && "error"],
-    ["Held back, whole or in part", count(sum(set.screened)), sum(set.screened) ? set.held_back : "by the screen"],
+      set.guard ? `smoothed loss ${now(watching)}, limit ${number(set.guard.limit, 3)}` : "none is set", set.guard?.tripped && "error"],
+    ["Held back in the last 10 s", now(`${number(100 * Math.min(sum(set.screened_share), 1), 2)}%`),
+      `${sum(set.screened_share) ? `${set.held_back}; ` : ""}${count(sum(set.screened))} in all`, has("bad_sensor") && "warning"],
   ];
   fill(byId("figures"), figures.filter(Boolean), parts("div", "", "span", "strong", "small"), (node, [title, value, detail, tone]) => {
     node.className = `figure card ${tone || ""}`;
@@ -57,12 +59,19 @@ export function showPager(set, find) {
   byId("next").disabled = set.page === set.pages - 1;
 }
 
-// Groups repeats of an action, newest first. Config edits are never merged, since each has its own detail.
+export function showSavesRemark(isLong, saves) {
+  const text = saves?.problem ? `The automatic saves cannot be read: ${saves.problem}.`
+    : saves && !Object.values(saves.params).some((rows) => rows.length) ? "This set has no automatic saves."
+    : "From the automatic saves, which lie further apart the older they are.";
+  write(byId("about-saves"), isLong ? text : "");
+}
+
+// Groups repeats of an action, newest first. Edits and changes are never merged, since each has its own detail.
 function runsOf(events) {
   const runs = [];
   for (const event of events.toReversed()) {
     const last = runs.at(-1)?.[0];
-    if (last?.action === event.action && last.who === event.who && event.action !== "edit") runs.at(-1).push(event);
+    if (last?.action === event.action && last.who === event.who && !["edit", "change"].includes(event.action)) runs.at(-1).push(event);
     else runs.push([event]);
   }
   return runs.flatMap((run) => (run.length > LONGEST_RUN ? [run] : run.map((event) => [event])));

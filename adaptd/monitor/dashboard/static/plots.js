@@ -2,6 +2,8 @@
 
 import { Chart, ago } from "./chart.js";
 import { byId, count, duration, element, fill, number, write } from "./dom.js";
+import { KEPT_SECONDS } from "./feed.js";
+import { withSaves } from "./saves.js";
 
 const PARAM_COLUMNS = ["values", "rates", "lows", "highs", "stds", "candidates"];
 const BAND_STDS = 2;
@@ -44,6 +46,7 @@ const overview = [
   overviewChart("Norms", 2),
   overviewChart("Lateness", 4, { label: duration }),
 ];
+const meanLoss = overview[0].chart.caption.appendChild(element("span", "mean"));
 const lineNames = (set) => [set.shadow ? ["live", "candidate"] : [""], ["gradient", "step"], ["p50", "p99"]];
 
 // Rows are kept for reuse, since a Bokeh plot is slow to make.
@@ -52,10 +55,10 @@ const rows = [];
 function paramRow() {
   const row = {
     name: element("h3"), about: element("p"), flags: element("div", "flags"), readings: element("table", "readings"),
-    values: chart("", { namesActions: true }), second: chart("", { log: true }),
+    values: chart("", { namesActions: true }), stds: chart("", { log: true }), rates: chart("Effective learning rate", { log: true }),
   };
   const about = element("div", "about", row.name, row.about, row.readings, row.flags);
-  row.node = byId("params").appendChild(element("div", "param card", about, row.values.node, row.second.node));
+  row.node = byId("params").appendChild(element("div", "param card", about, row.values.node, element("div", "beside", row.stds.node, row.rates.node)));
   return row;
 }
 
@@ -66,33 +69,38 @@ function cut([times, ...columns], now, seconds) {
   return { x: Float64Array.from(times.slice(from), (time) => time - now), columns: columns.map((c) => c.slice(from)) };
 }
 
-export function drawPlots({ set, tracks, now, state }, view) {
-  const seconds = Number(view.seconds);
-  const actions = set.events.map((event) => ({ x: event.at - now, action: event.action })).filter(({ x }) => x > -seconds);
-  const whole = cut(tracks.get(set.track.id), now, seconds);
+// Beyond what telemetry holds, the parameters are drawn from `saves`, and the set's own plots stay at its length.
+export function drawPlots({ set, tracks, now, state }, view, saves) {
+  const seconds = Number(view.seconds), liveSeconds = Math.min(seconds, KEPT_SECONDS), isLong = seconds > liveSeconds;
+  const events = set.events.map((event) => ({ x: event.at - now, action: event.action }));
+  const [actions, liveActions] = [seconds, liveSeconds].map((span) => events.filter(({ x }) => x > -span));
+  const whole = cut(tracks.get(set.track.id), now, liveSeconds);
+  const means = [set.mean_loss, ...(set.shadow ? [set.mean_candidate_loss] : [])];
+  write(meanLoss, `10 s mean ${means.map((mean) => number(state === "live" ? mean : NaN, 3)).join(" and ")}`);
   const names = lineNames(set);
   overview.forEach(({ chart, first }, index) => {
     const lines = whole.columns.slice(first, first + names[index].length);
     // A loss can be negative, as a reward's is.
-    chart.draw({ x: whole.x, lines, seconds, actions, log: !lines.flat().some((y) => y < 0) });
+    chart.draw({ x: whole.x, lines, seconds: liveSeconds, actions: liveActions, log: !lines.flat().some((y) => y < 0) });
   });
   while (rows.length < set.params.length) rows.push(paramRow());
   rows.forEach((row, index) => (row.node.hidden = index >= set.params.length));
   const params = set.params.map((param, index) => {
-    const { x, columns } = cut(tracks.get(param.track.id), now, seconds);
+    const { x: liveX, columns } = cut(tracks.get(param.track.id), now, liveSeconds);
     const size = param.labels.length;
-    const past = Object.fromEntries(PARAM_COLUMNS.map((key, part) => [key, columns.slice(part * size, (part + 1) * size)]));
-    describe(rows[index], param);
+    const live = { x: liveX, past: Object.fromEntries(PARAM_COLUMNS.map((key, part) => [key, columns.slice(part * size, (part + 1) * size)])) };
+    const { x, past } = isLong ? withSaves(live, saves, param.name, now) : live;
+    describe(rows[index], param, isLong);
     rows[index].values.draw({
       x, seconds, actions, lines: past.values, dotted: past.candidates, bands: param.summarised ? [] : bandsOf(past),
       bounds: [...boundLines(past.lows), ...boundLines(past.highs)], fitBounds: view.fit === "bounds",
     });
-    rows[index].second.draw({ x, seconds, actions, lines: param.has_std ? past.stds : past.rates });
+    for (const key of ["stds", "rates"]) rows[index][key].draw({ x, seconds, actions, lines: past[key] });
     return { ...param, past, x };
   });
   // How long the newest row's numbers count as current.
   const patience = state === "live" ? set.interval + SILENCE_SECONDS : ROW_SECONDS;
-  shown = { whole, names, params, seconds, patience };
+  shown = { whole, names, params, seconds, liveSeconds, patience };
   readOut();
 }
 
@@ -117,7 +125,7 @@ function boundLines(lines) {
 const range = (low, high) => `${low === null ? "−∞" : number(low, 6)}\u00a0to\u00a0${high === null ? "∞" : number(high, 6)}`;
 const sharesBounds = ({ lows, highs }) => new Set(lows).size === 1 && new Set(highs).size === 1;
 
-function describe(row, param) {
+function describe(row, param, isLong) {
   const { lows, highs, labels, unit } = param;
   write(row.name, param.name);
   const size = param.shape.length && `${param.shape.map(count).join(" × ")} element${labels.length > 1 ? "s" : ""}${param.sampled ? ", sampled" : ""}`;
@@ -126,7 +134,9 @@ function describe(row, param) {
   const band = param.has_std && !param.summarised ? ` ± ${BAND_STDS} std` : "";
   const inUnit = unit ? `, ${unit}` : "";
   write(row.values.title, `Value${param.has_candidate ? " and candidate (dotted)" : ""}${band}${inUnit}`);
-  write(row.second.title, param.has_std ? `Standard deviation${inUnit}` : "Effective learning rate");
+  write(row.stds.title, `Standard deviation${inUnit}`);
+  row.stds.node.hidden = !param.has_std;
+  row.rates.node.hidden = isLong; // saves do not hold it
   const share = (part, what) => part >= 0.005 && [`${Math.round(part * 100)}% ${what}`, "warning"];
   const unknown = labels.filter((_, line) => param.unidentified[line]);
   const which = unknown.length === labels.length ? "" : param.summarised ? "in part " : `${unknown.join(" ")} `;
@@ -149,11 +159,12 @@ function reader(x, time) {
 // The numbers beside the plots are those under the pointer, or else the newest.
 function readOut() {
   if (!shown) return;
-  const time = pointer === null ? 0 : (pointer - 1) * shown.seconds;
-  const when = pointer === null ? "" : ago(Math.round(time * 10) / 10);
+  const [time, liveTime] = [shown.seconds, shown.liveSeconds].map((span) => (pointer === null ? 0 : (pointer - 1) * span));
+  const [when, liveWhen] = [time, liveTime].map((each) => (pointer === null ? "" : ago(Math.round(each * 10) / 10)));
   for (const each of charts) each.point(pointer, when);
-  const read = reader(shown.whole.x, time);
-  overview.forEach(({ first, keys, format }, index) => {
+  const read = reader(shown.whole.x, liveTime);
+  overview.forEach(({ chart, first, keys, format }, index) => {
+    chart.point(pointer, liveWhen);
     keys.forEach((key, line) => {
       key.hidden = line >= shown.names[index].length;
       if (!key.hidden) write(key.firstChild, `${shown.names[index][line]} ${format(read(shown.whole.columns[first + line]))}`);
@@ -167,12 +178,19 @@ function showReadings(table, param, read, when) {
     [when, (line) => param.labels[line]],
     ["value", (line) => number(read(param.past.values[line]), 5)],
     param.has_candidate && ["candidate", (line) => number(read(param.past.candidates[line]), 5)],
-    param.has_std ? ["std", (line) => number(read(param.past.stds[line]), 2)] : ["effective lr", (line) => number(read(param.past.rates[line]), 3)],
-    !sharesBounds(param) && !param.summarised && ["bounds", (line) => range(param.lows[line], param.highs[line]).replaceAll("\u00a0", " ")],
+    param.has_std && ["std", (line) => number(read(param.past.stds[line]), 2)],
+    ["eff. lr", (line) => number(read(param.past.rates[line]), 3)],
   ].filter(Boolean);
+  const across = columns.length;
+  table.style.setProperty("--columns", across);
+  // Each element's own bounds get a line below its numbers, since the card has no room for another column.
+  if (!sharesBounds(param) && !param.summarised) columns.push(["", (line) => range(param.lows[line], param.highs[line])]);
   const texts = [columns.map(([title]) => title), ...param.labels.map((_, line) => columns.map(([, text]) => text(line)))];
   const make = () => element("tr", "reading", element("td", "", table.children.length ? swatch(table.children.length - 1) : element("span")));
   fill(table, texts, make, (row, cells) =>
-    fill(row, cells, () => element("td", "", element("span")), (cell, text) => write(cell.firstChild, text)),
+    fill(row, cells, () => element("td", "", element("span")), (cell, text, column) => {
+      write(cell.firstChild, text);
+      cell.className = column < across ? "" : "bounds";
+    }),
   );
 }

@@ -3,10 +3,10 @@
 import { addressOf } from "./address.js";
 import { NOT_MEASURED, byId, count, duration, fill, number, parts, toneOf, words, write, writeAll } from "./dom.js";
 
-const LONG_LIST = 8;
+const AIMING_MS = 1500; // after the mouse has moved over the list, for which its links stay where they are
 const MOST_TROUBLES = 3;
 
-const linkTo = (set) => addressOf({ set, find: "", page: 1 });
+const linkTo = (set, find = "") => addressOf({ set, find, page: 1 });
 const byUrgency = (sets) => sets.toSorted((a, b) => b.urgency - a.urgency);
 
 function outageOf({ state, silence, problem }) {
@@ -40,30 +40,32 @@ export function showSets(answer, view, paused) {
   showTrouble(answer);
 
   const nav = byId("sets");
-  const long = answer.sets.length > LONG_LIST;
-  const sets = answer.sets.filter((set) => set.name.toLowerCase().includes(view.filter.toLowerCase()));
-  byId("filter").hidden = !long && !view.filter && document.activeElement !== byId("filter");
-  write(byId("no-sets"), view.filter && !sets.length ? `No set matches "${view.filter}".` : "");
-  const links = arrange(nav, (long ? byUrgency(sets) : sets).map((set) => set.name));
+  const isNamed = (set) => set.name.toLowerCase().includes(view.filter.toLowerCase());
+  const sets = answer.sets.filter((set) => isNamed(set) || set.matches.length);
+  byId("filter").hidden = answer.sets.length < 2 && !view.filter && document.activeElement !== byId("filter");
+  write(byId("no-sets"), view.filter && !sets.length ? `No set or parameter matches "${view.filter}".` : "");
+  const links = arrange(nav, byUrgency(sets).map((set) => set.name));
   for (const set of sets) {
     const link = links.get(set.name);
     const pace = set.activity === "learning" && !paused ? `${number(set.steps_per_s, 3)} steps/s` : words(set.activity);
     write(link.children[0], set.name, `status ${toneOf(set)}`);
     write(link.children[1], !live ? NOT_MEASURED : set.codes.map(words).join(", ") || `${pace}${set.shadow ? ", in shadow" : ""}`);
+    write(link.children[2], isNamed(set) ? "" : set.matches.join(", "));
     const current = set.name === answer.set?.name;
     const arrived = current && link.ariaCurrent !== "true";
-    Object.assign(link, { href: linkTo(set.name), ariaCurrent: current });
+    Object.assign(link, { href: linkTo(set.name, isNamed(set) ? "" : view.filter), ariaCurrent: current });
     if (arrived) nav.followed = link;
   }
   keepInSight(nav);
 }
 
-// Gives each name a link of its own. Links are not reordered while one has the focus or the mouse is over them.
+// Gives each name a link of its own. Links are not reordered while the keyboard or a moving mouse is on them.
 function arrange(nav, names) {
   const old = new Map([...nav.children].map((link) => [link.dataset.name, link]));
-  const links = new Map(names.map((name) => [name, old.get(name) ?? parts("a", "", "strong", "small")()]));
+  const links = new Map(names.map((name) => [name, old.get(name) ?? parts("a", "", "strong", "small", "em")()]));
   for (const [name, link] of old) if (!links.has(name)) link.remove();
-  const inUse = nav.matches(":hover, :focus-within");
+  nav.onpointermove = () => (nav.pointedAt = performance.now());
+  const inUse = nav.querySelector(":focus-visible") || performance.now() - nav.pointedAt < AIMING_MS;
   let next = nav.firstChild;
   for (const [name, link] of links) {
     link.dataset.name = name;
