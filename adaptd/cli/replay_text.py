@@ -42,8 +42,13 @@ def _when(first: float, last: float) -> str:
     return f"at {last:.3f} s" if f"{first:.3f}" == f"{last:.3f}" else f"from {first:.3f} s to {last:.3f} s"
 
 
+def _clock(report: dict[str, Any], seconds: float) -> str:
+    return local_time(report["started"] + seconds, with_date=False)
+
+
 def _params(report: dict[str, Any]) -> Iterator[str]:
-    for name, most in list(report["moved_most"].items())[:_MOST_LINES]:
+    by_interest = sorted(report["moved_most"].items(), key=lambda item: not item[1] or item[1]["first_approach"])
+    for name, most in by_interest[:_MOST_LINES]:
         start, estimate, value = (short(report[key][name]) for key in ("start", "estimate", "values"))
         published = "" if value == estimate else f" Controllers were getting {value}."
         if not most:
@@ -53,7 +58,11 @@ def _params(report: dict[str, Any]) -> Iterator[str]:
         cause = f"on inputs from {most['sender']}" if most["sender"] else f"through {most['by']}"
         mover = "It" if most["element"] == name else most["element"]
         yield f"{name} went from {start} to {estimate}{unit}.{published}"
-        yield f"  {mover} moved most {_when(most['from'], most['to'])}, by {most['move']:+.4g}, {cause}."
+        if most["first_approach"]:
+            yield "  That was its first approach, and no later move stands out."
+        else:
+            when = f"{_when(most['from'], most['to'])} ({_clock(report, most['from'])})"
+            yield f"  {mover} moved most {when}, by {most['move']:+.4g}, {cause}."
     if (more := len(report["moved_most"]) - _MOST_LINES) > 0:
         yield f"--json has {more:,} more."
 
@@ -71,7 +80,7 @@ def _inputs(report: dict[str, Any]) -> Iterator[str]:
 
 
 def _events(report: dict[str, Any]) -> Iterator[str]:
-    lines = [f"{event['time']:9.3f} s  {_event(event)}" for event in report["events"]]
+    lines = [f"{_clock(report, event['time'])} {event['time']:9.3f} s  {_event(event)}" for event in report["events"]]
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES // 2 : -_MOST_LINES // 2] = [f"--json has {len(lines) - _MOST_LINES:,} more."]
     yield from lines

@@ -43,6 +43,7 @@ PLAYER = record(
     # At this distance from an input's numbers is a flag for each row that is not scored. What-ifs only read those.
     unscored_offset=INTEGER,
     now=INTEGER,
+    until=INTEGER,  # it stops before the first entry that is this late
     inputs_left=INTEGER,
     gradients=INTEGER,  # that the live learner accepted
     loss_sum=FLOAT,
@@ -69,6 +70,7 @@ class Stop(IntEnum):
     NOTICED_CHANGE = 4
     TRIAL_RAN_OUT = 5
     DAMAGED = 6
+    REACHED_TIME = 7
 
 
 def _play(address: Address) -> int:
@@ -79,9 +81,13 @@ def _play(address: Address) -> int:
         following = player.cursor + ENTRY_BYTES + ((_wide(entry.length) + 7) & -8)
         if following > player.end:
             break
-        if player.learner and trial_at(learner.trial).running and entry.at >= trial_at(learner.trial).deadline:
+        reached = min(entry.at, player.until)
+        if player.learner and trial_at(learner.trial).running and reached >= trial_at(learner.trial).deadline:
             stop = Stop.TRIAL_RAN_OUT.value
             player.now = trial_at(learner.trial).deadline
+        elif entry.at >= player.until:
+            stop = Stop.REACHED_TIME.value
+            player.now = max(player.now, player.until)
         elif entry.kind != EntryKind.INPUT.value:
             stop = Stop.OTHER_ENTRY.value
             player.now = entry.at

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from adaptd.display.values import local_time
 from adaptd.engine.precompile import precompile
 from adaptd.protocol.errors import Invalid, listing, quoted
 from adaptd.protocol.layout import canonical
 from adaptd.replay.learners import first_spec
 from adaptd.replay.player import CannotGoOn, Player
+from adaptd.replay.stretch import WHOLE, Stretch
 from adaptd.replay.variants import variants
 from adaptd.schema.recordings import PieceReader
 
@@ -26,8 +28,9 @@ _GRADIENTS = (
 
 @dataclass
 class Playback:
+    stretch: Stretch
+    actual: Player
     name: str = ""  # of the set
-    actual: Player = field(default_factory=Player)
     what_ifs: dict[str, Player] = field(default_factory=dict)  # by their settings, in words
     sender_names: dict[int, str] = field(default_factory=dict)
     problem: str | None = None  # why it ended early
@@ -47,20 +50,26 @@ def play(
     settings: Mapping[str, Any] | None = None,
     set_name: str | None = None,
     on_progress: Callable[[int], object] = lambda bytes_read: None,
+    stretch: Stretch = WHOLE,
 ) -> Playback:
-    playback = Playback()
+    playback = Playback(stretch, Player(None, stretch))
     with path.open("rb") as file, ThreadPoolExecutor(len(os.sched_getaffinity(0)) + 1) as pool:
         reader = PieceReader(file)
         try:
             batches = _batches(reader, set_name and canonical(set_name), playback)
             _play(playback, _read_ahead(batches, pool), settings or {}, pool, lambda: on_progress(file.tell()))
-            playback.problem = reader.problem and f"the file is {reader.problem}"
+            if reader.problem and not playback.actual.is_done:
+                playback.problem = f"the file is {reader.problem}"
         except CannotGoOn as error:
             playback.problem = str(error)
         except Invalid as error:
             raise Invalid(f"{path}: {error}", error.reason) from None
     if not all(player.has_begun for player in playback.players):
         raise Invalid(f"{path}: {_why_empty(playback, reader, set_name)}")
+    if not (actual := playback.actual).is_in_stretch:
+        first, last = (local_time((actual.started or 0) * 1e-9 + seconds) for seconds in (0.0, actual.seconds))
+        why = f", where {playback.problem}" if playback.problem else ""
+        raise Invalid(f"{path}: it runs from {first} to {last}{why}, which is before --from")
     for player in playback.players:
         player.finish()
     return playback
@@ -86,7 +95,9 @@ def _play(
         entries = np.frombuffer(b"".join([rest, *batch.pieces]), np.uint8)
         unscored = np.zeros_like(entries)
         if settings and not playback.what_ifs and (spec := first_spec(entries)):
-            playback.what_ifs = {variant.label: Player(variant.changes) for variant in variants(settings, spec)}
+            playback.what_ifs = {
+                variant.label: Player(variant.changes, playback.stretch) for variant in variants(settings, spec)
+            }
             for player in playback.what_ifs.values():
                 player.start_at_next_state(clock_offset)
         try:
@@ -97,6 +108,8 @@ def _play(
         if settings and actual.gradients:
             raise Invalid(_GRADIENTS)
         on_batch()
+        if actual.is_done:
+            break
     _wait_for(feeding)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from adaptd.daemon.hosting.status import guard_reason
 from adaptd.daemon.hosting.trials import explained
+from adaptd.daemon.store.history import NOTICED_CHANGE
 from adaptd.native.memory import address_of
 from adaptd.optim.learner import Learner
 from adaptd.protocol import wire
@@ -15,11 +16,13 @@ from adaptd.protocol.entries import ENTRY, ENTRY_BYTES, EntryKind
 from adaptd.protocol.errors import AdaptdError, Invalid
 from adaptd.replay.kernel import COUNT, LOSS_BIN_SHIFT, MOST_SENDERS, PLAY, PLAYER, REASONS, SCREENED, Stop
 from adaptd.replay.learners import RecordedSettings, command_for, recorded_learner, successor, what_if_learner
+from adaptd.replay.stretch import WHOLE, Stretch
 from adaptd.replay.timeline import Segment, Timeline
 from adaptd.schema.changes import configured
 from adaptd.schema.sets import SetSpec
 
 _MOST_EVENTS = 10_000
+_NEVER = 2**63 - 1
 _TRIAL_RAN_OUT = ("daemon", "end_trial", explained("time"))
 
 
@@ -35,15 +38,22 @@ class CannotGoOn(Exception):
 
 
 class Player:
-    """Call `start_at_next_state`, then `feed`, then `finish`. With `changes` to the settings, it is a what-if."""
+    """Call `start_at_next_state`, then `feed`, then `finish`. With `changes` to the settings, it is a what-if.
+
+    It plays from the recording's start, and forgets what it has counted on reaching `stretch`.
+    """
 
     # These exist once it `has_begun`.
     learner: Learner
     timeline: Timeline
     jumps: np.ndarray  # for each element, its longest move that no input made: how far, when and by what
 
-    def __init__(self, changes: Mapping[str, Any] | None = None) -> None:
-        self.changes = changes
+    def __init__(self, changes: Mapping[str, Any] | None = None, stretch: Stretch = WHOLE) -> None:
+        self.changes, self._stretch = changes, stretch
+        self._start_time = 0  # of the stretch, in nanoseconds since 1970
+        self._end_time: int | None = None
+        self.is_in_stretch = self.is_done = False
+        self.began_unlearned = False  # the set had taken no step before the stretch
         self.events: list[ReplayEvent] = []
         self.events_left_out = 0
         self.started: int | None = None  # nanoseconds since 1970
@@ -51,7 +61,7 @@ class Player:
         self.counts = np.zeros((MOST_SENDERS, REASONS + SCREENED), COUNT)
         self._memory, self._loss_bins = np.zeros(1, PLAYER), np.zeros(2 ** (63 - LOSS_BIN_SHIFT), np.int64)
         self._record: Any = self._memory[0]
-        self._record["is_what_if"] = changes is not None
+        self._record["is_what_if"], self._record["until"] = changes is not None, _NEVER
         self._record["counts"], self._record["loss_bins"] = address_of(self.counts), address_of(self._loss_bins)
         self._settings_content, self._clock_offset, self._needs_start = b"", 0, True
         self._segment_start, self._segment_width = 0.0, 0
@@ -83,6 +93,8 @@ class Player:
 
     def start_at_next_state(self, clock_offset: int) -> None:
         """Call it first, and after each gap in the recording. The learner is then loaded from the next checkpoint."""
+        if self.is_done:
+            return
         if self.has_begun:
             self.finish()
             self._add_event(
@@ -92,6 +104,7 @@ class Player:
                 self.counts[key] += self._clock_offset - clock_offset
             self._record["now"] += self._clock_offset - clock_offset
         self._clock_offset, self._needs_start, self._record["learner"] = clock_offset, True, 0
+        self._set_next_stop()
 
     def feed(self, entries: np.ndarray, unscored: np.ndarray) -> int:
         """Plays the whole entries, and returns how many bytes they took. The rest must be fed again.
@@ -101,7 +114,7 @@ class Player:
         record, play, address, base = self._record, PLAY.function, address_of(self._memory), address_of(entries)
         record["cursor"], record["end"] = base, base + entries.size
         record["unscored_offset"] = address_of(unscored) - base
-        while (stop := play(address)) != Stop.NEEDS_MORE:
+        while not self.is_done and (stop := play(address)) != Stop.NEEDS_MORE:
             start = int(record["cursor"]) - base + ENTRY_BYTES
             if stop in (Stop.OTHER_ENTRY, Stop.COUNTED_DOWN):
                 entry = entries[start - ENTRY_BYTES : start].view(ENTRY)[0]
@@ -113,6 +126,10 @@ class Player:
                 except (AdaptdError, AttributeError, LookupError, TypeError, ValueError):
                     raise CannotGoOn("it holds a command or a state that this release cannot read") from None
                 record["cursor"] += ENTRY_BYTES + (int(entry["length"]) + 7 & -8)
+            elif stop == Stop.REACHED_TIME and self.is_in_stretch:
+                self.is_done = True
+            elif stop == Stop.REACHED_TIME:
+                self._enter_stretch()
             elif stop == Stop.DAMAGED or self._needs_start:
                 raise CannotGoOn("the file is damaged")
             elif stop == Stop.COUNTED_DOWN:
@@ -124,7 +141,7 @@ class Player:
                 self._add_event(*_TRIAL_RAN_OUT)
                 self._note_jump("the end of a trial")
             else:
-                self._add_event("learner", "change", "it found that the machine had changed for good")
+                self._add_event("learner", NOTICED_CHANGE, "it found that the machine had changed for good")
         return int(record["cursor"]) - base
 
     def finish(self) -> None:
@@ -156,7 +173,8 @@ class Player:
             self._note_jump("a command (configure)")
         elif kind == EntryKind.EVENT:
             event = itemgetter("who", "action", "detail")(wire.unpack(content))
-            if event[1] != "trip" and event != _TRIAL_RAN_OUT:  # `feed` adds those two, at their exact times
+            # `feed` adds these at their exact times.
+            if event[1] not in ("trip", NOTICED_CHANGE) and event != _TRIAL_RAN_OUT:
                 self._add_event(*event)
 
     def _with_changes(self, spec: SetSpec) -> SetSpec:
@@ -174,12 +192,36 @@ class Player:
             self._use(recorded_learner(self._settings, block, now))
         else:
             self._use(what_if_learner(self._settings, block, spec, now))
-        if not self.has_begun:
-            self.started, self.timeline = now + self._clock_offset, Timeline(spec.layout.size)
+        if is_first := not self.has_begun:
+            self._start_time, self._end_time = self._stretch.nanoseconds(now + self._clock_offset)
             self._moves, self._accounted = np.zeros((MOST_SENDERS, spec.layout.size)), np.zeros(spec.layout.size)
             self._record["moves"], self._record["accounted"] = address_of(self._moves), address_of(self._accounted)
-            self.jumps = np.zeros(spec.layout.size, [("move", float), ("time", float), ("by", object)])
         self._accounted[:], self._needs_start = self.learner.state.arrays["estimate"], False
+        if is_first:
+            self.is_in_stretch = self._start_time <= now + self._clock_offset
+            self._count_afresh()
+            self._set_next_stop()
+        else:
+            self._close_segment()
+
+    def _set_next_stop(self) -> None:
+        if self.has_begun:
+            moment = self._end_time if self.is_in_stretch else self._start_time
+            self._record["until"] = _NEVER if moment is None else moment - self._clock_offset
+
+    def _enter_stretch(self) -> None:
+        self.is_in_stretch = True
+        self._count_afresh()
+        self._set_next_stop()
+
+    def _count_afresh(self) -> None:
+        record, size = self._record, self.learner.spec.layout.size
+        self.started, self.timeline = int(record["now"]) + self._clock_offset, Timeline(size)
+        self.began_unlearned = not self.learner.state.progress["steps"]
+        self.events, self.events_left_out = [], 0
+        self.jumps = np.zeros(size, [("move", float), ("time", float), ("by", object)])
+        self.counts[:], self._loss_bins[:], self._moves[:] = 0, 0, 0.0
+        record["loss_sum"] = record["loss_count"] = record["inputs_left"] = self._segment_width = 0
         self._close_segment()
 
     def _use(self, learner: Learner) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from adaptd.display.plots import legend_below, new_figure, title_and_grid
-from adaptd.display.values import subscript
+from adaptd.display.values import local_time, subscript
 from adaptd.replay.playback import Playback
 from adaptd.replay.player import Player
 
@@ -47,7 +47,7 @@ def save_plot(playback: Playback, path: Path) -> None:
     if busy and (margin := 0.04 * (max(busy) - min(busy))):  # a set may have been idle for hours before or after
         first.set_xlim(min(busy) - margin, max(busy) + margin)
     for axes in panels[-columns:]:
-        axes.set_xlabel("seconds")
+        axes.set_xlabel(f"seconds from {local_time((actual.started or 0) * 1e-9)}")
     legend_below(figure, columns + 2)
     figure.suptitle(playback.name, parse_math=False)
     figure.savefig(path)

@@ -3,19 +3,16 @@
 from collections import Counter
 from typing import Any
 
-import numpy as np
-
 from adaptd.daemon.hosting.status import mode_of
-from adaptd.display.values import subscript
 from adaptd.optim.records import Screened
 from adaptd.protocol.entries import CONTROL_SOCKET
 from adaptd.protocol.frames import Reason
 from adaptd.replay.kernel import MOST_SENDERS, REASONS
+from adaptd.replay.moves import largest_moves
 from adaptd.replay.playback import Playback
 from adaptd.replay.player import Player
 
 Report = dict[str, Any]
-_SPANS = 50  # a parameter's largest move is looked for in stretches of 1/_SPANS of the inputs
 _WORDS = [reason.name.lower() for reason in (*Reason, *Screened)]
 
 
@@ -33,8 +30,10 @@ def report(playback: Playback) -> Report:
         "gaps": sum(event.action == "gap" for event in actual.events),
         "start": layout.split(actual.timeline.segments[0].estimate),
         **_outcome(actual),
-        "moved_most": _largest_moves(actual, names),
-        "senders": [_sender(actual, index, name) for index, name in enumerate(names)],
+        "moved_most": largest_moves(actual, names),
+        "senders": [
+            _sender(actual, index, name) for index, name in enumerate(names) if actual.counts[index]["count"].any()
+        ],
         "events": [event._asdict() for event in actual.events],
         "events_left_out": actual.events_left_out,
         "what_if": [
@@ -86,29 +85,3 @@ def _sender(player: Player, index: int, name: str) -> Report:
         "refused": stretches(1, REASONS),
         "screened": stretches(REASONS, len(counts)),
     }
-
-
-def _largest_moves(player: Player, names: list[str]) -> dict[str, Report | None]:
-    """For each parameter, the largest move of any of its elements: over a short stretch of inputs, or in one jump."""
-    segments, layout = player.timeline.segments, player.learner.spec.layout
-    span, nothing = max(1, len(segments) // _SPANS), np.zeros(layout.size)
-    travelled = np.cumsum([nothing, *(sum(segment.moves.values(), nothing) for segment in segments)], axis=0)
-    moves = travelled[span:] - travelled[:-span]
-    firsts = np.abs(moves).argmax(axis=0)
-    learned = moves[firsts, np.arange(layout.size)]
-    furthest = np.maximum(np.abs(learned), np.abs(player.jumps["move"]))
-    found: dict[str, Report | None] = {}
-    for name, field in layout.fields.items():
-        i = field.start + int(furthest[field.start : field.stop].argmax())
-        about = {"element": name + subscript(field.shape, i - field.start), "unit": field.unit}
-        if not furthest[i]:
-            found[name] = None
-        elif abs(learned[i]) < furthest[i]:
-            move, time, by = player.jumps[i].tolist()
-            found[name] = {**about, "move": move, "from": time, "to": time, "by": by, "sender": None}
-        else:
-            stretch = [w for w in segments[firsts[i] : firsts[i] + span] if any(m[i] for m in w.moves.values())]
-            shares = [sum(w.moves[key][i] for w in stretch if key in w.moves) / learned[i] for key in range(len(names))]
-            times = {"from": stretch[0].start, "to": stretch[-1].end}
-            found[name] = {**about, "move": learned[i], **times, "by": "inputs", "sender": names[np.argmax(shares)]}
-    return found

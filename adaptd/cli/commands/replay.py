@@ -49,6 +49,11 @@ def replay(
         ),
     ] = None,
     name: Annotated[str | None, typer.Option("--set", help="Which set, if the file has several.")] = None,
+    start: Annotated[
+        str | None,
+        typer.Option("--from", metavar="TIME", help='Report from this time: 14:03, or "2030-01-31 14:03:20".'),
+    ] = None,
+    end: Annotated[str | None, typer.Option("--to", metavar="TIME", help="Stop at this time.")] = None,
     plot: Annotated[Path | None, typer.Option(help="Where to save the plot; by default beside the file.")] = None,
     no_plot: Annotated[bool, typer.Option("--no-plot", help="Save no plot.")] = False,
     as_json: AsJson = False,
@@ -57,8 +62,11 @@ def replay(
     from rich.console import Console
     from rich.progress import Progress
 
+    from adaptd.replay.stretch import Moment, Stretch
+
     collect_rarely()
     changes, size = parse_choices(settings or ()), file.stat().st_size
+    stretch = Stretch(*(None if text is None else Moment.parse(text) for text in (start, end)))
     if plot:
         check_plot_path(plot)
 
@@ -67,7 +75,7 @@ def replay(
 
     with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
         task = progress.add_task("Replaying", total=size)
-        playback = play(file, changes, name, lambda done: progress.update(task, completed=done))
+        playback = play(file, changes, name, lambda done: progress.update(task, completed=done), stretch)
     found = report(playback)
     if not as_json:
         print_report(found)
