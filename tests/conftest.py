@@ -24,7 +24,7 @@ def _own_folders(monkeypatch, folder):
     monkeypatch.setenv("ADAPTD_CACHE", str(cache_folder()))
     for variable in ("XDG_RUNTIME_DIR", "XDG_STATE_HOME", "XDG_CONFIG_HOME"):
         monkeypatch.setenv(variable, str(folder / variable.split("_")[1].lower()))
-    for variable in ("ADAPTD_ENDPOINT", "ADAPTD_KEY", "ADAPTD_STATE"):
+    for variable in ("ADAPTD_ENDPOINT", "ADAPTD_KEY", "ADAPTD_MACHINE", "ADAPTD_STATE"):
         monkeypatch.delenv(variable, raising=False)
 
 

@@ -149,4 +149,4 @@ class Managing(ABC):
 
     def saves(self, *params: str) -> dict[str, list[dict[str, Any]]]:
         """By parameter, its "time", flat "value" and "std" in each automatic save, oldest first."""
-        return self._request("saves", params=params)["params"]
+        return self._request("snapshots", saves_of=params)["saves"]

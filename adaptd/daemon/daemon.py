@@ -33,6 +33,7 @@ from adaptd.daemon.security import revocation
 from adaptd.daemon.security.keyring import Keyring
 from adaptd.daemon.security.listener import Listener, locked_folder
 from adaptd.daemon.store.database import FILE_NAME, Database
+from adaptd.daemon.store.machines import checked_machine
 from adaptd.daemon.store.saver import Saver
 from adaptd.daemon.store.startup import bring_up
 from adaptd.daemon.telemetry.events import RecentEvents
@@ -62,6 +63,7 @@ class Daemon:
     config: a TOML file's path, the same as a dict, or nothing
     endpoint: by default a new private folder; "tcp://127.0.0.1:0" picks free ports. See `.endpoint`
     state: the folder to save in; by default nothing outlives the daemon
+    machine: the robot that this is. What was saved under another name is not served
     keys: a folder from "adaptd keys"; by default the user's own, where the endpoint needs keys
     group: a Unix group that may use the ipc sockets too
     cpu, priority, lock_memory: real-time requests; `.grants` says which were granted
@@ -76,6 +78,7 @@ class Daemon:
         endpoint: str | None = None,
         state: PathLike | None = None,
         *,
+        machine: str | None = None,
         keys: PathLike | None = None,
         group: str | None = None,
         cpu: int | None = None,
@@ -90,6 +93,7 @@ class Daemon:
         self.failed = threading.Event()  # a thread that it cannot do without has died
         self._address = Endpoint.parse(endpoint) if endpoint else None
         self._state = None if state is None else user_path(state).absolute()
+        self._machine = checked_machine(machine)
         self._keyring = _keyring(self._address, keys)
         self._group, self._cpu, self._priority = group, cpu, priority
         self._lock_memory, self._memory_budget = lock_memory, memory_budget
@@ -131,7 +135,7 @@ class Daemon:
         self._engines = Engines(listener, self._cpu, self._priority, self._fail, stack)
         # Kept here, since the engines use its sets' memory until they have stopped.
         self._registry = registry = Registry(self._engines, self._memory_budget)
-        saver = Saver(database, registry)
+        saver = Saver(database, registry, self._machine)
         events = RecentEvents()
         saver.listeners.append(events.add)  # now, so that it gets the config edits that `bring_up` records
         registry.rings.sets_to_come = len(self.config.sets)

@@ -20,6 +20,24 @@ def _as_list(shape: object) -> object:
     return list(shape) if isinstance(shape, tuple) else [shape] if isinstance(shape, int) else shape
 
 
+class AlarmSpec(Checked):
+    """The values of a healthy machine. They limit nothing."""
+
+    min: Numbers | None = None
+    max: Numbers | None = None
+
+    def flat(self) -> tuple[Any, Any]:
+        """`min` and `max`, each a float or a flat array, and infinite where it is left out."""
+        low, high = -math.inf if self.min is None else self.min, math.inf if self.max is None else self.max
+        return np.ravel(low) if np.ndim(low) else low, np.ravel(high) if np.ndim(high) else high
+
+    @model_validator(mode="after")
+    def _has_a_limit(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError('needs "min", "max" or both')
+        return self
+
+
 class ParamSpec(Checked):
     init: Numbers
     min: Numbers
@@ -29,6 +47,7 @@ class ParamSpec(Checked):
     max_rate: Numbers = math.inf
     std: Numbers | None = None
     drift: Numbers | None = None
+    alarm: AlarmSpec | None = None
     log: bool = False
     dead_zone: NotNegative | None = None
     persist: bool = True
@@ -66,9 +85,10 @@ class ParamSpec(Checked):
         if self.size > MAX_ELEMENTS or len(self.dimensions) > MAX_DIMENSIONS:
             limit = f"{MAX_ELEMENTS:,} elements in {MAX_DIMENSIONS} dimensions"
             raise ValueError(f"shape {self.dimensions} is past the limit of {limit}")
-        for key in PER_ELEMENT:
-            shape = np.shape(getattr(self, key))
-            if shape not in ((), self.dimensions, (self.size,)):
+        given = {key: getattr(self, key) for key in PER_ELEMENT}
+        given |= {f"alarm.{key}": limit for key, limit in self.alarm or ()}
+        for key, numbers in given.items():
+            if (shape := np.shape(numbers)) not in ((), self.dimensions, (self.size,)):
                 raise ValueError(f"{key} has shape {shape}, but the parameter has shape {self.dimensions}")
         init, low, high, scale, max_rate, std, drift = map(self.flat, PER_ELEMENT)
         require(np.isfinite(init), "init {} is not finite", init)
@@ -82,6 +102,8 @@ class ParamSpec(Checked):
             require((std >= STD_RANGE[0]) & (std <= STD_RANGE[1]), "std {} must be between {} and {}", std, *STD_RANGE)
         if drift is not None:
             require((drift >= 0) & (drift <= STD_RANGE[1]), "drift {} must be between 0 and {}", drift, STD_RANGE[1])
+        if self.alarm:
+            require(np.less_equal(*self.alarm.flat()), "alarm.min {} is above alarm.max {}", *self.alarm.flat())
         if self.log:
             require(low >= STD_RANGE[0], "min {} must be above 0, and {} at least, with log = true", low, STD_RANGE[0])
         if self.unit is not None and not self.unit.isprintable():

@@ -90,6 +90,10 @@ class Configure(OfSet):
     changes: Table
 
 
+class ListSnapshots(OfSet):
+    saves_of: list[str] | None = None  # also give these parameters' automatic saves; an empty list means all
+
+
 class OfSnapshot(OfSet):
     name: Name
 

@@ -116,7 +116,7 @@ BAD_JSON = {
     b"[1, 2]": "values by name",
     b"{}": "holds no values",
     b"[" * 100_000: "not valid JSON",
-    b'{"format": "adaptd-values", "version": 3, "params": {}}': "version: must be 1 or 2, not 3",
+    b'{"format": "adaptd-values", "version": 4, "params": {}}': "version: must be 1, 2 or 3, not 4",
     b'{"format": "adaptd-values", "version": 1, "params": {"mass": {"value": 1, "units": "g"}}}': 'mean "unit"',
     b'{"format": "adaptd-values", "version": 1, "params": {"mass": {"value": 1, "min": [0, 0]}}}': "has shape",
 }

@@ -42,7 +42,7 @@ def valid_requests(name):
         ("restore", {"name": "x", **moving}),
         ("rollback", {"ago": 1.0, **moving}),
         ("diff", {"name": "x", "other": "x"}),
-        ("saves", {"params": ["x"]}),
+        ("snapshots", {"saves_of": ["x"]}),
         ("history", {"limit": 5}),
     ]
     inputs = {"op": "inputs", "by": "fuzz", "cursors": {name: {"set_id": 1, "position": 0}}, "last": True}

@@ -25,6 +25,9 @@ def serve(
     config: Annotated[Path | None, typer.Argument(help="A TOML file; without one the daemon starts empty.")] = None,
     endpoint: Endpoint = None,
     state: Annotated[Path | None, typer.Option(help="Where to save; by default your state folder.")] = None,
+    machine: Annotated[
+        str | None, typer.Option(metavar="ID", envvar="ADAPTD_MACHINE", help="The robot that this state belongs to.")
+    ] = None,
     keys: Annotated[Path | None, typer.Option(help='Require keys from this folder of "adaptd keys".')] = None,
     group: Annotated[str | None, typer.Option(help="Let this Unix group use the ipc sockets too.")] = None,
     cpu: Cpu = None,
@@ -51,6 +54,7 @@ def serve(
         checked,
         str(endpoints.Endpoint.parse(endpoint)),
         state or os.environ.get("ADAPTD_STATE") or state_folder(),
+        machine=machine,
         keys=keys,
         group=group,
         cpu=cpu,

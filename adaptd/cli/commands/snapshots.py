@@ -59,7 +59,8 @@ def restore(
     for_s = trial_seconds(trial)
     with connected(endpoint, key) as client:
         done = client.manage(name).restore(label, *params or (), immediate=immediate, for_s=for_s)
-        confirm(done, f"restored {_moved(name, done)} from {label}{trial_note(name, for_s)}", as_json)
+        prior = ", as a prior, since it is another machine's" if done.get("as_prior") else ""
+        confirm(done, f"restored {_moved(name, done)} from {label}{prior}{trial_note(name, for_s)}", as_json)
 
 
 @app.command(rich_help_panel=KEEP)
@@ -107,7 +108,7 @@ def history(
     endpoint: Endpoint = None,
     key: KeyFile = None,
 ) -> None:
-    """Show who changed what."""
+    """Show who changed what, and the changes of the machine that were noticed."""
     with connected(endpoint, key) as client:
         found = client.request("history", set=name, limit=limit)["history"]
     rows = (

@@ -68,7 +68,8 @@ def _loss(found: dict[str, Any]) -> str:
 
 
 def _print_daemon(found: dict[str, Any]) -> None:
-    print(f"adaptd {found['version']} at {found['endpoint']}, up {found['uptime']:,.0f} s")
+    machine = f" on machine {quoted(found['machine'])}" if found.get("machine") else ""
+    print(f"adaptd {found['version']}{machine} at {found['endpoint']}, up {found['uptime']:,.0f} s")
     for option in found["realtime"].values():
         print(f"{option['what']} {'granted' if option['granted'] else 'NOT GRANTED'}: {option['detail']}")
     if found["refused"]:

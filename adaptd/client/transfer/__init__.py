@@ -2,5 +2,6 @@
 
 from adaptd.client.transfer.exporting import export_values
 from adaptd.client.transfer.importing import import_values
+from adaptd.client.transfer.pooling import pool_values
 
-__all__ = ["export_values", "import_values"]
+__all__ = ["export_values", "import_values", "pool_values"]

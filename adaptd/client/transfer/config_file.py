@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from adaptd.client.transfer.entries import Entries
+from adaptd.client.transfer.entries import Entries, ValuesFile
 from adaptd.client.transfer.whole_file import whole_file
 from adaptd.protocol.errors import AdaptdError, Invalid, quoted
 from adaptd.protocol.layout import mismatch
@@ -21,9 +21,9 @@ from adaptd.schema.sets import SetSpec
 _INLINE_ELEMENTS = 256
 
 
-def write_config(path: Path, force: bool, set_name: str, spec: SetSpec, entries: Entries) -> list[Path]:
+def write_config(path: Path, force: bool, set_name: str, spec: SetSpec, values: ValuesFile) -> list[Path]:
     """Returns the .npy files written beside it. They are named by a hash, so they replace no other config's."""
-    table, arrays = _short(_starting_from(spec, entries, set_name), SetSpec), {}
+    table, arrays = _short(_starting_from(spec, values.params, set_name), SetSpec), {}
     if table["schedule"] == ScheduleSpec().model_dump():
         del table["schedule"]
     params = table["params"] = {name: _short(param, ParamSpec) for name, param in table["params"].items()}
@@ -42,6 +42,7 @@ def write_config(path: Path, force: bool, set_name: str, spec: SetSpec, entries:
             with whole_file(beside, force=True) as file:
                 file.write(content.getbuffer())
         with whole_file(path, force) as file:
+            file.write(values.comment())
             tomli_w.dump({"sets": {set_name: table}}, file)
     except AdaptdError:
         for beside in new:
@@ -71,7 +72,9 @@ def _starting_from(spec: SetSpec, entries: Entries, set_name: str) -> dict[str, 
 def _short(table: dict[str, Any], kind: type[Checked]) -> dict[str, Any]:
     """Leaves out settings at their defaults, and every None, which TOML cannot write."""
     return {
-        key: {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value
+        key: {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in value.items() if v is not None}
+        if isinstance(value, dict)
+        else value
         for key, value in table.items()
         if isinstance(value, np.ndarray | dict) or value != kind.__pydantic_fields__[key].default
     }

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Final, Literal
 import numpy as np
 from pydantic import BeforeValidator
 
+from adaptd.protocol.errors import quoted
 from adaptd.protocol.layout import Field, Layout
 from adaptd.schema.checked import Checked, Name, Numbers, distinct_names
 from adaptd.schema.uncertainty import UncertaintyTable
@@ -48,22 +49,38 @@ Entries = dict[str, Entry]
 
 class ValuesFile(Checked):
     format: Literal["adaptd-values"]
-    version: Literal[1, 2]
+    version: Literal[1, 2, 3]
     set: str | None = None  # where the values came from; they may go into any set that they fit
+    machine: Name | None = None  # that learned them
+    pooled: list[str] | None = None  # the robots of a fleet. The values are then its mean, and the stds its spread
     params: Annotated[dict[Name, Entry], BeforeValidator(distinct_names)]
     correlation: Numbers | None = None  # of all the elements that have a std, in the order of `params`
 
     @classmethod
-    def of(cls, set_name: str | None, entries: Entries, uncertainty: Mapping[str, Any] | None = None) -> "ValuesFile":
+    def of(
+        cls,
+        set_name: str | None,
+        entries: Entries,
+        uncertainty: Mapping[str, Any] | None = None,
+        machine: str | None = None,
+        pooled: list[str] | None = None,
+    ) -> "ValuesFile":
         """`uncertainty` is as in a request, for some of `entries` and in their order.
 
-        The version is 1 where that is enough, so that a robot with an earlier release can import the file.
+        The version is the lowest that is enough, so that a robot with an earlier release can import the file.
         """
         std = uncertainty["std"] if uncertainty else {}
         params = {name: entry.model_copy(update={"std": std.get(name)}) for name, entry in entries.items()}
         correlation = uncertainty.get("correlation") if uncertainty else None
+        version: Literal[1, 2, 3] = 3 if machine or pooled else 2 if std else 1
         return cls.model_construct(
-            format=FORMAT, version=2 if std else 1, set=set_name, params=params, correlation=correlation
+            format=FORMAT,
+            version=version,
+            set=set_name,
+            machine=machine,
+            pooled=pooled,
+            params=params,
+            correlation=correlation,
         )
 
     @property
@@ -83,8 +100,14 @@ class ValuesFile(Checked):
         return uncertainty.table(layout, [name for name in names if name in std])
 
     def only(self, names: Sequence[str]) -> "ValuesFile":
-        return ValuesFile.of(self.set, {name: self.params[name] for name in names}, self.uncertainty(names))
+        entries = {name: self.params[name] for name in names}
+        return ValuesFile.of(self.set, entries, self.uncertainty(names), self.machine, self.pooled)
+
+    def comment(self) -> bytes:
+        """A line that names the machine, for the formats that have no place for it."""
+        return f"# Learned on machine {quoted(self.machine)}.\n".encode() if self.machine else b""
 
     def heading(self) -> dict[str, Any]:
         """All but the parameters and their correlation, for JSON."""
-        return {"format": self.format, "version": self.version, "set": self.set}
+        origin = {key: stated for key in ("machine", "pooled") if (stated := getattr(self, key))}
+        return {"format": self.format, "version": self.version, "set": self.set, **origin}

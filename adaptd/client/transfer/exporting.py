@@ -9,13 +9,12 @@ from adaptd.client.client import Client
 from adaptd.client.transfer.config_file import write_config
 from adaptd.client.transfer.entries import Entry, ValuesFile
 from adaptd.client.transfer.ros_file import EVERY_NODE, write_ros
-from adaptd.client.transfer.value_files import write_json, write_npz
+from adaptd.client.transfer.value_files import WRITERS
 from adaptd.client.transfer.whole_file import already_there, whole_file
 from adaptd.protocol.errors import Invalid, Refused
 from adaptd.protocol.layout import mismatch
 from adaptd.schema.sets import SetSpec
 
-_WRITERS = {".json": write_json, ".npz": write_npz}
 _ROS_SUFFIXES = (".yaml", ".yml")
 
 
@@ -38,7 +37,7 @@ def export_values(
     """
     path = Path(file)
     suffix = path.suffix.lower()
-    if suffix not in (*_WRITERS, *_ROS_SUFFIXES, ".toml"):
+    if suffix not in (*WRITERS, *_ROS_SUFFIXES, ".toml"):
         raise Invalid(f"{path}: the name must end in .json, .npz, .yaml (ROS 2 parameters) or .toml (a config)")
     if node is not None and suffix not in _ROS_SUFFIXES:
         raise Invalid("only a ROS 2 parameter file (.yaml) names a node")
@@ -47,16 +46,16 @@ def export_values(
     spec = _spec(client, name, required=snapshot is None or suffix == ".toml")
     values = _values(client, name, snapshot, spec)
     values = values.only(list(dict.fromkeys(map(values.layout.known, params)))) if params else values
-    entries, beside = values.params, []
+    beside = []
     if suffix == ".toml" and spec:
-        beside = write_config(path, force, name, spec, entries)
+        beside = write_config(path, force, name, spec, values)
     else:
         with whole_file(path, force) as output:
-            if suffix in _WRITERS:
-                _WRITERS[suffix](output, values)
+            if suffix in WRITERS:
+                WRITERS[suffix](output, values)
             else:
-                write_ros(output, node or EVERY_NODE, entries)
-    return {"params": list(entries), "files": [str(written) for written in (path, *beside)]}
+                write_ros(output, node or EVERY_NODE, values)
+    return {"params": list(values.params), "files": [str(written) for written in (path, *beside)]}
 
 
 def _spec(client: Client, name: str, required: bool) -> SetSpec | None:
@@ -82,4 +81,4 @@ def _values(client: Client, name: str, snapshot: str | None, spec: SetSpec | Non
         if spec and param in declared and not mismatch(param, entry.field, spec.layout.fields[param]):
             entry = entry.model_copy(update={"min": declared[param].min, "max": declared[param].max})
         entries[param] = entry
-    return ValuesFile.of(name, entries, reply.get("uncertainty"))
+    return ValuesFile.of(name, entries, reply.get("uncertainty"), reply.get("machine"))

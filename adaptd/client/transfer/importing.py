@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from adaptd.client.client import Client
-from adaptd.client.transfer.entries import Entries, Entry, ValuesFile
-from adaptd.client.transfer.value_files import read_json, read_npz
+from adaptd.client.transfer.entries import Entries, Entry
+from adaptd.client.transfer.value_files import read_values
 from adaptd.protocol.errors import Invalid, listing, quoted
 from adaptd.protocol.layout import canonical, mismatch
 from adaptd.schema.params import ParamSpec, require
 from adaptd.schema.sets import SetSpec
 
-_READERS = {".json": read_json, ".npz": read_npz}
 _SAME_BOUND = 1e-6  # relative: a bound may have been through float32
 
 
@@ -25,6 +24,7 @@ def import_values(
     file: str | os.PathLike,
     params: Sequence[str] = (),
     *,
+    as_prior: bool = False,
     other_bounds: bool = False,
     immediate: bool = False,
     for_s: float | None = None,
@@ -32,34 +32,28 @@ def import_values(
     """Assigns the values in a .json or .npz file to set `name`, or raises `Invalid` and changes nothing.
 
     params: names; by default all in the file
+    as_prior: take the values without their certainty, as is always done with another machine's
     other_bounds: accept values that were learned within other bounds, provided that they lie within the set's
     for_s: only try them, for that many seconds
 
-    Returns the receipt of `assign`, with the "params" imported and those of the set that were "left".
+    Returns the receipt of `assign`, with the "params" imported, those of the set that were "left", the "machine" that
+    the file names, and whether they came "as_prior". A pool always does, with the fleet's spread.
     """
     path, managed = Path(file), client.manage(name)
     try:
-        values = _read(path)
+        values = read_values(path)
         entries = _chosen(values.params, params)
         spec = SetSpec.check(managed.spec())
         for param, entry in entries.items():
             _check_fits(param, entry, spec, other_bounds)
         named = {param: entry.value for param, entry in entries.items()}
-        done = managed.assign(named, immediate, values.uncertainty(list(entries)), for_s=for_s)
+        as_prior |= bool(values.pooled) or values.machine not in (None, client.request("hello").get("machine"))
+        uncertainty = values.uncertainty(list(entries)) if values.pooled or not as_prior else None
+        done = managed.assign(named, immediate, uncertainty, for_s=for_s)
     except Invalid as error:
         raise Invalid(f"{path}: {error}; nothing was imported", error.reason) from None
-    return {**done, "params": list(entries), "left": [param for param in spec.params if param not in entries]}
-
-
-def _read(path: Path) -> ValuesFile:
-    if path.suffix.lower() not in _READERS:
-        raise Invalid("only .json and .npz files can be imported")
-    try:
-        return _READERS[path.suffix.lower()](path)
-    except OSError as error:
-        raise Invalid(error.strerror or str(error)) from None
-    except RecursionError:
-        raise Invalid("its lists are nested too deeply") from None
+    left = [param for param in spec.params if param not in entries]
+    return {**done, "params": list(entries), "left": left, "machine": values.machine, "as_prior": as_prior}
 
 
 def _chosen(entries: Entries, params: Sequence[str]) -> Entries:

@@ -81,6 +81,21 @@ def read_npz(path: Path) -> ValuesFile:
     return _joined(_parsed(arrays.pop(_DESCRIPTION).tobytes(), 3 * elements), arrays)
 
 
+WRITERS = {".json": write_json, ".npz": write_npz}
+_READERS = {".json": read_json, ".npz": read_npz}
+
+
+def read_values(path: Path) -> ValuesFile:
+    if path.suffix.lower() not in _READERS:
+        raise Invalid("only .json and .npz files can be imported")
+    try:
+        return _READERS[path.suffix.lower()](path)
+    except OSError as error:
+        raise Invalid(error.strerror or str(error)) from None
+    except RecursionError:
+        raise Invalid("its lists are nested too deeply") from None
+
+
 def _checked_elements(archive: zipfile.ZipFile) -> int:
     """Reads only the arrays' headers, since a small archive can unpack into more than the machine's memory."""
     members, elements = archive.infolist(), 0

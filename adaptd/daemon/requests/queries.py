@@ -61,7 +61,8 @@ class Queries:
 
     def _hello(self, _: requests.Nothing, caller: Caller) -> Reply:
         generation, stamp = self._registry.generation, time.monotonic_ns()
-        return {"protocol": PROTOCOL, "generation": generation, "role": str(caller.role), "stamp": stamp}
+        about = {"protocol": PROTOCOL, "machine": self._saver.machine}
+        return {**about, "generation": generation, "role": str(caller.role), "stamp": stamp}
 
     def _sets(self, _: requests.Nothing, caller: Caller) -> Reply:
         return {"sets": [hosted.name for hosted in self._registry.all()]}
@@ -138,6 +139,7 @@ class Queries:
         registry = self._registry
         return {
             "version": self._version,
+            "machine": self._saver.machine,
             "pid": os.getpid(),
             "uptime": time.monotonic() - self._started,
             "memory": {"used": registry.memory_used, "budget": registry.memory_budget},
@@ -154,7 +156,7 @@ class Queries:
 
     def _own_values(self, request: requests.OfSet, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
-        return self._by_size(hosted, lambda: _own_values_reply(hosted))
+        return self._by_size(hosted, lambda: {**_own_values_reply(hosted), "machine": self._saver.machine})
 
     def _trial(self, request: requests.OfTrial, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)

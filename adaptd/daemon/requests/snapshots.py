@@ -14,6 +14,7 @@ from adaptd.daemon.hosting.hosted import HostedSet
 from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.hosting.status import LISTED_ELEMENTS
 from adaptd.daemon.requests.commands import move_detail, once_saved, with_frame
+from adaptd.daemon.store.machines import is_foreign
 from adaptd.daemon.store.saver import DISK_PATIENCE, Saver
 from adaptd.daemon.store.snapshots import Snapshot
 from adaptd.protocol.errors import Invalid, Refused, quoted
@@ -36,10 +37,9 @@ class SnapshotRequests:
             "delete_snapshot": (requests.OfSnapshot, Role.OPERATOR, self._delete_snapshot),
             "restore": (requests.Restore, Role.OPERATOR, self._restore),
             "rollback": (requests.Rollback, Role.OPERATOR, self._rollback),
-            "snapshots": (requests.OfSet, Role.MONITOR, self._list),
+            "snapshots": (requests.ListSnapshots, Role.MONITOR, self._list),
             "snapshot_values": (requests.OfSnapshot, Role.MONITOR, self._values),
             "diff": (requests.Diff, Role.MONITOR, self._diff),
-            "saves": (requests.OfParams, Role.MONITOR, self._saves),
             "history": (requests.ListHistory, Role.MONITOR, self._history),
         }
         return {op: RequestType(body, role, self._in_store_thread(work)) for op, (body, role, work) in table.items()}
@@ -68,9 +68,11 @@ class SnapshotRequests:
     def _restore(self, request: requests.Restore, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
         snapshot = self._snapshots.named(hosted.name, request.name)
+        if as_prior := is_foreign(snapshot.machine, self._saver.machine):
+            snapshot = snapshot._replace(uncertainty=None)
         reply = _go_back(self._registry, hosted, snapshot, request.params, request, caller)
-        detail = f"{request.name}: {_chosen(reply, request)}"
-        return self._recorded(hosted.name, caller, "restore", detail, reply)
+        detail = f"{request.name}: {_chosen(reply, request)}{' (as a prior)' * as_prior}"
+        return self._recorded(hosted.name, caller, "restore", detail, {**reply, "as_prior": as_prior})
 
     def _rollback(self, request: requests.Rollback, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
@@ -84,16 +86,22 @@ class SnapshotRequests:
         detail = f"to {ago:.1f} s ago: {_chosen(reply, request)}"
         return self._recorded(hosted.name, caller, "rollback", detail, {**reply, "ago": ago})
 
-    def _list(self, request: requests.OfSet, caller: Caller) -> Reply:
+    def _list(self, request: requests.ListSnapshots, caller: Caller) -> Reply:
         if not (snapshots := self._snapshots.listing(request.set)):
             self._registry.get(request.set)  # raises for a mistyped name; a deleted set may have snapshots
-        return {"snapshots": snapshots}
+        if request.saves_of is None:
+            return {"snapshots": snapshots}
+        layout, saves = self._registry.get(request.set).spec.layout, self._snapshots.automatic(request.set)
+        names = [layout.known(name) for name in request.saves_of] or layout.fields
+        courses = {name: _course(saves, name, layout.fields[name]) for name in names}
+        return {"snapshots": snapshots, "saves": courses, "time": time.time()}
 
     def _values(self, request: requests.OfSnapshot, caller: Caller) -> Reply:
         snapshot = self._snapshots.named(request.set, request.name)
         units = {name: field.unit for name, field in snapshot.layout.fields.items()}
         uncertainty = snapshot.uncertainty and snapshot.uncertainty.table(snapshot.layout)
-        return {"values": snapshot.layout.split(snapshot.values), "units": units, "uncertainty": uncertainty}
+        values, machine = snapshot.layout.split(snapshot.values), snapshot.machine or self._saver.machine
+        return {"values": values, "units": units, "uncertainty": uncertainty, "machine": machine}
 
     def _diff(self, request: requests.Diff, caller: Caller) -> Reply:
         first = self._snapshots.named(request.set, request.name)
@@ -103,11 +111,6 @@ class SnapshotRequests:
             second = self._snapshots.named(request.set, request.other)
         before, after = first.layout.split(first.values), second.layout.split(second.values)
         return {"params": {name: _difference(before.get(name), after.get(name)) for name in {**after, **before}}}
-
-    def _saves(self, request: requests.OfParams, caller: Caller) -> Reply:
-        layout, saves = self._registry.get(request.set).spec.layout, self._snapshots.automatic(request.set)
-        names = [layout.known(name) for name in request.params] or layout.fields
-        return {"time": time.time(), "params": {name: _course(saves, name, layout.fields[name]) for name in names}}
 
     def _history(self, request: requests.ListHistory, caller: Caller) -> Reply:
         if not (history := self._saver.history.newest(request.set, request.limit)) and request.set:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from adaptd.daemon.hosting.hosted import HostedSet
 from adaptd.daemon.hosting.registry import Registry
-from adaptd.daemon.store import saved_sets
+from adaptd.daemon.store import machines, saved_sets
 from adaptd.daemon.store.database import Database
 from adaptd.daemon.store.history import History
 from adaptd.daemon.store.snapshots import Snapshot, Snapshots
@@ -41,7 +41,10 @@ def rescue_name(why: str, snapshot: Snapshot) -> str:
 class SaveTracker:
     """For the store's thread, and for start-up before there is one."""
 
-    def __init__(self, database: Database, registry: Registry, snapshots: Snapshots, history: History) -> None:
+    def __init__(
+        self, database: Database, registry: Registry, snapshots: Snapshots, history: History, machine: str | None
+    ) -> None:
+        self._machine, self._has_unclaimed = machine, False
         self._database, self._registry, self._snapshots, self._history = database, registry, snapshots, history
         self._on_disk: dict[str, _OnDisk] = {}
         self._next_save: dict[str, float] = {}
@@ -50,15 +53,19 @@ class SaveTracker:
 
     @property
     def has_unsaved_metadata(self) -> bool:
-        return bool(self._rescued) or not self._history.is_saved
+        return bool(self._rescued) or self._has_unclaimed or not self._history.is_saved
 
     def rescue(self, set_name: str, name: str, snapshot: Snapshot) -> None:
         """Has the next transaction keep values as a snapshot, so that they are on disk before they are overwritten."""
         if not self._snapshots.has(set_name, name):
             self._rescued.append((set_name, name, snapshot))
 
-    def note_dormant(self, name: str) -> None:
-        """So that a new set of that name erases what is stored of the old one."""
+    def note_unnamed(self) -> None:
+        """The store holds a set that names no machine. If this one has a name, the next transaction adds it."""
+        self._has_unclaimed = self._machine is not None
+
+    def note_unserved(self, name: str) -> None:
+        """What is stored under this name is not served, so that a new set of the name erases it."""
         self._on_disk[name] = _OnDisk()
 
     def note_unchanged(self, hosted: HostedSet, saved: Arrays) -> None:
@@ -82,6 +89,8 @@ class SaveTracker:
             with self._database.transaction():
                 if not names:
                     self._database.touch()
+                if self._machine and self._has_unclaimed:
+                    machines.claim(self._database, self._machine)
                 for rescued in self._rescued:
                     self._snapshots.insert(*rescued)
                 self._history.write()
@@ -90,7 +99,7 @@ class SaveTracker:
             self._snapshots.after_failure()
             raise
         self._history.committed()
-        self._rescued = []
+        self._rescued, self._has_unclaimed = [], False
         for name, on_disk in written.items():
             if on_disk:
                 self._on_disk[name] = on_disk
@@ -129,7 +138,7 @@ class SaveTracker:
             self._erase(name)
             return _OnDisk(hosted.set_id)
         if revision != old.revision:
-            saved_sets.write_description(self._database, capture, declared, hosted.origin)
+            saved_sets.write_description(self._database, capture, declared, hosted.origin, self._machine)
         if not final:
             state.arrays["batched"][0] = 0  # after a crash, a partial batch would be input from before the restart
         saved_sets.write_state(self._database, capture)

@@ -26,13 +26,17 @@ class SavedSet(NamedTuple):
     declared: SetSpec
     spec: SetSpec  # with live changes
     state: Arrays
+    machine: str | None  # that it was saved on
 
 
-def write_description(database: Database, capture: Capture, declared: SetSpec, origin: str) -> None:
+def write_description(
+    database: Database, capture: Capture, declared: SetSpec, origin: str, machine: str | None
+) -> None:
     spec = capture.learner.spec
     description = long_messages.pack(
         {
             "origin": origin,
+            "machine": machine,
             "declared": declared.table(),
             "spec": None if spec is declared else spec.table(),
             "parts": described_parts(capture.learner.state_layout),
@@ -81,4 +85,6 @@ def read(database: Database, name: str) -> SavedSet:
     arrays = (
         parts_in(block, description["parts"]) if "parts" in description else format_1.parts(description, block, spec)
     )
-    return SavedSet(name, description["origin"], declared, spec, Arrays(format_2.upgraded(arrays, spec)))
+    return SavedSet(
+        name, description["origin"], declared, spec, Arrays(format_2.upgraded(arrays, spec)), description.get("machine")
+    )

@@ -32,11 +32,11 @@ _NO_SET = ""  # the key in `_failures` for writes that belong to no set: the his
 
 
 class Saver:
-    def __init__(self, database: Database, registry: Registry) -> None:
-        self._database, self._registry = database, registry
-        self.snapshots, self.history = Snapshots(database), History(database)
-        self.tracker = SaveTracker(database, registry, self.snapshots, self.history)
-        self.trip_notes = TripNotes(database.path.parent) if database.path else None
+    def __init__(self, database: Database, registry: Registry, machine: str | None) -> None:
+        self._database, self._registry, self.machine = database, registry, machine
+        self.snapshots, self.history = Snapshots(database, machine), History(database)
+        self.tracker = SaveTracker(database, registry, self.snapshots, self.history, machine)
+        self.trip_notes = TripNotes(database.path.parent, machine) if database.path else None
         self.saved_at: float | None = None
         self.listeners: list[Callable[[HistoryEntry], None]] = []  # called in whichever thread records an entry
         self._commanded: set[str] = set()  # sets that a command has changed, which are saved at once
@@ -58,9 +58,11 @@ class Saver:
         if lost := [why for name, why in self._failures.items() if name != _NO_SET]:
             raise StoreFailed(f"the last save failed, so what changed since the one before is lost: {lost[0]}")
 
-    def record(self, set_name: str, who: str, action: str, detail: str, at: float | None = None) -> None:
+    def record(
+        self, set_name: str, who: str, action: str, detail: str, at: float | None = None, level: int = logging.INFO
+    ) -> None:
         entry = HistoryEntry(at or time.time(), set_name, who, action, detail[:_DETAIL_LENGTH])
-        log.info("set %s: %s (%s)", quoted(set_name), f"{action} {entry.detail}".strip(), who)
+        log.log(level, "set %s: %s (%s)", quoted(set_name), f"{action} {entry.detail}".strip(), who)
         self.history.add(entry)
         for listener in self.listeners:
             listener(entry)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adaptd.daemon.store.database import Database
+from adaptd.daemon.store.machines import is_foreign
 from adaptd.protocol import wire
 from adaptd.protocol.errors import Refused, listing, quoted
 from adaptd.protocol.layout import Layout
@@ -24,6 +25,7 @@ class Snapshot(NamedTuple):
     time: float
     steps: int
     uncertainty: Uncertainty | None = None
+    machine: str | None = None  # by default, the one that the store is on
 
     @property
     def size(self) -> int:
@@ -33,8 +35,8 @@ class Snapshot(NamedTuple):
 
 
 class Snapshots:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, machine: str | None) -> None:
+        self._database, self._machine = database, machine
         self._automatic: dict[str, tuple[list[int], list[float]]] = {}  # ids and times, oldest first
 
     def keep(self, set_name: str, name: str, snapshot: Snapshot) -> None:
@@ -57,7 +59,10 @@ class Snapshots:
     def insert(self, set_name: str, name: str | None, snapshot: Snapshot) -> int:
         params = [(key, field.shape, field.unit) for key, field in snapshot.layout.fields.items()]
         uncertainty = snapshot.uncertainty._asdict() if snapshot.uncertainty else {}
-        description = wire.pack({"params": params, "dtype": snapshot.values.dtype.str, **uncertainty})
+        machine = snapshot.machine or self._machine
+        description = wire.pack(
+            {"params": params, "dtype": snapshot.values.dtype.str, "machine": machine, **uncertainty}
+        )
         data = snapshot.values.data
         row = (set_name, name, snapshot.time, snapshot.steps, zlib.crc32(description), description, zlib.crc32(data))
         query = "REPLACE INTO snapshots VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)"
@@ -100,7 +105,8 @@ class Snapshots:
 
     def before(self, set_name: str, moment: float) -> Snapshot:
         """Nothing is saved while nothing changes, so the newest save before a moment holds its values."""
-        if snapshot := self._first("set_name = ? AND name ISNULL AND time <= ? ORDER BY id DESC", set_name, moment):
+        snapshot = self._first("set_name = ? AND name ISNULL AND time <= ? ORDER BY id DESC", set_name, moment)
+        if snapshot and not is_foreign(snapshot.machine, self._machine):  # a failing disk may still hold those
             return snapshot
         query = "SELECT min(time) FROM snapshots WHERE set_name = ? AND name ISNULL"
         (oldest,) = self._database.execute(query, set_name).fetchone()
@@ -127,7 +133,7 @@ class Snapshots:
         description = wire.unpack(self._database.verified(packed, packed_crc))
         values = np.frombuffer(self._database.verified(data, crc), description["dtype"])
         uncertainty = Uncertainty(description["std"], description["correlation"]) if "std" in description else None
-        return Snapshot(Layout(description["params"]), values, at, steps, uncertainty)
+        return Snapshot(Layout(description["params"]), values, at, steps, uncertainty, description.get("machine"))
 
     def _unknown(self, set_name: str, name: str) -> Refused:
         names = listing(entry["name"] for entry in self.listing(set_name))

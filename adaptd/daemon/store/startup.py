@@ -10,6 +10,7 @@ from adaptd.daemon.store import saved_sets
 from adaptd.daemon.store.carry_over import carry_over
 from adaptd.daemon.store.database import Database
 from adaptd.daemon.store.live_changes import merged_spec
+from adaptd.daemon.store.machines import is_foreign
 from adaptd.daemon.store.save_tracker import rescue_name
 from adaptd.daemon.store.saved_sets import SavedSet
 from adaptd.daemon.store.saver import Saver
@@ -17,7 +18,7 @@ from adaptd.daemon.store.snapshots import Snapshot
 from adaptd.optim.estimators.choice import estimator_for
 from adaptd.optim.learner import Learner
 from adaptd.optim.state.parts import State
-from adaptd.protocol.errors import quoted
+from adaptd.protocol.errors import AdaptdError, quoted
 from adaptd.schema.advice import advice
 from adaptd.schema.changes import same, unlike_config
 from adaptd.schema.config import Config
@@ -34,10 +35,10 @@ def bring_up(config: Config, database: Database, registry: Registry, saver: Save
             for note in advice(name, spec):
                 log.warning("%s", note)
             if name in stored:
-                _resume(saved_sets.read(database, name), spec, "config", registry, saver)
+                _resume(_read(database, name, saver), spec, "config", registry, saver)
             else:
                 registry.add(name, registry.build(name, spec), spec, "config")
-        for saved in (saved_sets.read(database, name) for name in stored if name not in config.sets):
+        for saved in (_read(database, name, saver) for name in stored if name not in config.sets):
             if saved.origin == "create":
                 _resume(saved, saved.declared, "create", registry, saver)
             else:
@@ -46,7 +47,34 @@ def bring_up(config: Config, database: Database, registry: Registry, saver: Save
         raise database.unreadable(error) from None
 
 
+def _read(database: Database, name: str, saver: Saver) -> SavedSet:
+    saved = saved_sets.read(database, name)
+    if not saved.machine:
+        saver.tracker.note_unnamed()
+    elif not saver.machine:
+        raise AdaptdError(
+            f"{database.name} was saved on machine {quoted(saved.machine)}, and was left as it is. Say which machine "
+            "this is, with --machine or ADAPTD_MACHINE, or choose another --state"
+        )
+    return saved
+
+
+def _start_afresh(saved: SavedSet, declared: SetSpec, origin: str, registry: Registry, saver: Saver) -> None:
+    """Nothing that another machine learned, or was told, holds for this one."""
+    why = (
+        f"its state was saved on machine {quoted(saved.machine)}, and this is {quoted(saver.machine)}, so it starts "
+        f"from its config; the other values are kept as snapshot {quoted(_rescue(saved, 'other-machine', saver))}"
+    )
+    saver.record(saved.name, "daemon", "new_machine", why, level=logging.WARNING)
+    if declared.persist:  # otherwise its first save erases the old state in any case
+        saver.tracker.note_unserved(saved.name)
+    registry.add(saved.name, registry.build(saved.name, declared), declared, origin)
+
+
 def _resume(saved: SavedSet, declared: SetSpec, origin: str, registry: Registry, saver: Saver) -> None:
+    if is_foreign(saved.machine, saver.machine):
+        _start_afresh(saved, declared, origin, registry, saver)
+        return
     spec, notes = merged_spec(saved, declared) if origin == "config" else (saved.spec, [])
     learner = registry.build(saved.name, spec)
     lost = not spec.persist
@@ -74,7 +102,7 @@ def _leave_dormant(saved: SavedSet, registry: Registry, saver: Saver) -> None:
     """Starting with the wrong config must lose nothing: the set resumes when a config has it again."""
     name = _rescue(saved, "left-config", saver)
     registry.dormant.add(saved.name)
-    saver.tracker.note_dormant(saved.name)
+    saver.tracker.note_unserved(saved.name)
     log.warning(
         "set %s is saved but not in the config, so it is not served; its values are also kept as snapshot %s",
         *(quoted(saved.name), quoted(name)),
@@ -83,7 +111,8 @@ def _leave_dormant(saved: SavedSet, registry: Registry, saver: Saver) -> None:
 
 def _rescue(saved: SavedSet, why: str, saver: Saver) -> str:
     steps = int(saved.state.progress["steps"])
-    snapshot = Snapshot(saved.spec.layout, saved.state.output.copy(), time.time(), steps, _uncertainty(saved))
+    values = saved.state.output.copy()
+    snapshot = Snapshot(saved.spec.layout, values, time.time(), steps, _uncertainty(saved), saved.machine)
     name = rescue_name(why, snapshot)
     saver.tracker.rescue(saved.name, name, snapshot)
     return name

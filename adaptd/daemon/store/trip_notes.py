@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from adaptd.daemon.store.machines import is_foreign
 from adaptd.optim.guard import TRIP
 from adaptd.optim.learner import Learner
 from adaptd.protocol import wire
@@ -34,17 +35,21 @@ class TripNote(NamedTuple):
 class TripNotes:
     """One thread writes them, and the store's thread removes them."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._lock = folder, threading.Lock()
+    def __init__(self, folder: Path, machine: str | None) -> None:
+        self._folder, self._machine, self._lock = folder, machine, threading.Lock()
         self._tokens: dict[str, object] = {}  # by set, for each note that exists; a new note has a new one
 
     def read_all(self) -> list[TripNote]:
-        """At start-up. A note that is not whole was never finished, so nobody has seen its trip."""
+        """At start-up. A note that is not whole was never finished, so nobody has seen its trip.
+
+        Those are dropped, as are another machine's.
+        """
         notes = []
         for path in sorted(self._folder.glob(f"{_PREFIX}*")):
             content = memoryview(path.read_bytes())
-            if content[:_CHECKSUM_BYTES] == _checksum(message := content[_CHECKSUM_BYTES:]) and message:
-                notes.append(_note_from(wire.unpack(message)))
+            is_whole = content[:_CHECKSUM_BYTES] == _checksum(message := content[_CHECKSUM_BYTES:]) and message
+            if is_whole and not is_foreign((note := wire.unpack(message)).get("machine"), self._machine):
+                notes.append(_note_from(note))
                 self._tokens[notes[-1].name] = object()
             else:
                 with suppress(OSError):
@@ -56,6 +61,7 @@ class TripNotes:
         message = wire.pack(
             {
                 "set": name,
+                "machine": self._machine,
                 "trip": {key: trip[key].item() for key in TRIP.names or ()},
                 "params": [(param, field.shape, field.unit) for param, field in fields.items()],
                 "values": learner.state.goal,

@@ -9,6 +9,7 @@ import numpy as np
 from adaptd.daemon.hosting.hosted import Capture
 from adaptd.daemon.hosting.status import guard_reason, mode_of
 from adaptd.daemon.telemetry import collapse, limits, motion, stalls
+from adaptd.daemon.telemetry.alarms import Alarms
 from adaptd.daemon.telemetry.findings import Finding
 from adaptd.daemon.telemetry.spikes import Spikes
 from adaptd.daemon.telemetry.tally import Tally, arrays_of, seconds_of
@@ -18,6 +19,7 @@ from adaptd.optim.learner import Learner
 
 _WINDOW_SECONDS, _WINDOW_STEPS = 0.45, 4  # looks are half a second apart, give or take
 _EXPIRY = 30.0  # seconds without a new window, after which the findings about learning are dropped
+_MISFIT = 0.5  # the share of recent blocks of rows that the values do not explain
 _HOLDS = {"loss_rising": 4, "rate_collapsed": 4}  # windows for which a finding stays after its evidence ends
 
 
@@ -44,7 +46,7 @@ class Diagnosis:
         if not from_init:
             self._windows.restart(self._values(capture))
         self._baseline = stalls.Baseline(len(capture.state.tallies))
-        self._jumps, self._spikes = motion.Jumps(), Spikes()
+        self._jumps, self._spikes, self.alarms = motion.Jumps(), Spikes(), Alarms()
         self._unjudged: Tally | None = None
         self._window: Tally | None = None
         self._window_at = now
@@ -72,7 +74,7 @@ class Diagnosis:
             self._learn_from(capture, tally, now)
         if now - self._window_at > _EXPIRY:
             self._held = {}
-        lasting = [*self._of_traffic, *self._spikes.findings(tally, seconds)]
+        lasting = [*self.alarms.update(capture, seconds), *self._of_traffic, *self._spikes.findings(tally, seconds)]
         self._published = (self._epoch, lasting, [*jumping, *(finding for finding, _ in self._held.values())])
 
     def _restart(self, capture: Capture) -> None:
@@ -119,12 +121,12 @@ class Diagnosis:
 
 
 def verdict(capture: Capture, activity: str, findings: list[Finding]) -> dict[str, Any]:
-    """Adds a guard's trip to `findings`. `activity` is from `Traffic`, and counts only while the set may learn."""
+    """Adds a trip and a misfit to `findings`. `activity` is from `Traffic`, and counts only while the set may learn."""
     state = capture.state
     mode = "tripped" if state.is_tripped else "trial" if state.record("trial")["running"] else mode_of(state)
     return {
         "activity": activity if mode == "learning" else mode,
-        "diagnosis": [finding.table(capture.name) for finding in (*_tripped(capture), *findings)],
+        "diagnosis": [finding.table(capture.name) for finding in (*_tripped(capture), *findings, *_misfit(capture))],
     }
 
 
@@ -137,3 +139,12 @@ def _tripped(capture: Capture) -> Iterator[Finding]:
             f'then run "adaptd resume {shlex.quote(capture.name)} --clear-guard"'
         )
         yield Finding("guard_tripped", message, "guard")
+
+
+def _misfit(capture: Capture) -> Iterator[Finding]:
+    if "fit_state" in capture.state.arrays and (share := capture.state.record("fit_state")["misfit"]) > _MISFIT:
+        message = (
+            f"the values do not explain {share:.0%} of the recent rows, so do not rely on them; "
+            "check the model for a missing term, the sensors, and that each regressor belongs to its target in time"
+        )
+        yield Finding("misfit", message)

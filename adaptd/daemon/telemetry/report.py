@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -45,8 +45,8 @@ class Reporter:
         ]
         self._recent: deque[tuple[float, int, int]] = deque()  # seconds, steps and refusals of each interval
 
-    def report(self, capture: Capture, tally: Tally, judged: dict[str, Any]) -> bytes:
-        """`judged` adds to the entry, and overrides it."""
+    def report(self, capture: Capture, tally: Tally, judged: dict[str, Any], alarmed: Container[str]) -> bytes:
+        """`judged` adds to the entry, and overrides it. `alarmed` are the parameters outside their alarms."""
         entry = overview(capture)
         steps_per_s, refused_per_s = self._rates(tally)
         entry |= {
@@ -65,7 +65,9 @@ class Reporter:
         knowledge = self.learner.estimator.knowledge(self.learner, arrays_of(capture))
         if knowledge:
             entry["unidentified"] = self.learner.spec.layout.element_names(knowledge.unidentified)
-        return pack_with_map(entry, "params", len(self._params), self._param_entries(capture, tally, knowledge))
+        return pack_with_map(
+            entry, "params", len(self._params), self._param_entries(capture, tally, knowledge, alarmed)
+        )
 
     def _rates(self, tally: Tally) -> tuple[float, float]:
         self._recent.append((tally.seconds, tally.steps, int(tally.answers.sum()) - tally.inputs))
@@ -75,7 +77,7 @@ class Reporter:
         return steps / seconds, refusals / seconds
 
     def _param_entries(
-        self, capture: Capture, tally: Tally, knowledge: Knowledge | None
+        self, capture: Capture, tally: Tally, knowledge: Knowledge | None, alarmed: Container[str]
     ) -> Iterator[tuple[str, dict[str, Any]]]:
         """A generator, since holding thousands of dicts at once would set off a full garbage collection."""
         learner, where = self.learner, self._selection.where
@@ -106,6 +108,7 @@ class Reporter:
                 **fixed,
                 **dict(zip(rows, shown, strict=False)),
                 **dict(zip(columns, own, strict=True)),
+                "alarm": name in alarmed if learner.spec.params[name].alarm else None,
                 "moments": dict(zip(moments, shown[len(rows) :], strict=True)),
             }
             yield name, entry

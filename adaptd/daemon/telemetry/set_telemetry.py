@@ -63,7 +63,7 @@ class SetTelemetry:
             self._reporter = Reporter(capture.learner)
         outdated = [key for pace, keys in self._measured_by.items() if not pace.is_current(now) for key in keys]
         judged = {**self.diagnosis.verdict(capture), **self.recent.means, **dict.fromkeys(outdated)}
-        return self._reporter.report(capture, tally, judged)
+        return self._reporter.report(capture, tally, judged, self.diagnosis.alarms.raised)
 
     def take_changes(self, is_last_call: bool = False) -> list[Change]:
         """The noticed changes that are not in the history yet. Each is returned once."""

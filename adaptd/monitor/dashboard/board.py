@@ -76,6 +76,7 @@ class Board:
                 "problem": latest.problem,
                 "silence": self._heard and now - self._heard,
                 "endpoint": self._telemetry.endpoint,
+                "machine": latest.daemon.get("machine"),
                 "diagnosis": _graded(latest.daemon.get("diagnosis", [])),
                 "sets": [_listed(entry, sought) for entry in latest.sets.values()],
                 "set": shown,
@@ -90,7 +91,7 @@ class Board:
         if self.latest.state != "live":
             return {"problem": "the daemon does not answer"}
         try:
-            reply = self._client.request("saves", set=name, params=params)
+            reply = self._client.request("snapshots", set=name, saves_of=params)
         except AdaptdError as error:
             return {"problem": str(error)}
         offset = time.monotonic() - reply["time"]
@@ -99,7 +100,7 @@ class Board:
                 {"at": save["time"] + offset, "value": lines(save["value"]), "std": lines(save["std"])}
                 for save in sorted(saves, key=lambda save: save["time"])
             ]
-            for param, saves in reply["params"].items()
+            for param, saves in reply["saves"].items()
         }
         return finite({"params": drawn})
 
@@ -171,7 +172,7 @@ def _listed(entry: Message, sought: str) -> dict[str, Any]:
 
 def _described(state: Message) -> dict[str, Any]:
     shape, summarised = state["shape"], is_summarised(state)
-    kept = ("shape", "unit", "frozen", "frozen_count", "at_bound", "at_rate", "sampled")
+    kept = ("shape", "unit", "frozen", "frozen_count", "at_bound", "at_rate", "sampled", "alarm")
     return {
         **{key: state[key] for key in kept},
         "summarised": summarised,

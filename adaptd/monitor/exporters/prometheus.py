@@ -33,6 +33,7 @@ _OF_SET = [
 ]
 _OF_PARAM = [
     ("param_frozen", "frozen", "Whether the parameter is frozen."),
+    ("param_alarm", "alarm", "Whether the parameter is outside its alarm, if it has one."),
     ("param_at_bound_ratio", "at_bound", "Share of recent steps that a bound cut short."),
     ("param_at_rate_limit_ratio", "at_rate", "Share of recent steps that max_rate cut short."),
 ]
@@ -81,6 +82,8 @@ class Metrics(Collector):
 
     def _of_daemon(self) -> Iterator[Metric]:
         daemon = self._daemon
+        about = (daemon["machine"] or "", daemon["version"], 1)
+        yield _family("info", "The machine that the daemon serves, and its release.", ["machine", "version"], [about])
         yield _family("uptime_seconds", "Time since the daemon started.", [], [(daemon["uptime"],)])
         yield _family("store_ok", "Whether the last save worked.", [], [(daemon["store"]["ok"],)])
         yield _family("memory_used_bytes", "Memory that the sets take.", [], [(daemon["memory"]["used"],)])

@@ -42,7 +42,7 @@ def _schema(example: Any) -> dict[str, Any]:
 
 def _set_example(entry: Message) -> Message:
     params = {
-        name: {**state, **dict.fromkeys(("max_rate", "candidate"), state["value"]), "unit": ""}
+        name: {**state, **dict.fromkeys(("max_rate", "candidate"), state["value"]), "unit": "", "alarm": False}
         for name, state in entry["params"].items()
     }
     absent = {"refused": _REFUSALS, "newly_refused": _REFUSALS, "diagnosis": _FINDINGS, "guard": _GUARD}
@@ -51,7 +51,7 @@ def _set_example(entry: Message) -> Message:
 
 def _daemon_example(daemon: Message) -> Message:
     store = {**daemon["store"], "error": "", "path": ""}
-    return {**finite(daemon), "refused": _REFUSALS, "diagnosis": _FINDINGS, "store": store}
+    return {**finite(daemon), "machine": "", "refused": _REFUSALS, "diagnosis": _FINDINGS, "store": store}
 
 
 class Recording:

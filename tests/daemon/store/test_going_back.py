@@ -112,7 +112,7 @@ def test_durations():
 def test_automatic_saves_are_thinned_in_proportion_to_their_age():
     layout, now = Layout([("x", (), None)]), 5000
     with closing(Database(None)) as database:
-        kept = Snapshots(database)
+        kept = Snapshots(database, None)
         for second in range(now + 1):
             kept.add_automatic("s", Snapshot(layout, np.zeros(1), second, second))
         assert database.execute("SELECT count(*) FROM snapshots").fetchone() == (200,)

@@ -114,7 +114,7 @@ def test_each_element_has_its_own_bounds_and_each_tick_its_own_label(page, clien
     narrow = {name: {"init": init, "min": 0.0, "max": 1e9} for name, init in (("b", 1.234567e-5), ("c", 9.81e6))}
     client.create("a", spec(params={"a": wide, **narrow}))
     page.goto(f"{served.url}#fit=values")
-    page.shows(".reading", "[1] 20 1 10 to 30")
+    page.shows(".reading", "[1] 20 1 bounds 10 to 30")
     assert "0 to" not in page.texts(".about p")[0]
     plot(page, lines=[1.234567e-5])
     plot(page, lines=[9.81e6])

@@ -193,4 +193,4 @@ def test_a_value_is_plotted_over_weeks_from_the_automatic_saves(page, folder):
         page.point(".param .plot", across=0.68)
         page.shows(".reading:last-child", "2")
         assert re.match(r"−\d+(\.\d+)? d value", page.texts(".reading")[0])
-        page.goto("about:blank")
+        page.goto("about:blank")  # before the server stops

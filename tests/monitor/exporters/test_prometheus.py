@@ -75,3 +75,25 @@ def test_a_diagnosis_is_a_metric_and_a_daemon_that_is_gone_leaves_none(serve):
         assert any(key[0] == "adaptd_diagnosis" and key[-1] == "a" for key in until(diagnosed))
         daemon.kill()
         until(lambda: scrape(served.port) == {("adaptd_up",): 0})
+
+
+def test_an_alarm_and_the_machine_are_metrics():
+    params = {name: {"init": 0.0, "min": -9.0, "max": 9.0, "alarm": {"max": 1.0}} for name in ("worn", "sound")}
+    with (
+        adaptd.Daemon(machine=MARKUP) as daemon,
+        adaptd.connect(daemon.endpoint) as client,
+        Dashboard(client) as served,
+    ):
+        opened = client.create(
+            "a", spec(params={**params, "plain": {"init": 0.0, "min": 0.0, "max": 1.0}}, clock="steps", screen=False)
+        )
+
+        def alarmed():
+            for _ in range(200):
+                opened.step([-1.0, 0.0, 0.0])
+            return (found := scrape(served.port)).get(("adaptd_param_alarm", "worn", "a")) and found
+
+        found = until(alarmed)
+    assert found["adaptd_param_alarm", "sound", "a"] == 0 and ("adaptd_param_alarm", "plain", "a") not in found
+    assert found["adaptd_diagnosis", "alarm", "worn", "a"] == 1
+    assert [key[1] for key in found if key[0] == "adaptd_info"] == [MARKUP]

@@ -41,7 +41,7 @@ export function showFigures({ set, state }) {
       has("refused") && "warning"],
     ["Missed deadlines", count(set.missed), `${count(set.published)} published`],
     ["Guard", !set.guard ? "off" : set.guard.tripped ? "tripped" : now("watching"),
-      set.guard ? `smoothed loss ${now(watching)}, limit ${number(set.guard.limit, 3)}` : "none is set", set.guard?.tripped && "error"],
+      set.guard ? `loss ${now(watching)}, limit\u00a0${number(set.guard.limit, 3)}` : "none is set", set.guard?.tripped && "error"],
     ["Held back in the last 10 s", now(`${number(100 * Math.min(sum(set.screened_share), 1), 2)}%`),
       `${sum(set.screened_share) ? `${set.held_back}; ` : ""}${count(sum(set.screened))} in all`, has("bad_sensor") && "warning"],
   ];

@@ -141,6 +141,7 @@ function describe(row, param, isLong) {
   const unknown = labels.filter((_, line) => param.unidentified[line]);
   const which = unknown.length === labels.length ? "" : param.summarised ? "in part " : `${unknown.join(" ")} `;
   const flags = [
+    param.alarm && ["outside its alarm", "error"],
     param.frozen_count > 0 && [param.frozen ? "frozen" : `${count(param.frozen_count)} frozen`, "info"],
     unknown.length > 0 && [`${which}not identified`, "info"],
     share(param.at_bound, "at a bound"), share(param.at_rate, "rate-limited"),
@@ -184,7 +185,7 @@ function showReadings(table, param, read, when) {
   const across = columns.length;
   table.style.setProperty("--columns", across);
   // Each element's own bounds get a line below its numbers, since the card has no room for another column.
-  if (!sharesBounds(param) && !param.summarised) columns.push(["", (line) => range(param.lows[line], param.highs[line])]);
+  if (!sharesBounds(param) && !param.summarised) columns.push(["", (line) => `bounds ${range(param.lows[line], param.highs[line])}`]);
   const texts = [columns.map(([title]) => title), ...param.labels.map((_, line) => columns.map(([, text]) => text(line)))];
   const make = () => element("tr", "reading", element("td", "", table.children.length ? swatch(table.children.length - 1) : element("span")));
   fill(table, texts, make, (row, cells) =>

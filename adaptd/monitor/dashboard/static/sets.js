@@ -18,7 +18,7 @@ function outageOf({ state, silence, problem }) {
 
 // Takes the server's answer, or `{ outage: [title, detail] }` where there is none.
 export function showConnection(answer, paused) {
-  if (answer.endpoint) write(byId("endpoint"), answer.endpoint);
+  if (answer.endpoint) write(byId("endpoint"), [answer.machine, answer.endpoint].filter(Boolean).join(" · "));
   if (answer.state === "connecting") return;
   const outage = answer.outage ?? outageOf(answer);
   byId("outage").hidden = !outage;

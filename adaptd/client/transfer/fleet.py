@@ -1,0 +1,68 @@
+"""The statistics of a fleet: each robot's true value lies around a common mean, and it measures that with its own std.
+
+Arrays have a row for each robot and a column for each element.
+"""
+
+import numpy as np
+
+_FALSE_ALARMS = 0.05  # at most this chance that a sound fleet has any robot named
+_UNSURE = 10.0  # times the std of the second surest robot
+_BISECTIONS = 60
+_ROUNDING = 1e-9  # of a value
+
+
+def mean_and_spread(values: np.ndarray, std: np.ndarray, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of the `counted` values, and the std of one more robot's true value around it.
+
+    The variance between robots is the one at which the weighted squares about the mean are as low as chance would leave
+    them one time in six. A few robots therefore give a cautious spread. It is never below the surest robot's own std.
+    """
+    own = _own_variance(values, std)
+    # Robots that have not learned a value all sit at the same `init`, which would pass for agreement.
+    is_sure = counted & (std <= _UNSURE * np.sort(np.where(counted, std, np.inf), axis=0)[1])
+    width = values.max(axis=0, where=is_sure, initial=-np.inf) - values.min(axis=0, where=is_sure, initial=np.inf)
+    counted = is_sure | (counted & (std <= width))
+    freedom = counted.sum(axis=0) - 1
+    low_chi_square = freedom * (1 - 2 / (9 * freedom) - np.sqrt(2 / (9 * freedom))) ** 3  # Wilson and Hilferty
+    scale = np.square(np.ptp(values, axis=0)) + own.max(axis=0)
+    low, high = np.log(1e-6 * own.min(axis=0)), np.log(100 * scale)
+    for _ in range(_BISECTIONS):
+        between = np.exp(middle := (low + high) / 2)
+        weights = counted / (between + own)
+        mean = np.average(values, axis=0, weights=weights)
+        is_too_small = (weights * np.square(values - mean)).sum(axis=0) > low_chi_square
+        low, high = np.where(is_too_small, middle, low), np.where(is_too_small, high, middle)
+    variance = np.maximum(between + 1 / weights.sum(axis=0), own.min(axis=0))
+    # Rounding must not take the mean past a bound that all the values lie on.
+    return mean.clip(values.min(axis=0), values.max(axis=0)), np.sqrt(variance)
+
+
+def outliers(values: np.ndarray, std: np.ndarray, elements_in_all: int) -> np.ndarray:
+    """Flags the values that are too far from the other robots' for chance, in at most a quarter of the robots.
+
+    The furthest are set aside one by one, and each is tested against those left, so that two faults cannot hide each
+    other (Rosner's test).
+    """
+    robots, columns = len(values), np.arange(values.shape[1])
+    left, flagged = np.ones(values.shape, bool), np.zeros(values.shape, bool)
+    own, rounds = _own_variance(values, std), max(1, robots // 4) if robots > 2 else 0
+    for others in range(robots - 1, robots - 1 - rounds, -1):
+        mean, variance = values.mean(axis=0, where=left), values.var(axis=0, where=left)
+        furthest = np.where(left, np.square(values - mean) / (variance + own), -1.0).argmax(axis=0)
+        left[furthest, columns] = False
+        mean, variance = values.mean(axis=0, where=left), values.var(axis=0, ddof=1, where=left)
+        distance = np.abs(values[furthest, columns] - mean)
+        t = distance / np.sqrt(variance * (1 + 1 / others) + own[furthest, columns])
+        flagged |= ~left & (t > _student_limit(others - 1, _FALSE_ALARMS / (robots * elements_in_all)))
+    return flagged
+
+
+def _own_variance(values: np.ndarray, std: np.ndarray) -> np.ndarray:
+    return np.square(std) + np.square(_ROUNDING * np.abs(values).max(axis=0)) + 1e-100
+
+
+def _student_limit(freedom: int, chance: float) -> float:
+    """What |t| exceeds with this chance. With t = √freedom / tan(angle), the density is a power of the sine."""
+    angles = np.geomspace(1e-15, np.pi / 2, 100_000)
+    tail = np.cumsum(np.sin(angles) ** (freedom - 1) * angles)
+    return float(np.sqrt(freedom) / np.tan(np.interp(chance * tail[-1], tail, angles)))
