@@ -50,7 +50,7 @@ class Client:
         return self.open(name)
 
     def track(self, name: str, model: "Model", **settings: Any) -> "Tracker":
-        """Learns a model of `adaptd.models` from the samples that the tracker is given.
+        """Learns a model of `adaptd.models` from the samples that the tracker is given. See docs/tracking.md.
 
         It creates the set with `rls` and these settings of a set. Without settings, it also takes one that exists.
         """

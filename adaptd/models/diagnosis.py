@@ -25,6 +25,7 @@ class _Block(NamedTuple):
     gram: np.ndarray  # of the rows' columns, with the errors restated for the values `init`
     squares: np.ndarray  # each output's mean squared error
     white: np.ndarray  # the part of that which changes from one measurement to the next
+    effects: np.ndarray  # the mean square of what the values contribute to each output's prediction
     interval: float  # the mean time between samples
 
 
@@ -34,6 +35,7 @@ class Diagnosis:
         self._blocks: deque[_Block] = deque(maxlen=_MOST_BLOCKS)
         self._rows: list[np.ndarray] = []
         self._raw: list[np.ndarray] = []
+        self._effects: list[np.ndarray] = []
         self._samples, self._seconds = 0, 0.0
 
     def add(self, errors: Errors, seconds: float, values: np.ndarray, signal_variances: np.ndarray) -> None:
@@ -41,31 +43,35 @@ class Diagnosis:
         rows[:, 0] += rows[:, 1 : 1 + values.size] @ (self._model.init - values)
         self._rows.append(rows)
         self._raw.append(errors.raw)
+        self._effects.append(np.linalg.norm(errors.rows[..., 1 : 1 + values.size] * values, axis=2) * errors.deviations)
         self._samples, self._seconds = self._samples + len(errors.raw), self._seconds + seconds
         if self._samples < _BLOCK_SAMPLES or self._seconds < _BLOCK_S:
             return
         rows, raw = np.concatenate(self._rows), np.concatenate(self._raw)
         steps = [np.diff(each[~np.isnan(each)]) for each in raw.T]
         white = np.array([each @ each / (2 * each.size) if each.size else math.inf for each in steps])
-        squares = mean_squares(raw, ~np.isnan(raw))
-        self._blocks.append(_Block(rows.T @ rows, squares, white, self._seconds / self._samples))
-        self._rows, self._raw, self._samples, self._seconds = [], [], 0, 0.0
+        squares, effects = (mean_squares(each, ~np.isnan(raw)) for each in (raw, np.concatenate(self._effects)))
+        self._blocks.append(_Block(rows.T @ rows, squares, white, effects, self._seconds / self._samples))
+        self._rows, self._raw, self._effects, self._samples, self._seconds = [], [], [], 0, 0.0
         if len(self._blocks) >= _FEWEST_BLOCKS:
             self.findings = [found for found in (self._out_of_step(values), self._misfit(signal_variances)) if found]
 
     def _misfit(self, signal_variances: np.ndarray) -> Finding | None:
-        """In two thirds of the blocks, an output's errors are far above its noise, and matter beside its signal."""
-        squares, white = np.array([[block.squares, block.white] for block in self._blocks]).transpose(1, 0, 2)
-        is_bad = (squares > _TIMES_NOISE**2 * white) & (squares > _OF_SIGNAL**2 * signal_variances)
-        is_bad = (is_bad.mean(axis=0) >= 2 / 3) & (signal_variances > 0)
+        """In most blocks, an output's errors are far above its noise, and matter beside its signal."""
+        squares, white, effects = np.array([block[1:4] for block in self._blocks]).transpose(1, 0, 2)
+        # A filter that holds the state closely shrinks the errors, but the values' effects just as much.
+        signals = np.minimum(signal_variances, effects.mean(axis=0))
+        is_bad = (squares > _TIMES_NOISE**2 * white) & (squares > _OF_SIGNAL**2 * signals)
+        stands = any(finding.kind == "misfit" for finding in self.findings)
+        is_bad = (is_bad.mean(axis=0) >= (1 / 3 if stands else 2 / 3)) & (signals > 0)
         if not is_bad.any():
             return None
         errors = np.sqrt(np.median(squares, axis=0))
-        shares = np.where(is_bad, errors / np.sqrt(signal_variances), 0.0)
+        shares = np.where(is_bad, errors / np.sqrt(signals), 0.0)
         worst = int(np.argmax(shares))
         message = (
             f"the model misses output {worst} by about {errors[worst]:.2g}, which is {shares[worst]:.0%} of its "
-            "variation and far above its noise; the model lacks an effect or an input, or a value is at its bound"
+            "signal and far above its noise; the model lacks an effect or an input, or a value is at its bound"
         )
         return Finding("misfit", message, float(shares[worst]))
 

@@ -30,11 +30,12 @@ class DiffDrive(Dynamics):
         for name, size in (("radius", radius), ("track", track)):
             if not isinstance(size, int | float) or not 0 < size < math.inf:
                 raise Invalid(f"{name} must be a length in metres, above 0, not {quoted(size)}")
-        wheel = {"init": radius, "min": radius / _RADIUS_RANGE, "max": radius * _RADIUS_RANGE, "unit": "m"}
+        length = {"unit": "m", "drift": 0.0}  # a load or a new tyre is a step, and what seems to wander is the floor
+        wheel = {"init": radius, "min": radius / _RADIUS_RANGE, "max": radius * _RADIUS_RANGE, **length}
         params = {
             "left_radius": wheel,
             "right_radius": dict(wheel),
-            "track": {"init": track, "min": track / _TRACK_RANGE, "max": track * _TRACK_RANGE, "unit": "m"},
+            "track": {"init": track, "min": track / _TRACK_RANGE, "max": track * _TRACK_RANGE, **length},
             "delay": {"init": 0.0, "min": -_LONGEST_DELAY_S, "max": _LONGEST_DELAY_S, "unit": "s"},
         }
         super().__init__(_change, params, state=[0.0, 0.0, 0.0], delay="delay")

@@ -1,8 +1,8 @@
 """Turns samples into rows by simulating a model beside the machine.
 
 Each window is simulated from the estimated state, and linearised along that path. A Kalman filter then corrects the
-state, and its innovations are the rows. If the corrections leave the range in which the linearisation holds, the window
-is halved and done again, down to one sample, which is an extended Kalman filter's step.
+state, and its innovations are the rows. The window ends where the corrections leave the range in which the
+linearisation holds. At its shortest it is one sample, which is an extended Kalman filter's step.
 """
 
 import math
@@ -18,6 +18,7 @@ from adaptd.models.simulated import Simulated, delayed, require_finite
 
 _FIRST_ROWS = 3 * FIRST_FIT  # samples before the noise levels are trusted, and rows are given out
 _BATCH = 128  # the most samples between two retunings
+_LONGEST_MOVE = 0.25  # of an element's size, in one window
 _LINEAR = 0.1  # the linearisation's largest error in one step, in standard deviations
 
 
@@ -25,7 +26,7 @@ class Innovations(Observer):
     def __init__(self, model: Simulated) -> None:
         self._model, self._values, self._diagnosis = model, model.init, Diagnosis(model)
         self._is_prepared, self._window, self._unsent = False, 1, 0
-        self._state_sizes = np.abs(model.state)
+        self._state_sizes, self._good_values, self._has_failed = np.abs(model.state), model.init, False
         _ = run_filter.loaded  # compiles now, and not while samples wait
         self.restart()
 
@@ -38,23 +39,34 @@ class Innovations(Observer):
         return self._diagnosis.findings
 
     def rows(self, samples: Samples, values: np.ndarray) -> Rows:
+        # If the model fails at the values themselves, only rows from where it last worked can move them back.
+        values, self._has_failed = self._good_values if self._has_failed else values, True
         if not self._is_prepared:
             self._prepare(samples)
-        log, batches = self._append(samples), [np.empty((0, samples.outputs.shape[1], 1 + values.size))]
-        self._horizon.move_values(values - self._values)
+        values, outputs = self._towards(values), samples.outputs.shape[1]
+        log, batches = self._append(samples), [Rows(np.empty((0, outputs, values.size)), *np.empty((2, 0, outputs)))]
+        self._horizon.move_values(values - self._values, self._model.sizes(values))
         self._values = values.copy()
         # With a delay below 0, a sample's outputs depend on inputs that are still to come.
         end = int(np.searchsorted(log.t, log.t[-1] + min(0.0, self._model.delay(values)), "right"))
         with np.errstate(all="ignore"):
             while self._next < end and len(log.t) > 1:
                 batch = min(max(self._horizon.samples, FIRST_FIT), _BATCH)
-                batches.append(self._do_batch(log, min(end, self._next + batch))[..., : 1 + values.size])
+                batches.append(self._do_batch(log, min(end, self._next + batch)))
         self._trim(log)
-        errors = np.concatenate(batches)
-        slopes = errors[..., 1:]
-        return Rows(slopes, slopes @ values - errors[..., 0], errors.any(axis=2).astype(float))
+        self._good_values, self._has_failed = self._values, False
+        return Rows(*map(np.concatenate, zip(*batches, strict=True)))
 
-    def _do_batch(self, log: Samples, stop: int) -> np.ndarray:
+    def _towards(self, values: np.ndarray) -> np.ndarray:
+        """The values to simulate with. A Gauss-Newton step from far off can overshoot wildly, and rows from there would
+        lead back only slowly. Rows are valid wherever they were linearised, so this point follows in short steps."""
+        if not self._horizon.samples:
+            return values
+        move = values - self._values
+        share = (np.abs(move) / self._model.sizes(self._values)).max()
+        return values if share <= _LONGEST_MOVE else self._values + move * _LONGEST_MOVE / share
+
+    def _do_batch(self, log: Samples, stop: int) -> Rows:
         horizon = self._horizon
         self._angles.watch(log.outputs[self._next : stop])
         horizon.signals.watch(log.outputs[self._next : stop])
@@ -67,7 +79,10 @@ class Innovations(Observer):
             require_finite(errors.rows, *horizon.belief)
         if count:
             self._diagnosis.add(errors, horizon.history.seconds[-count:].sum(), self._values, horizon.signals.variance)
-        return errors.rows
+        # The filter's gain goes into the weights. In the regressor, a fall in it would look like a machine that stops.
+        rows = errors.rows[..., : 1 + self._values.size] / errors.gains[:, None]
+        slopes = rows[..., 1:]
+        return Rows(slopes, slopes @ self._values - rows[..., 0], np.isfinite(errors.raw) * errors.gains**2)
 
     def _append(self, samples: Samples) -> Samples:
         if self._log is None:
@@ -86,7 +101,9 @@ class Innovations(Observer):
         self._model.check(np.array(samples.inputs[0], float), np.array(samples.outputs[0], float))
         outputs = samples.outputs.shape[1]
         # Columns: the error, its slopes by the values, by a delay of the inputs, and by a delay of each output.
-        self._horizon = Horizon(_blank_steps(0, self._model.state.size, outputs, 2 + self._values.size + outputs))
+        self._horizon = Horizon(
+            _blank_steps(0, self._model.state.size, outputs, 2 + self._values.size + outputs), self._model.spans
+        )
         self._angles, self._is_prepared = Angles(outputs), True
 
     def _do_window(self, log: Samples, stop: int) -> None:
@@ -174,7 +191,7 @@ class Innovations(Observer):
         steps.sensing[:], steps.direct[..., by_values] = slopes[..., :states], slopes[..., states:]
         steps.direct[..., 0] = -model.residuals(log.outputs[stamps], outputs[:, 0], self._angles)
         if start is None:
-            steps.fresh[:] = np.maximum(np.abs(path[0]), 1.0) ** 2
+            steps.fresh[:] = np.abs(path).max(initial=1.0) ** 2  # a hidden state may be as large as any other
             return steps, (path, outputs[:, 0])
 
         before = np.vstack([start, path[:-1]])
@@ -192,5 +209,5 @@ class Innovations(Observer):
 
 
 def _blank_steps(samples: int, states: int, outputs: int, columns: int) -> Steps:
-    shapes = [(), (states,), (states, states), (states, columns), (outputs, states), (outputs, columns)]
+    shapes = [(), (states,), (states,), (states, states), (states, columns), (outputs, states), (outputs, columns)]
     return Steps(*(np.zeros((samples, *shape)) for shape in shapes))

@@ -17,7 +17,7 @@ import numpy as np
 
 from adaptd.models.kernels import INTEGER, REAL, kernel, reals
 
-OUTLIER = 4.0**2  # a squared innovation, in variances, beyond which a sample counts for less
+OUTLIER = 4.0**2
 
 
 class Steps(NamedTuple):
@@ -25,6 +25,7 @@ class Steps(NamedTuple):
 
     seconds: np.ndarray  # (samples,), since the one before
     fresh: np.ndarray  # (samples, states): the variance of a state that starts afresh here, or 0
+    doubt: np.ndarray  # (samples, states): the variance of the linearisation's own error
     transition: np.ndarray  # (samples, states, states)
     drive: np.ndarray  # (samples, states, columns)
     sensing: np.ndarray  # (samples, outputs, states)
@@ -51,7 +52,10 @@ class Filtered(NamedTuple):
 
 
 def filtered(steps: Steps, belief: Belief, noise: np.ndarray, outlier: float = OUTLIER) -> Filtered:
-    """`noise` holds the variance that each state gains in a second, each output's, and a factor on `fresh`."""
+    """`noise` holds the variance that each state gains in a second, each output's, and a factor on `fresh`.
+
+    `outlier` is the squared innovation, in variances, beyond which a sample counts for less.
+    """
     samples, outputs, columns = steps.direct.shape
     result = Filtered(
         Belief(belief.mean.copy(), belief.covariance.copy()),
@@ -74,10 +78,23 @@ def mean_squares(errors: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return (np.where(counts, errors, 0.0) ** 2).sum(axis=0) / np.maximum(counts.sum(axis=0), 1)
 
 
-@kernel(reals(1), reals(2), *[reals(3)] * 4, reals(1), REAL, INTEGER, reals(2), reals(2), reals(3), *[reals(2)] * 3)
+@kernel(
+    reals(1),
+    reals(2),
+    reals(2),
+    *[reals(3)] * 4,
+    reals(1),
+    REAL,
+    INTEGER,
+    reals(2),
+    reals(2),
+    reals(3),
+    *[reals(2)] * 3,
+)
 def run_filter(
     seconds: np.ndarray,
     fresh: np.ndarray,
+    doubt: np.ndarray,
     transition: np.ndarray,
     drive: np.ndarray,
     sensing: np.ndarray,
@@ -115,7 +132,7 @@ def run_filter(
                 for j in range(n):
                     entry += AP[i, j] * transition[k, c, j]
                 P[i, c] = P[c, i] = entry
-            P[i, i] = max(P[i, i], 0.0) + noise[i] * seconds[k] + noise[-1] * fresh[k, i]
+            P[i, i] = max(P[i, i], 0.0) + noise[i] * seconds[k] + noise[-1] * fresh[k, i] + doubt[k, i]
 
         # One output at a time, which needs no inverse and leaves their innovations independent.
         for o in range(outputs):

@@ -11,6 +11,7 @@ from adaptd.models.signals import Signals
 _FACTORS = np.array([1 / 64, 1 / 2, 2.0, 64.0])[:, None]
 _SHARES = np.array([1e-4, 1e-2, 1.0])[:, None]  # of the sensors' noise, for process noise that starts anew
 _WORTHWHILE, _DECISIVE = 0.5, 10.0  # nats
+_FASTEST_FALL = 64.0  # of a sensor's variance in one fit, since the first stir after a rest shows little of it
 _SEARCHES = 3  # directions that a fit searches, once the levels have settled
 _REACH = 16  # samples over which a state's effect on the outputs is summed
 
@@ -31,7 +32,8 @@ class Noise:
         anew = self._anew(steps, scratch)
         # Without a floor, a signal that has no noise would give rows of endless weight.
         least = np.where(signals.variance > 0, np.maximum(1e-9 * signals.variance, signals.rounding), 1e-4)
-        floor = np.concatenate([np.full(self._process.stop, 1e-40), least, [1e-2]])
+        least = np.maximum(least, self.levels[self._sensors] / _FASTEST_FALL)
+        floor = np.concatenate([np.full(self._process.stop, 1e-40), least, [1e-12]])
 
         cost = math.inf
 

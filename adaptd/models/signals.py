@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 _MEMORY = 100_000  # samples
+_FURTHEST = 30.0  # standard deviations
 
 
 class Signals:
@@ -22,9 +23,21 @@ class Signals:
     def watch(self, outputs: np.ndarray) -> None:
         """Takes the next measured outputs, (samples, outputs)."""
         count = np.isfinite(outputs).sum(axis=0)
+        outputs = self._without_glitches(outputs)
         self._count = np.minimum(self._count, _MEMORY) + count
         total, before = np.maximum(self._count, 1), outputs - self._mean
         self._mean = self._mean + np.nansum(before, axis=0) / total
         self.variance += (np.nansum(before * (outputs - self._mean), axis=0) - count * self.variance) / total
         steps, self._last = np.abs(np.diff(outputs, axis=0, prepend=self._last)), outputs[-1:]
         self._least_step = np.minimum(self._least_step, np.where(steps > 0, steps, math.inf).min(axis=0))
+
+    def _without_glitches(self, outputs: np.ndarray) -> np.ndarray:
+        """Clips them, so that one wild number cannot swell the variance for good, while a real rise soon shows."""
+        outputs = outputs.copy()
+        for i in np.flatnonzero((np.abs(outputs - self._mean) > _FURTHEST * np.sqrt(self.variance)).any(axis=0)):
+            measured = outputs[np.isfinite(outputs[:, i]), i]
+            centre = self._mean[i] if self._count[i] else np.median(measured)
+            spread = max(math.sqrt(self.variance[i]), np.median(np.abs(measured - centre)) * (measured.size > 4))
+            if spread:
+                outputs[:, i] = np.clip(outputs[:, i], centre - _FURTHEST * spread, centre + _FURTHEST * spread)
+        return outputs

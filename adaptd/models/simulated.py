@@ -55,9 +55,7 @@ class Simulated(Model):
             )
             for key in ("init", "min", "max", "scale")
         )
-        # An element that may be 0 needs a size for its differences that does not vanish with it.
-        span = np.where(np.isfinite(self.high - self.low) & (self.high > self.low), self.high - self.low, scale)
-        self._least_sizes = np.where((self.low > 0) | (self.high < 0), 0.0, span / 10)
+        self.spans = np.where(np.isfinite(self.high - self.low) & (self.high > self.low), self.high - self.low, scale)
         self.delay_element: int | None = None
         if delay is not None:
             if not isinstance(delay, str) or delay not in self.layout.fields:
@@ -102,6 +100,10 @@ class Simulated(Model):
         if flat.shape != self.init.shape or not np.isfinite(flat).all():
             raise Invalid(f"values needs {self.init.size} finite numbers for {listing(self.params)}")
         return flat
+
+    def sizes(self, values: np.ndarray) -> np.ndarray:
+        """Each element's magnitude, to compare its moves with. If it may be 0, a tenth of its range at least."""
+        return np.maximum(np.abs(values), np.where((self.low > 0) | (self.high < 0), 0.0, self.spans / 10))
 
     def delay(self, values: np.ndarray) -> float:
         return 0.0 if self.delay_element is None else float(values[self.delay_element])
@@ -160,7 +162,7 @@ class Simulated(Model):
     def members(self, values: np.ndarray, state_sizes: np.ndarray, t: np.ndarray) -> Members:
         states, elements = state_sizes.size, values.size
         delay_step = _DELAY_STEP * (t[-1] - t[0]) / (len(t) - 1) if len(t) > 1 else _STEP
-        value_steps = _STEP * np.maximum(np.abs(values), self._least_sizes)
+        value_steps = _STEP * self.sizes(values)
         if self.delay_element is not None:
             value_steps[self.delay_element] = delay_step
         value_steps[values + value_steps > self.high] *= -1  # the model need not hold outside its bounds

@@ -8,7 +8,7 @@ import numpy as np
 from adaptd.models import MuJoCo
 
 FILE = Path(__file__).with_name("leg.xml")
-RATE_HZ, SECONDS, STEP_AT_S, STEP_KG = 500, 40, 20, 0.4
+RATE_HZ, SECONDS, STEP_AT_S, STEP_KG = 500, 30, 20, 0.4
 NOISE = np.array([1e-3, 1e-3, 2e-2, 2e-2])  # rad and rad/s
 
 PARAMS = {

@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from adaptd.client.opened import OpenedSet
 from adaptd.client.tracking.model import Finding, Model, ModelFailed, Rows, Samples
 from adaptd.client.tracking.windows import Windows
-from adaptd.protocol.errors import AdaptdError, Refused
+from adaptd.protocol.errors import AdaptdError, Refused, Unavailable
 
 COUNTERS = ("samples", "windows", "restarts", "failed", "skipped", "lost", "unsent")
 _STANDS_FOR = 100  # windows that must go well before a trouble is no longer reported
@@ -23,15 +22,14 @@ class Report(NamedTuple):
 
 
 class Feeder:
-    """`pace` is called before each call's rows are sent, with the share of the window that they have reached."""
-
-    def __init__(self, model: Model, opened: OpenedSet, pace: Callable[[float, float], None] | None = None) -> None:
-        self._model, self._opened, self._pace = model, opened, pace
+    def __init__(self, model: Model, opened: OpenedSet) -> None:
+        self._model, self._opened = model, opened
         self._observer = model.observer()
         self._windows: Windows | None = None
         self._counts: Counter[str] = Counter()
         self._troubles: dict[str, tuple[Finding, int]] = {}  # by kind, with the window of the last time
         self._cpu_s, self._is_under_way, self._lost_in_a_row = 0.0, False, 0
+        self._is_unreachable = False
 
     def start(self, inputs: np.ndarray, outputs: np.ndarray) -> None:
         """Takes the first sample, for its sizes."""
@@ -89,25 +87,28 @@ class Feeder:
             self._is_under_way = True
             p = self._opened.latest()
             try:
-                rows = self._observer.rows(samples, np.array(getattr(p, "candidate", p).values, float))
+                rows = self._observer.rows(samples, np.array(p.candidate.values, float))
             except Exception as error:  # whatever a user's model does must cost no more than this window
                 self._counts["failed"] += 1
                 self._note("failed", str(error) if isinstance(error, ModelFailed) else f"the model raised {error!r}")
                 self._restart()
             else:
-                self._send(rows, samples.t[-1] - samples.t[0])
+                self._send(rows)
         self._cpu_s += time.thread_time() - started
 
-    def _send(self, rows: Rows, seconds: float) -> None:
+    def _send(self, rows: Rows) -> None:
         """One call for each sample, since the learner gives each place in a call its own noise level."""
-        calls = len(rows.target)
+        if self._is_unreachable and self._opened.latest().stale:
+            self._counts["unsent"] += len(rows.target)
+            self._note("unsent", self._troubles["unsent"][0].message)
+            return
+        self._is_unreachable = False
         for sent, call in enumerate(zip(*rows, strict=True)):
-            if self._pace:
-                self._pace(sent / calls, seconds)
             try:
                 self._opened.fit(*call)
             except AdaptdError as error:
-                self._counts["unsent"] += calls - sent
+                self._counts["unsent"] += len(rows.target) - sent
+                self._is_unreachable = isinstance(error, Unavailable)
                 if not (isinstance(error, Refused) and error.reason in ("frozen", "settling")):
                     self._note("unsent", str(error))
                 return

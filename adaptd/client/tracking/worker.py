@@ -22,7 +22,6 @@ from adaptd.client.dialer import Dialer
 from adaptd.client.opened import OpenedSet
 from adaptd.client.tracking.feeder import Feeder
 from adaptd.client.tracking.model import Model
-from adaptd.client.tracking.windows import WINDOW_S
 from adaptd.protocol.errors import AdaptdError, Invalid
 
 COUNT, ADDED_AT, STAMP = range(3)
@@ -36,9 +35,9 @@ _NICENESS = 5
 class Worker:
     def __init__(self, samples: int, parent: Connection, model: Model, opened: OpenedSet) -> None:
         self._samples, self._parent = samples, parent
-        self._feeder = Feeder(model, opened, pace=self._pace)
+        opened.timeout = min(opened.timeout, _LATEST_S / 2)  # or a daemon that has gone would look like slow work
+        self._feeder = Feeder(model, opened)
         self._record_bytes, self._unread, self._count = 0, b"", 0
-        self._window_due_at = 0.0
 
     def run(self) -> None:
         """Until the parent closes the connection, or dies."""
@@ -68,7 +67,7 @@ class Worker:
             if time.monotonic() - record[ADDED_AT] > _LATEST_S:
                 return  # the next record's count shows how many were left out
             self._skip_to(int(record[COUNT]))
-            self._count, self._window_due_at = self._count + 1, record[ADDED_AT]
+            self._count += 1
             if self._feeder.add(record[STAMP:]):
                 self._report()
 
@@ -77,11 +76,6 @@ class Worker:
             self._feeder.skip(count - self._count)
             self._count = count
             self._report()
-
-    def _pace(self, share: float, seconds: float) -> None:
-        """Spreads a window's rows over the next one, since the set measures time by their arrival."""
-        if (left := self._window_due_at + share * min(seconds, WINDOW_S) - time.monotonic()) > 0:
-            time.sleep(left)
 
 
 def _give_way() -> None:
