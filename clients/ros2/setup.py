@@ -11,5 +11,5 @@ setup(
         (f"share/{PACKAGE}", ["package.xml"]),
         (f"share/{PACKAGE}/launch", ["launch/bridge.launch.xml"]),
     ],
-    entry_points={"console_scripts": [f"arm = {PACKAGE}.arm:main", f"bridge = {PACKAGE}.bridge:main"]},
+    entry_points={"console_scripts": [f"{node} = {PACKAGE}.{node}:main" for node in ("arm", "bridge", "diff_drive")]},
 )
