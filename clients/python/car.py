@@ -32,13 +32,14 @@ PARAMS = {
 CAR = Dynamics(change, PARAMS, state=[0.0, 0.0], output=lambda x, u, p: x[1], delay="delay")
 
 
-def drive(seed=0, seconds=120):
+def drive(seed=0, seconds=120, rate_hz=RATE_HZ):
     """Stamps, the steering wheel's angle and the speed, and the gyro, on a winding road with gusts of side wind."""
-    random, t = np.random.default_rng(seed), np.arange(seconds * RATE_HZ) / RATE_HZ
+    random, t = np.random.default_rng(seed), np.arange(seconds * rate_hz) / rate_hz
     speed = 17 + 9 * np.sin(t / 7 + random.uniform(0, 6))
     wheel = sum(0.15 * np.sin(2 * np.pi * hz * t + random.uniform(0, 6)) for hz in (0.07, 0.23, 0.51, 0.9, 1.4))
-    gusts = lfilter([0.02 * np.sqrt(1 - 0.99**2)], [1, -0.99], random.normal(size=t.size))  # m/s², lasting a second
-    x, yaw_rates, late, h = np.zeros(2), np.empty(t.size), round(TRUE["delay"] * RATE_HZ), 1 / RATE_HZ
+    kept = 1 - 1 / rate_hz  # a gust lasts about a second
+    gusts = lfilter([0.02 * np.sqrt(1 - kept**2)], [1, -kept], random.normal(size=t.size))  # m/s²
+    x, yaw_rates, late, h = np.zeros(2), np.empty(t.size), round(TRUE["delay"] * rate_hz), 1 / rate_hz
     for k in range(t.size):
         yaw_rates[k], u = x[1], (wheel[max(k - late, 0)], speed[k])
         x = x + h * np.add(change(x + h / 2 * np.array(change(x, u, TRUE)), u, TRUE), [gusts[k], 0])
