@@ -16,19 +16,19 @@ def _models(rate_hz):
     """With their samples. Numba cannot compile a call to a plain function, so the second car runs as Python."""
     plain = Dynamics(lambda x, u, p: car.change(x, u, p), car.PARAMS, [0.0, 0.0], lambda x, u, p: x[1], "delay")
     drive = car.drive(seconds=_LOOP_S, rate_hz=rate_hz)
-    return {"car, compiled": (car.CAR, drive), "car, Python": (plain, drive), "MuJoCo leg": (leg.LEG, leg.swing(0)[:3])}
+    return {"compiled car": (car.CAR, drive), "Python car": (plain, drive), "MuJoCo leg": (leg.LEG, leg.swing(0)[:3])}
 
 
 def speed(client) -> None:
     """Each at 500 Hz, since the cost of a window is shared among its samples. The daemon's work is included."""
     print("\n| Model | CPU time for a sample (µs) | Of a core at 500 Hz |\n|---|---|---|")
     for name, (model, (t, inputs, outputs)) in _models(500).items():
-        tracker, started = client.track("speed", model, clock="steps", rate_hz=500), time.process_time()
+        tracker, started = client.track(name, model, clock="steps", rate_hz=500), time.process_time()
         for sample in zip(t, inputs, outputs, strict=True):
             tracker.add(*sample)
         seconds = (time.process_time() - started) / len(t)
         print(f"| {name} | {1e6 * seconds:.0f} | {500 * seconds:.0%} |", flush=True)
-        client.delete("speed")
+        client.delete(name)
 
 
 def deadlines(client) -> None:
@@ -41,7 +41,7 @@ def deadlines(client) -> None:
         "alone": (None, car.drive(seconds=_LOOP_S, rate_hz=_LOOP_HZ)),
         **_models(_LOOP_HZ),
     }.items():
-        with client.track("loop", model) if model else contextlib.nullcontext() as tracker:
+        with client.track(name, model) if model else contextlib.nullcontext() as tracker:
             late, adding, first = [], [], time.monotonic()
             for tick, sample in zip(range(_LOOP_HZ * _LOOP_S), zip(*log, strict=True), strict=False):
                 due = first + tick / _LOOP_HZ
@@ -59,4 +59,4 @@ def deadlines(client) -> None:
             flush=True,
         )
         if model:
-            client.delete("loop")
+            client.delete(name)

@@ -7,6 +7,7 @@ import pytest
 
 from adaptd.models import DiffDrive, Dynamics, Equation
 from benchmarks.tracking import leg, problems
+from benchmarks.tracking.kalman_peer import Tuning, extended_kalman
 from benchmarks.tracking.plants import PLANTS
 from tests.support import ONLY_IN_CI
 
@@ -153,6 +154,12 @@ def test_values_at_which_the_model_fails_are_left_again(client):
     for t in np.arange(500) / 100:
         tracker.add(t, math.sin(9 * t), random.normal(2 * math.sin(9 * t), 0.01))
     assert tracker.flush()["square"] == pytest.approx(4, rel=0.02) and tracker.status()["failed"]
+
+
+def test_the_benchmarks_kalman_filter_is_a_peer_that_works():
+    t, inputs, outputs, true = LAG.run(seed=7, samples=600)
+    problem = problems.Problem(LAG.model, t, inputs, outputs, dict, (LAG.noise,), (1e-3,))
+    assert extended_kalman(problem, Tuning(prior=-0.5))[-1] == pytest.approx(true, rel=0.05)
 
 
 def test_the_mujoco_leg(track):
