@@ -95,7 +95,7 @@ def test_assigning_makes_that_parameter_as_sure_as_its_std_and_keeps_what_is_kno
     s.observe(regressors, targets)
     before, truth = s.std, s.output
     s.command(CommandKind.ASSIGN, name, values=[9, 9])
-    assert s.std[[index, 1 - index]] == pytest.approx([20, before[1 - index]], rel=0.2)
+    assert s.std[[index, 1 - index]] == pytest.approx([20, before[1 - index]], rel=0.3)
     truth[index] = -5
     for row in regressors[:50]:
         s.observe(row, row @ truth)

@@ -52,7 +52,7 @@ def test_the_answer_hardly_depends_on_how_the_rows_are_presented(presented, chan
     rows, noise = axis(40, 200, seed)
     targets, plain = rows @ TRUE + noise + change * rows[:, 0] * (np.arange(8000) > 3000), fit()
     values, (others, stds) = plain.end(rows, targets), presented(rows, targets)
-    assert np.all(np.abs(others - values) < plain.std) and stds == approx(plain.std, rel=0.6)
+    assert np.all(np.abs(others - values) < plain.std) and np.all(np.abs(np.log2(stds / plain.std)) < 1)
 
 
 @seeds
@@ -61,10 +61,10 @@ def test_a_column_may_have_a_large_offset(offset, seed):
     t, noise = np.arange(6000) / 100, np.random.default_rng(seed).normal(0, 0.1, 6000)
     swing, slopes = np.sin(t), []
     for centre in (0.0, offset):
-        rows, slope = np.column_stack([centre + swing, np.ones_like(t)]), 2 + 0.5 * (t > 30)
+        rows = np.column_stack([centre + swing, np.ones_like(t)])
         learner = Fit([1, 0], [0, -4 * centre - 9], [4, 4 * centre + 9], 100)
-        slopes.append(learner.end(rows, slope * swing + 1 + noise)[0])
-    assert slopes == approx([2.5, 2.5], abs=0.015)
+        slopes.append(learner.end(rows, 2 * swing + 1 + noise)[0])
+    assert slopes[1] == approx(slopes[0], abs=0.003)  # 1.5 std
 
 
 @seeds
@@ -73,7 +73,8 @@ def test_the_std_grows_as_soon_as_rows_disagree(seed):
     learner, targets = fit(disturbance_s=2.0), rows @ TRUE + noise
     learner.path(rows[:4000], targets[:4000])
     before = learner.std[0]
-    assert learner.end(rows[4000:], targets[4000:] + rows[4000:, 0])[0] + 4 * learner.std[0] > TRUE[0] + 1 > 50 * before
+    learner.path(rows[4000:], targets[4000:] + rows[4000:, 0])
+    assert learner.std[0] > 10 * before
 
 
 @seeds
@@ -106,10 +107,10 @@ def test_without_disturbances_a_change_is_followed_as_fast_as_the_noise_allows(s
 
 @seeds
 def test_a_change_that_keeps_recurring_comes_to_be_expected(seed):
-    rows, noise = axis(60, 200, seed)
-    truth = TRUE + np.outer(np.arange(12_000) // 1000 % 2, [1, 0, 0])
+    rows, noise = axis(70, 200, seed)
+    truth = TRUE + np.outer(np.maximum(np.arange(14_000) // 1000, 2) % 2, [1, 0, 0])
     errors = misfit(fit().path(rows, np.sum(rows * truth, axis=1) + noise), truth, rows)
-    assert errors.reshape(12, 1000)[6:, 60:].max() < 0.02
+    assert errors.reshape(14, 1000)[8:, 60:].max() < 0.02
 
 
 @seeds

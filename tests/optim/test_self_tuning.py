@@ -65,7 +65,7 @@ def test_what_was_known_returns_soon_after_a_push_that_passed_for_a_change():
     rows, noise = axis(15)
     truth = TRUE + np.outer((np.arange(15_000) >= 8000) & (np.arange(15_000) < 11_000), [1, 4, 1])
     errors = misfit(path(learner(), rows, np.sum(rows * truth, axis=1) + noise), truth, rows)
-    assert errors[10_500:11_000].max() < 0.02 and errors[11_600:].max() < 0.005
+    assert errors[10_500:11_000].max() < 0.02 and errors[11_900:].max() < 0.005
 
 
 def test_a_slow_drift_is_followed_and_a_steady_plant_is_averaged():

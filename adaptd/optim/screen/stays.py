@@ -94,7 +94,7 @@ def judge_window(
     means, place = vector(learner, vectors, Vector.MEAN), vector(learner, vectors, Vector.PLACE)
     rest_place, tolerance = vector(learner, vectors, Vector.REST_PLACE), _STILL * work.variance
     is_quiet = window.target_variance < _STILL * work.target_variance
-    flickers = window.spread > tolerance and is_quiet and _flickers(learner, vectors)
+    flickers = window.spread > tolerance and is_quiet and _flickers(learner, vectors, stay.resting)
     if flickers:
         tolerance = 2.0 * window.spread
     is_still, correlation = window.spread <= tolerance and work.windows > 0, windows.correlation(window)
@@ -116,28 +116,50 @@ def judge_window(
     variance = max(scatter, stay.scatter if window.rows < 16 else 0.0) / (window.rows - 1)  # of the window's mean
     if stay.resting:
         _watch_rest(stay, window.target, variance)
-    elif 1 < stay.windows <= _CRUISE_WINDOWS and work.variance and not stay.stiction:
+    elif (flickers or stay.windows > 1) and stay.windows <= _CRUISE_WINDOWS and work.variance and not stay.stiction:
         is_back = stay.return_weight > 0.0 and _distance(learner, place, rest_place, stds) <= tolerance
         stay.resting = flickers or is_back
-        _judge_arrival(stay, window, variance, variance + prediction_variance(learner, row), 2.0 * work.error_power)
+        usual = 0.0 if _has_stopped(learner, vectors) else 2.0 * work.error_power
+        _judge_arrival(stay, window, variance, variance + prediction_variance(learner, row), usual)
     if stay.resting and stay.windows > _ARRIVAL_WINDOWS:  # a shorter one may have been a cruise
         copy_bytes(location(rest_place), location(place), 8 * learner.size)
         stay.return_weight = max(1e-12, min(variance / (stay.stiction**2 + 1e-300), 1.0))
 
 
 @compiled
-def _flickers(learner: Record, vectors: Address) -> bool:
+def _flickers(learner: Record, vectors: Address, has_so_far: bool) -> bool:
     """Whether most columns that vary at work stand still, and the others scatter as the sign of a noisy speed does."""
-    varying = still = 0
+    varying, still, most = 0, 0, 4.0 if has_so_far else 0.5  # chance must not end a rest
     for i in range(learner.size):
-        power, mean = vector(learner, vectors, Vector.WORK_POWER)[i], vector(learner, vectors, Vector.MEAN)[i]
-        at_work = power - vector(learner, vectors, Vector.WORK_MEAN)[i] ** 2
-        variance = vector(learner, vectors, Vector.VARIANCE)[i]
-        if at_work > _FAINT * power:
-            if variance > _STILL * at_work and mean**2 > variance / 4:
+        mean, variance = vector(learner, vectors, Vector.MEAN)[i], vector(learner, vectors, Vector.VARIANCE)[i]
+        at_work = _variance_at_work(learner, vectors, i)
+        if at_work > 0.0:
+            if variance > _STILL * at_work and mean**2 > most * variance:
                 return False
             varying, still = varying + 1, still + (variance <= _STILL * at_work)
     return 2 * still > varying
+
+
+@compiled
+def _has_stopped(learner: Record, vectors: Address) -> bool:
+    """Whether every column that varies at work is next to zero at the place. In a cruise, the speeds are not."""
+    varying = vanished = 0
+    for i in range(learner.size):
+        at_work = _variance_at_work(learner, vectors, i)
+        if at_work > 0.0:
+            varying, vanished = (
+                varying + 1,
+                vanished + (vector(learner, vectors, Vector.PLACE)[i] ** 2 < _STILL * at_work),
+            )
+    return vanished == varying > 0
+
+
+@inlined
+def _variance_at_work(learner: Record, vectors: Address, i: int) -> float:
+    """0 for a column that is nearly constant."""
+    power = vector(learner, vectors, Vector.WORK_POWER)[i]
+    variance = power - vector(learner, vectors, Vector.WORK_MEAN)[i] ** 2
+    return variance if variance > _FAINT * power else 0.0
 
 
 @compiled

@@ -21,7 +21,7 @@ from adaptd.optim.estimators.least_squares.state import (
     state_at,
 )
 from adaptd.optim.estimators.least_squares.systems import clear_system, copy_system, loosen, merge
-from adaptd.optim.estimators.least_squares.triangular import clear, rank_of
+from adaptd.optim.estimators.least_squares.triangular import clear, fade, rank_of
 from adaptd.optim.records import doubles, learner_at
 from adaptd.optim.rows import CHANNELS
 
@@ -83,6 +83,7 @@ def _learn_from_block(learner: Record, is_whole: bool) -> None:
     errors.note_block(fit)
     earlier_noise = state.noise
     if noise.update_noise(fit, block.rows >= 4 * rank):
+        fade(fit.past, n, min(state.noise / earlier_noise, 1.0))  # those rows really were noisier
         rivals.drop_all(learner)
     if not state.white:
         state.noise = max(FIRST_GUESS * min(block.errors, block.unknown), state.least_noise)

@@ -23,7 +23,6 @@ from adaptd.optim.rows import CHANNELS
 
 _NORMAL_TAILS = 1e3  # for errors that are skewed, whose mean heavy tails would miss
 _LONGEST_BLOCK, _UNDISTURBED = 1.25, 2.0  # in votes: a block of a slow sender, and any block with `disturbance_s` 0
-_STRAY = 0.2  # a block that the fit gives less weight than this plainly disagrees with it
 _CHANCE = 1.5  # the factor by which any rival may predict a smooth error better
 _GLITCH = 100.0  # times the regressors' usual mean square
 _QUICKER, _MOST_RETURNS = 4.0, 4  # each time that an ousted fit has come back, it is believed this much sooner
@@ -50,12 +49,16 @@ def judge_block(learner: Record, rank: int, noise: float) -> float:
         if rival.blocks > 0 and rival.score > -PROOF:
             theirs = _surprise(learner, vector_of(learner, fit.offsets, level), noise)
             vote = max(-2 * most, min((tails + rank) / 2 * math.log((tails + surprise) / (tails + theirs)), most))
-            rival.score += vote if level else _vote_on_newest(learner, vote, most, rank, noise, weight)
-            rival.votes += 1
+            # A push is mostly an offset. A rival that predicts the errors' course too is no push, and need not wait.
+            if level == 0 and vote > 0 and rival.jump > ABRUPT and state.is_settled and not rival.is_glitch:
+                vote = max(vote, _vote_on_course(fit, rank) * most / VOTE)
+            rival.score, rival.votes = rival.score + vote, rival.votes + 1
 
     if rivals.is_losing(newest, newest.votes / 6):
         rivals.drop(newest)
-    if not newest.blocks and surprise > rank + 2 * (math.sqrt(2 * rank) + 1):  # by two stds of a chi-square
+    if newest.blocks:
+        rivals.add_span(learner, 0, state.noise / noise)
+    elif surprise > rank + 2 * (math.sqrt(2 * rank) + 1):  # by two stds of a chi-square
         rivals.start(learner, 0)
         rivals.add_span(learner, 0, state.noise / noise)
         newest.first_weight, newest.earlier_power = weight, max(state.error_power, state.last_error_power)
@@ -87,28 +90,18 @@ def _surprise(learner: Record, offset: Address, noise: float) -> float:
 
 
 @compiled
-def _vote_on_newest(learner: Record, vote: float, most: float, rank: int, noise: float, weight: float) -> float:
-    """Gives the block to the rival of level 0, and returns its vote, which can be larger in two ways."""
-    fit = fit_at(learner.estimator)
-    state, newest = state_at(fit.fit_state), rival_at(fit.rivals, 0)
-    # A push is mostly an offset. A rival that predicts the errors' course as well is no push, and need not wait.
-    if vote > 0 and newest.jump > ABRUPT and state.is_settled and not newest.is_glitch:
-        vote = max(vote, _vote_on_course(fit, rank) * most / VOTE)
-    # A rival cannot predict what it has not seen. Rows that contradict the fit, and not the rival, are on its side.
-    agrees = rivals.add_span(learner, 0, state.noise / noise)
-    return max(vote, most) if agrees and weight < _STRAY else vote
-
-
-@compiled
 def _vote_on_course(fit: Record, rank: int) -> float:
     """Compares the errors about their means. It can be proof by itself only if the fit's errors have both signs."""
-    ours = theirs = offset = 0.0
+    ours = theirs = offset = targets = 0.0
     for index in range(CHANNELS):
         sums, weight = sums_at(fit.channel_sums, index), channel_at(fit.channels, index).root_weight ** 2
         if sums.rows:
+            targets += weight * (sums.target_squares - sums.targets**2 / sums.rows)
             offset += weight * sums.errors**2 / sums.rows
             ours += weight * (sums.squares - sums.errors**2 / sums.rows)
             theirs += weight * (sums.rival_squares - sums.rival_errors**2 / sums.rows)
+    if 100 * targets < ours:  # a target that stands still is the start of a rest
+        return 0.0
     vote = (TAILS + rank) / 2 * math.log(max(ours, 1e-100) / max(_CHANCE * theirs, 1e-100))
     return min(vote, PROOF + 0.1 if 4 * offset < ours else PROOF / 2 + 0.1)
 
@@ -119,6 +112,7 @@ def vote_on_ousted(fit: Record, ours: float, theirs: float, seconds: float) -> N
     state, ousted = state_at(fit.fit_state), ousted_at(fit.ousted)
     largest, noise = USUAL * state.error_power, max(state.noise, state.error_power)
     vote = (min(ours * ours, largest) - min(theirs * theirs, largest)) / (2 * noise)
-    most = min(_largest_vote(fit, seconds) * _QUICKER ** min(ousted.returns, _MOST_RETURNS), VOTE)
-    share = 2 * most * noise / largest
-    ousted.score = max(0.0, ousted.score + (vote if share >= 1.0 else share * vote - most / 10))
+    most = min(
+        _largest_vote(fit, seconds) * _QUICKER ** min(ousted.returns, _MOST_RETURNS), VOTE, largest / (2 * noise)
+    )
+    ousted.score = max(0.0, ousted.score + max(-most, min(vote, most)) - most / 10)

@@ -49,12 +49,11 @@ def follow_trend(learner: Record, weight: float) -> None:
 
 @compiled
 def note_step(learner: Record, variances: Address, is_abrupt: bool) -> None:
-    """A step uses up the trend. One that crept up is a part of a drift, so more of it is expected."""
+    """A step that crept up is a part of a drift, so more of it is expected."""
     fit = fit_at(learner.estimator)
     state = state_at(fit.fit_state)
     for i in range(learner.size):
         own, variance = element_at(fit.elements, i), doubles(variances)[i]
-        doubles(fit.trend)[i] *= own.variance / (own.variance + variance + 1e-300)
         if not is_abrupt and _is_found(learner, i):
             own.expected_drift = MORE_DRIFT * min(variance, _JUST_VISIBLE * own.variance) / state.age
     state.last_age = state.age

@@ -40,10 +40,11 @@ def note_error(fit: Record, channel: Record, sums: Record, error: float) -> None
 @compiled
 def note_block(fit: Record) -> None:
     state, block = state_at(fit.fit_state), block_at(fit.open_block)
-    together = apart = 0.0
+    together = apart = variation = 0.0
     for index in range(CHANNELS):
-        errors = (channel_at(fit.channels, index).root_weight or 1.0) * sums_at(fit.channel_sums, index).errors
-        together, apart = together + errors, apart + errors**2
+        sums, gain = sums_at(fit.channel_sums, index), channel_at(fit.channels, index).root_weight or 1.0
+        together, apart = together + gain * sums.errors, apart + (gain * sums.errors) ** 2
+        variation += gain**2 * (sums.target_squares - sums.targets**2 / max(sums.rows, 1))
     state.slow_power = next_usual(state.slow_power, max(together**2, apart, block.errors) / block.rows, state.blocks)
     state.last_error_power = block.errors / block.rows
     state.error_power = max(next_usual(state.error_power, state.last_error_power, state.blocks), state.white)
@@ -53,7 +54,6 @@ def note_block(fit: Record) -> None:
     state.impulse_power += (block.impulses - block.rows * state.impulse_power) / memory
     state.impulse_power *= state.impulse_power > 1e-250
 
-    variation = block.targets - block.target_sum**2 / block.rows
     disagrees = block.misses > USUAL * block.rows * state.white > 0.0 and block.misses > _MISFIT * variation
     state.misfit += (disagrees - state.misfit) / _MISFIT_BLOCKS
     state.misfit *= state.misfit > 1e-30

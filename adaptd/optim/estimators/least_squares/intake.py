@@ -85,7 +85,8 @@ def _take_row(learner: Record, step: Record, row: Record, index: int, place: int
     miss = step.clip * root * row.error
     equation[n] = miss + dot(equation, doubles(fit.point), n)
     error, gain = _tame(equation[n] - dot(equation, doubles(fit.mean), n)), 1.0
-    sums.moving += row.moving
+    sums.moving, sums.targets = sums.moving + row.moving, sums.targets + root * row.target
+    sums.target_squares += row.weight * row.target**2
     note_error(fit, channel, sums, error)
 
     if fit.rivals:
@@ -102,7 +103,7 @@ def _take_row(learner: Record, step: Record, row: Record, index: int, place: int
     unknown = gain * gain * row.weight * row.prior_variance
     block.rows, block.moving, state.rows = block.rows + 1, block.moving + row.moving, state.rows + 1
     block.errors, block.misses = block.errors + (gain * error) ** 2, block.misses + squared
-    block.targets, block.target_sum = block.targets + target * target, block.target_sum + target
+    block.targets += target * target
     block.unknown, block.impulses = block.unknown + unknown, block.impulses + (squared if row.is_impulse else 0.0)
 
     least = least_noise(target * target, squared, unknown)

@@ -60,7 +60,7 @@ def _read_curve(fit: Record, first: int, is_smooth: bool) -> tuple[float, float,
     their rise is noise, and one more level of it is to be expected.
     """
     state, white, last, largest, noise = state_at(fit.fit_state), -1.0, -1.0, -1.0, -1.0
-    was_noise, is_settled, rise = True, not is_smooth, float(BRANCHES)
+    is_settled, rise = not is_smooth, float(BRANCHES)
     for level in range(LEVELS):
         own = samples_at(fit.noise_samples, first + level)
         if own.freedom < 3 or (white >= 0 and (own.count < 3 or own.freedom < 5)):
@@ -69,14 +69,12 @@ def _read_curve(fit: Record, first: int, is_smooth: bool) -> tuple[float, float,
         white = variance if white < 0 else white
         largest = max(largest, white, variance / (1.0 + math.sqrt(2.0 / own.freedom)))  # the largest of several is high
         is_noise = last < 0 or level <= 1 or variance <= STEEPEST_NOISE * last
-        if is_noise or not is_settled or fit.is_drift_declared:
-            noise = largest
-        elif was_noise:
-            noise = min(largest, BRANCHES * noise)
+        noise = largest if is_noise or not is_settled or fit.is_drift_declared else min(largest, BRANCHES * noise)
         if last >= 0:
             rise = min(variance / last, BRANCHES)
-            own.is_plateau |= level >= 2 and state.slow_power / _ALIKE <= variance <= _ALIKE * last
-        last, was_noise, is_settled = variance, is_noise, is_settled or own.is_plateau
+            is_top = level == LEVELS - 1 or samples_at(fit.noise_samples, first + level + 1).count < 3
+            own.is_plateau |= is_top and level >= 2 and state.slow_power / _ALIKE <= variance <= _ALIKE * last
+        last, is_settled = variance, is_settled or own.is_plateau
     return white, noise if is_settled else max(noise, largest * rise), is_settled
 
 

@@ -118,7 +118,7 @@ def mix(learner: Record) -> None:
     clear(doubts, n)
     for level in range(LEVELS if fit.rivals else 0):
         rival, offset = rival_at(fit.rivals, level), doubles(vector_of(learner, fit.offsets, level))
-        if rival.votes:
+        if rival.votes or (rival.blocks and level == 0 and rival.first_weight < 0.5):
             odds = math.exp(min(rival.score - PROOF / 2, 20.0))
             # The rival of level 0 may be a push, which is sat out: it widens `std`, but moves nothing.
             total += odds if level else 0.0

@@ -19,13 +19,12 @@ from adaptd.optim.estimators.least_squares.state import (
     vector_of,
 )
 from adaptd.optim.estimators.least_squares.systems import clear_system, copy_system, merge
-from adaptd.optim.estimators.least_squares.triangular import clear, fade, rank_of
+from adaptd.optim.estimators.least_squares.triangular import clear, fade
 from adaptd.optim.records import doubles, progress_at
 
 RETURN_PROOF = 0.6 * PROOF  # values that have held before need less
 _ESTABLISHED = 16  # blocks for which a fit must have held for its end to count as a change of the machine
 _UNMISTAKABLE = 1e3  # a jump of the errors that is abrupt even while the noise is not yet known well
-_AGREES, _CONTRADICTS = 4.0, 100.0  # times the disagreement that the noise explains
 
 
 @inlined
@@ -54,20 +53,14 @@ def start(learner: Record, level: int) -> None:
 
 
 @compiled
-def add_span(learner: Record, level: int, weight: float) -> bool:
-    """Gives a rival its level's span, which has just closed. Returns whether that agrees with its earlier ones."""
-    fit, n = fit_at(learner.estimator), learner.size
+def add_span(learner: Record, level: int, weight: float) -> None:
+    """Gives a rival its level's span, which has just closed."""
+    fit = fit_at(learner.estimator)
     rival, since = rival_at(fit.rivals, level), level_of(learner, fit.sinces, level)
-    span = level_of(learner, fit.span_rows, level)
-    # The step fell somewhere in the first blocks, which may hold rows of the old values too.
-    if level == 0 and rival.blocks == 1:
-        fade(since, n, min(rival.first_weight, 0.01))
-    disagreement = merge(learner, since, span, weight) / ((rank_of(span, n) + 1) * state_at(fit.fit_state).noise)
-    if level == 0 and disagreement > _CONTRADICTS:
-        clear_system(learner, since)
-        merge(learner, since, span, weight)
+    if level == 0 and rival.blocks == 1:  # the step fell somewhere in the first block, which holds the old values too
+        fade(since, learner.size, min(rival.first_weight, 0.01))
+    merge(learner, since, level_of(learner, fit.span_rows, level), weight)
     rival.blocks, rival.is_due = rival.blocks + BRANCHES**level, True
-    return disagreement < _AGREES
 
 
 @compiled
@@ -88,6 +81,9 @@ def let_winner_take_over(learner: Record, block_weight: float) -> None:
     if rival_at(fit.rivals, level).score <= PROOF:
         return
     state, newest, ousted = state_at(fit.fit_state), rival_at(fit.rivals, 0), ousted_at(fit.ousted)
+    if level == 0 and ousted.score > RETURN_PROOF / 2:  # the rival has found the values that the ousted fit has
+        bring_back(learner)
+        return
     before, since = level_of(learner, fit.befores, level), level_of(learner, fit.sinces, level)
     variances = vector_of(learner, fit.step_variances, level)
     for below in range(level + 1 if level else 0):  # the rows of its level's open span
@@ -140,7 +136,7 @@ def drop_all(learner: Record) -> None:
 def _start_all(learner: Record, is_abrupt: bool) -> None:
     """An abrupt change must not be measured as noise, so the open spans are dropped. One that crept up may be noise."""
     fit = fit_at(learner.estimator)
-    clear(doubles(fit.trend), learner.size if is_abrupt else 0)
+    clear(doubles(fit.trend), learner.size)
     for level in range(LEVELS):
         if is_abrupt:
             clear_span(learner, level)

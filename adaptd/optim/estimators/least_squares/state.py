@@ -58,7 +58,6 @@ BLOCK = record(
     moving=INTEGER,  # rows
     calls=INTEGER,
     seconds=FLOAT,
-    target_sum=FLOAT,
     # Sums of squares.
     residual=FLOAT,  # of the errors that no values remove
     errors=FLOAT,  # at `mean`
@@ -75,8 +74,15 @@ CHANNEL = record(
     last_error=FLOAT,
     last_rise=FLOAT,
 )
-CHANNEL_SUMS = record(  # in the open block: of the fit's errors, and of those of the rival of level 0
-    rows=INTEGER, moving=INTEGER, errors=FLOAT, squares=FLOAT, rival_errors=FLOAT, rival_squares=FLOAT
+CHANNEL_SUMS = record(  # in the open block
+    rows=INTEGER,
+    moving=INTEGER,
+    targets=FLOAT,
+    target_squares=FLOAT,
+    errors=FLOAT,  # of the fit
+    squares=FLOAT,
+    rival_errors=FLOAT,  # of the rival of level 0
+    rival_squares=FLOAT,
 )
 SPAN = record(parts=INTEGER, weight=FLOAT, moving=FLAG)  # `weight` is the sum of its parts'
 NOISE_SAMPLES = record(
