@@ -68,9 +68,7 @@ def test_any_subscriber_can_read_it_and_every_key_is_documented(client):
         message = until(lambda: len((m := msgpack.unpackb(socket.recv()))["sets"]) == 2 and m)
     a, b = message["sets"]["a"], message["sets"]["b"]
     maps = [message, message["daemon"], a, a["lateness"], a["guard"], a["params"]["x"], b["params"]["x"]]
-    documented = re.findall(
-        r"`(\w+)`", "".join((ROOT / f"docs/{page}.md").read_text() for page in ("protocol", "monitoring"))
-    )
+    documented = re.findall(r"`(\w+)`", (ROOT / "docs/protocol.md").read_text())
     assert {key for table in maps for key in table} <= set(documented)
     assert message["time"] == pytest.approx(time.time(), abs=60)
 
