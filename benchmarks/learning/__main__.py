@@ -14,7 +14,7 @@ from benchmarks.learning.upsets import Plant
 _FORGETTING = (0.99, 0.999, 0.9997, 0.9999, 0.99997, 0.99999, 1.0)
 _PROCESS_NOISE = np.logspace(-14, -4, 11)  # variance for each sample, in squared ranges
 _GATES = (3.0, 5.0, 8.0, 15.0, np.inf)
-_ADAM_MASS = 6.0  # percent
+_ADAM_MASS = 10.0  # percent
 
 
 def compare(plant: Plant, peers: bool) -> dict[str, float]:

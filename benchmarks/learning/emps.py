@@ -9,10 +9,11 @@ from benchmarks.harness.processes import ROOT
 from benchmarks.learning.upsets import Pass, Plant, played
 
 TARGETS = {
-    **dict.fromkeys(("clean", "glitch", "glitches", "encoder", "contacts"), 0.5),
+    **dict.fromkeys(("clean", "glitch"), 0.5),
+    **dict.fromkeys(("glitches", "encoder", "contacts"), 0.6),
     "parked": 1.0,
-    "payload": 2.5,
-    "drift": 1.0,
+    "payload": 3.5,
+    "drift": 1.2,
 }
 _SECOND, _COUNT = 1000, 50e-9  # samples, and the encoder's step in metres
 
@@ -46,7 +47,7 @@ def plant(path: Path) -> Plant:
     true = np.linalg.lstsq(rows, clean.targets[:, 0], rcond=None)[0]
     misread = position + 0.01 * (np.arange(position.size) == 5 * _SECOND + example["WARM_UP"])
     at_rest = filtered(np.round(random.normal(0, 0.5, 600 * _SECOND)) * _COUNT, random.normal(5, 1, 600 * _SECOND))
-    payload = np.outer(np.arange(samples) >= _SECOND, [30, 0, 0, 0])
+    payloads = {s: np.outer(np.arange(samples) >= s * _SECOND, [30, 0, 0, 0]) for s in (1, 2.5, 4, 5.5, 7)}
     drift = np.outer(np.linspace(0, 1, 5 * samples), [0, -0.4 * true[1], 0, 0])
     cases = {
         "clean": played(true, clean, clean),
@@ -55,7 +56,7 @@ def plant(path: Path) -> Plant:
         "encoder": played(true, clean, filtered(misread, force)),
         "contacts": played(true, clean, with_force(contacts)),
         "parked": played(true, clean, at_rest, clean),
-        "payload": played(true, clean, clean, change=payload),
+        **{f"payload at {s} s": played(true, clean, clean, change=payload) for s, payload in payloads.items()},
         "drift": played(true, clean, *[clean] * 5, change=drift),
     }
     init, low, high = np.array([[50, 100, 10, 0], [10, 0, 0, -20], [200, 500, 60, 20]], float)

@@ -1,5 +1,6 @@
 """A plant, what can happen to it, and the score of a learner's path through that."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -34,15 +35,18 @@ class Plant:
     cases: dict[str, Case]
 
     def scores(self, learn: Learn) -> dict[str, float]:
-        """For each case, the RMS prediction error that the learned values would cause, in percent of the RMS target."""
+        """For each case, the RMS prediction error that the learned values would cause, in percent of the RMS target.
+
+        Cases that are named "KIND at MOMENT" give one mean for their kind.
+        """
         rows = self.motion.regressors.reshape(-1, self.init.size)
         weights = rows.T @ rows / np.sum(np.square(self.motion.targets))
-        found = {}
+        found = defaultdict(list)
         for name, case in self.cases.items():
             errors = (learn(self, case) - case.truth)[case.scored]
             score = 100 * np.sqrt(np.mean(np.sum((errors @ weights) * errors, axis=1)))
-            found[name] = float(score) if np.isfinite(score) else np.inf
-        return found
+            found[name.partition(" at ")[0]].append(score if np.isfinite(score) else np.inf)
+        return {kind: float(np.mean(scores)) for kind, scores in found.items()}
 
 
 def played(true: np.ndarray, first: Pass, *later: Pass, change: np.ndarray | None = None) -> Case:
