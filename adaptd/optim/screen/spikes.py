@@ -13,6 +13,8 @@ _UNEXPLAINED = 5.0**2  # times the prediction's variance
 _HARMLESS = 1e-4  # of the target: no usual error is taken as smaller
 _MEMORY = 128  # rows
 _LONE = 2.0  # spikes in a row
+_BURST = 20.0  # spikes in a row that garbage reaches by chance; only a longer run sets a new usual error
+_BALANCED = 5.0  # times the usual error: the most that the spikes of a coarse sensor add to the mean
 _COMMON, _COMMON_MEMORY = 0.03, 300  # spikes that are this share of so many rows are part of the signal
 
 GATE = record(
@@ -21,6 +23,8 @@ GATE = record(
     run=FLOAT,  # spikes in a row; a good row between them takes off only half of one
     run_s=FLOAT,  # recent time in runs, which add up if they keep coming
     share=FLOAT,  # of the recent rows, that were lone spikes
+    last_target=FLOAT,  # of the rows that were no spikes
+    repeats=FLOAT,  # the recent share of those rows that had the target of the one before
 )
 gate_at = record_view(GATE)
 
@@ -53,11 +57,18 @@ def judge_spike(learner: Record, gate: Record, row: Record, patience_s: float, s
     is_lone = is_far and gate.run <= _LONE
     gate.share += (is_lone - gate.share) / min(gate.rows + 2 / _COMMON, _COMMON_MEMORY)
     gate.share *= gate.share > 1e-30
-    # A coarse sensor's spikes average out to a value inside the bounds. A broken one's do not.
+    if not is_far:
+        gate.repeats += ((abs(row.target - gate.last_target) <= 1e-6 * abs(row.error)) - gate.repeats) / 16
+        gate.repeats, gate.last_target = gate.repeats * (gate.repeats > 1e-30), row.target
+    # A coarse sensor's spikes average out to a value inside the bounds, and between them it repeats itself,
+    # or is off by what they make up. A broken one is right between its spikes.
+    is_coarse = gate.repeats > 0.5 or gate.share * error < _BALANCED * usual
     could_be_signal = (gate.share * row.error) ** 2 < _UNEXPLAINED * row.prior_variance
-    row.is_impulse = is_lone and gate.share >= _COMMON and could_be_signal
-    is_dropped = not row.is_impulse if is_lone else is_far and gate.run_s < patience_s
-    if is_lone or not is_dropped:
-        counted = min(error, 3.0 * usual) if is_lone else error
+    is_brief, is_common = is_far and gate.run <= _BURST, gate.share >= _COMMON
+    row.is_impulse = is_lone and is_common and is_coarse and could_be_signal
+    # Among common spikes, some come in a row.
+    is_dropped = not row.is_impulse if is_lone else (is_brief and is_common) or (is_far and gate.run_s < patience_s)
+    if not is_dropped or (is_lone and not is_common):
+        counted = min(error, 3.0 * usual) if is_brief else error
         gate.usual += (counted - gate.usual) * max(4.0 / (gate.rows + 7), 1.0 / _MEMORY)
     return Spike.NONE if not is_dropped else Spike.LONE if is_lone else Spike.RUN

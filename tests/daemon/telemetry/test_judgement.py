@@ -354,13 +354,14 @@ def garbled(run, is_garbage):
 
 
 @pytest.mark.parametrize("optimizer", ["rls", "nlms"])
-@pytest.mark.parametrize("share", [0.05, 0.1])
+@pytest.mark.parametrize("share", [0.05, 0.4])
 def test_a_sensor_that_goes_bad_is_named_until_it_is_repaired(optimizer, share):
     run = Rehearsal(spec(3, optimizer, {"min": -5.0, "max": 5.0}))
     assert run.run(5, garbled(run, lambda: False)) == []
     assert "bad_sensor" in run.run(4, garbled(run, lambda: run.random.random() < share))
     for _ in range(20):
         assert "bad_sensor" in run.run(0.5, garbled(run, lambda: run.random.random() < share))
+    assert run.driven.output == pytest.approx(1.0, abs=0.15)
     assert share / 3 < run.watched.recent.means["screened_share"]["spike"] < 1.5 * share
     assert run.run(15, garbled(run, lambda: False)) == []
     assert "spike" not in run.watched.recent.means["screened_share"]
