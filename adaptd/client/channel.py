@@ -105,6 +105,7 @@ class DoubleBufferReader:
         self.counter, self._waiting = word(memory, words + COUNTER), word(memory, words + WAITING)
         self._buffers = [slice(at, at + shape.frame_bytes) for at in (buffers, buffers + shape.buffer_bytes)]
         self._sections_bytes = memoryview(memory)[words + SECTIONS_BYTES :][: 2 * _WORD_BYTES].cast("q")
+        self._parts = [(0, part) for part in self._buffers]  # each last frame's bytes of sections, and its place
         self.copy: Callable[[slice], Frame] = memory.__getitem__
         self._fence, self._futex = Fence(), Futex(self.counter)
         self.next_counter = 2  # what the counter reaches once there is a frame that has not been returned
@@ -116,9 +117,10 @@ class DoubleBufferReader:
             return None
         if REORDERS:
             self._fence()
-        part = self._buffers[index := counter >> 1 & 1]
-        if more := self._sections_bytes[index]:
-            part = slice(part.start, part.stop + more)
+        more, part = self._parts[index := counter >> 1 & 1]
+        if more != self._sections_bytes[index]:
+            more, plain = self._sections_bytes[index], self._buffers[index]
+            self._parts[index] = more, (part := slice(plain.start, plain.stop + more))
         frame = self.copy(part)
         if REORDERS:
             self._fence()

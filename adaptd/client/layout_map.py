@@ -13,7 +13,7 @@ from adaptd.client.values import BY_NAME, Sections, Vector
 from adaptd.protocol.errors import Invalid, Refused, quoted
 from adaptd.protocol.frames import OUTPUT_BYTES
 from adaptd.protocol.layout import Layout, canonical, converted, mismatch, numbers
-from adaptd.protocol.sections import SectionKind, sections_in
+from adaptd.protocol.sections import ALIGNMENT, SectionKind, sections_in
 
 _from_buffer = np.frombuffer
 _OWN_VALUES, _CANDIDATE = int(SectionKind.OWN_VALUES), int(SectionKind.CANDIDATE)
@@ -48,6 +48,7 @@ class LayoutMap:
         self.layout = Layout((name, params[name]["shape"], params[name]["unit"]) for name in names)
         self.size, self.opened_size = self.layout.size, self.opened.size
         self.frame_bytes = OUTPUT_BYTES + self.size * self.dtype.itemsize  # without sections
+        self.sections_start = self.frame_bytes + -self.frame_bytes % ALIGNMENT
 
         # Where each element here lies in the daemon's vector; None in the usual case that the two agree.
         self.places: np.ndarray | None = None
@@ -76,6 +77,28 @@ class LayoutMap:
             elif kind == _CANDIDATE:
                 found.candidate, found.candidate_version = self.vector(frame, offset), stamp
         return found
+
+    def section(self, frame: Any, kind: int) -> tuple[int, int] | None:
+        """The stamp of the frame's section of that kind, and the offset of its content."""
+        for found, stamp, offset in sections_in(frame, self.frame_bytes):
+            if found == kind:
+                return stamp, offset
+        return None
+
+    def trust_flags(self, frame: Any, offset: int, element: int) -> int:
+        """An element's, from the trust section at `offset`."""
+        place = element if self.places is None else int(self.places[element])
+        return frame[offset + self.size * self.dtype.itemsize + place]
+
+    def marks(self, names: tuple[str, ...]) -> np.ndarray:
+        """Flat, in the daemon's type and order: 1 for each element of these parameters, or without any of all."""
+        marks = np.full(self.size, not names, self.dtype)
+        for name in names:
+            if not isinstance(name, str):
+                raise Invalid(f"give each parameter's name as an argument of its own, not {quoted(name)}")
+            field = self.layout.fields[self.layout.known(name)]
+            marks[field.start : field.stop] = 1
+        return self._in_daemons_order(marks)
 
     def gradient(self, gradient: Any) -> np.ndarray:
         """Flat, in the daemon's type and order. One of the wrong size stays so, for the daemon to refuse."""

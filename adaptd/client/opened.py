@@ -28,7 +28,7 @@ _RECEIVE_EVERY = 50_000  # nanoseconds; nothing is published faster, so a sender
 
 
 class OpenedSet(Managing):
-    """`latest`, `wait`, `push`, `step`, `observe` and the refusal counters are for one thread at a time."""
+    """`latest`, `wait`, `push`, `step`, `observe`, `expect_change` and `refused` are for one thread at a time."""
 
     def __init__(
         self,
@@ -131,6 +131,15 @@ class OpenedSet(Managing):
         sequence, basis = next(self._sequences), self._newest.basis
         header, payload = self._packer.observation(regressor, target, weights, _ASKING, sequence, basis)
         return self._ask(header, payload, sequence)
+
+    def expect_change(self, *names: str) -> bool:
+        """Says that these parameters, or all, may just have changed, so that they are doubted and followed at once.
+
+        Never blocks, and keeps its place among this handle's inputs. False as for `push`.
+        """
+        if not self._is_alive(monotonic_ns()):
+            return False
+        return self._link.push(*self._packer.expected_change(names, next(self._sequences), self._newest.basis))
 
     @property
     def refused(self) -> int:

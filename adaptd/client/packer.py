@@ -60,6 +60,11 @@ class Packer:
         header = _pack_header(MAGIC, PROTOCOL, _OBSERVATION, flags, set_id, sequence, rows, version, stamp, math.nan)
         return header, _as_bytes(payload)
 
+    def expected_change(self, names: tuple[str, ...], sequence: int, basis: Basis) -> tuple[bytes, Frame]:
+        set_id, version, stamp = self._checked(basis)
+        header = _pack_header(MAGIC, PROTOCOL, Kind.EXPECT_CHANGE, 0, set_id, sequence, 0, version, stamp, math.nan)
+        return header, _as_bytes(self._map.marks(names))
+
     def _checked(self, basis: Basis) -> Basis:
         if not self._may_send:
             raise Refused(f"a monitor key may read set {quoted(self._name)}, but not feed it", "forbidden")

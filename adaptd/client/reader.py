@@ -14,12 +14,15 @@ from adaptd.client.clock import DaemonClock, RoundTrip
 from adaptd.client.layout_map import LayoutMap
 from adaptd.client.link import Frame
 from adaptd.client.ramp import Ramp
-from adaptd.client.values import Sections, Values, Vector
+from adaptd.client.values import Extras, Sections, Values, Vector
 from adaptd.protocol.frames import MODE_NAMES
+from adaptd.protocol.sections import TRUSTED, SectionKind
 
 _STALE_PERIODS, _STALE_AT_LEAST = 10, 100_000_000
 _GAP_PERIODS = 3  # frames have been lost if two lie this much further apart than the caller's two reads
 _NEVER = -math.inf
+# These sections are read only when the caller asks. They come last, so a frame that starts with one has no others.
+_ON_DEMAND = frozenset({int(SectionKind.TRUST), int(SectionKind.STEPS_CLOCK)})
 _blank = object.__new__
 
 
@@ -46,6 +49,7 @@ class Newest:
     stale_at: float = _NEVER
     sections: Sections | None = None
     layout_map: Any = None  # by which its sections were read
+    extras: Extras | None = None
 
 
 class Reader:
@@ -116,14 +120,18 @@ class Reader:
         newest.sent_at = sent_at = stamp + offset
         newest.stale_at = sent_at + newest.stale_after
         newest.stepped_at = stepped_at + offset if stepped_at else _NEVER
-        if len(frame) > layout_map.frame_bytes:
-            newest.sections, newest.layout_map = layout_map.sections(frame), layout_map
+        if len(frame) <= (start := layout_map.sections_start):
+            newest.sections = newest.extras = None
+        elif frame[start] in _ON_DEMAND:
+            newest.sections, newest.extras = None, (layout_map, frame, TRUSTED)
         else:
-            newest.sections = None
+            newest.sections, newest.layout_map = layout_map.sections(frame), layout_map
+            newest.extras = layout_map, frame, TRUSTED
 
     def read(self, now: int) -> Values:
         values, newest = _blank(Values), self.newest  # filled in here, since a constructor would double its cost
         values.sections = sections = newest.sections
+        values.extras = newest.extras
         if sections is not None and sections.own and self._left_trial_at is None:
             self._leave_trial_if_due(sections, now)
         if self.ramp is None:
@@ -131,6 +139,8 @@ class Reader:
             values.version, self._jumped = newest.basis[1] + self._version_shift, 0
         else:
             values.vector, values.version, values.basis = self._catch_up(self.ramp, now)
+            if self.ramp and newest.extras:  # the daemon's verdict is on values that have not been reached
+                values.extras = *newest.extras[:2], 0
         values.values, values.mode, values.stale = values.vector[2], newest.mode, now > newest.stale_at
         values.read_at, values.sent_at, values.stepped_at = now, newest.sent_at, newest.stepped_at
         self._shown = values

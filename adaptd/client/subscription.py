@@ -110,7 +110,7 @@ class Subscription:
         while (length := _libzmq.zmq_msg_recv(ctypes.byref(message := _Message()), self._handle, _DONT_WAIT)) >= 0:
             frame: Any = (ctypes.c_ubyte * length).from_address(_libzmq.zmq_msg_data(ctypes.byref(message)))
             frame.owner = message
-            self._unread = memoryview(frame).toreadonly()
+            self._unread = memoryview(frame).cast("B").toreadonly()
 
 
 class Drainer:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from time import monotonic, sleep
-from typing import Any
+from typing import Any, NamedTuple
 
 from typing_extensions import Self
 
@@ -12,6 +12,13 @@ from adaptd.protocol.errors import Refused, Unavailable
 log = logging.getLogger("adaptd")
 
 _POLL_SECONDS = 0.005
+
+
+class TrialResult(NamedTuple):
+    """Mean losses. Each is None without any input that had one."""
+
+    loss_before: float | None  # of the set's own values, over their last 5 to 10 s of input
+    loss_during: float | None  # since the trial's values arrived
 
 
 class Trial:
@@ -33,6 +40,12 @@ class Trial:
     @property
     def seconds_left(self) -> float:
         return self._ask()["seconds_left"]
+
+    @property
+    def result(self) -> TrialResult:
+        """So far, or in all once it has ended."""
+        reply = self._command("trial", trial=self.id)
+        return TrialResult(reply["loss_before"], reply["loss_during"])
 
     def wait(self, timeout: float | None = None) -> bool:
         """Waits until the values have arrived within `max_rate`. False if the trial has ended instead.

@@ -1,6 +1,7 @@
 """One reading of a set's values."""
 
-from collections.abc import ItemsView, Iterator, KeysView, Mapping
+import math
+from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +9,14 @@ import numpy as np
 
 from adaptd.client.basis import NO_BASIS, Basis
 from adaptd.protocol.errors import Invalid
-from adaptd.protocol.layout import Layout
+from adaptd.protocol.layout import Field, Layout
+from adaptd.protocol.sections import CANDIDATE_TRUSTED, SectionKind
 
 # A layout, all of its values, and those of them that the set was opened with. The two differ once it has gained some.
 Vector = tuple[Layout, np.ndarray, np.ndarray]
+# A layout map, a frame whose sections it reads on demand, and the trust flag that applies to the values shown, or 0.
+Extras = tuple[Any, Any, int]
+_TRUST, _STEPS_CLOCK = int(SectionKind.TRUST), int(SectionKind.STEPS_CLOCK)
 
 
 @dataclass(slots=True)
@@ -29,6 +34,39 @@ class UnknownName(Invalid, KeyError):
         return str(self.args[0])
 
 
+class ByName(Mapping[str, Any]):
+    """Something of each parameter, which is looked up only when it is asked for."""
+
+    __slots__ = ("_look_up", "_values")
+
+    def __init__(self, values: "Values", look_up: Callable[[Field], Any]) -> None:
+        self._values, self._look_up = values, look_up
+
+    def __getitem__(self, name: str) -> Any:
+        layout = self._values.vector[0]
+        return self._look_up(layout.fields.get(name) or _field_of(layout, name))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __bool__(self) -> bool:
+        """Or `if p.trusted:` would always pass."""
+        raise TypeError('name a parameter, as in p.trusted["mass"], or ask all(p.trusted.values())')
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+def _field_of(layout: Layout, name: str) -> Field:
+    try:
+        return layout.fields[layout.known(name)]
+    except Invalid as error:
+        raise UnknownName(str(error), error.reason) from None
+
+
 class Values:
     """A set's values at one moment, by name or flat. Nothing in it changes after it is returned.
 
@@ -39,11 +77,12 @@ class Values:
     age: seconds since the daemon sent them, when they were read
     stale: the daemon has been silent for ten periods (100 ms at least), or has not been reached yet
     mode: "learning", "settling", "frozen", or "fallback" until the daemon is reached
-    since_step: seconds since the set last learned; infinite before its first step
+    since_step: seconds since the set last learned, simulated ones on the steps clock; infinite before its first step
     """
 
     __slots__ = (
         "basis",
+        "extras",
         "mode",
         "read_at",
         "sections",
@@ -62,6 +101,7 @@ class Values:
     # The rest is for the client itself. Times are nanoseconds on this process's clock.
     vector: Vector
     sections: Sections | None
+    extras: Extras | None
     basis: Basis
     read_at: int
     sent_at: float
@@ -72,6 +112,7 @@ class Values:
         self.vector, self.values, self.basis = (layout, everything, values), values, NO_BASIS
         self.version, self.stale, self.mode, self.sections = 0, False, "learning", None
         self.read_at = self.sent_at = self.stepped_at = 0
+        self.extras = None
 
     @property
     def age(self) -> float:
@@ -79,7 +120,34 @@ class Values:
 
     @property
     def since_step(self) -> float:
+        extras = self.extras
+        if extras and self.stepped_at > -math.inf and (section := extras[0].section(extras[1], _STEPS_CLOCK)):
+            return section[0] * 1e-9
         return (self.read_at - self.stepped_at) * 1e-9
+
+    @property
+    def std(self) -> Mapping[str, Any]:
+        """By name, the fit's standard deviation in the parameter's shape; None where the rule knows none."""
+        return ByName(self, self._std_of)
+
+    @property
+    def trusted(self) -> Mapping[str, bool]:
+        """By name, whether the value is surely within its `tolerance` of the truth."""
+        return ByName(self, self._is_trusted)
+
+    def _std_of(self, field: Field) -> Any:
+        extras = self.extras
+        if extras and (section := extras[0].section(extras[1], _TRUST)):
+            layout, stds, _ = extras[0].vector(extras[1], section[1])
+            # Stale values can be from before a restart that changed the layout.
+            return field.of(stds) if layout is self.vector[0] or layout.fields == self.vector[0].fields else None
+        return None
+
+    def _is_trusted(self, field: Field) -> bool:
+        extras = self.extras
+        if extras and extras[2] and not self.stale and (section := extras[0].section(extras[1], _TRUST)):
+            return extras[0].trust_flags(extras[1], section[1], field.start) & extras[2] != 0
+        return False
 
     @property
     def candidate(self) -> "Values":
@@ -94,17 +162,12 @@ class Values:
         candidate.version, candidate.basis = sections.candidate_version, self.basis
         candidate.stale, candidate.mode = self.stale, self.mode
         candidate.read_at, candidate.sent_at, candidate.stepped_at = self.read_at, self.sent_at, self.stepped_at
+        candidate.extras = self.extras and (*self.extras[:2], CANDIDATE_TRUSTED)
         return candidate
 
     def __getitem__(self, name: str) -> Any:
         layout, everything, _ = self.vector
-        field = layout.fields.get(name)
-        if field is None:
-            try:
-                field = layout.fields[layout.known(name)]
-            except Invalid as error:
-                raise UnknownName(str(error), error.reason) from None
-        return field.of(everything)
+        return (layout.fields.get(name) or _field_of(layout, name)).of(everything)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.keys())

@@ -74,7 +74,7 @@ def take_input(engine: Record, target: Address, frame: Address, length: int, who
     is_submitted = code == Reason.ACCEPTED.value
     if is_submitted:
         header = input_at(frame)
-        rows, weighted = np.int64(header.rows), 1 if header.flags & WEIGHTED else 0
+        rows, weighted = np.int64(header.rows), 1 if _has_weights(header) else 0
         engine.busy_set, was_tripped = target, trip_at(learner.trip).cause
         code = call(learner.submit, (slot.learner, frame + INPUT_BYTES, rows, weighted, header.loss, now))
         if trip_at(learner.trip).cause and not was_tripped:
@@ -89,9 +89,15 @@ def take_input(engine: Record, target: Address, frame: Address, length: int, who
         noted.rows = noted.weighted = noted.loss = 0
         if has_numbers:
             header = input_at(frame)
-            noted.rows, noted.weighted, noted.loss = header.rows, header.flags & WEIGHTED != 0, header.loss
+            noted.rows, noted.weighted, noted.loss = header.rows, _has_weights(header), header.loss
         write_input(ring, frame + INPUT_BYTES, length - INPUT_BYTES if has_numbers else 0)
     return code
+
+
+@compiled
+def _has_weights(header: Record) -> bool:
+    """The learner and the recorder take the word to expect a change as weights without rows."""
+    return header.flags & WEIGHTED != 0 or header.kind == Kind.EXPECT_CHANGE.value
 
 
 @compiled
@@ -106,7 +112,8 @@ def checkpoint_if_due(engine: Record, slot: Record) -> None:
 def _check_header(learner: Record, frame: Address, length: int, now: int) -> Reason:
     header, ramp = input_at(frame), ramp_at(learner.ramp)
     rows, flags = np.int64(header.rows), np.int64(header.flags) & ~WITH_SECTIONS
-    if header.kind == Kind.GRADIENT.value and rows == 0 and not flags & ~WANTS_REPLY:
+    expects_change = header.kind == Kind.EXPECT_CHANGE.value
+    if (header.kind == Kind.GRADIENT.value or expects_change) and rows == 0 and not flags & ~WANTS_REPLY:
         count = learner.size
     elif header.kind == Kind.OBSERVATION.value and rows > 0 and not flags & ~(WANTS_REPLY | WEIGHTED):
         count = rows * (learner.size + (2 if flags & WEIGHTED else 1))
@@ -114,6 +121,8 @@ def _check_header(learner: Record, frame: Address, length: int, now: int) -> Rea
         return Reason.MALFORMED
     if length != INPUT_BYTES + count * learner.itemsize:
         return Reason.WRONG_SIZE
+    if expects_change:
+        return Reason.ACCEPTED  # it was not computed from any values
     if progress_at(learner.progress).frozen:
         return Reason.ACCEPTED  # passed on, however old, so that the learner notes its loss and refuses it
     if trial_at(learner.trial).running:  # its time may be up, which outdates what was computed from its values

@@ -66,14 +66,20 @@ def _percent(share: float) -> str:
     return f"{share:.0%}" if share >= 0.01 else f"{share:.1%}" if share >= 0.001 else "under 0.1%"
 
 
+def trial_losses(trial: Entry) -> str:
+    before, during = trial.get("loss_before"), trial.get("loss_during")
+    if during is None:
+        return ""
+    return f"The mean loss is {during:.4g}" + ("." if before is None else f", and was {before:.4g} before.")
+
+
 def notes(entry: Entry) -> Iterator[Note]:
     explained = entry["activity"] == "idle" and entry["diagnosis"]
     if entry["activity"] in _OF_ACTIVITY and not explained:
         yield _OF_ACTIVITY[entry["activity"]]
     if trial := entry["trial"]:
-        yield Note(
-            "Trial", f"Learning is paused. The values go back in {trial['seconds_left']:,.0f} s, unless they are kept."
-        )
+        way_back = f"The values go back in {trial['seconds_left']:,.0f} s, unless they are kept."
+        yield Note("Trial", f"Learning is paused. {way_back} {trial_losses(trial)}".rstrip())
     if entry["shadow"]:
         yield Note("Shadow", "It learns a candidate, which is not published until it is promoted.")
     if entry.get("unidentified"):

@@ -24,6 +24,7 @@ def count_input(learner: Record, now: int, samples: int) -> float:
     read_clock(learner, now)
     if learner.steps_clock:
         progress.since_step += learner.period
+        stamps.since_step += 1
     elapsed = learner.period if learner.steps_clock else (now - stamps.input_at) * 1e-9
     seconds = max(elapsed / samples, min(learner.period, _SHORTEST_SAMPLE))
     stamps.input_at = now + min(round((seconds * samples - elapsed) * 1e9), _LONGEST_BURST)

@@ -27,6 +27,7 @@ from adaptd.optim.records import (
 )
 from adaptd.optim.schedules import show_lr
 from adaptd.optim.trial import Ending, trial_at
+from adaptd.optim.trial_losses import forget_own_losses
 from adaptd.protocol.frames import LAST_JUMP_BIT
 
 
@@ -190,7 +191,9 @@ def _move(learner: Record, command: Record, values: Address, now: int) -> None:
     if command.trial_ns:
         if learner.guard:
             watch_trial(learner)
-    elif command.kind == CommandKind.PROMOTE.value:
+        return
+    forget_own_losses(trial_at(learner.trial), command.trial_id != 0)
+    if command.kind == CommandKind.PROMOTE.value:
         if learner.guard:
             forget_bad_time(learner)  # its good values stay, so that it can undo a promotion
     else:

@@ -8,7 +8,7 @@ from numba import types
 
 from adaptd.native.jit import Kernel, PythonKernel
 from adaptd.native.memory import Address, Real, call, location, pointer
-from adaptd.optim import check, envelope, guard, observations, output, pipeline, trial
+from adaptd.optim import check, envelope, guard, observations, output, pipeline, trial, trust
 from adaptd.optim import commands as commands
 from adaptd.optim.check import Observation
 from adaptd.optim.records import doubles, learner_at, step_at
@@ -87,7 +87,10 @@ def _kernels(real: Real) -> Kernels:
 
 
 def _apply_command(learner: Address, command: Address, now: int) -> int:
-    return commands.apply_command(learner_at(learner), commands.command_at(command), now).value
+    result = commands.apply_command(learner_at(learner), commands.command_at(command), now)
+    if result == commands.CommandResult.DONE:
+        trust.judge_after_command(learner_at(learner))
+    return result.value
 
 
 def _apply_command_from_python(learner: Address, command: Address, now: int) -> int:

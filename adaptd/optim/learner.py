@@ -8,7 +8,7 @@ import numpy as np
 from adaptd.native import thread_pool
 from adaptd.native.jit import Kernel
 from adaptd.native.memory import address_of, zeroed
-from adaptd.optim import batch, envelope, guard, kernels, output, schedules, screen, step, trial
+from adaptd.optim import batch, envelope, guard, kernels, output, schedules, screen, step, trial, trust
 from adaptd.optim.commands import Command, CommandKind, CommandResult
 from adaptd.optim.estimators.choice import estimator_for
 from adaptd.optim.estimators.interface import Where
@@ -62,6 +62,7 @@ def stages(spec: SetSpec) -> dict[str, Stage]:
         "envelope": envelope.stage(spec),
         "follower": output.stage(spec),
         "guard": guard.stage(spec, kernels.SEE_LOSS),
+        "trust": trust.stage(estimator),
     }
     return {name: stage for name, stage in found.items() if stage}
 
@@ -250,6 +251,7 @@ class Learner:
                     "std": param.prior_std(spec.screen),
                     "span": param.span,
                     "drift": -1.0 if param.drift is None else param.flat("drift"),
+                    "tolerance": param.span / 20 if param.tolerance is None else param.flat("tolerance"),
                     "log": param.log,
                 }.items():
                     arrays["priors"][name][here] = value

@@ -3,16 +3,18 @@
 import math
 
 from adaptd.native.jit import compiled, inlined
-from adaptd.native.memory import Real, Record, call, location, pointer
+from adaptd.native.memory import Address, Real, Record, call, location, pointer
 from adaptd.optim import screen
 from adaptd.optim.batch import add_to_batch, batch_at
 from adaptd.optim.check import Observation, all_finite, check_rows, measure, norm_limit, output_loss, row_of
 from adaptd.optim.clock import count_input
-from adaptd.optim.estimators.interface import estimator_at
+from adaptd.optim.estimators.interface import Notice, estimator_at, notify
 from adaptd.optim.guard import guard_at
 from adaptd.optim.output import ramp_at
 from adaptd.optim.records import (
     Screened,
+    element,
+    flags,
     progress_at,
     stamps_at,
     step_at,
@@ -20,18 +22,27 @@ from adaptd.optim.records import (
 from adaptd.optim.rows import CHANNELS
 from adaptd.optim.step import pipeline_at, skipped_elements, take_step, without_skipped
 from adaptd.optim.trial import trial_at
+from adaptd.optim.trial_losses import note_loss
+from adaptd.optim.trust import judge_after_command, judge_after_input
 from adaptd.protocol.frames import Reason
 
 _LARGEST_LOSS = 1e150  # sums and differences of losses must stay finite
-_REASONS = len(Screened)
+_REASONS, _SPIKE = len(Screened), 1 << Screened.SPIKE
 
 
 @compiled
 def submit(learner: Record, observation: Observation, loss: float, now: int, real: Real) -> Reason:
-    """Takes an observation, or with no rows a gradient. The caller has checked the payload's size."""
+    """Takes an observation, or with no rows a gradient. The caller has checked the payload's size.
+
+    Weights without rows are the word to expect a change, in each element whose weight is not 0.
+    """
+    if observation.weighted and not observation.rows:
+        _expect_change(learner, observation.payload)
+        return Reason.ACCEPTED
     progress, ramp, trial = progress_at(learner.progress), ramp_at(learner.ramp), trial_at(learner.trial)
     if progress.frozen:
         _note_frozen_loss(learner, observation, loss, now, real)
+        stamps_at(learner.stamps).since_step += learner.steps_clock
         return Reason.FROZEN
     if ramp.settling or trial.running:
         call(learner.follow, (location(learner), now))
@@ -48,6 +59,8 @@ def submit(learner: Record, observation: Observation, loss: float, now: int, rea
     groups = max(1, -(-observation.rows // CHANNELS))
     step.sample_seconds, step.rows = count_input(learner, now, groups), observation.rows
     _note_loss(learner, observation, loss, now, real)
+    if math.isfinite(loss) and not ramp.settling:
+        note_loss(trial, progress.loss, step.sample_seconds * groups)
     if (math.isfinite(loss) and _trips_guard(learner, progress.loss, now)) or trial.running:
         return Reason.ACCEPTED
 
@@ -55,11 +68,29 @@ def submit(learner: Record, observation: Observation, loss: float, now: int, rea
     steps, held_back = progress.steps, _learn(learner, observation, squares, now, real)
     for index in range(_REASONS if held_back else 0):
         progress.screened[index] += held_back >> index & 1
+    if learner.steps_clock:
+        stamps, waits = (
+            stamps_at(learner.stamps),
+            held_back != 0 and held_back & _SPIKE == 0 and progress.steps == steps,
+        )
+        stamps.waiting = stamps.waiting + 1 if waits else 0
     if learner.steps_clock and ramp.trailing:  # a period passes with each input, even one that takes no step
         if progress.steps == steps:
             call(learner.plan, (location(learner),))
         call(learner.follow, (location(learner), now))
+    judge_after_input(learner, step.sample_seconds * groups, now)
     return Reason.ACCEPTED
+
+
+@compiled
+def _expect_change(learner: Record, weights: Address) -> None:
+    """It moves no value, so it is taken in any mode: the doubt must still be there when learning goes on."""
+    chosen = pipeline_at(learner.pipeline).skipped
+    for i in range(learner.size):
+        flags(chosen)[i] = element(learner, weights, i) != 0.0
+    screen.expect_other_errors(learner)
+    notify(learner, Notice.DOUBTED, chosen, 0)
+    judge_after_command(learner)
 
 
 @inlined

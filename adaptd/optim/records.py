@@ -47,6 +47,7 @@ LEARNER = record(
     envelope=ADDRESS,
     follower=ADDRESS,
     guard=ADDRESS,
+    trust=ADDRESS,
     # Tables.
     block=ADDRESS,  # the whole state
     block_bytes=INTEGER,
@@ -77,8 +78,8 @@ PARAM = record(
     log=FLAG,
 )
 
-# What is declared of one element. With `log`, the first three are of its logarithm. `drift` is -1 where none is given.
-PRIOR = record(std=FLOAT, span=FLOAT, drift=FLOAT, low=FLOAT, high=FLOAT, init=FLOAT, log=FLAG)
+# What is declared of one element. With `log`, the first four are of its logarithm. `drift` is -1 where none is given.
+PRIOR = record(std=FLOAT, span=FLOAT, drift=FLOAT, tolerance=FLOAT, low=FLOAT, high=FLOAT, init=FLOAT, log=FLAG)
 
 
 class Screened(IntEnum):
@@ -125,6 +126,9 @@ STAMPS = record(
     moved_at=INTEGER,
     jumped_at=INTEGER,
     jumped=INTEGER,  # not a time: the `jumped` bits of a values frame
+    # The steps clock's own times, in inputs.
+    since_step=INTEGER,  # those that a frozen set refused too
+    waiting=INTEGER,  # in a row, in which the screen found nothing to learn from
 )
 
 # One for each named parameter.

@@ -138,7 +138,8 @@ def take_step(learner: Record, gradient: Address, squares: float, now: int, real
     progress.since_step = 0.0
     if active:
         steps_taken(learner)[0] += 1
-        stamps_at(learner.stamps).stepped_at = now
+        stamps = stamps_at(learner.stamps)
+        stamps.stepped_at, stamps.since_step = now, 0
 
 
 @compiled

@@ -17,6 +17,7 @@ from adaptd.optim.moves import set_goal
 from adaptd.optim.output import ramp_at
 from adaptd.optim.records import FLAG, INTEGER, element, flags, param_at, progress_at, record
 from adaptd.optim.state.parts import Part, Per
+from adaptd.optim.trial_losses import LOSS_FIELDS, begin_losses
 from adaptd.schema.sets import SetSpec
 
 
@@ -31,7 +32,7 @@ class Ending(IntEnum):
     REPLACED = 7  # by another trial
 
 
-TRIAL = record(id=INTEGER, running=FLAG, deadline=INTEGER, ending=INTEGER, previous_ending=INTEGER)
+TRIAL = record(id=INTEGER, running=FLAG, deadline=INTEGER, ending=INTEGER, previous_ending=INTEGER, **LOSS_FIELDS)
 trial_at = record_view(TRIAL)
 
 
@@ -77,6 +78,7 @@ def begin(learner: Record, trial_id: int, deadline: int) -> None:
     trial = trial_at(learner.trial)
     trial.id, trial.running, trial.deadline = trial_id, True, deadline
     trial.previous_ending, trial.ending = trial.ending, Ending.NONE.value
+    begin_losses(trial)
     copy_bytes(learner.before_trial, learner.goal, learner.size * learner.itemsize)
     progress = progress_at(learner.progress)
     progress.resting = progress.still = False  # the screen will not say when a rest is over

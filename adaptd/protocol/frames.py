@@ -17,6 +17,7 @@ class Kind(IntEnum):
     OBSERVATION = 2
     VALUES = 3
     REFUSAL = 4
+    EXPECT_CHANGE = 5
 
 
 WANTS_REPLY = 1  # flag: answer with the new values

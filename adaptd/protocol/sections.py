@@ -1,6 +1,6 @@
 """What may follow the values in a values frame, for a client that asks for it. See docs/protocol.md.
 
-Most frames have no section, and then cost nothing more. A reader skips the kinds that it does not know.
+They come in the order of their kinds. A reader skips the kinds that it does not know.
 """
 
 import struct
@@ -10,11 +10,18 @@ from enum import IntEnum
 import numpy as np
 
 from adaptd.protocol.frames import OUTPUT_BYTES
+from adaptd.protocol.limits import MAX_RLS_ELEMENTS
 
 
 class SectionKind(IntEnum):
     OWN_VALUES = 1  # while the frame's values are a trial's; `stamp` is its deadline, or 0 on the way back
     CANDIDATE = 2  # in shadow; `stamp` is the last step or command that may have changed it
+    TRUST = 3  # where the rule knows its uncertainty: each element's std, and then a byte of flags for each
+    STEPS_CLOCK = 4  # on that clock; it has no content, and `stamp` is the simulated nanoseconds since the last step
+
+
+TRUSTED, CANDIDATE_TRUSTED = 1, 2  # the flags; all elements of a parameter have the same
+MAX_TRUST_ELEMENTS = MAX_RLS_ELEMENTS  # no larger set has a rule that knows its uncertainty
 
 
 SECTION = np.dtype([("kind", "<u4"), ("length", "<u4"), ("stamp", "<i8")])  # `length` bytes follow it
@@ -27,7 +34,8 @@ _unpack = struct.Struct("<IIq").unpack_from
 def max_frame_bytes(size: int, itemsize: int) -> int:
     """Of a set's values frame with every section."""
     values_bytes = _aligned(size * itemsize)
-    return OUTPUT_BYTES + values_bytes + len(SectionKind) * (SECTION_BYTES + values_bytes)
+    trust_bytes = _aligned(size * (itemsize + 1)) if size <= MAX_TRUST_ELEMENTS else 0
+    return OUTPUT_BYTES + 3 * values_bytes + trust_bytes + len(SectionKind) * SECTION_BYTES
 
 
 def sections_in(frame: bytes | memoryview, values_end: int) -> Iterator[tuple[int, int, int]]:

@@ -10,7 +10,7 @@ from typing_extensions import Self
 from adaptd.protocol.limits import MAX_DIMENSIONS, MAX_ELEMENTS
 from adaptd.schema.checked import Checked, NotNegative, Numbers, PositiveCount
 
-PER_ELEMENT = ("init", "min", "max", "scale", "max_rate", "std", "drift")
+PER_ELEMENT = ("init", "min", "max", "scale", "max_rate", "std", "drift", "tolerance")
 SCALE_RANGE = (1e-12, 1e12)
 STD_RANGE = (1e-30, 1e30)
 _FLAT_PRIOR = 1e4  # times scale
@@ -48,6 +48,7 @@ class ParamSpec(Checked):
     std: Numbers | None = None
     drift: Numbers | None = None
     alarm: AlarmSpec | None = None
+    tolerance: Numbers | None = None
     log: bool = False
     dead_zone: NotNegative | None = None
     persist: bool = True
@@ -62,7 +63,7 @@ class ParamSpec(Checked):
         return math.prod(self.dimensions)
 
     def flat(self, key: str) -> Any:
-        """One of PER_ELEMENT: a float, or a flat array with one number an element. `std` and `drift` may be None."""
+        """One of PER_ELEMENT: a float, or a flat array with one number an element. The last three may be None."""
         value = getattr(self, key)
         return value.ravel() if isinstance(value, np.ndarray) else value
 
@@ -90,7 +91,7 @@ class ParamSpec(Checked):
         for key, numbers in given.items():
             if (shape := np.shape(numbers)) not in ((), self.dimensions, (self.size,)):
                 raise ValueError(f"{key} has shape {shape}, but the parameter has shape {self.dimensions}")
-        init, low, high, scale, max_rate, std, drift = map(self.flat, PER_ELEMENT)
+        init, low, high, scale, max_rate, std, drift, tolerance = map(self.flat, PER_ELEMENT)
         require(np.isfinite(init), "init {} is not finite", init)
         require(low <= high, "min {} is above max {}", low, high)
         require(init >= low, "init {} is below min {}", init, low)
@@ -104,6 +105,8 @@ class ParamSpec(Checked):
             require((drift >= 0) & (drift <= STD_RANGE[1]), "drift {} must be between 0 and {}", drift, STD_RANGE[1])
         if self.alarm:
             require(np.less_equal(*self.alarm.flat()), "alarm.min {} is above alarm.max {}", *self.alarm.flat())
+        if tolerance is not None:
+            require((tolerance > 0) & np.isfinite(tolerance), "tolerance {} must be above 0, and finite", tolerance)
         if self.log:
             require(low >= STD_RANGE[0], "min {} must be above 0, and {} at least, with log = true", low, STD_RANGE[0])
         if self.unit is not None and not self.unit.isprintable():

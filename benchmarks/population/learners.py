@@ -28,14 +28,22 @@ def _submit_all(submit, learner, payloads, rows, stamps):
         call(submit, (learner, location(payloads[index]), rows, 1, np.nan, stamps[index]))
 
 
+def settings_of(problem: Problem) -> dict:
+    return {"rate_hz": problem.rate_hz, "optimizer": "rls", "clock": "wall" if problem.arrivals.size else "steps"}
+
+
+def calls_of(problem: Problem) -> tuple[np.ndarray, int, np.ndarray]:
+    """Each call's payload, the rows in one, and each call's time."""
+    calls, rows = problem.targets.shape
+    payloads = np.hstack([problem.regressors.reshape(calls, -1), problem.targets, problem.weights])
+    return payloads, rows, (problem.arrivals * 1e9 if problem.arrivals.size else np.zeros(calls)).astype(np.int64)
+
+
 def adaptd(problem: Problem, marks: np.ndarray) -> Learned:
     """The engine's own learner with its defaults, and only `init`, `min` and `max`."""
     limits = {"init": problem.init, "min": problem.low, "max": problem.low + problem.span}
-    table = {"rate_hz": problem.rate_hz, "optimizer": "rls", "params": {"x": limits}}
-    learner = Learner(SetSpec.check({**table, "clock": "wall" if problem.arrivals.size else "steps"}))
-    (calls, rows), state = problem.targets.shape, learner.state
-    payloads = np.hstack([problem.regressors.reshape(calls, -1), problem.targets, problem.weights])
-    stamps = (problem.arrivals * 1e9 if problem.arrivals.size else np.zeros(calls)).astype(np.int64)
+    learner = Learner(SetSpec.check({**settings_of(problem), "params": {"x": limits}}))
+    (payloads, rows, stamps), state = calls_of(problem), learner.state
     values, stds = [], []
     for start, stop in itertools.pairwise([0, *marks + 1]):
         _submit_all(int(learner.record["submit"]), learner.address, payloads[start:stop], rows, stamps[start:stop])

@@ -3,6 +3,8 @@
 import os
 import sys
 
+import numpy as np
+
 import adaptd
 from adaptd.protocol import wire
 
@@ -12,7 +14,7 @@ def shown(p):
     return {
         "values": p.values.tolist(),
         **candidate,
-        **{key: getattr(p, key) for key in ("version", "age", "stale", "mode")},
+        **{key: getattr(p, key) for key in ("version", "age", "stale", "mode", "since_step")},
     }
 
 
@@ -48,7 +50,19 @@ class Calls:
         return shown(self.set.fit(numbers, residual=residual, at=at))
 
     def begin_trial(self, values, for_s):
-        return self.set.trial(values, for_s).wait()
+        self.trial = self.set.trial(values, for_s)
+        return self.trial.wait()
+
+    def trial_result(self):
+        return list(self.trial.result)
+
+    def trust(self):
+        p = self.set.latest()
+        stds = {name: None if std is None else np.ravel(std).tolist() for name, std in p.std.items()}
+        return {"std": stds, "trusted": dict(p.trusted), "candidate_trusted": dict(p.candidate.trusted)}
+
+    def expect_change(self, params=()):
+        return self.set.expect_change(*params)
 
     def leave_trial_running(self):
         """Python's handle ends a trial only as a context manager."""

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import adaptd
 from adaptd.protocol.frames import OUTPUT_BYTES, WANTS_REPLY, WITH_SECTIONS, Kind, Reason
-from adaptd.protocol.sections import SectionKind, sections_in
+from adaptd.protocol.sections import SECTION_BYTES, SectionKind, sections_in
 from tests.support import ROOT, spec, until
 
 COUNT_ALLOCATIONS = """
@@ -230,7 +230,8 @@ def test_real_time_requests_say_whether_they_were_granted(serve):
 def test_only_a_peer_that_asks_for_sections_gets_them(raw, client):
     opened = client.create("s", spec(shadow=True, max_age=math.inf))
     trial, plain_bytes = opened.trial([1, 2, 3], 60), OUTPUT_BYTES + 3 * 8
-    longest = client.request("open", set="s")["max_frame_bytes"]
+    longest = plain_bytes + 2 * (SECTION_BYTES + 3 * 8)
+    assert longest <= client.request("open", set="s")["max_frame_bytes"]
     subscriber, sender = raw.subscribe("s"), raw.socket(zmq.DEALER)
     assert {len(subscriber.recv()) for _ in range(3)} == {plain_bytes}
     for asks, length in ((False, plain_bytes), (True, longest)):

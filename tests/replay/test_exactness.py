@@ -72,6 +72,7 @@ def use_at_random(opened, other, random, count):
     ]
     commands = [
         upset,
+        lambda: opened.expect_change(*[["a"], ["b", "c"], []][random.integers(3)]),
         lambda: opened.freeze(*[["a"], ["b[1]"], []][random.integers(3)]),
         *[lambda: opened.resume(clear_guard=True)] * 4,
         opened.resume,

@@ -81,6 +81,9 @@ class Bridge:
     def observe(self, data, shape=()):
         self.ros.observe(self.node, data, shape)
 
+    def expect_change(self, name):
+        self.ros.expect_change(self.node, name)
+
     def call(self, service, arguments=None):
         return tuple(self.ros.answer(self.ros.ask(self.node, service, arguments)))
 

@@ -11,7 +11,7 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, QoSProfile
-from std_msgs.msg import Float64MultiArray, MultiArrayDimension, MultiArrayLayout, String
+from std_msgs.msg import Float64MultiArray, MultiArrayDimension, MultiArrayLayout, String, UInt8MultiArray
 from std_srvs.srv import Trigger
 
 PATIENCE = 60.0
@@ -24,7 +24,7 @@ class Probe(Node):
         self.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 100)
 
     def watch(self, node):
-        heard = self.heard[node] = {"values": [], "layout": [], "diagnostics": []}
+        heard = self.heard[node] = {"values": [], "layout": [], "std": [], "trusted": [], "diagnostics": []}
 
         def on_values(message):
             heard["values"].append({"data": list(message.data), "label": message.layout.dim[0].label})
@@ -34,10 +34,18 @@ class Probe(Node):
         self.create_subscription(
             String, f"/{node}/layout", lambda m: heard["layout"].append(json.loads(m.data)), latched
         )
+        for topic, kind in (("std", Float64MultiArray), ("trusted", UInt8MultiArray)):
+            self.create_subscription(
+                kind, f"/{node}/{topic}", lambda m, to=heard[topic]: to.append(list(m.data)), latched
+            )
         self.senders[node] = {
             topic: self.create_publisher(Float64MultiArray, f"/{node}/{topic}", 100)
             for topic in ("gradient", "observation")
         }
+        self.senders[node]["expect_change"] = self.create_publisher(String, f"/{node}/expect_change", 10)
+
+    def expect_change(self, node, name):
+        self.senders[node]["expect_change"].publish(String(data=name))
 
     def since(self, node, topic, start):
         return self.heard[node][topic][start:]

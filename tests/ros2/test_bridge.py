@@ -65,6 +65,22 @@ def test_gradients_go_in_and_values_come_out(bridge, daemon, client):
     assert node.process.wait(60) == 0
 
 
+def test_trust_comes_out_and_an_expected_change_goes_in(bridge, daemon, client):
+    opened = client.create("arm", arm(optimizer="rls", clock="steps"))
+    node = bridge(daemon.endpoint)
+    node.ready()
+    until(lambda: node.heard("trusted") == [[0, 0]] and node.heard("std") == [[1.25, 4.5, 4.5]])
+    for row in np.random.default_rng(0).normal(size=(200, 3)):
+        opened.fit(row, float(row.sum()))
+    until(lambda: node.heard("trusted")[-1] == [1, 1])
+    node.expect_change("mass")
+    until(lambda: node.heard("trusted")[-1] == [0, 1] and node.heard("std")[-1][0] > 1)
+    node.expect_change("weight")
+    reports(node, 0, WARN, 'no parameter "weight"')
+    client.delete("arm")
+    until(lambda: node.heard("trusted")[-1] == [0, 0])
+
+
 def test_old_gradients_are_refused(bridge, daemon, client):
     opened = client.create("arm", arm())
     node = bridge(daemon.endpoint)

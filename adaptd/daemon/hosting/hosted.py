@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adaptd.daemon.hosting.trials import TrialLog, explained, seconds_left
+from adaptd.daemon.hosting.trials import Losses, TrialLog, explained, seconds_left
 from adaptd.daemon.hosting.uncertainty import uncertainty_of
 from adaptd.engine.contents import Content, packed_command, packed_settings
 from adaptd.engine.engine import Engine, Job
@@ -176,6 +176,11 @@ class HostedSet:
         with self.lock:
             self._update_trials()
             return self._trials.ending(trial_id)
+
+    def trial_losses(self, trial_id: int) -> Losses:
+        with self.lock:
+            self._update_trials()
+            return self._trials.losses(trial_id)
 
     def take_trial_endings(self) -> list[str]:
         """The endings that are not in the history yet. Each is returned once."""

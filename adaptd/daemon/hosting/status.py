@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from adaptd.daemon.hosting.hosted import Capture
-from adaptd.daemon.hosting.trials import seconds_left
+from adaptd.daemon.hosting.trials import losses, seconds_left
 from adaptd.optim.guard import Trip
 from adaptd.optim.records import Screened
 from adaptd.optim.state.parts import Arrays
@@ -54,6 +54,10 @@ def _limit(guard: GuardSpec | None, levels: Any) -> float | None:
     return min(limits, default=None)
 
 
+def _trial_status(record: Any) -> dict[str, Any]:
+    return {"id": int(record["id"]), "seconds_left": seconds_left(record), **losses(record)}
+
+
 def overview(capture: Capture) -> dict[str, Any]:
     """The part of the status for which a capture of the counters is enough."""
     spec, progress, traffic = capture.learner.spec, capture.state.progress, capture.traffic
@@ -75,7 +79,7 @@ def overview(capture: Capture) -> dict[str, Any]:
         "name": capture.name,
         "mode": mode_of(state),
         "shadow": spec.shadow,
-        "trial": {"id": int(trial["id"]), "seconds_left": seconds_left(trial)} if trial["running"] else None,
+        "trial": _trial_status(trial) if trial["running"] else None,
         "clock": spec.clock,
         "rate_hz": spec.rate_hz,
         "optimizer": spec.optimizer.name,

@@ -196,10 +196,10 @@ def _trial_reply(hosted: HostedSet, trial_id: int, caller: Caller) -> Reply:
     """Its frame is published too, as a command's is, since that is how a client over shared memory gets it."""
     with hosted.lock:
         reading, left = hosted.read(), seconds_left(hosted.learner.state.record("trial"))
-        if ended := hosted.trial_ending(trial_id):
-            return {"ended": ended, "arrived": False, "seconds_left": 0.0, **with_frame(hosted.publish(), caller)}
-    reply: Reply = {"ended": None, "arrived": bool(reading.header["mode"] != Mode.SETTLING), "seconds_left": left}
-    return {**reply, **with_frame(hosted.publish(), caller)} if reply["arrived"] else reply
+        ended, losses = hosted.trial_ending(trial_id), hosted.trial_losses(trial_id)
+        arrived = not ended and bool(reading.header["mode"] != Mode.SETTLING)
+        reply: Reply = {"ended": ended, "arrived": arrived, "seconds_left": 0.0 if ended else left, **losses}
+        return {**reply, **with_frame(hosted.publish(), caller)} if ended or arrived else reply
 
 
 def _values_reply(hosted: HostedSet, reading: Reading, binary: bool) -> Reply:

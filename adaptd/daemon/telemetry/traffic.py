@@ -13,6 +13,7 @@ from adaptd.optim.records import Screened
 from adaptd.protocol.frames import EXPLANATIONS, Reason
 
 _SILENCE = 2.0  # seconds without input that count as silence, unless the sender or the set is slower
+_WAITING = 0.5  # simulated seconds with nothing to learn from
 MEMORY = 5.0  # seconds for which refusals and missed deadlines count
 _STALE_SHARE = _MISSED_SHARE = 0.05
 # Every assign causes a few of these refusals, so they count only after so many seconds, and from this share.
@@ -47,7 +48,11 @@ class Traffic:
     def activity(self, capture: Capture) -> str:
         """One of "learning", "waiting" for motion and "idle". `capture` may be newer than the last findings."""
         has_woken = self._activity == "idle" and capture.traffic["answers"][Reason.ACCEPTED] > self._accepted
-        return "learning" if has_woken else self._activity
+        activity, spec, state = "learning" if has_woken else self._activity, capture.learner.spec, capture.state
+        if spec.clock == "steps" and activity != "idle":  # so that it does not depend on how fast a simulation runs
+            waited = state.record("stamps")["waiting"] / spec.rate_hz
+            return "waiting" if state.progress["resting"] or waited >= _WAITING else "learning"
+        return activity
 
     def findings(self, capture: Capture, tally: Tally, now: float) -> list[Finding]:
         self._arrivals.note(int(tally.answers.sum()), now)

@@ -29,6 +29,7 @@ COMMON_FIELDS: dict[str, Any] = {
     "notify": ADDRESS,  # (Notice, flags for the elements, knowledge) learns what a command did
     "absorb": ADDRESS,  # (STEP, ROWs, count, first row's index) learns, and returns whether to step without passed rows
     "prediction_variance": ADDRESS,  # (regressor) returns the bits of a float64
+    "appraise": ADDRESS,  # () fills in the APPRAISALs of optim/trust.py, which are about `solution`
     "solution": ADDRESS,  # the float64 values at which rows get their errors, if not the estimate
     "needs_rows": FLAG,
     "needs_power": FLAG,
@@ -44,6 +45,7 @@ class Notice(IntEnum):
     FROZEN = 1
     RESUMED = 2
     ADOPTED = 3  # the state is new, or comes from other settings; the flagged elements were brought inside new bounds
+    DOUBTED = 4  # the elements may just have changed in the machine
 
 
 class Knowledge(NamedTuple):
@@ -54,6 +56,7 @@ class Knowledge(NamedTuple):
 class Estimator(ABC):
     absorbs_rows = False  # it learns from rows, rather than from their gradient
     has_knowledge = False  # it says how sure it is, from a copy of its whole state
+    appraises = False  # it has an `appraise` kernel, and calls that whenever it has become more or less sure
     notices_changes = False  # it tells a lasting change from a disturbance by itself
 
     @abstractmethod

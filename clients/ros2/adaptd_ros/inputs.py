@@ -1,4 +1,4 @@
-"""Passes ~/gradient and ~/observation to the daemon, each gradient with the basis of the values that it is for."""
+"""Passes ~/gradient, ~/observation and ~/expect_change to the daemon, each gradient with the basis of its values."""
 
 import re
 import time
@@ -12,7 +12,7 @@ from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rclpy.qos_overriding_options import QoSOverridingOptions
 from rclpy.subscription import Subscription
-from std_msgs.msg import Float64MultiArray
+from std_msgs.msg import Float64MultiArray, String
 
 import adaptd
 from adaptd.client.basis import Basis
@@ -38,6 +38,11 @@ class Inputs:
                 QoSProfile(depth=100, reliability=ReliabilityPolicy.BEST_EFFORT),  # which matches every publisher
                 qos_overriding_options=QoSOverridingOptions.with_default_policies(),
             )
+        node.create_subscription(String, "~/expect_change", self._on_expect_change, 10)
+
+    def _on_expect_change(self, message: String) -> None:
+        """The text is one parameter's name, or empty for all of them."""
+        self._relay(lambda sender: sender.expect_change(*filter(None, [message.data])))
 
     def _on_observation(self, message: Float64MultiArray) -> None:
         self._relay(lambda sender: _observe(sender, message))

@@ -1,4 +1,4 @@
-"""From the daemon to ~/values and ~/layout."""
+"""From the daemon to ~/values, ~/std, ~/trusted and ~/layout."""
 
 import json
 import threading
@@ -12,7 +12,7 @@ import numpy as np
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.qos_overriding_options import QoSOverridingOptions
-from std_msgs.msg import Float64MultiArray, MultiArrayDimension, MultiArrayLayout, String
+from std_msgs.msg import Float64MultiArray, MultiArrayDimension, MultiArrayLayout, String, UInt8MultiArray
 from typing_extensions import Self
 
 import adaptd
@@ -42,6 +42,10 @@ class ValuesRelay:
         self._values = node.create_publisher(Float64MultiArray, "~/values", 1, qos_overriding_options=overridable)
         latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         self._layout = node.create_publisher(String, "~/layout", latched)
+        self._std = node.create_publisher(Float64MultiArray, "~/std", latched)
+        self._trusted = node.create_publisher(UInt8MultiArray, "~/trusted", latched)
+        self._last_std: bytes | None = None
+        self._last_trusted: list[bool] | None = None
         self.sender: adaptd.OpenedSet | None = None  # a handle for the executor's thread
         self.problem: str | None = "not connected yet"
         self._published: deque[Publication] = deque(maxlen=_REMEMBERED)
@@ -92,6 +96,7 @@ class ValuesRelay:
                 opened.wait(_READ_AT_LEAST_EVERY)
             values, now = opened.latest(), time.monotonic()
             if values.stale:
+                self._publish_trust(opened, values)
                 self.problem = str(opened.last_refusal or "the daemon has stopped publishing")
                 if values.version == live_version:  # stale values change only on the way back from a trial
                     continue
@@ -101,6 +106,21 @@ class ValuesRelay:
             if now >= due and (values.basis, values.version) != seen:
                 due, seen = max(due + self._pause, now + self._pause / 2), (values.basis, values.version)
                 self._publish(values)
+                self._publish_trust(opened, values)
+
+    def _publish_trust(self, opened: adaptd.OpenedSet, values: adaptd.Values) -> None:
+        """Both topics are latched, and have a message only when they change."""
+        assert opened.opened_layout
+        names = opened.opened_layout.fields
+        if self._last_std == b"" and values.std[next(iter(names))] is None:  # the rule knows no uncertainty
+            return
+        if (trusted := [values.trusted[name] for name in names]) != self._last_trusted:
+            self._last_trusted = trusted
+            self._trusted.publish(UInt8MultiArray(data=array("B", trusted)))
+        stds = [std for name in names if (std := values.std[name]) is not None]
+        if (flat := b"".join(np.asarray(std, float).tobytes() for std in stds)) != self._last_std:
+            self._last_std = flat
+            self._std.publish(Float64MultiArray(data=array("d", flat)))
 
     def _publish(self, values: adaptd.Values) -> None:
         size = values.values.size

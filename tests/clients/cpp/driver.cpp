@@ -123,6 +123,19 @@ Data feed(const std::string& op, const Data& call) {
     return nullptr;
 }
 
+Data trust() {
+    const Values& p = set->latest();
+    Table stds, trusted, candidate_trusted;
+    for (const Param& param : set->params()) {
+        const View deviations = p.std(param);
+        const std::vector<double> copied(deviations.begin(), deviations.end());
+        stds.emplace_back(param.name, deviations.empty() ? Data(nullptr) : Data(copied));
+        trusted.emplace_back(param.name, p.trusted(param));
+        candidate_trusted.emplace_back(param.name, p.candidate().trusted(param.name));
+    }
+    return Table{{"std", stds}, {"trusted", trusted}, {"candidate_trusted", candidate_trusted}};
+}
+
 Data manage(const std::string& op, const Data& call) {
     const Move how = call.find("immediate") ? Move::immediate : Move::ramped;
     const Managing managed = call.find("set") ? client->manage(call["set"].text()) : Managing(*set);
@@ -144,6 +157,15 @@ Data manage(const std::string& op, const Data& call) {
         return left != nullptr;
     }
     if (op == "trial_ended") return trial->ended();
+    if (op == "trial_result") {
+        const auto [before, during] = trial->result();
+        return List{before ? Data(*before) : Data(nullptr), during ? Data(*during) : Data(nullptr)};
+    }
+    if (op == "trust") return trust();
+    if (op == "expect_change") {
+        return call.find("params") ? set->expect_change(set->param(call["params"].list()[0].text()))
+                                   : set->expect_change();
+    }
     if (op == "keep_trial") return trial->keep();
     if (op == "drop_trial") return trial.reset(), nullptr;
     if (op == "reset") return managed.reset(names(call), how);

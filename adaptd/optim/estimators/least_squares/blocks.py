@@ -6,7 +6,7 @@ from enum import IntEnum
 from numba import types
 
 from adaptd.native.jit import Kernel, compiled
-from adaptd.native.memory import Address, Record
+from adaptd.native.memory import Address, Record, call
 from adaptd.optim.estimators.least_squares import channels, contest, drift, errors, noise, rivals
 from adaptd.optim.estimators.least_squares.model import BRANCHES, LEVELS, USUAL
 from adaptd.optim.estimators.least_squares.posterior import mix, refresh
@@ -49,6 +49,7 @@ def _close_block(address: Address, ending: int) -> int:
     if fit.rivals and rival_at(fit.rivals, 0).is_due:
         rivals.refit(learner, 0)
     mix(learner)
+    call(fit.appraise, (address,))
     if ending != Ending.NONE.value:
         clear(doubles(fit.open_block), _BLOCK_WORDS)
         clear(doubles(fit.channel_sums), _SUMS_WORDS)

@@ -6,6 +6,7 @@ import numpy as np
 
 from adaptd.optim.estimators.interface import Estimator, Knowledge, Where
 from adaptd.optim.estimators.least_squares import (
+    appraisal,
     blocks,
     bounded,
     intake,
@@ -31,6 +32,7 @@ _LEAST_STD = 1e-12  # of the prior's
 _KERNELS = {
     "absorb": intake.ABSORB,
     "notify": restarts.NOTIFY,
+    "appraise": appraisal.APPRAISE,
     "take_step": solution.STEP,
     "prediction_variance": solution.PREDICTION_VARIANCE,
     "reflect": triangular.REFLECT,
@@ -44,7 +46,7 @@ _KERNELS = {
 
 
 class LeastSquares(Estimator):
-    absorbs_rows = has_knowledge = True
+    absorbs_rows = has_knowledge = appraises = True
 
     def __init__(self, forgetting: float | None) -> None:
         self.forgetting, self.notices_changes = forgetting, forgetting is None

@@ -1,4 +1,4 @@
-"""Brings the fit into line with what a command did: a move, a freeze, a resume, or other settings."""
+"""Brings the fit into line with what a command did: a move, a freeze, a resume, a doubt or other settings."""
 
 import math
 
@@ -10,7 +10,7 @@ from adaptd.optim.estimators.interface import Notice
 from adaptd.optim.estimators.least_squares import rivals
 from adaptd.optim.estimators.least_squares.blocks import Ending
 from adaptd.optim.estimators.least_squares.bounded import pause_if_slow
-from adaptd.optim.estimators.least_squares.posterior import slope_of, take_random_step
+from adaptd.optim.estimators.least_squares.posterior import range_variance, slope_of, take_random_step, widen_priors
 from adaptd.optim.estimators.least_squares.solution import move_fit, tame
 from adaptd.optim.estimators.least_squares.state import block_at, element_at, fit_at, state_at
 from adaptd.optim.estimators.least_squares.systems import copy_system, loosen
@@ -23,10 +23,11 @@ def _notify(address: Address, notice: int, chosen: Address, knowledge: Address) 
     fit, reopened = fit_at(learner.estimator), False
     state, solution = state_at(fit.fit_state), doubles(fit.solution)
     state.block_s = fit.longest_block_s
+    is_doubt = notice == Notice.DOUBTED.value
     for i in range(learner.size):
-        flags(fit.anchored)[i] &= not (notice == Notice.MOVED.value and flags(chosen)[i])
+        flags(fit.anchored)[i] &= not ((notice == Notice.MOVED.value or is_doubt) and flags(chosen)[i])
         prior, is_new = prior_at(learner.priors, i), not flags(fit.anchored)[i]
-        if flags(chosen)[i] or is_new or not prior.low <= solution[i] <= prior.high:
+        if ((flags(chosen)[i] or is_new) and not is_doubt) or not prior.low <= solution[i] <= prior.high:
             solution[i] = tame(element(learner, learner.estimate, i))
         reopened |= is_new
     if state.begun and not reopened and notice != Notice.RESUMED.value:
@@ -39,6 +40,8 @@ def _notify(address: Address, notice: int, chosen: Address, knowledge: Address) 
     if notice == Notice.RESUMED.value:
         _stay_where_frozen(learner)
     _reopen(learner, knowledge)
+    if is_doubt:
+        _allow_any_step(learner, chosen)
     rivals.drop_all(learner)
     call(fit.close_block, (address, Ending.NONE.value))
     return 0
@@ -68,6 +71,15 @@ def _stay_where_frozen(learner: Record) -> None:
         move_fit(learner, i, move)
         doubles(fit.variances)[i] = move * move if move * move * information_of(fit.information, n, i) > 1.0 else 0.0
     take_random_step(learner, fit.past, fit.variances)
+
+
+@compiled
+def _allow_any_step(learner: Record, chosen: Address) -> None:
+    """A declared `std` says how well the first values were known, and not how far they can change."""
+    variances = fit_at(learner.estimator).variances
+    for i in range(learner.size):
+        doubles(variances)[i] = range_variance(learner, i) if flags(chosen)[i] else 0.0
+    widen_priors(learner, variances)
 
 
 @compiled

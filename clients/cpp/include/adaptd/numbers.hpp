@@ -15,6 +15,7 @@ public:
     View(const double* data, std::size_t size) noexcept : data_(data), size_(size) {}
     const double* data() const noexcept { return data_; }
     std::size_t size() const noexcept { return size_; }
+    bool empty() const noexcept { return !size_; }
     const double* begin() const noexcept { return data_; }
     const double* end() const noexcept { return data_ + size_; }
     double operator[](std::size_t index) const noexcept { return data_[index]; }

@@ -3,6 +3,7 @@
 
 #include <limits>
 #include <optional>
+#include <type_traits>
 
 #include "adaptd/detail/input.hpp"
 #include "adaptd/detail/reader.hpp"
@@ -50,6 +51,14 @@ public:
             return false;
         }
         return is_alive() && hand_over(linearised(jacobian, residual, weights), reader_.basis());
+    }
+
+    /// Says that these `Param`s, or without any all, may just have changed, so that they are doubted and followed at
+    /// once. False as for `push`.
+    template <class... Params>
+    bool expect_change(const Params&... params) noexcept {
+        static_assert((std::is_same_v<Params, Param> && ...), "pass set.param(name), looked up outside the loop");
+        return is_alive() && hand_over(detail::Input::expected_change({&params...}), reader_.basis());
     }
 
     /// As `push`, but waits and returns the new values, or throws `Refused` or `Unavailable`.

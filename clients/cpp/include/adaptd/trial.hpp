@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
 #include <string>
 #include <thread>
 #include <utility>
@@ -9,6 +10,12 @@
 #include "adaptd/managing.hpp"
 
 namespace adaptd {
+
+/// Mean losses. Each is empty without any input that had one.
+struct TrialResult {
+    std::optional<double> loss_before;  // of the set's own values, over their last 5 to 10 s of input
+    std::optional<double> loss_during;  // since the trial's values arrived
+};
 
 /// The daemon goes back by itself, unless `keep` comes first. Destroying the handle only makes that sooner.
 class Trial {
@@ -27,6 +34,15 @@ public:
     std::string ended() {
         if (ended_.empty()) ask();
         return ended_;
+    }
+
+    /// So far, or in all once it has ended.
+    TrialResult result() {
+        const Data reply = ask();
+        const auto loss = [&](const char* key) {
+            return reply[key].is_nothing() ? std::nullopt : std::optional<double>(reply[key].number());
+        };
+        return {loss("loss_before"), loss("loss_during")};
     }
 
     /// Waits until the values have arrived within `max_rate`. False if the trial has ended instead.

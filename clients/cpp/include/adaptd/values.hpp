@@ -117,7 +117,7 @@ public:
     std::vector<double> values;                                   // flat, in the order that the set was opened with
     std::int64_t version = 0;                                     // changes only with the values
     double age = std::numeric_limits<double>::infinity();         // seconds since the daemon sent them
-    double since_step = std::numeric_limits<double>::infinity();  // seconds since the set last learned
+    double since_step = std::numeric_limits<double>::infinity();  // since the set last learned, on its clock
     bool stale = true;  // the daemon has been silent for ten periods (100 ms at least), or was never reached
     Mode mode = Mode::fallback;
     Basis basis;
@@ -128,12 +128,27 @@ public:
     /// Searches the names, and throws for an unknown one.
     View operator[](std::string_view name) const { return (*this)[layout_->at(name)]; }
 
+    /// The fit's standard deviation of each element. Empty where the rule knows none.
+    View std(const Param& param) const noexcept {
+        return has_stds_ ? View{stds_.data() + param.offset, param.size} : View{values.data(), 0};
+    }
+
+    /// Whether the value is surely within its `tolerance` of the truth.
+    bool trusted(const Param& param) const noexcept { return has_stds_ && (trust_flags_[param.offset] & own_flag_); }
+
+    View std(std::string_view name) const { return std(layout_->at(name)); }
+    bool trusted(std::string_view name) const { return trusted(layout_->at(name)); }
+
     /// In shadow, the values that are being learned; otherwise these.
     /// A shadow set's has a `version` of its own, which changes with every step and command.
     const Values& candidate() const noexcept { return candidate_.is_present ? *candidate_ : *this; }
 
 private:
     friend class detail::Reader;
+    std::vector<double> stds_;
+    std::vector<std::uint8_t> trust_flags_;
+    bool has_stds_ = false;
+    std::uint8_t own_flag_ = 0;  // the one of `trust_flags_` that is about these values, if any is
     detail::Reserved<Values> candidate_;
     std::shared_ptr<const detail::Layout> layout_;
 };

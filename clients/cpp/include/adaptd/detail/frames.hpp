@@ -16,7 +16,7 @@ inline constexpr std::uint32_t frame_magic = 0x54504441;  // "ADPT"
 inline constexpr std::uint16_t frame_protocol = 1;
 inline constexpr std::size_t max_elements = 1 << 24;
 
-enum class Kind : std::uint8_t { gradient = 1, observation, values, refusal };
+enum class Kind : std::uint8_t { gradient = 1, observation, values, refusal, expect_change };
 
 inline constexpr std::uint8_t wants_reply = 1;
 inline constexpr std::uint8_t weighted = 2;
@@ -55,7 +55,10 @@ struct OutputHeader {
 
 inline constexpr std::size_t last_jump_bit = 62;  // stands for all parameters from there on
 
-enum class SectionKind : std::uint32_t { own_values = 1, candidate };
+enum class SectionKind : std::uint32_t { own_values = 1, candidate, trust, steps_clock };
+
+inline constexpr std::size_t max_trust_elements = 256;  // no larger set has a rule that knows its uncertainty
+inline constexpr std::uint8_t trusted_flag = 1, candidate_trusted_flag = 2;
 
 /// What may follow the values in a values frame, each at a multiple of 8 bytes.
 struct SectionHeader {

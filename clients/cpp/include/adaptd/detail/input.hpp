@@ -1,6 +1,8 @@
-// A gradient or an observation, and the frame that it becomes in the daemon's type and order.
+// An input, and the frame that it becomes in the daemon's type and order.
 #pragma once
 
+#include <algorithm>
+#include <initializer_list>
 #include <limits>
 #include <string>
 
@@ -15,6 +17,7 @@ struct Input {
     Numbers targets, weights;
     double loss;
     std::optional<Numbers> point = {};  // with it, `targets` are residuals at these values
+    std::initializer_list<const Param*> doubted = {};  // by `expect_change`; none stands for all
 
     static Input gradient(Numbers numbers, double loss) noexcept { return {Kind::gradient, numbers, {}, {}, loss}; }
 
@@ -28,10 +31,15 @@ struct Input {
         return input;
     }
 
+    static Input expected_change(std::initializer_list<const Param*> params) noexcept {
+        return {Kind::expect_change, {}, {}, {}, std::numeric_limits<double>::quiet_NaN(), {}, params};
+    }
+
     std::size_t rows() const noexcept { return targets.size(); }
 
     /// A parameter that the set has gained gets a gradient of zero, but a regressor cannot leave one out.
     bool fits(const LayoutMap& set) const noexcept {
+        if (kind == Kind::expect_change) return true;
         if (kind == Kind::gradient) return vectors.size() == set.opened_size;
         return rows() && set.size == set.opened_size && vectors.size() == rows() * set.size &&
                (weights.size() <= 1 || weights.size() == rows()) && rows() <= most_rows(set) &&
@@ -61,7 +69,8 @@ struct Input {
     }
 
     std::size_t bytes(const LayoutMap& set) const noexcept {
-        const std::size_t count = kind == Kind::observation ? rows() * row_size(set) : vectors.size() ? set.size : 0;
+        const bool has_vector = vectors.size() || kind == Kind::expect_change;
+        const std::size_t count = kind == Kind::observation ? rows() * row_size(set) : has_vector ? set.size : 0;
         return sizeof(InputHeader) + count * set.itemsize;
     }
 
@@ -80,6 +89,13 @@ private:
         return targets[row] + linear_part;
     }
 
+    /// `place` is an element's in the daemon's vector.
+    bool is_doubted(const LayoutMap& set, std::size_t place) const noexcept {
+        const std::size_t at = set.sources.empty() ? place : set.sources[place];
+        const auto holds = [at](const Param* param) { return at >= param->offset && at < param->offset + param->size; };
+        return !doubted.size() || std::any_of(doubted.begin(), doubted.end(), holds);
+    }
+
     std::size_t row_size(const LayoutMap& set) const noexcept { return set.size + (weights.size() ? 2 : 1); }
 
     std::size_t most_rows(const LayoutMap& set) const noexcept {
@@ -93,7 +109,9 @@ private:
             const auto converted = static_cast<Real>(number);
             out.append(&converted, sizeof converted);
         };
-        if (!set.sources.empty()) {
+        if (kind == Kind::expect_change) {
+            for (std::size_t place = 0; place < set.size; ++place) write(is_doubted(set, place));
+        } else if (!set.sources.empty()) {
             for (std::size_t row = 0; row < vectors.size(); row += set.opened_size) {
                 for (const std::uint32_t at : set.sources) write(at == LayoutMap::nowhere ? 0.0 : vectors[row + at]);
             }

@@ -25,6 +25,11 @@ public:
     Reader(std::shared_ptr<const Layout> layout, const std::vector<double>& fallback, std::int64_t now)
         : opened_at_(now), newest_(layout->size), read_at_(now), has_shown_(!fallback.empty()), ramp_(layout->size) {
         shown_.values = has_shown_ ? fallback : newest_;
+        shown_.stds_.resize(std::min(layout->size, max_trust_elements));
+        shown_.trust_flags_.resize(shown_.stds_.size());
+        trust_.stds = shown_.stds_;
+        trust_.flags = shown_.trust_flags_;
+        trust_.content.resize(max_trust_elements * (sizeof(double) + 1));
         shown_.layout_ = std::move(layout);
         shown_.candidate_.reserve(shown_);
         trial_.own = trial_.max_rates = candidate_.values = newest_;
@@ -44,6 +49,7 @@ public:
         }
         clock_.check(trip);
         map_ = &map;
+        trust_.content_bytes = 0;  // another map may read the same bytes otherwise
         set_id_ = map.set_id;
         has_unopened_ = map.size != map.opened_size;
         map_checked_at_ = trip.asked_at;
@@ -96,9 +102,15 @@ public:
         }
         read_at_ = now;
         shown_.age = seconds_since(frame_.sent_at, now);
-        shown_.since_step = seconds_since(frame_.stepped_at, now);
+        const bool is_simulated = simulated_since_step_ >= 0 && frame_.stepped_at != long_ago;
+        shown_.since_step =
+            is_simulated ? seconds_since(0, simulated_since_step_) : seconds_since(frame_.stepped_at, now);
         shown_.stale = is_stale(now);
         shown_.mode = frame_.mode;
+        if (trust_.is_new) show_trust();
+        shown_.has_stds_ = trust_.is_present;
+        // While it catches up, the daemon's verdict is on values that have not been reached.
+        shown_.own_flag_ = shown_.stale || ramp_.is_active ? 0 : trusted_flag;
         shown_.candidate_.is_present = candidate_.is_present;
         if (candidate_.is_present) show_candidate();
         return shown_;
@@ -129,13 +141,22 @@ private:
         std::vector<double> values;
     };
 
+    struct TrustState {
+        bool is_present = false, is_new = false;
+        std::vector<char> content;  // of the last section, which most frames only repeat
+        std::size_t content_bytes = 0;
+        std::vector<double> stds;
+        std::vector<std::uint8_t> flags;
+    };
+
     static double seconds_since(std::int64_t then, std::int64_t now) noexcept {
         return then == long_ago ? infinity : static_cast<double>(now - then) * 1e-9;
     }
 
     void take_sections(std::string_view frame, std::int64_t offset) noexcept {
         const std::size_t values_bytes = map_->size * map_->itemsize;
-        trial_.is_shown = candidate_.is_present = false;
+        trial_.is_shown = candidate_.is_present = trust_.is_present = false;
+        simulated_since_step_ = -1;
         const auto take_one = [&](const SectionHeader& section, const char* content) {
             if (section.kind == SectionKind::own_values && section.length == values_bytes) {
                 unpack(content, trial_.own);
@@ -148,9 +169,34 @@ private:
                 unpack(content, candidate_.values);
                 candidate_.is_present = candidate_.is_new = true;
                 candidate_.version = section.stamp;
+            } else if (section.kind == SectionKind::trust && section.length == values_bytes + map_->size) {
+                take_trust(content, section.length);
+            } else if (section.kind == SectionKind::steps_clock) {
+                simulated_since_step_ = section.stamp;
             }
         };
         for_each_section(frame, sizeof(OutputHeader) + values_bytes, take_one);
+    }
+
+    void take_trust(const char* content, std::size_t bytes) noexcept {
+        trust_.is_present = map_->size <= max_trust_elements;
+        if (!trust_.is_present) return;
+        if (bytes == trust_.content_bytes && !std::memcmp(content, trust_.content.data(), bytes)) return;
+        std::memcpy(trust_.content.data(), content, trust_.content_bytes = bytes);
+        unpack(content, trust_.stds);
+        const char* flags = content + map_->size * map_->itemsize;
+        for (std::size_t at = 0; at < trust_.flags.size(); ++at) {
+            trust_.flags[at] = static_cast<std::uint8_t>(flags[map_->places.empty() ? at : map_->places[at]]);
+        }
+        trust_.is_new = true;
+    }
+
+    void show_trust() noexcept {
+        for (Values* values : {&shown_, &*shown_.candidate_}) {
+            std::copy(trust_.stds.begin(), trust_.stds.end(), values->stds_.begin());
+            std::copy(trust_.flags.begin(), trust_.flags.end(), values->trust_flags_.begin());
+        }
+        trust_.is_new = false;
     }
 
     void leave_trial_if_due(std::int64_t now) noexcept {
@@ -172,6 +218,8 @@ private:
         candidate.stale = shown_.stale;
         candidate.mode = shown_.mode;
         candidate.basis = shown_.basis;
+        candidate.has_stds_ = shown_.has_stds_;
+        candidate.own_flag_ = shown_.stale ? 0 : candidate_trusted_flag;
     }
 
     /// With `is_new_goal`, it tells the ramp which elements have changed.
@@ -244,6 +292,8 @@ private:
     std::int64_t jumped_ = 0;  // the bits of parameters that an immediate command has moved since the last read
     TrialState trial_;
     CandidateState candidate_;
+    TrustState trust_;
+    std::int64_t simulated_since_step_ = -1;  // nanoseconds; -1 unless the set is on the steps clock
     // What the last read showed.
     Values shown_;
     std::int64_t read_at_, version_shift_ = 0;

@@ -1,0 +1,48 @@
+"""Says how sure the fit is of each element, for the values frames. It runs whenever the fit is made anew.
+
+The stds are those of `LeastSquares.knowledge` at that moment.
+"""
+
+import math
+
+from numba import types
+
+from adaptd.native.jit import Kernel
+from adaptd.native.memory import Address
+from adaptd.optim.estimators.least_squares.bounded import pause_if_slow
+from adaptd.optim.estimators.least_squares.state import element_at, fit_at, rival_at, state_at
+from adaptd.optim.estimators.least_squares.triangular import clear, solve, variance_along
+from adaptd.optim.records import doubles, learner_at, prior_at
+from adaptd.optim.trust import appraisal_at, trust_at
+
+_MOSTLY_UNEXPLAINED = 0.5  # of the recent blocks
+_DISAGREES = 0.5  # a block that the fit gave less weight than this
+_PINNED = 3.0**2  # variances by which the rows pull an element past its bound
+
+
+def _appraise(address: Address) -> int:
+    learner = learner_at(address)
+    fit, n = fit_at(learner.estimator), learner.size
+    state, free = state_at(fit.fit_state), doubles(fit.other_vector)
+    is_explained = state.white > 0.0 and state.misfit < _MOSTLY_UNEXPLAINED
+    is_disputed = False
+    if fit.rivals:
+        is_disputed = rival_at(fit.rivals, 0).blocks > 0 and rival_at(fit.rivals, 0).first_weight < _DISAGREES
+    solve(fit.information, n, free)
+    for i in range(n):
+        variance = element_at(fit.elements, i).variance
+        if state.holds:  # then `information` has less than the posterior, whose variance that is
+            clear(doubles(fit.vector), n)
+            doubles(fit.vector)[i] = 1.0
+            variance = variance_along(fit.information, n, doubles(fit.vector), i)
+            pause_if_slow(learner)
+        prior, value = prior_at(learner.priors, i), doubles(fit.base)[i] + free[i]
+        beyond, variance = max(prior.low - value, value - prior.high, 0.0), variance + doubles(fit.doubts)[i]
+        appraisal, total = appraisal_at(trust_at(learner.trust).appraisals, i), variance + beyond * beyond
+        appraisal.std = math.sqrt(total if total < 1e250 else 1e250)
+        appraisal.dispute = abs(doubles(fit.offsets)[i]) if is_disputed else 0.0
+        appraisal.is_vouched_for = is_explained and beyond * beyond <= _PINNED * variance
+    return 0
+
+
+APPRAISE = Kernel("rls_appraise", types.int64(types.int64), _appraise)
