@@ -46,6 +46,7 @@ private:
             sent_.fetch_add(set.push(ones_, 0.5), relaxed);
             sent_.fetch_add(set.observe(ones_, {1.0}, 2.0), relaxed);
             sent_.fetch_add(set.observe(ones_, residual(1.0, p.candidate().values)), relaxed);
+            sent_.fetch_add(set.expect_change(set.params()[0]) && !p.trusted(set.params()[0]), relaxed);
             refused_.store(set.last_refusal() == Reason::none ? 0 : set.refused(), relaxed);
             if (misbehaves) set.problem(), std::vector<double>(ones_).swap(ones_), getppid();
             watch::rest(300'000);
