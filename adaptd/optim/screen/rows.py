@@ -26,7 +26,7 @@ row_screen_at = record_view(ROW_SCREEN)
 
 
 def stage(spec: SetSpec, judge: Kernel, sits_out_pushes: bool) -> Stage:
-    """An estimator that `sits_out_pushes` by itself is spared only lone spikes."""
+    """An estimator that `sits_out_pushes` by itself is spared only lone spikes, and garbage."""
     parts = {
         "spike_gates": Part(GATE, Per.SET, CHANNELS, resets=True),
         **{name: Part(dtype, Per.LAYOUT, CHANNELS, resets=True) for name, dtype in _TABLES.items()},

@@ -44,7 +44,7 @@ def prediction_variance(learner: Record, row: Record) -> float:
 
 @compiled
 def judge_spike(learner: Record, gate: Record, row: Record, patience_s: float, seconds: float) -> Spike:
-    """A far error is a spike if it is lone and such errors are rare, or until it has lasted for `patience_s`."""
+    """A far error is a spike if it is lone or one of many, or until it has lasted for `patience_s`."""
     root = math.sqrt(row.weight)
     error = root * abs(row.error)
     if not gate.rows:

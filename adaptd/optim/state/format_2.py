@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from adaptd.optim.estimators.least_squares.state import FIT_STATE
 from adaptd.optim.rows import CHANNELS
+from adaptd.optim.screen.spikes import GATE
 from adaptd.optim.screen.windows import WORK, Vector
 from adaptd.optim.state.parts import packed
 from adaptd.schema.sets import SetSpec
@@ -14,7 +16,7 @@ _REPLACED = ("factor", "known", "fit_state", "ousted")
 def upgraded(arrays: dict[str, np.ndarray], spec: SetSpec) -> dict[str, np.ndarray]:
     """Parts of today's format come back as they are."""
     if "stay_powers" in arrays:
-        arrays = {**arrays, **_motion_at_work(arrays, spec.layout.size)}
+        arrays = {**arrays, **_motion_at_work(arrays, spec.layout.size), "spike_gates": _gates(arrays["gates"])}
     if "factor" not in arrays:
         return arrays
     return {**{name: part for name, part in arrays.items() if name not in _REPLACED}, **_fit(arrays, spec)}
@@ -27,7 +29,22 @@ def _fit(arrays: dict[str, np.ndarray], spec: SetSpec) -> dict[str, np.ndarray]:
     slopes, system = np.where(is_log, solution, 1.0), arrays["factor"].reshape(solution.size, -1).copy()
     system[:, -1] -= system[:, :-1] @ np.where(is_log, np.log(slopes), solution)
     system[:, :-1] /= slopes
-    return {"information": packed(system), "base": solution}
+    return {"information": packed(system), "base": solution, "fit_state": _fit_state(arrays["noises"])}
+
+
+def _fit_state(noises: np.ndarray) -> np.ndarray:
+    """Without the noise, the first rows after the upgrade would be believed as those of a new set are."""
+    state, variance = np.zeros(1, FIT_STATE), noises["variance"][noises["rows"] > 0].max(initial=0.0)
+    for name in ("noise", "white", "white_peak", "error_power", "last_error_power"):
+        state[name] = variance
+    state["rows"], state["has_moved"], state["is_settled"] = noises["rows"].sum(), variance > 0, True
+    return state
+
+
+def _gates(old: np.ndarray) -> np.ndarray:
+    gates = np.zeros(CHANNELS, GATE)
+    gates["rows"], gates["usual"] = old["rows"], np.sqrt(2 / np.pi * old["variance"])
+    return gates
 
 
 def _motion_at_work(arrays: dict[str, np.ndarray], size: int) -> dict[str, np.ndarray]:

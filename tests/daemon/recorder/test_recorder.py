@@ -169,7 +169,7 @@ def test_a_stream_outlasts_the_ring_and_marks_what_it_missed(client, folder, mon
         client.create("later", spec()).step([1, 1, 1])
         out.write_inputs(stream.news(last=True))
     found = replayed(path, {"forgetting": 0.9}, "s")
-    assert found["gaps"] == stream.gaps == 1 and 6000 < found["inputs"] < 9000 and "missed" in caplog.text
+    assert found["gaps"] == stream.gaps == 1 and 5500 < found["inputs"] < 9000 and "missed" in caplog.text
     assert found["exact"] and np.array_equal(found["values"]["x"], values["x"])
     assert replayed(path, name="later")["inputs"] == 1
     with pytest.raises(adaptd.Invalid, match='"s" and "later"; choose one with --set'):

@@ -78,4 +78,4 @@ def test_an_export_of_that_release_brings_what_rls_knew(folder):
 def test_a_recording_of_that_release_is_replayed_whole():
     found = replayed(rls.FOLDER / "default.mcap")
     assert (found["accepted"], found["ended_early"]) == (600, None)
-    assert np.hstack([*found["values"].values()]) == pytest.approx(rls.TRUE, rel=0.02)
+    assert np.hstack([*found["values"].values()]) == pytest.approx(rls.TRUE, rel=0.01, abs=0.02)

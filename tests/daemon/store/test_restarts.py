@@ -26,6 +26,7 @@ def every_kind_of_set():
     for rule in OPTIMIZERS:
         optimizer = {"name": rule, "lr": 0.1, **({"forgetting": 0.95} if rule == "rls" else {})}
         plain = {"rate_hz": 100, "optimizer": optimizer, "params": PARAMS}
+        plain |= {"clock": "steps"} if rule == "rls" else {}  # it measures the noise over spans of time
         full = {**plain, **ENVELOPE, "batch": 1 if rule in ("nlms", "rls") else 4}
         sets |= {f"{rule} plain": plain, f"{rule} full": full, f"{rule} float32": {**full, "dtype": "float32"}}
     return sets

@@ -57,8 +57,9 @@ def test_a_parked_robot_is_waiting_for_motion_and_that_is_no_fault():
     run = Rehearsal(spec(3, "rls"))
     assert run.run(3) == ["no_gradients"] and run.activity == "idle"
     assert "no observations have arrived yet" in only(run)["message"]
+    stiction = 2.0
     moving = run.observing(lambda: (regressor := run.noise(), regressor.sum() + run.noise(0.1)[0]))
-    parked = run.observing(lambda: (1 + run.noise(1e-4), 3 + run.noise(0.1)[0]))
+    parked = run.observing(lambda: (1 + run.noise(1e-4), 3 + stiction + run.noise(0.1)[0]))
     for sender, activity in ((moving, "learning"), (parked, "waiting"), (moving, "learning")):
         assert (run.run(8, sender), run.activity) == ([], activity)
     run.run(3)
@@ -88,10 +89,10 @@ def test_a_shadow_set_is_judged_by_its_candidate():
 
 
 @pytest.mark.parametrize("rule", ["adam", "sgd"])
-def test_noise_alone_is_waited_out(rule):
+def test_noise_alone_is_no_fault(rule):
     run = rehearsal(rule, 3e-3)
     run.run(15, lambda x: run.noise())
-    assert (run.first_seen, run.activity) == ({}, "waiting")
+    assert (run.first_seen, run.activity) == ({}, "learning")
 
 
 def test_following_a_world_that_changes_raises_nothing():

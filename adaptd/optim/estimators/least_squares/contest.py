@@ -110,8 +110,10 @@ def _vote_on_course(fit: Record, rank: int) -> float:
 def vote_on_ousted(fit: Record, ours: float, theirs: float, seconds: float) -> None:
     """Takes one row's errors. The ousted fit is known already, so each row that fits either can vote."""
     state, ousted = state_at(fit.fit_state), ousted_at(fit.ousted)
-    largest, noise = USUAL * state.error_power, max(state.noise, state.error_power)
-    vote = (min(ours * ours, largest) - min(theirs * theirs, largest)) / (2 * noise)
+    usual = min(state.error_power, max(ousted.error_power, state.white))
+    largest, noise = USUAL * usual, usual * max(state.noise / state.error_power, 1.0)
+    # To be the less wrong of two wrong fits is not enough.
+    vote = (min(ours * ours, largest) - theirs * theirs) / (2 * noise)
     most = min(
         _largest_vote(fit, seconds) * _QUICKER ** min(ousted.returns, _MOST_RETURNS), VOTE, largest / (2 * noise)
     )

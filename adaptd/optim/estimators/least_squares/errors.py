@@ -1,4 +1,4 @@
-"""What the fit's errors are usually like. The noise is measured without them; they say what is abrupt, or a misfit."""
+"""What the fit's errors are usually like. They say what is abrupt or a misfit, and give smooth noise a floor."""
 
 from adaptd.native.jit import compiled, inlined
 from adaptd.native.memory import Record

@@ -156,7 +156,7 @@ def _forget(learner: Record) -> None:
         for system in (fit.past, fit.known, fit.information):
             fade(system, learner.size, fit.forgetting)
         state = state_at(fit.fit_state)
-        share = 1.0 - fit.forgetting if state.has_moved or not learner.row_screen else 0.0
+        share = 1.0 - fit.forgetting if state.white and (state.has_moved or not learner.row_screen) else 0.0
         state.kept *= fit.forgetting if state.kept > 1e-30 else 0.0
         for i in range(learner.size):
             own = element_at(fit.elements, i)

@@ -1,4 +1,4 @@
-"""Measures the noise without the estimate, so that neither a bad `init` nor a change can pass for noise.
+"""Measures the noise from the rows themselves, so that neither a bad `init` nor a change can pass for noise.
 
 What two stretches of rows disagree by, when they are merged, is a sample of the noise at their length, as in an Allan
 variance. White noise gives the same variance at each length. Colour and misfit make it rise to a plateau, and a row

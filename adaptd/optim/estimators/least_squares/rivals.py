@@ -23,7 +23,8 @@ from adaptd.optim.estimators.least_squares.triangular import clear, fade
 from adaptd.optim.records import doubles, progress_at
 
 RETURN_PROOF = 0.6 * PROOF  # values that have held before need less
-_ESTABLISHED = 16  # blocks for which a fit must have held for its end to count as a change of the machine
+# Blocks for which a fit must have held: for its end to count as a change, and to replace an ousted fit.
+_REPORTED, _ESTABLISHED = 10, 16
 _UNMISTAKABLE = 1e3  # a jump of the errors that is abrupt even while the noise is not yet known well
 
 
@@ -99,8 +100,8 @@ def let_winner_take_over(learner: Record, block_weight: float) -> None:
     ):
         copy_system(learner, fit.ousted_past, before)
         copy_bytes(fit.ousted_mean, fit.mean, 8 * learner.size)
-        ousted.is_kept, ousted.score, ousted.returns = True, 0.0, 0
-    progress_at(learner.progress).changes += is_abrupt and state.age >= _ESTABLISHED
+        ousted.is_kept, ousted.score, ousted.returns, ousted.error_power = True, 0.0, 0, newest.earlier_power
+    progress_at(learner.progress).changes += is_abrupt and state.age >= _REPORTED
     copy_system(learner, fit.past, before)
     take_random_step(learner, fit.past, variances)
     widen_priors(learner, variances)

@@ -104,7 +104,7 @@ RIVAL = record(
     jump=FLOAT,  # and the factor by which that rose
     is_glitch=FLAG,  # its regressors are far larger than any before
 )
-OUSTED = record(is_kept=FLAG, score=FLOAT, returns=INTEGER)
+OUSTED = record(is_kept=FLAG, score=FLOAT, returns=INTEGER, error_power=FLOAT)  # as it was while that fit held
 ELEMENT = record(
     centre=FLOAT,  # of its prior
     widening=FLOAT,  # what changes have added to its prior's variance
@@ -148,7 +148,7 @@ def parts(n: int, finds_changes: bool) -> dict[str, Part]:
         "base": Part(np.float64, Per.ELEMENT),
         "anchored": Part(np.uint8, Per.ELEMENT, param_basis=_prior_settings),  # 0 where an element starts afresh
         "information": Part(np.float64, Per.PAIR),  # all that is known, the open block too
-        "doubts": Part(np.float64, Per.ELEMENT, resets=True),  # the variance that the rivals add
+        "doubts": Part(np.float64, Per.ELEMENT, resets=True),  # the variance that the rivals and the trend add
         "fit_state": table(FIT_STATE)._replace(is_counter=True),
         "elements": table(ELEMENT, n),
         "known": systems(),  # what commands brought
