@@ -115,6 +115,16 @@ def update_noise(fit: Record, has_spare_rows: bool) -> bool:
 
 
 @compiled
+def discount_samples(fit: Record, blocks: int) -> None:
+    """The disagreements of the last `blocks` have turned out to be a step, so earlier samples take their place."""
+    for level in range(1, LEVELS):
+        own, spoiled = samples_at(fit.noise_samples, level), min(1 + blocks // BRANCHES ** (level - 1), SAMPLES // 2)
+        for index in range(own.count - spoiled, own.count if own.count >= 2 * spoiled else 0):
+            earlier = own.variances[(index - spoiled) % SAMPLES]
+            own.variances[index % SAMPLES] = min(own.variances[index % SAMPLES], earlier)
+
+
+@compiled
 def drop_samples(fit: Record, above: float) -> None:
     for index in range(2 * LEVELS):
         own = samples_at(fit.noise_samples, index)

@@ -6,7 +6,7 @@ the fit. The fit that an abrupt change has ousted is kept, and comes back if it 
 
 from adaptd.native.jit import compiled, inlined
 from adaptd.native.memory import Record, call, copy_bytes, location
-from adaptd.optim.estimators.least_squares import drift
+from adaptd.optim.estimators.least_squares import drift, noise
 from adaptd.optim.estimators.least_squares.model import ABRUPT, BRANCHES, LEVELS, PROOF
 from adaptd.optim.estimators.least_squares.posterior import take_random_step, widen_priors
 from adaptd.optim.estimators.least_squares.state import (
@@ -24,7 +24,7 @@ from adaptd.optim.records import doubles, progress_at
 
 RETURN_PROOF = 0.6 * PROOF  # values that have held before need less
 # Blocks for which a fit must have held: for its end to count as a change, and to replace an ousted fit.
-_REPORTED, _ESTABLISHED = 10, 16
+_REPORTED, _ESTABLISHED = 8, 16
 _UNMISTAKABLE = 1e3  # a jump of the errors that is abrupt even while the noise is not yet known well
 
 
@@ -106,8 +106,11 @@ def let_winner_take_over(learner: Record, block_weight: float) -> None:
     take_random_step(learner, fit.past, variances)
     widen_priors(learner, variances)
     merge(learner, fit.past, since, 1.0)
-    drift.note_step(learner, variances, is_abrupt)
-    state.age = 0
+    # A step soon after an abrupt one only corrects it.
+    drift.note_step(learner, variances, is_abrupt or (state.was_abrupt and state.age < _REPORTED))
+    if is_abrupt:
+        noise.discount_samples(fit, newest.blocks)
+    state.age, state.was_abrupt = 0, is_abrupt
     _start_all(learner, is_abrupt)
 
 

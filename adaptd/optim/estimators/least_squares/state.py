@@ -26,6 +26,7 @@ FIT_STATE = record(
     blocks=INTEGER,
     age=INTEGER,  # whole blocks since the last change
     last_age=INTEGER,  # as that change came
+    was_abrupt=FLAG,  # that change
     block_s=FLOAT,  # shorter than the setting where a declared `drift` needs that
     kept=FLOAT,  # the share that `forgetting` has left since `information` was made
     calls=INTEGER,  # since then

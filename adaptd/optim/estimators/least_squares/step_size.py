@@ -24,7 +24,7 @@ from adaptd.optim.estimators.least_squares.triangular import (
 )
 from adaptd.optim.records import doubles, flags, learner_at
 
-_LARGEST_STEP = 8.0  # the variance of a step across the whole range, in `range_variance`s
+_LARGEST_STEP = 8.0  # the variance of a step across 70% of the range, in `range_variance`s
 _SIZES = 24  # each a quarter of the one before
 
 
