@@ -112,7 +112,7 @@ def _take_input(player: Record, learner: Record, entry: Record, payload: Address
     numbers = rows * (learner.size + 1 + weighted) if rows else learner.size
     if (entry.submitted or is_sound) and entry.length != numbers * learner.itemsize:
         return Stop.DAMAGED
-    player.gradients += not rows and code == Reason.ACCEPTED.value
+    player.gradients += not rows and not weighted and code == Reason.ACCEPTED.value
 
     progress, sender = progress_at(learner.progress), _sender_index(player, entry.sender)
     changes, was_tripped = progress.changes, trip_at(learner.trip).cause

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from adaptd.optim.estimators.least_squares.state import FIT_STATE
+from adaptd.optim.estimators.least_squares.model import LEVELS, SAMPLES
+from adaptd.optim.estimators.least_squares.state import FIT_STATE, NOISE_SAMPLES
 from adaptd.optim.rows import CHANNELS
 from adaptd.optim.screen.spikes import GATE
 from adaptd.optim.screen.windows import WORK, Vector
@@ -29,16 +30,20 @@ def _fit(arrays: dict[str, np.ndarray], spec: SetSpec) -> dict[str, np.ndarray]:
     slopes, system = np.where(is_log, solution, 1.0), arrays["factor"].reshape(solution.size, -1).copy()
     system[:, -1] -= system[:, :-1] @ np.where(is_log, np.log(slopes), solution)
     system[:, :-1] /= slopes
-    return {"information": packed(system), "base": solution, "fit_state": _fit_state(arrays["noises"])}
+    return {"information": packed(system), "base": solution, **_noise(arrays["noises"])}
 
 
-def _fit_state(noises: np.ndarray) -> np.ndarray:
-    """Without the noise, the first rows after the upgrade would be believed as those of a new set are."""
-    state, variance = np.zeros(1, FIT_STATE), noises["variance"][noises["rows"] > 0].max(initial=0.0)
-    for name in ("noise", "white", "white_peak", "error_power", "last_error_power"):
-        state[name] = variance
-    state["rows"], state["has_moved"], state["is_settled"] = noises["rows"].sum(), variance > 0, True
-    return state
+def _noise(old: np.ndarray) -> dict[str, np.ndarray]:
+    """Without it, the first rows after the upgrade would be believed as those of a new set are."""
+    state, samples = np.zeros(1, FIT_STATE), np.zeros(2 * LEVELS, NOISE_SAMPLES)
+    if variance := old["variance"][old["rows"] > 0].max(initial=0.0):
+        for name in ("noise", "white", "white_peak", "error_power", "last_error_power"):
+            state[name] = variance
+        state["rows"], state["blocks"], state["has_moved"], state["is_settled"] = old["rows"].sum(), SAMPLES, True, True
+        shortest = samples[:1]
+        shortest["variance"] = shortest["variances"] = variance
+        shortest["count"], shortest["freedom"], shortest["freedoms"] = SAMPLES, SAMPLES, 1.0
+    return {"fit_state": state, "noise_samples": samples}
 
 
 def _gates(old: np.ndarray) -> np.ndarray:

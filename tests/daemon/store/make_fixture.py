@@ -57,6 +57,8 @@ def fill(folder):
         learn(client.create("self-tuning", spec(optimizer="rls", param={"min": 1e-3, "init": 1.0, "log": True})), 5)
         client.manage("self-tuning").snapshot("with uncertainty")
         client.manage("self-tuning").freeze("x[1]")
+        judged = {"drift": 0.01, "tolerance": 0.1, "alarm": {"max": 4.0}}
+        learn(client.create("judged", spec(optimizer="rls", param=judged, clock="steps", disturbance_s=0.1)), 200)
         learn(client.create("single", spec(param={"init": np.ones(3, np.float32)}, dtype="float32")), 5)
 
 

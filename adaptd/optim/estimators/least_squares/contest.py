@@ -66,9 +66,12 @@ def judge_block(learner: Record, rank: int, noise: float) -> float:
     if 0 < newest.blocks <= 3:
         newest.jump = max(newest.jump, min(block.errors / block.rows / newest.earlier_power, 1e9))
 
-    if weight < 1.0:
+    for attempt in range(2 if weight < 1.0 else 0):
         copy_system(learner, fit.workspace, fit.posterior)
-        merge(learner, fit.workspace, fit.span_rows, weight / noise)
+        left = min(merge(learner, fit.workspace, fit.span_rows, weight / noise), 1e200)
+        if attempt or left < 2 * (tails + 3 * rank):
+            break
+        weight *= (tails + 3 * rank) / left  # an unsure fit would give way even to the lightened block
     drift.follow_trend(learner, weight / noise)
     return weight
 
