@@ -33,6 +33,7 @@ ROW = record(
     verdict=INTEGER,
     moving=FLAG,
     is_impulse=FLAG,  # a lone spike, of a kind that is too common to drop
+    may_be_rest=FLAG,  # it passed, but the screen cannot yet tell it from the start of a rest
 )
 row_at = record_view(ROW)
 
@@ -51,7 +52,7 @@ def load_rows(
         row = row_at(rows, index)
         regressor, row.target, row.weight = row_of(learner, observation, first + index, real)
         row.verdict = Verdict.PASSED.value if row.weight else Verdict.EMPTY.value
-        row.moving, row.is_impulse = True, False
+        row.moving, row.is_impulse, row.may_be_rest = True, False, False
         if not row.weight:
             continue
         error = row.target - (dot(regressor, doubles(point), n) if point else dot(regressor, estimate, n))

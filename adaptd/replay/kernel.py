@@ -121,11 +121,13 @@ def _take_input(player: Record, learner: Record, entry: Record, payload: Address
     if entry.submitted or (is_sound and player.is_what_if):
         code = call(learner.submit, (player.learner, payload, rows, weighted, entry.loss, entry.at))
     _count(player, sender, code, entry.at)
+    was_held = False
     for index in range(SCREENED):
         if progress.screened[index] != player.screened[index]:
             _count(player, sender, REASONS + index, entry.at)
-            if not player.is_what_if and (index == Screened.SPIKE.value or index == Screened.REST.value):
-                _mark_unscored(learner, payload + player.unscored_offset, rows)
+            was_held |= index == Screened.SPIKE.value or index == Screened.REST.value
+    if not player.is_what_if and (was_held or (learner.row_screen and code == Reason.ACCEPTED.value)):
+        _mark_unscored(learner, payload + player.unscored_offset, rows, was_held)
     if rows and is_sound:
         _score(player, learner, payload, rows, weighted)
     if trip_at(learner.trip).cause and not was_tripped:
@@ -139,11 +141,12 @@ def _take_input(player: Record, learner: Record, entry: Record, payload: Address
 
 
 @compiled
-def _mark_unscored(learner: Record, marks: Address, rows: int) -> None:
+def _mark_unscored(learner: Record, marks: Address, rows: int, was_held: bool) -> None:
     """Of a long observation, only each channel's last verdict is left, and it stands for the channel's earlier rows."""
     for row in range(rows):
-        verdict = row_at(pipeline_at(learner.pipeline).rows, row % CHANNELS).verdict
-        flags(marks)[row] = not learner.row_screen or verdict not in (Verdict.PASSED.value, Verdict.EMPTY.value)
+        judged = row_at(pipeline_at(learner.pipeline).rows, row % CHANNELS)
+        is_held = was_held and judged.verdict not in (Verdict.PASSED.value, Verdict.EMPTY.value)
+        flags(marks)[row] = not learner.row_screen or is_held or judged.may_be_rest
 
 
 @compiled

@@ -36,7 +36,8 @@ def calls_of(problem: Problem) -> tuple[np.ndarray, int, np.ndarray]:
     """Each call's payload, the rows in one, and each call's time."""
     calls, rows = problem.targets.shape
     payloads = np.hstack([problem.regressors.reshape(calls, -1), problem.targets, problem.weights])
-    return payloads, rows, (problem.arrivals * 1e9 if problem.arrivals.size else np.zeros(calls)).astype(np.int64)
+    stamps = (problem.arrivals * 1e9 if problem.arrivals.size else np.zeros(calls)).astype(np.int64)
+    return np.ascontiguousarray(payloads), rows, stamps  # a call is passed by its address
 
 
 def adaptd(problem: Problem, marks: np.ndarray) -> Learned:

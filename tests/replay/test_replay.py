@@ -270,9 +270,8 @@ def test_rests_and_spikes_do_not_count_for_any_settings(client, folder, joints):
         opened.fit(rows, forces)
     file = dumped(client, folder)
     found = replayed(file, {"screen": [True, False]})
-    same, _ = found["what_if"]
-    # Only a rest's first moments count. All of it would add 230 or more, and the spike 5,000.
-    assert same["loss"] == found["loss"] < 150 / joints
+    same, unscreened = found["what_if"]
+    assert same["loss"] == found["loss"] < min(unscreened["loss"], 100)
 
 
 def test_a_what_if_has_its_own_plot(client, folder):

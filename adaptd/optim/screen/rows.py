@@ -48,7 +48,8 @@ def judge(learner: Record, rows: Address, count: int, seconds: float) -> None:
         if row.verdict == Verdict.EMPTY.value or not row.prior_variance:
             row.verdict, window.seconds = Verdict.EMPTY.value, window.seconds + seconds
             continue
-        spike = judge_spike(learner, gate_at(own.spike_gates, channel), row, own.patience_s, seconds)
+        gate = gate_at(own.spike_gates, channel)
+        spike = judge_spike(learner, gate, row, own.patience_s, seconds)
         if spike == Spike.LONE:
             row.verdict = Verdict.SPIKE.value
             continue
@@ -64,6 +65,7 @@ def judge(learner: Record, rows: Address, count: int, seconds: float) -> None:
         row.verdict = stays.judge_row(learner, stay, work, vectors, stds, row)
         if spike == Spike.RUN and row.verdict == Verdict.PASSED.value:
             row.verdict = Verdict.SPIKE.value
+        row.may_be_rest = gate.run > 0.0 or (stay.windows == 1 and not row.moving)
 
 
 @compiled
