@@ -30,7 +30,8 @@ def _fit(arrays: dict[str, np.ndarray], spec: SetSpec) -> dict[str, np.ndarray]:
     slopes, system = np.where(is_log, solution, 1.0), arrays["factor"].reshape(solution.size, -1).copy()
     system[:, -1] -= system[:, :-1] @ np.where(is_log, np.log(slopes), solution)
     system[:, :-1] /= slopes
-    return {"information": packed(system), "base": solution, **_noise(arrays["noises"])}
+    noise = _noise(arrays["noises"]) if "noises" in arrays else {}  # format 1 measured none
+    return {"information": packed(system), "base": solution, **noise}
 
 
 def _noise(old: np.ndarray) -> dict[str, np.ndarray]:

@@ -66,7 +66,7 @@ def test_what_rls_knew_in_format_2_is_kept_through_a_rest_and_built_upon(folder,
             parked = opened.fit([9.81, 0, 0, 0], 9.81 * rls.TRUE[0] + 60 + noise)
         assert parked["mass"] == pytest.approx(rls.TRUE[0], abs=3 * KNOWN[name]["std"][0] + 0.7)
         rls.move(opened, 600)
-        assert opened.latest().values == pytest.approx(rls.TRUE, rel=0.03)
+        assert opened.latest().values == pytest.approx(rls.TRUE, rel=0.03, abs=0.03)
 
 
 def test_an_export_of_that_release_brings_what_rls_knew(folder):

@@ -66,7 +66,7 @@ def test_a_parked_robot_is_waiting_for_motion_and_that_is_no_fault():
     assert run.activity == "idle"
 
 
-@pytest.mark.parametrize(("every", "expected"), [(1, ["oscillating"]), (5, [])])
+@pytest.mark.parametrize(("every", "expected"), [(1.5, ["oscillating"]), (5, [])])
 def test_noticed_changes_are_a_fault_only_when_they_never_end(every, expected):
     run, activities = Rehearsal(spec(1, "rls")), set()
 
