@@ -88,7 +88,7 @@ def _expect_change(learner: Record, weights: Address) -> None:
     chosen = pipeline_at(learner.pipeline).skipped
     for i in range(learner.size):
         flags(chosen)[i] = element(learner, weights, i) != 0.0
-    screen.expect_other_errors(learner)
+    screen.expect_change(learner)
     notify(learner, Notice.DOUBTED, chosen, 0)
     judge_after_command(learner)
 

@@ -125,6 +125,20 @@ def test_an_expected_payload_is_learned_in_a_fifth_of_a_second_and_the_friction_
     assert outputs[:, 1] == approx(before[1], abs=0.01) and flags[:, 1].all() and flags[-1, 0]
 
 
+def test_an_expected_payload_is_learned_in_a_rest_too_and_the_stiction_is_not():
+    arm, random = Arm(), np.random.default_rng(0)
+    arm.run(10)
+
+    def park(seconds, payload):
+        for noise in random.normal(0, 0.05, round(seconds * RATE_HZ)):
+            arm.observe([9.81, 0.0], 9.81 * payload + 8.0 + noise)
+
+    park(5, 1.0)
+    arm.expect_change(1, 0)
+    park(0.2, 1.5)
+    assert arm.output == approx([1.5, 2.0], abs=0.03)
+
+
 def test_a_change_that_is_expected_in_vain_or_while_frozen_does_no_harm():
     arm = Arm()
     arm.run(5)

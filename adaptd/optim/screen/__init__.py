@@ -61,6 +61,13 @@ def judge_gradient(learner: Record, gradient: Address, square_norms: Address, se
 
 
 @compiled
+def expect_change(learner: Record) -> None:
+    if learner.row_screen:
+        rows.end_rests(learner)
+    expect_other_errors(learner)
+
+
+@compiled
 def expect_other_errors(learner: Record) -> None:
     """Restarts the screen's levels after a command has moved the values, since the next errors will differ."""
     # An estimator that knows its uncertainty says by itself that large errors are to be expected.

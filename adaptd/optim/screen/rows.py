@@ -91,6 +91,13 @@ def has_moved_slowly(learner: Record) -> bool:
 
 
 @compiled
+def end_rests(learner: Record) -> None:
+    """The stays go on, and so their stiction is still taken off the errors."""
+    for channel in range(CHANNELS):
+        stay_at(row_screen_at(learner.row_screen).channel_stays, channel).resting = False
+
+
+@compiled
 def restart_gates(learner: Record) -> None:
     """Makes each gate learn its channel's usual error afresh."""
     for channel in range(CHANNELS):

@@ -33,9 +33,10 @@ _BLOCK_WORDS, _SUMS_WORDS = BLOCK.itemsize // 8, CHANNELS * CHANNEL_SUMS.itemsiz
 
 class Ending(IntEnum):
     WHOLE = 0
-    SHORT = 1  # one of the very first, or one that a command has cut short: it joins the fit, but has no vote
+    SHORT = 1  # one of the very first: it joins the fit unjudged
     RETURN = 2  # the ousted fit has come back within it, so it is dropped
     NONE = 3  # the block goes on, and only the fit is made anew
+    CUT = 4  # by a command: it is judged, since it may be a push or the start of a rest, but no rival takes over
 
 
 def _close_block(address: Address, ending: int) -> int:
@@ -44,7 +45,7 @@ def _close_block(address: Address, ending: int) -> int:
     if ending == Ending.RETURN.value:
         rivals.bring_back(learner)
     elif ending != Ending.NONE.value:
-        _learn_from_block(learner, ending == Ending.WHOLE.value)
+        _learn_from_block(learner, ending == Ending.WHOLE.value, ending == Ending.CUT.value)
     refresh(learner)
     if fit.rivals and rival_at(fit.rivals, 0).is_due:
         rivals.refit(learner, 0)
@@ -58,7 +59,7 @@ def _close_block(address: Address, ending: int) -> int:
 
 
 @compiled
-def _learn_from_block(learner: Record, is_whole: bool) -> None:
+def _learn_from_block(learner: Record, is_whole: bool, is_cut: bool) -> None:
     fit, n = fit_at(learner.estimator), learner.size
     state, block = state_at(fit.fit_state), block_at(fit.open_block)
     if learner.row_screen and _had_false_start(state, block):
@@ -73,10 +74,11 @@ def _learn_from_block(learner: Record, is_whole: bool) -> None:
         if state.white and block.rows - rank >= 3 and not block.impulses:  # it may disagree with itself more than most
             own_noise = max(own_noise, block.residual / (block.rows - rank) / 2)
         weight = state.noise / own_noise
-        if state.white and is_whole:
+        if state.white and (is_whole or (is_cut and state.age)):
             weight *= contest.judge_block(learner, rank, own_noise)
         merge(learner, fit.past, fit.span_rows, weight)
-        rivals.let_winner_take_over(learner, weight)
+        if not is_cut:
+            rivals.let_winner_take_over(learner, weight)
     noise.note_sample(fit, moving, 0, block.residual, block.rows - rank)
     if is_whole and rank_of(fit.span_rows, n):
         _join_spans(learner, max(weight, 1e-100), moving)

@@ -36,7 +36,7 @@ def _notify(address: Address, notice: int, chosen: Address, knowledge: Address) 
     if not state.begun:
         _begin(learner)
     elif block_at(fit.open_block).rows:
-        call(fit.close_block, (address, Ending.SHORT.value))
+        call(fit.close_block, (address, Ending.CUT.value))
     if notice == Notice.RESUMED.value:
         _stay_where_frozen(learner)
     _reopen(learner, knowledge)
