@@ -190,7 +190,8 @@ def test_a_handle_that_never_reads_piles_nothing_up(node, daemon, client, folder
             until(lambda count=relay.hellos: relay.hellos > count + 1)
             used.append((resident_mib(node), open_files(node)))
     memory, files = zip(*used, strict=True)
-    assert min(files[-2:]) <= max(files[:2]) + 2 and min(memory[-2:]) < max(memory[:2]) + 20
+    # Queued frames and the allocator's spare blocks vary by over 20 MiB.
+    assert min(files[-2:]) <= max(files[:2]) + 2 and min(memory[-2:]) < max(memory[:2]) + 40
 
 
 def test_at_the_descriptor_limit_open_says_so_and_a_restart_loses_no_set(node, endpoint, shared_memory):

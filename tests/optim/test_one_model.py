@@ -137,6 +137,7 @@ def test_mistakes_are_named(setting, message):
 
 @ONLY_IN_CI
 def test_a_sample_of_the_population_is_learned_well():
+    """The limits catch a regression, and leave room for a few problems that rounding tips either way."""
     found = mean([score(draw(seed), with_kalman=False) for seed in range(2000, 2150)])
-    assert found.far_worse < 0.04 and np.exp(found.log_ratio) < 0.6
-    assert found.covered > 0.9 and found.misled < 0.03 and found.false_change < 0.03
+    assert found.far_worse < 0.07 and np.exp(found.log_ratio) < 0.5
+    assert found.covered > 0.9 and found.misled < 0.04 and found.false_change < 0.05

@@ -149,10 +149,10 @@ def test_a_set_that_does_not_learn_is_not_healthy(page, client, served):
 def test_it_shows_what_the_learner_knows(page, client, served):
     opened, random = client.create("arm", spec(3, "rls", clock="steps")), np.random.default_rng(0)
 
-    def send(truth, motion=1.0):
+    def send(truth, motion=1.0, stiction=0.0):
         for _ in range(100):
             regressor = np.array([1.0, 1.0, 0.0]) * (1 + motion * random.normal(size=3))
-            opened.fit(regressor, regressor @ truth + 0.01 * random.normal())
+            opened.fit(regressor, regressor @ truth + stiction + 0.01 * random.normal())
 
     page.goto(served.url)
     while_sending(lambda: send([1, 2, 3]), page, ".flags", "[2] not identified")
@@ -162,7 +162,7 @@ def test_it_shows_what_the_learner_knows(page, client, served):
     until(lambda: any(each["bands"] == 3 for each in plots(page)))
     while_sending(lambda: send([4, 2, 3]), page, ".figure", "Changes noticed 1")
     page.shows(".action", "x[0]: 1")
-    while_sending(lambda: send([4, 2, 3], 1e-5), page, "#diagnoses .info", "Waiting for motion")
+    while_sending(lambda: send([4, 2, 3], 1e-5, 0.5), page, "#diagnoses .info", "Waiting for motion")
     page.shows(".figure", "at rest")
 
 
