@@ -119,7 +119,7 @@ def _described(settling: _Settling) -> str:
         (name,) = spec.layout.element_names(np.arange(shares.size) == i)
         unit = next(field.unit for field in spec.layout.fields.values() if field.start <= i < field.stop)
         bound = "min" if after.values[i] <= after.learner.priors["low"][i] else "max"
-        remark = f" (stopped by its {bound})" if stopped[i] else "" if moved[i] else " (within the noise)"
+        remark = f" (stopped by its {bound})" if stopped[i] else "" if moved[i] else " (not certain)"
         values = f"{number(before.values[i], 4) if before else '?'} -> {number(after.values[i], 4)}"
         parts.append(f"{name}: {values}{f' {unit}' if unit else ''}{remark}")
     parts += [f"{named.size - _NAMED:,} more elements"] * (named.size > _NAMED)
