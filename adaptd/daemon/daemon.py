@@ -36,8 +36,7 @@ from adaptd.daemon.store.database import FILE_NAME, Database
 from adaptd.daemon.store.machines import checked_machine
 from adaptd.daemon.store.saver import Saver
 from adaptd.daemon.store.startup import bring_up
-from adaptd.daemon.telemetry.events import RecentEvents
-from adaptd.daemon.telemetry.publisher import SOCKET_OPTIONS
+from adaptd.daemon.telemetry.measuring.stream import SOCKET_OPTIONS, RecentEvents
 from adaptd.daemon.telemetry.thread import TelemetryThread
 from adaptd.engine import realtime
 from adaptd.engine.engine import Job

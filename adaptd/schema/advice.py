@@ -5,7 +5,6 @@ import numpy as np
 from adaptd.protocol.errors import quoted
 from adaptd.schema.sets import SetSpec
 
-_STEPS_BY_LR = ("adagrad", "rmsprop", "adam", "adamw", "amsgrad")  # a step is about lr, whatever the gradient
 _UNEVEN = 10.0
 _LARGE_STEP = 0.01
 _FEWEST_GAPS = 3.0  # gaps between floats that lr * scale must span, since noise makes most steps smaller
@@ -16,7 +15,7 @@ def advice(name: str, spec: SetSpec) -> list[str]:
 
 
 def _on_rounding(spec: SetSpec) -> list[str]:
-    for name, param in spec.params.items() if spec.optimizer.name in _STEPS_BY_LR and spec.optimizer.lr else ():
+    for name, param in spec.params.items() if spec.optimizer.normalises and spec.optimizer.lr else ():
         values, scales = np.broadcast_arrays(np.atleast_1d(np.abs(param.flat("init"))), param.flat("scale"))
         steps = spec.optimizer.lr * scales * (values if param.log else 1.0)
         gaps = np.spacing(values.astype(spec.dtype))
@@ -50,7 +49,7 @@ def _on_ranges(spec: SetSpec) -> list[str]:
             f"the ranges of {pair} differ {most / least:.0f}-fold after scale, so one lr cannot suit both; "
             "set each scale to its range"
         )
-    if spec.optimizer.name in _STEPS_BY_LR and spec.optimizer.lr > _LARGE_STEP * least:
+    if spec.optimizer.normalises and spec.optimizer.lr > _LARGE_STEP * least:
         notes.append(
             f"one {spec.optimizer.name} step can move {quoted(narrow)} by {spec.optimizer.lr / least:.1%} of its "
             f"range; an lr below {_LARGE_STEP * least:.3g} keeps that under 1%"

@@ -19,6 +19,7 @@ class OptimizerSpec(Checked):
     most_small_elements: ClassVar[int] = SMALL_SET_ELEMENTS
     takes_gradients: ClassVar[bool] = True
     has_rate_to_tune: ClassVar[bool] = True
+    normalises: ClassVar[bool] = False  # it divides by the size of past gradients, so a step is about `lr * scale`
 
     name: str
     lr: Rate = 0.01
@@ -29,6 +30,8 @@ class Momentum(OptimizerSpec):
 
 
 class AdaGrad(OptimizerSpec):
+    normalises: ClassVar[bool] = True
+
     eps: Epsilon = 1e-8
     eps_inside_root: bool = False
 

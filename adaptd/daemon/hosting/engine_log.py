@@ -3,7 +3,8 @@
 import logging
 from collections import Counter
 
-from adaptd.daemon.hosting.hosted import HostedSet, capture_sets
+from adaptd.daemon.hosting.hosted import HostedSet
+from adaptd.daemon.hosting.jobs import capture_sets
 from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.hosting.status import guard_reason, refusal_counts
 from adaptd.daemon.hosting.trials import explained
@@ -20,7 +21,7 @@ _QUIET_ROUNDS = 20  # after a line about a set's refusals, before the next
 def record_trial_endings(saver: Saver, hosted: HostedSet | None) -> None:
     """A command calls it too, before it records itself, so that the history is in order."""
     if hosted:
-        for ending in hosted.take_trial_endings():
+        for ending in hosted.trials.take_unreported():
             saver.record(hosted.name, "daemon", "end_trial", explained(ending))
 
 

@@ -3,7 +3,8 @@
 import secrets
 
 from adaptd.daemon.hosting.engines import Engines
-from adaptd.daemon.hosting.hosted import HostedSet, Reading
+from adaptd.daemon.hosting.hosted import HostedSet
+from adaptd.daemon.hosting.jobs import Reading
 from adaptd.daemon.recorder.rings import RingAllowance
 from adaptd.engine.records import SLOT_MASK
 from adaptd.optim.learner import Learner, memory_needed

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from adaptd.daemon.hosting.hosted import Capture
+from adaptd.daemon.hosting.jobs import Capture
 from adaptd.daemon.hosting.trials import losses, seconds_left
 from adaptd.optim.guard import Trip
 from adaptd.optim.records import Screened

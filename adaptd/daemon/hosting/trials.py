@@ -1,9 +1,14 @@
-"""A set's recent trials, so that a client can still learn how its own ended after another has begun."""
+"""Begins, keeps and ends a set's trials, and remembers how the recent ones ended."""
 
+import secrets
 import time
+import weakref
 from typing import Any
 
+from adaptd.daemon.hosting.jobs import Reading, SetOnEngine
+from adaptd.optim.commands import Command, CommandKind
 from adaptd.optim.trial import Ending
+from adaptd.protocol.errors import Refused, quoted
 
 Losses = dict[str, float | None]
 
@@ -37,33 +42,84 @@ def explained(ending: str) -> str:
     return _EXPLANATIONS[ending]
 
 
-class TrialLog:
-    """Use it only while holding the set's lock."""
+class Trials:
+    """Any thread may call it. The engine knows only the last two trials, and a client may ask about an older one."""
 
-    def __init__(self) -> None:
-        self.running = 0  # the running trial's id as of the last update, or 0
-        self.unreported: list[str] = []  # endings that no command has put in the history
+    def __init__(self, hosted: SetOnEngine) -> None:
+        self._hosted = weakref.proxy(hosted)  # a cycle would keep a deleted set's memory until the next collection
+        self._running = 0  # the running trial's id as of the last `_update`, or 0
+        self._keep_command: Command | None = None  # makes the running trial's values the set's own
         self._endings: dict[int, str] = {}
         self._losses: dict[int, Losses] = {}
+        self._unreported: list[str] = []
 
-    def update(self, record: Any) -> None:
-        """Call it after each start of a trial, and before `ending`. `record` is the set's TRIAL record."""
+    def begin(self, command: Command, for_s: float) -> Reading:
+        """Applies a command that moves values as a trial, which the engine ends after `for_s` seconds."""
+        trial_id = secrets.randbits(52) + 1  # unlike any from before a restart, and exact as a float
+        with self._hosted.lock:
+            reading = self._hosted.apply(command.but(trial_id=trial_id, trial_ns=max(1, round(for_s * 1e9))))
+            self._keep_command = command.but(trial_id=trial_id, immediate=False)
+            self._update()
+        return reading._replace(trial_id=trial_id)
+
+    def keep(self, trial_id: int) -> Reading:
+        with self._hosted.lock:
+            if not self.ending(trial_id) and self._keep_command:
+                reading = self._hosted.apply(self._keep_command)
+                if self.ending(trial_id) == "kept":
+                    return reading
+            why = explained(self.ending(trial_id) or "time")
+            raise Refused(f"the trial on set {quoted(self._hosted.name)} is over: {why}", "trial_over")
+
+    def end(self, trial_id: int) -> Reading | None:
+        """None if it had ended already."""
+        with self._hosted.lock:
+            if self.ending(trial_id):
+                return None
+            reading = self._hosted.apply(Command(CommandKind.END_TRIAL, ending=Ending.CLIENT.value))
+            return reading if self.ending(trial_id) == "client" else None
+
+    def newest(self) -> int:
+        if trial_id := int(self._hosted.learner.state.record("trial")["id"]):
+            return trial_id
+        raise Refused(f"set {quoted(self._hosted.name)} has had no trial since the daemon started", "trial_over")
+
+    def ending(self, trial_id: int) -> str | None:
+        """How the trial ended, or None while it runs. An unknown one is taken to be from before a restart."""
+        with self._hosted.lock:
+            self._update()
+            return None if trial_id == self._running else self._endings.get(trial_id, "restart")
+
+    def losses(self, trial_id: int) -> Losses:
+        with self._hosted.lock:
+            self._update()
+            return self._losses.get(trial_id, {"loss_before": None, "loss_during": None})
+
+    def take_unreported(self) -> list[str]:
+        """The endings that no request asked for, which the history therefore lacks. Each is returned once."""
+        if not (self._running or self._unreported):
+            return []
+        with self._hosted.lock:
+            self._update()
+            endings, self._unreported = self._unreported, []
+            return endings
+
+    def _update(self) -> None:
+        """Catches up with the engine's record, since the engine ends trials on its own too."""
+        record = self._hosted.learner.state.record("trial")
+        if record["running"] and not seconds_left(record):  # the engine would notice only at its next publication
+            self._hosted.apply(Command(CommandKind.END_TRIAL, ending=Ending.TIME.value))
         newest, ending = int(record["id"]), Ending(record["ending"])
-        if self.running and self.running != newest:
-            self._note(self.running, Ending(record["previous_ending"]))
-            self._losses[self.running] = losses(record, "previous_")
+        if self._running and self._running != newest:
+            self._note(self._running, Ending(record["previous_ending"]))
+            self._losses[self._running] = losses(record, "previous_")
         if newest:
             self._losses[newest] = losses(record)
         if ending and newest not in self._endings:
             self._note(newest, ending)
-        self.running = 0 if ending else newest
-
-    def ending(self, trial_id: int) -> str | None:
-        """None while it runs. An unknown trial is taken to be from before a restart."""
-        return None if trial_id == self.running else self._endings.get(trial_id, "restart")
-
-    def losses(self, trial_id: int) -> Losses:
-        return self._losses.get(trial_id, {"loss_before": None, "loss_during": None})
+        self._running = 0 if ending else newest
+        if not self._running:
+            self._keep_command = None
 
     def _note(self, trial_id: int, ending: Ending) -> None:
         self._endings[trial_id] = ending.name.lower()
@@ -71,4 +127,4 @@ class TrialLog:
             oldest = next(iter(self._endings))
             del self._endings[oldest], self._losses[oldest]
         if ending not in (Ending.KEPT, Ending.CLIENT):
-            self.unreported.append(ending.name.lower())
+            self._unreported.append(ending.name.lower())

@@ -8,7 +8,8 @@ from adaptd.daemon.control.replies import Answer, Reply
 from adaptd.daemon.control.server import Caller, RequestType
 from adaptd.daemon.hosting.engine_log import record_trial_endings
 from adaptd.daemon.hosting.freezes import note_command
-from adaptd.daemon.hosting.hosted import HostedSet, Reading
+from adaptd.daemon.hosting.hosted import HostedSet
+from adaptd.daemon.hosting.jobs import Reading
 from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.hosting.sharing import Sharing
 from adaptd.daemon.requests.freezer import Freezer
@@ -78,15 +79,21 @@ class Commands:
 
     def _keep(self, request: requests.OfTrial, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
-        return self._recorded(hosted.name, caller, "keep", "", with_frame(hosted.keep(request.trial), caller))
+        return self._recorded(
+            hosted.name,
+            caller,
+            "keep",
+            "",
+            with_frame(hosted.trials.keep(request.trial or hosted.trials.newest()), caller),
+        )
 
     def _end_trial(self, request: requests.OfTrial, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
-        trial_id = hosted.trial_meant(request.trial)
-        reading = hosted.end_trial(trial_id)
+        trial_id = request.trial or hosted.trials.newest()
+        reading = hosted.trials.end(trial_id)
         reply = with_frame(reading or hosted.read(), caller) | {
             "trial": trial_id,
-            "ended": hosted.trial_ending(trial_id),
+            "ended": hosted.trials.ending(trial_id),
         }
         return self._recorded(hosted.name, caller, "end_trial", "", reply) if reading else reply
 

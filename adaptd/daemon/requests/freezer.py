@@ -10,7 +10,8 @@ from adaptd.daemon.control.replies import Answer, TimeLimit
 from adaptd.daemon.control.request_thread import RequestThread
 from adaptd.daemon.control.server import Caller, RequestType
 from adaptd.daemon.hosting.freezes import note_command
-from adaptd.daemon.hosting.hosted import HostedSet, Reading
+from adaptd.daemon.hosting.hosted import HostedSet
+from adaptd.daemon.hosting.jobs import Reading
 from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.store.saver import Saver
 from adaptd.protocol.errors import Refused

@@ -13,7 +13,8 @@ import numpy as np
 from adaptd.daemon.control.replies import Answer, Reply
 from adaptd.daemon.control.server import Caller, RequestType
 from adaptd.daemon.hosting.freezes import freezes_of
-from adaptd.daemon.hosting.hosted import Capture, HostedSet, Reading, capture_sets
+from adaptd.daemon.hosting.hosted import HostedSet
+from adaptd.daemon.hosting.jobs import Capture, Reading, capture_sets
 from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.hosting.sharing import Sharing
 from adaptd.daemon.hosting.status import overview, refusal_counts, seconds_since, set_status
@@ -160,7 +161,7 @@ class Queries:
 
     def _trial(self, request: requests.OfTrial, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
-        return self._by_size(hosted, lambda: _trial_reply(hosted, hosted.trial_meant(request.trial), caller))
+        return self._by_size(hosted, lambda: _trial_reply(hosted, request.trial or hosted.trials.newest(), caller))
 
     def _step(self, request: requests.TakeStep, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
@@ -196,7 +197,7 @@ def _trial_reply(hosted: HostedSet, trial_id: int, caller: Caller) -> Reply:
     """Its frame is published too, as a command's is, since that is how a client over shared memory gets it."""
     with hosted.lock:
         reading, left = hosted.read(), seconds_left(hosted.learner.state.record("trial"))
-        ended, losses = hosted.trial_ending(trial_id), hosted.trial_losses(trial_id)
+        ended, losses = hosted.trials.ending(trial_id), hosted.trials.losses(trial_id)
         arrived = not ended and bool(reading.header["mode"] != Mode.SETTLING)
         reply: Reply = {"ended": ended, "arrived": arrived, "seconds_left": 0.0 if ended else left, **losses}
         return {**reply, **with_frame(hosted.publish(), caller)} if ended or arrived else reply

@@ -13,6 +13,7 @@ from adaptd.daemon.hosting.freezes import note_command
 from adaptd.daemon.hosting.hosted import HostedSet
 from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.hosting.status import LISTED_ELEMENTS
+from adaptd.daemon.hosting.validation import checked_values
 from adaptd.daemon.requests.commands import move_detail, once_saved, with_frame
 from adaptd.daemon.store.machines import is_foreign
 from adaptd.daemon.store.saver import DISK_PATIENCE, Saver
@@ -52,7 +53,7 @@ class SnapshotRequests:
         hosted = self._registry.get(request.set)
         snapshot = _present(hosted)
         if request.values is not None:
-            names, given = hosted.checked(request.values)
+            names, given = checked_values(hosted, request.values)
             snapshot.layout.scatter({name: snapshot.layout.fields[name].of(given) for name in names}, snapshot.values)
             others = [name for name in snapshot.layout.fields if name not in names]
             # The set's uncertainty holds only for the parameters that keep their present values.

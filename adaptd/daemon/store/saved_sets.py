@@ -7,7 +7,7 @@ of that block, so a later release reads it by name whatever its own layout is.
 import zlib
 from typing import NamedTuple
 
-from adaptd.daemon.hosting.hosted import Capture
+from adaptd.daemon.hosting.jobs import Capture
 from adaptd.daemon.store import format_1
 from adaptd.daemon.store.database import Database
 from adaptd.optim.state import format_2

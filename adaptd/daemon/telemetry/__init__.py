@@ -1,1 +1,5 @@
-"""The telemetry stream and the diagnosis. A thread of their own takes a capture of each set in turn: a look."""
+"""Watches the sets from a thread of its own.
+
+A *look* is one capture of a set by that thread. `measuring/` turns looks into numbers, and `diagnosing/` turns those
+numbers into findings. `set_telemetry.py` runs both for one set, and `thread.py` shares the time among the sets.
+"""

@@ -1,12 +1,11 @@
 """All that the telemetry thread keeps about one set."""
 
-from adaptd.daemon.hosting.hosted import Capture, HostedSet
-from adaptd.daemon.telemetry.changes import Change, ChangeTracker
-from adaptd.daemon.telemetry.diagnosis import Diagnosis
-from adaptd.daemon.telemetry.pace import Pace
-from adaptd.daemon.telemetry.recent_means import RecentMeans
-from adaptd.daemon.telemetry.report import Reporter
-from adaptd.daemon.telemetry.tally import Tally, seconds_of
+from adaptd.daemon.hosting.hosted import HostedSet
+from adaptd.daemon.hosting.jobs import Capture
+from adaptd.daemon.telemetry.diagnosing.diagnosis import Diagnosis
+from adaptd.daemon.telemetry.measuring.changes import Change, ChangeTracker
+from adaptd.daemon.telemetry.measuring.report import Reporter
+from adaptd.daemon.telemetry.measuring.tally import Pace, RecentMeans, Tally, seconds_of
 
 _COPIED_BYTES = 2**16  # a larger state is sampled where it lies, so that the engine need not copy it
 

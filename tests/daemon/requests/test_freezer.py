@@ -24,7 +24,7 @@ def mode(client, name="s"):
 SLOW = {
     "create": (registry.Registry, "build", {"op": "create", "set": "new", "spec": spec()}),
     "configure": (HostedSet, "reconfigure", {"op": "configure", "set": "s", "changes": {"lr": 0.5}}),
-    "assign": (HostedSet, "checked", {"op": "assign", "set": "s", "values": [1, 2, 3]}),
+    "assign": (HostedSet, "assign", {"op": "assign", "set": "s", "values": [1, 2, 3]}),
     "status": (queries, "set_status", {"op": "status", "set": "s"}),
     "long request": (long_messages, "unpack", {"op": "assign", "set": "large", "values": np.ones(2**18)}),
     "long reply": (wire, "array_parts", {"op": "get", "set": "large", "binary": True}),

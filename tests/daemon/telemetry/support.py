@@ -1,6 +1,6 @@
 import numpy as np
 
-from adaptd.daemon.hosting.hosted import Capture
+from adaptd.daemon.hosting.jobs import Capture
 from adaptd.daemon.telemetry.set_telemetry import SetTelemetry
 from adaptd.engine.records import SET
 from adaptd.optim.state.parts import State

@@ -11,8 +11,8 @@ import zmq
 import adaptd
 from adaptd.client.telemetry import Telemetry
 from adaptd.daemon.store.history import HistoryEntry
-from adaptd.daemon.telemetry.events import RecentEvents
-from adaptd.daemon.telemetry.pace import Pace
+from adaptd.daemon.telemetry.measuring.stream import RecentEvents
+from adaptd.daemon.telemetry.measuring.tally import Pace
 from adaptd.protocol.endpoints import Port
 from adaptd.schema.optimizers import OPTIMIZERS
 from tests.daemon.telemetry.support import entry_where, message_where

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adaptd.daemon.telemetry.selection import Selection
-from adaptd.daemon.telemetry.tally import Column, Tally
+from adaptd.daemon.telemetry.measuring.selection import Selection
+from adaptd.daemon.telemetry.measuring.tally import Column, Tally
 from adaptd.optim.learner import Learner
 from adaptd.protocol.errors import quoted
 

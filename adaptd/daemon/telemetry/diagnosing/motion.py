@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from adaptd.daemon.telemetry.findings import Finding, for_each
-from adaptd.daemon.telemetry.tally import Column
-from adaptd.daemon.telemetry.windows import WINDOWS, Stretch, Windows
+from adaptd.daemon.telemetry.diagnosing.findings import Finding, for_each
+from adaptd.daemon.telemetry.diagnosing.windows import WINDOWS, Stretch, Windows
+from adaptd.daemon.telemetry.measuring.tally import Column
 
 # Shares of `Windows.yardstick` below which a motion is ignored: a slow swing, noise, and a turn on every step.
 _SWING, _JITTER, _ALTERNATION = 0.1, 0.3, 0.02

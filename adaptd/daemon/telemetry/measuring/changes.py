@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adaptd.daemon.hosting.hosted import Capture
+from adaptd.daemon.hosting.jobs import Capture
 from adaptd.display.values import number
 from adaptd.optim.learner import Learner
 

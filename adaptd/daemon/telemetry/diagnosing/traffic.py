@@ -1,20 +1,23 @@
-"""Findings about what goes in and out of a set. These are judged on the wall clock."""
+"""Findings about a set's inputs and publications, and about the daemon itself."""
 
 from collections import deque
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from adaptd.daemon.hosting.hosted import Capture
-from adaptd.daemon.telemetry.findings import Finding
-from adaptd.daemon.telemetry.pace import Pace
-from adaptd.daemon.telemetry.tally import Tally
+from adaptd.daemon.hosting.engines import Engines
+from adaptd.daemon.hosting.jobs import Capture
+from adaptd.daemon.hosting.status import refusal_counts
+from adaptd.daemon.store.saver import Saver
+from adaptd.daemon.telemetry.diagnosing.findings import Finding
+from adaptd.daemon.telemetry.measuring.tally import Pace, Tally
 from adaptd.optim.records import Screened
 from adaptd.protocol.frames import EXPLANATIONS, Reason
 
 _SILENCE = 2.0  # seconds without input that count as silence, unless the sender or the set is slower
 _WAITING = 0.5  # simulated seconds with nothing to learn from
-MEMORY = 5.0  # seconds for which refusals and missed deadlines count
+_MEMORY = 5.0  # seconds for which refusals and missed deadlines count
 _STALE_SHARE = _MISSED_SHARE = 0.05
 # Every assign causes a few of these refusals, so they count only after so many seconds, and from this share.
 _PASSING, _LASTING, _PASSING_SHARE = (Reason.SETTLING, Reason.OUTDATED), 3.0, 0.25
@@ -29,6 +32,12 @@ _WAYS_OUT: dict[Reason, tuple[str | None, str]] = {
     Reason.NO_LOSS: ("guard", "; send loss=, or remove the guard"),
     Reason.NEEDS_OBSERVATION: ("optimizer", "; call observe(), or choose another optimizer"),
 }
+
+_BATCH_SECONDS, _BATCH_INPUTS = 0.45, 50  # inputs are judged in batches of at least this length
+_COMMON = 0.02  # of a batch's inputs
+# Of the last batches, so many must have common spikes to raise the finding, and to keep it. One bump fills one or two.
+_BATCHES, _TO_RAISE, _TO_KEEP = 6, 4, 2
+_EXPIRY = 30.0  # seconds without an input
 
 
 def waits_for_motion(capture: Capture, tally: Tally) -> bool:
@@ -66,7 +75,7 @@ class Traffic:
             self._passing_since = now if now - tally.seconds - self._passing_at > patience else self._passing_since
             self._passing_at = now
         self._recent.append((now, tally))
-        while self._recent[0][0] < now - max(MEMORY, patience):
+        while self._recent[0][0] < now - max(_MEMORY, patience):
             self._recent.popleft()
         seconds = sum(past.seconds for _, past in self._recent)
         return [
@@ -104,10 +113,65 @@ class Traffic:
 
     def _missed(self, capture: Capture, seconds: float) -> Iterator[Finding]:
         missed, rate = sum(past.missed for _, past in self._recent), capture.learner.spec.rate_hz
-        # As a share of at least MEMORY seconds of deadlines, so that one hiccup just after the start does not count.
-        if missed >= max(2, _MISSED_SHARE * rate * max(seconds, MEMORY)):
+        # As a share of at least _MEMORY seconds of deadlines, so that one hiccup just after the start does not count.
+        if missed >= max(2, _MISSED_SHARE * rate * max(seconds, _MEMORY)):
             message = (
                 f"{missed:,} deadlines were missed in {seconds:.0f} s of publishing at {rate:g} Hz; "
                 'lower rate_hz, or give the daemon a core with "adaptd serve --cpu N --priority P"'
             )
             yield Finding("deadlines_missed", message, "rate_hz")
+
+
+class Spikes:
+    def __init__(self) -> None:
+        self._batches: deque[tuple[int, int]] = deque(maxlen=_BATCHES)  # spikes and inputs
+        self._spikes = self._inputs = 0
+        self._seconds = self._silence = 0.0
+        self._is_raised = False
+
+    def findings(self, tally: Tally, seconds: float) -> list[Finding]:
+        """`seconds` is how long `tally` took on the set's clock."""
+        self._spikes += int(tally.screened[Screened.SPIKE])
+        self._inputs += tally.inputs
+        self._seconds += seconds
+        if self._seconds >= _BATCH_SECONDS and self._inputs >= _BATCH_INPUTS:
+            self._batches.append((self._spikes, self._inputs))
+            self._spikes, self._inputs, self._seconds = 0, 0, 0.0
+        self._silence = 0.0 if tally.inputs else self._silence + seconds
+        if self._silence > _EXPIRY:
+            self._batches.clear()
+        bad = [(spikes, inputs) for spikes, inputs in self._batches if spikes >= _COMMON * inputs]
+        self._is_raised = len(bad) >= (_TO_KEEP if self._is_raised else _TO_RAISE)
+        if not self._is_raised:
+            return []
+        spikes, inputs = map(sum, zip(*self._batches, strict=True))
+        message = (
+            f"spikes have become common: {100 * spikes / inputs:.2g}% of the recent inputs were too far off to learn "
+            "from; check the sensors, their cables and the sender's timing"
+        )
+        return [Finding("bad_sensor", message)]
+
+
+class DaemonHealth:
+    def __init__(self, engines: Engines, saver: Saver) -> None:
+        self._engines, self._saver = engines, saver
+        self._strays: deque[tuple[float, np.ndarray]] = deque()
+        self._recently_refused: dict[str, int] = {}
+
+    def update(self, now: float) -> None:
+        self._strays.append((now, self._engines.small.strays + self._engines.large.strays))
+        while self._strays[0][0] < now - _MEMORY:
+            self._strays.popleft()
+        self._recently_refused = refusal_counts(self._strays[-1][1] - self._strays[0][1])
+
+    def findings(self) -> list[dict[str, Any]]:
+        """Any thread may call it."""
+        return [finding.table(None) for finding in self._findings()]
+
+    def _findings(self) -> Iterator[Finding]:
+        if error := self._saver.error:
+            message = f"nothing is being saved, so a restart would lose what is learned ({error}); check the disk"
+            yield Finding("store_failing", message, "--state")
+        for word, count in self._recently_refused.items():
+            message = f"{count:,} recent frame(s) named no set, refused as {word}: {EXPLANATIONS[Reason[word.upper()]]}"
+            yield Finding("refused", message)

@@ -1,12 +1,20 @@
-"""What a set did between two looks at it."""
+"""What a set did between two looks at it, and over its last seconds."""
 
+import math
+from collections import deque
 from enum import IntEnum
+from statistics import median_low
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from adaptd.daemon.hosting.hosted import Capture
+from adaptd.daemon.hosting.jobs import Capture
+from adaptd.optim.records import Screened
 from adaptd.optim.state.parts import State
+
+_SECONDS = 10.0
+
+_LEAST_HOLD = 0.5  # seconds
 
 
 class Column(IntEnum):
@@ -98,3 +106,64 @@ def seconds_of(capture: Capture, tally: Tally) -> float:
     """On the set's clock, or on the wall clock where that ran faster."""
     spec = capture.learner.spec
     return max(tally.seconds, tally.inputs / spec.rate_hz if spec.clock == "steps" else 0.0)
+
+
+class _Sums(NamedTuple):
+    inputs: int
+    screened: Any  # by reason
+    loss_sum: float
+    loss_count: int
+    candidate_loss_sum: float
+    candidate_loss_count: int
+
+
+class RecentMeans:
+    def __init__(self) -> None:
+        self._looks: deque[tuple[float, _Sums]] = deque()
+        # Replaced whole, so that any thread may read it.
+        self.means: dict[str, Any] = {"mean_loss": None, "mean_candidate_loss": None, "screened_share": {}}
+
+    def note(self, tally: Tally, now: float, is_shadow: bool) -> None:
+        if not (tally.inputs or tally.loss_count):
+            if self._looks and self._looks[-1][0] <= now - _SECONDS:
+                self.means = {**self.means, "screened_share": {}}
+            return
+        self._looks.append((now, _Sums._make(getattr(tally, field) for field in _Sums._fields)))
+        while self._looks[0][0] <= now - _SECONDS:
+            self._looks.popleft()
+        total = _Sums._make(map(sum, zip(*(sums for _, sums in self._looks), strict=True)))
+        has_candidate = is_shadow and total.candidate_loss_count
+        self.means = {
+            "mean_loss": total.loss_sum / total.loss_count if total.loss_count else None,
+            "mean_candidate_loss": total.candidate_loss_sum / total.candidate_loss_count if has_candidate else None,
+            "screened_share": {
+                reason.name.lower(): count / max(total.inputs, count)
+                for reason in Screened
+                if (count := int(total.screened[reason]))
+            },
+        }
+
+
+class Pace:
+    def __init__(self) -> None:
+        self.last_at = -math.inf
+        self._gaps: deque[float] = deque(maxlen=3)
+
+    def note(self, count: int, now: float) -> None:
+        """`count` have arrived since the last call."""
+        if count:
+            if self.has_begun:
+                self._gaps.append((now - self.last_at) / count)
+            self.last_at = now
+
+    def is_current(self, now: float) -> bool:
+        """Whether the next arrival is not overdue yet."""
+        return now - self.last_at <= max(_LEAST_HOLD, 2 * self.usual_gap)
+
+    @property
+    def has_begun(self) -> bool:
+        return self.last_at > -math.inf
+
+    @property
+    def usual_gap(self) -> float:
+        return median_low(self._gaps) if self._gaps else 0.0

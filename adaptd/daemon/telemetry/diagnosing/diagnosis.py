@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adaptd.daemon.hosting.hosted import Capture
+from adaptd.daemon.hosting.jobs import Capture
 from adaptd.daemon.hosting.status import guard_reason, mode_of
-from adaptd.daemon.telemetry import collapse, limits, motion, stalls
-from adaptd.daemon.telemetry.alarms import Alarms
-from adaptd.daemon.telemetry.findings import Finding
-from adaptd.daemon.telemetry.spikes import Spikes
-from adaptd.daemon.telemetry.tally import Tally, arrays_of, seconds_of
-from adaptd.daemon.telemetry.traffic import Traffic, waits_for_motion
-from adaptd.daemon.telemetry.windows import Window, Windows
+from adaptd.daemon.telemetry.diagnosing import motion, stalls
+from adaptd.daemon.telemetry.diagnosing.alarms import Alarms
+from adaptd.daemon.telemetry.diagnosing.findings import Finding
+from adaptd.daemon.telemetry.diagnosing.traffic import Spikes, Traffic, waits_for_motion
+from adaptd.daemon.telemetry.diagnosing.windows import Window, Windows
+from adaptd.daemon.telemetry.measuring.tally import Tally, arrays_of, seconds_of
 from adaptd.optim.learner import Learner
 
 _WINDOW_SECONDS, _WINDOW_STEPS = 0.45, 4  # looks are half a second apart, give or take
@@ -97,13 +96,13 @@ class Diagnosis:
 
     def _judge(self, capture: Capture) -> Iterator[Finding]:
         windows, baseline, learner = self._windows, self._baseline, capture.learner
-        yield from collapse.schedule_ended(capture)
+        yield from stalls.schedule_ended(capture)
         yield from motion.swinging_slowly(windows)
         yield from motion.loss_rising(windows, baseline.negligible_loss)
         if not (stretch := windows.last(2.8, 20)):
             return
-        yield from limits.pinned(windows, stretch)
-        yield from limits.rate_limited(windows, stretch)
+        yield from stalls.pinned(windows, stretch)
+        yield from stalls.rate_limited(windows, stretch)
         if longer := windows.last(3.8, 20):  # a sudden change in the world can set values ringing for a while
             yield from motion.oscillating(windows, longer)
         yield from stalls.zero_gradient(stretch, baseline)
@@ -112,9 +111,9 @@ class Diagnosis:
             return
         rates = learner.estimator.effective_lr(learner, arrays_of(capture), windows.selection.where)
         yield from stalls.rounded_away(windows, stretch, baseline, rates)
-        if learner.spec.optimizer.name in collapse.NORMALISING and (halved := windows.last(2.8, 20, 2)):
+        if learner.spec.optimizer.normalises and (halved := windows.last(2.8, 20, 2)):
             # Times a gradient, these gains give the step as a share of `lr * scale`.
-            yield from collapse.decayed(windows, halved, rates / (lr * windows.scale))
+            yield from stalls.decayed(windows, halved, rates / (lr * windows.scale))
 
     def _values(self, capture: Capture) -> np.ndarray:
         return arrays_of(capture).arrays["estimate"][self._windows.selection.where].astype(float)

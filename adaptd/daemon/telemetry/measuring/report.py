@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from adaptd.daemon.hosting.hosted import Capture
+from adaptd.daemon.hosting.jobs import Capture
 from adaptd.daemon.hosting.status import overview, refusal_counts
-from adaptd.daemon.telemetry.selection import Selection
-from adaptd.daemon.telemetry.tally import Column, Tally, arrays_of
+from adaptd.daemon.telemetry.measuring.selection import Selection
+from adaptd.daemon.telemetry.measuring.tally import Column, Tally, arrays_of
 from adaptd.optim.estimators.interface import Knowledge
 from adaptd.optim.learner import Learner
 from adaptd.protocol.long_messages import pack_with_map

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from adaptd.daemon.hosting.hosted import Capture
-from adaptd.daemon.telemetry.findings import Finding, for_each
-from adaptd.daemon.telemetry.tally import arrays_of
+from adaptd.daemon.hosting.jobs import Capture
+from adaptd.daemon.telemetry.diagnosing.findings import Finding, for_each
+from adaptd.daemon.telemetry.measuring.tally import arrays_of
 from adaptd.display.values import number, subscript
 from adaptd.protocol.errors import quoted
 from adaptd.schema.params import ParamSpec
