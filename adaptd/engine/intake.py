@@ -9,10 +9,10 @@ from adaptd.engine.trips import await_trip_note
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, call, copy_bytes, location
 from adaptd.native.system import monotonic
-from adaptd.optim.guard import trip_at
-from adaptd.optim.output import ramp_at
-from adaptd.optim.records import learner_at, progress_at, stamps_at
-from adaptd.optim.trial import trial_at
+from adaptd.optim.guard.trips import trip_at
+from adaptd.optim.output.ramp import ramp_at
+from adaptd.optim.output.trial import trial_at
+from adaptd.optim.state.records import learner_at, progress_at, stamps_at
 from adaptd.protocol.frames import (
     INPUT_BYTES,
     MAGIC,

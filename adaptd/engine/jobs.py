@@ -19,8 +19,8 @@ from adaptd.native.channel import end_at
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, call, copy_bytes, location, pointer
 from adaptd.native.system import NEVER, SECOND
-from adaptd.optim.clock import start_clock
-from adaptd.optim.records import learner_at, progress_at, tally_at
+from adaptd.optim.state.clock import start_clock
+from adaptd.optim.state.records import learner_at, progress_at, tally_at
 from adaptd.protocol.entries import CONTROL_SOCKET, EntryKind
 
 _SET_BYTES = SET.itemsize

@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import adaptd.engine.loop
-import adaptd.optim.kernels
+import adaptd.optim.pipeline.kernels
 from adaptd.native.cache import build_folder, is_cached
 from adaptd.native.jit import KERNELS
 from adaptd.protocol.errors import AdaptdError

@@ -7,7 +7,7 @@ import numpy as np
 from adaptd.native import foreign
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, copy_bytes, location, pointer, record_view
-from adaptd.optim.records import ADDRESS, INTEGER, learner_at, record
+from adaptd.optim.state.records import ADDRESS, INTEGER, learner_at, record
 from adaptd.protocol.entries import CONNECTION_BIT, ENTRY, ENTRY_BYTES, EntryKind
 
 CHECKPOINTS_A_LAP = 16

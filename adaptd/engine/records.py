@@ -7,7 +7,7 @@ import numpy as np
 
 from adaptd.native.memory import record_view
 from adaptd.native.system import TIMES
-from adaptd.optim.records import ADDRESS, FLAG, INTEGER, record
+from adaptd.optim.state.records import ADDRESS, FLAG, INTEGER, record
 from adaptd.protocol.frames import INPUT_RECORD, OUTPUT_RECORD, Reason
 from adaptd.protocol.limits import MAX_SETS
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, copy_bytes, pointer, record_view
-from adaptd.optim.output import ramp_at
-from adaptd.optim.records import flags, param_at, set_element, stamps_at
-from adaptd.optim.trial import own_values, trial_at
-from adaptd.optim.trust import appraisal_at, trust_at, trust_flags
+from adaptd.optim.output.ramp import ramp_at
+from adaptd.optim.output.trial import own_values, trial_at
+from adaptd.optim.output.trust import appraisal_at, trust_at, trust_flags
+from adaptd.optim.state.records import flags, param_at, set_element, stamps_at
 from adaptd.protocol.sections import ALIGNMENT, MAX_TRUST_ELEMENTS, SECTION, SECTION_BYTES, SectionKind
 
 _section_at = record_view(SECTION)

@@ -7,7 +7,7 @@ from adaptd.native import foreign
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Record, call, load_acquire, location, release_fence
 from adaptd.native.system import sleep_while
-from adaptd.optim.records import learner_at
+from adaptd.optim.state.records import learner_at
 
 _PATIENCE = 50_000_000  # nanoseconds; half of the silence after which a client calls its values stale
 _PATIENCE_A_BYTE = 5  # nanoseconds more, since the note holds the values

@@ -8,15 +8,18 @@ import numpy as np
 from adaptd.native import thread_pool
 from adaptd.native.jit import Kernel
 from adaptd.native.memory import address_of, zeroed
-from adaptd.optim import batch, envelope, guard, kernels, output, schedules, screen, step, trial, trust
-from adaptd.optim.commands import Command, CommandKind, CommandResult
+from adaptd.optim import screen
+from adaptd.optim.commands import COPY, Command, CommandKind, CommandResult
+from adaptd.optim.envelope import limits
+from adaptd.optim.envelope.declared import Declared
+from adaptd.optim.estimators import batch, schedules
 from adaptd.optim.estimators.choice import estimator_for
-from adaptd.optim.estimators.interface import Where
-from adaptd.optim.moves import COPY
-from adaptd.optim.records import LEARNER, PARAM, PRIOR, PROGRESS, STAMPS, TALLY
+from adaptd.optim.guard import trips
+from adaptd.optim.output import ramp, trial, trust
+from adaptd.optim.pipeline import kernels, step
 from adaptd.optim.state.carry import Declaration, carry_saved, shares, transfers
-from adaptd.optim.state.parts import Arrays, Part, Per, State, StateLayout
-from adaptd.optim.state.stage import Scratch, Stage
+from adaptd.optim.state.parts import Arrays, Part, Per, Scratch, Stage, State, StateLayout
+from adaptd.optim.state.records import LEARNER, PARAM, PRIOR, PROGRESS, STAMPS, TALLY
 from adaptd.schema.sets import SetSpec
 from adaptd.schema.uncertainty import Uncertainty
 
@@ -40,7 +43,7 @@ def stages(spec: SetSpec) -> dict[str, Stage]:
     parts = {
         "progress": Part(PROGRESS, Per.SET, is_counter=True),
         "stamps": Part(STAMPS, Per.SET, is_counter=True, lasts_restart=False),
-        "trip": guard.TRIP_PART,
+        "trip": trips.TRIP_PART,
         "tallies": Part(TALLY, Per.PARAM, is_counter=True),
         "estimate": Part(spec.numpy_dtype, Per.ELEMENT, is_values=True),
         "frozen": Part(np.uint8, Per.ELEMENT),
@@ -55,14 +58,14 @@ def stages(spec: SetSpec) -> dict[str, Stage]:
     found = {
         "learner": Stage(LEARNER, settings, parts, scratch),
         "pipeline": step.stage(spec, by_dtype.learn_rows),
-        **screen.stages(spec, estimator),
+        **screen.stages(spec, estimator.absorbs_rows, estimator.notices_changes),
         "batch": batch.stage(spec),
         "schedule": schedules.stage(spec),
         "estimator": estimator.stage(spec),
-        "envelope": envelope.stage(spec),
-        "follower": output.stage(spec),
-        "guard": guard.stage(spec, kernels.SEE_LOSS),
-        "trust": trust.stage(estimator),
+        "envelope": limits.stage(spec),
+        "follower": ramp.stage(spec),
+        "guard": trips.stage(spec, kernels.SEE_LOSS),
+        "trust": trust.stage() if estimator.appraises else None,
     }
     return {name: stage for name, stage in found.items() if stage}
 
@@ -83,20 +86,19 @@ def memory_needed(spec: SetSpec) -> int:
     return StateLayout(spec, parts_of(spec)).total_bytes + scratch + declared
 
 
-class Learner:
+class Learner(Declared):
     """A set's settings and state, at `init`. Once an engine has it, only that engine may change it."""
 
     def __init__(self, spec: SetSpec) -> None:
-        self.spec, self.dtype, self.estimator = spec, spec.numpy_dtype, estimator_for(spec.optimizer)
+        self.estimator = estimator_for(spec.optimizer)
         self.state_layout = StateLayout(spec, parts_of(spec))
         self.state = State(self.state_layout)
-        self.bounds = [envelope.bounds(param, self.dtype) for param in spec.params.values()]
         declared = stages(spec)
         self._tables = {name: zeroed(1, stage.record) for name, stage in declared.items()}
-        self._scratch = {name: zeroed(*array) for stage in declared.values() for name, array in stage.scratch.items()}
+        scratch = {name: zeroed(*array) for stage in declared.values() for name, array in stage.scratch.items()}
+        super().__init__(spec, scratch)
         self.record: Any = self._tables["learner"][0]
-        self.address, self.params = address_of(self._tables["learner"]), self._scratch["params"]
-        self._write_settings()
+        self.address = address_of(self._tables["learner"])
         arrays = {**self._tables, **self._scratch, **self.state.arrays, "output": self.state.output}
         arrays |= {"goal": self.state.goal, "block": self.state.block}
         for name, stage in declared.items():
@@ -109,40 +111,6 @@ class Learner:
         self.record["thread_pool"] = thread_pool.shared_pool() if spec.layout.size >= thread_pool.FEWEST_SHARED else 0
         self._start_at_init()
         self.settle()
-
-    @property
-    def priors(self) -> np.ndarray:
-        return self._scratch["priors"]
-
-    def initial_values(self) -> np.ndarray:
-        values = np.empty(self.spec.layout.size, self.dtype)
-        for field, param in zip(self.spec.layout.fields.values(), self.spec.params.values(), strict=True):
-            values[field.start : field.stop] = param.flat("init")
-        return self.inside(values)
-
-    def inside(self, values: np.ndarray) -> np.ndarray:
-        """Brings flat `values` inside the bounds, in place."""
-        for field, (low, high) in zip(self.spec.layout.fields.values(), self.bounds, strict=True):
-            part = values[field.start : field.stop]
-            np.minimum(np.maximum(part, low, out=part), high, out=part)
-        return values
-
-    def spread(self, by_param: np.ndarray, where: Where = slice(None)) -> np.ndarray:
-        """Gives each element its parameter's entry. Where all are equal, that takes no memory."""
-        indices: Any = range(self.spec.layout.size)[where] if isinstance(where, slice) else where
-        if np.all(by_param == by_param[0]):
-            return np.broadcast_to(by_param[0], len(indices))
-        indices = np.arange(indices.start, indices.stop, indices.step) if isinstance(where, slice) else indices
-        return by_param[np.searchsorted(self.params["stop"], indices, "right")]
-
-    def scales(self, where: Where = slice(None)) -> np.ndarray:
-        if self._tables["envelope"]["uniform"]:
-            return self.spread(self.params["scale"], where)
-        return self._scratch["scale"][where].astype(float)
-
-    def slopes(self, values: np.ndarray, where: Where = slice(None)) -> Any:
-        """How much each element changes for a unit of what is learned: 1, or with `log` its value."""
-        return np.where(self.spread(self.params["log"], where), values[where], 1.0) if self.params["log"].any() else 1.0
 
     def hold_command(self, kind: CommandKind, names: Collection[str], clear_guard: bool = False) -> Command:
         """FREEZE or RESUME, for the named parameters and elements; for all of them where there are no `names`."""
@@ -229,29 +197,3 @@ class Learner:
         for name, part in self.state_layout.parts.items():
             if part.is_values:
                 self.state.arrays[name][:] = init
-
-    def _write_settings(self) -> None:
-        spec, arrays, init = self.spec, self._scratch, self.initial_values()
-        is_uniform, has_arrays = envelope.is_uniform(spec), envelope.has_setting_arrays(spec)
-        if spec.shadow:
-            arrays["unlimited_rate"][:] = np.inf
-        for index, (field, param) in enumerate(zip(spec.layout.fields.values(), spec.params.values(), strict=True)):
-            (low, high), here = self.bounds[index], slice(field.start, field.stop)
-            dead_zone = spec.dead_zone if param.dead_zone is None else param.dead_zone
-            shared = {"low": low, "high": high, "init": init[here]}
-            with np.errstate(over="ignore"):  # a rate beyond float32 is no limit
-                uniform = (low, high, *map(self.dtype.type, (param.scale, param.max_rate))) if is_uniform else (0,) * 4
-                self.params[index] = (field.start, field.stop, *uniform, dead_zone, param.log)
-                if has_arrays:
-                    for name, value in {**shared, **{key: param.flat(key) for key in ("scale", "max_rate")}}.items():
-                        arrays[name][here] = value
-            if "priors" in arrays:
-                for name, value in {
-                    **shared,
-                    "std": param.prior_std(spec.screen),
-                    "span": param.span,
-                    "drift": -1.0 if param.drift is None else param.flat("drift"),
-                    "tolerance": param.span / 20 if param.tolerance is None else param.flat("tolerance"),
-                    "log": param.log,
-                }.items():
-                    arrays["priors"][name][here] = value

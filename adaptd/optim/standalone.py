@@ -7,8 +7,8 @@ import numpy as np
 from numpy import ndarray
 
 from adaptd.native.memory import address_of
-from adaptd.optim.kernels import KERNELS_BY_DTYPE, NOT_FLAT
 from adaptd.optim.learner import Learner
+from adaptd.optim.pipeline.kernels import KERNELS_BY_DTYPE, NOT_FLAT
 from adaptd.protocol.errors import Invalid
 from adaptd.protocol.frames import Reason, refusal
 from adaptd.protocol.layout import converted, numbers

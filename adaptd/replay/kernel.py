@@ -9,8 +9,11 @@ from numba import types
 
 from adaptd.native.jit import PythonKernel, compiled
 from adaptd.native.memory import Address, Record, bits_of, call, plus_product, pointer, record_view
-from adaptd.optim.guard import trip_at
-from adaptd.optim.records import (
+from adaptd.optim.check.rows import CHANNELS, Verdict, row_at
+from adaptd.optim.guard.trips import trip_at
+from adaptd.optim.output.trial import trial_at
+from adaptd.optim.pipeline.step import pipeline_at
+from adaptd.optim.state.records import (
     ADDRESS,
     FLAG,
     FLOAT,
@@ -23,9 +26,6 @@ from adaptd.optim.records import (
     progress_at,
     record,
 )
-from adaptd.optim.rows import CHANNELS, Verdict, row_at
-from adaptd.optim.step import pipeline_at
-from adaptd.optim.trial import trial_at
 from adaptd.protocol.entries import ENTRY, ENTRY_BYTES, EntryKind
 from adaptd.protocol.frames import Reason
 

@@ -6,13 +6,13 @@ import numpy as np
 
 from adaptd.engine.contents import unpacked_command
 from adaptd.optim.commands import Command, CommandKind, CommandResult
-from adaptd.optim.guard import TRIP
+from adaptd.optim.estimators import format_2
+from adaptd.optim.guard.trips import TRIP
 from adaptd.optim.learner import Learner, parts_of
-from adaptd.optim.state import format_2
+from adaptd.optim.output.trial import Ending
 from adaptd.optim.state.carry import Declaration, carry_saved
 from adaptd.optim.state.described import described_parts, parts_in
 from adaptd.optim.state.parts import Arrays
-from adaptd.optim.trial import Ending
 from adaptd.protocol import wire
 from adaptd.protocol.entries import ENTRY, ENTRY_BYTES
 from adaptd.schema.sets import SetSpec

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from adaptd.daemon.hosting.status import mode_of
-from adaptd.optim.records import Screened
+from adaptd.optim.state.records import Screened
 from adaptd.protocol.entries import CONTROL_SOCKET
 from adaptd.protocol.frames import Reason
 from adaptd.replay.kernel import MOST_SENDERS, REASONS

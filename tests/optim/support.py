@@ -6,7 +6,7 @@ import numpy as np
 from adaptd.optim import Optimizer
 from adaptd.optim.commands import CommandKind, CommandResult
 from adaptd.optim.learner import Learner
-from adaptd.optim.records import Screened
+from adaptd.optim.state.records import Screened
 from adaptd.protocol.frames import Reason
 from adaptd.protocol.observations import observation_payload
 from adaptd.schema.sets import SetSpec

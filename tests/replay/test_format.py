@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from adaptd.optim import guard, trial
+from adaptd.optim.guard import trips
+from adaptd.optim.output import trial
 from adaptd.optim.state.parts import Part, Per
 from adaptd.schema.recordings import FORMAT
 from tests.replay.support import replayed
@@ -18,8 +19,8 @@ def _release(request, monkeypatch):
     if request.param == "other parts":
         parts, added = trial.parts, {"added": Part(np.float64, Per.PARAM, is_counter=True)}
         monkeypatch.setattr(trial, "parts", lambda spec: {**added, **parts(spec)})
-        grown = np.dtype([*guard.TRIP.descr, ("added", "i8")])
-        monkeypatch.setattr(guard, "TRIP_PART", guard.TRIP_PART._replace(dtype=grown))
+        grown = np.dtype([*trips.TRIP.descr, ("added", "i8")])
+        monkeypatch.setattr(trips, "TRIP_PART", trips.TRIP_PART._replace(dtype=grown))
 
 
 def test_the_present_format_has_a_fixture():

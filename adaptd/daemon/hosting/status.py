@@ -7,9 +7,9 @@ import numpy as np
 
 from adaptd.daemon.hosting.jobs import Capture
 from adaptd.daemon.hosting.trials import losses, seconds_left
-from adaptd.optim.guard import Trip
-from adaptd.optim.records import Screened
+from adaptd.optim.guard.trips import Trip
 from adaptd.optim.state.parts import Arrays
+from adaptd.optim.state.records import Screened
 from adaptd.protocol.frames import MODE_NAMES, Mode, Reason
 from adaptd.protocol.layout import Field
 from adaptd.protocol.summary import summary

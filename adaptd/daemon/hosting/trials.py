@@ -7,7 +7,7 @@ from typing import Any
 
 from adaptd.daemon.hosting.jobs import Reading, SetOnEngine
 from adaptd.optim.commands import Command, CommandKind
-from adaptd.optim.trial import Ending
+from adaptd.optim.output.trial import Ending
 from adaptd.protocol.errors import Refused, quoted
 
 Losses = dict[str, float | None]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from adaptd.daemon.hosting.jobs import Capture
 from adaptd.daemon.store import format_1
 from adaptd.daemon.store.database import Database
-from adaptd.optim.state import format_2
+from adaptd.optim.estimators import format_2
 from adaptd.optim.state.described import described_parts, parts_in
 from adaptd.optim.state.parts import Arrays
 from adaptd.protocol import long_messages, wire

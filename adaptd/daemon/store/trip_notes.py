@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adaptd.daemon.store.machines import is_foreign
-from adaptd.optim.guard import TRIP
+from adaptd.optim.guard.trips import TRIP
 from adaptd.optim.learner import Learner
 from adaptd.protocol import wire
 from adaptd.protocol.layout import Layout

@@ -7,37 +7,17 @@ bounds and the rate limit. It returns whether any of those calls changed a value
 
 from abc import ABC, abstractmethod
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from adaptd.native.jit import compiled
-from adaptd.native.memory import Address, Record, call, location, record_view
-from adaptd.optim.records import ADDRESS, FLAG, record
-from adaptd.optim.state.parts import Arrays
-from adaptd.optim.state.stage import Stage
+from adaptd.native.memory import Address, Record, call, location
+from adaptd.optim.envelope.declared import Declared, Where
+from adaptd.optim.state.parts import Arrays, Stage
+from adaptd.optim.state.records import estimator_at
+from adaptd.schema.sets import SetSpec
 from adaptd.schema.uncertainty import Uncertainty
-
-if TYPE_CHECKING:
-    from adaptd.optim.learner import Learner
-    from adaptd.schema.sets import SetSpec
-
-# Every estimator's record starts with these. Each kernel's first argument is the learner.
-COMMON_FIELDS: dict[str, Any] = {
-    "take_step": ADDRESS,  # (STEP) moves the estimate through the envelope, and returns whether that changed it
-    # The rest may be left out.
-    "notify": ADDRESS,  # (Notice, flags for the elements, knowledge) learns what a command did
-    "absorb": ADDRESS,  # (STEP, ROWs, count, first row's index) learns, and returns whether to step without passed rows
-    "prediction_variance": ADDRESS,  # (regressor) returns the bits of a float64
-    "appraise": ADDRESS,  # () fills in the APPRAISALs of optim/trust.py, which are about `solution`
-    "solution": ADDRESS,  # the float64 values at which rows get their errors, if not the estimate
-    "needs_rows": FLAG,
-    "needs_power": FLAG,
-    "moves_output": FLAG,  # in a step of all elements at their parameters' own rates, it does what STEP asks of it
-}
-estimator_at = record_view(record(**COMMON_FIELDS))
-
-Where = slice | np.ndarray
 
 
 class Notice(IntEnum):
@@ -60,10 +40,10 @@ class Estimator(ABC):
     notices_changes = False  # it tells a lasting change from a disturbance by itself
 
     @abstractmethod
-    def stage(self, spec: "SetSpec") -> Stage: ...
+    def stage(self, spec: SetSpec) -> Stage: ...
 
     @abstractmethod
-    def effective_lr(self, learner: "Learner", state: Arrays, where: Where = slice(None)) -> np.ndarray:
+    def effective_lr(self, learner: Declared, state: Arrays, where: Where = slice(None)) -> np.ndarray:
         """What multiplied the gradient of each element of `where` in its last step, in its own units."""
 
     def moments(self, state: Arrays) -> dict[str, np.ndarray]:
@@ -74,16 +54,16 @@ class Estimator(ABC):
         """For each parameter: "t", its steps since it last started afresh, and what follows from that."""
         return {"t": state.tallies["steps"]}
 
-    def knowledge(self, learner: "Learner", state: Arrays) -> Knowledge | None:
+    def knowledge(self, learner: Declared, state: Arrays) -> Knowledge | None:
         """How sure it is, if it can say."""
         return None
 
-    def best_fit(self, learner: "Learner", state: Arrays) -> np.ndarray:
+    def best_fit(self, learner: Declared, state: Arrays) -> np.ndarray:
         """The values that its `knowledge` is about."""
         return state.arrays["estimate"]
 
     def packed(
-        self, learner: "Learner", values: np.ndarray, known: np.ndarray, uncertainty: Uncertainty
+        self, learner: Declared, values: np.ndarray, known: np.ndarray, uncertainty: Uncertainty
     ) -> np.ndarray | None:
         """What `notify` takes as knowledge: that the elements `known` have these `values`, as surely as that."""
         return None

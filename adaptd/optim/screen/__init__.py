@@ -9,13 +9,12 @@ from numba import types
 
 from adaptd.native.jit import Kernel, compiled
 from adaptd.native.memory import Address, Real, Record, call, location
-from adaptd.optim.estimators.interface import Estimator, estimator_at
-from adaptd.optim.records import learner_at
-from adaptd.optim.rows import WIDEST_ROW
+from adaptd.optim.check.rows import WIDEST_ROW
 from adaptd.optim.screen import gradients, rows
 from adaptd.optim.screen.gradients import ALL_HELD, SOME_HELD, gradient_screen_at
 from adaptd.optim.screen.rows import row_screen_at
-from adaptd.optim.state.stage import Stage
+from adaptd.optim.state.parts import Stage
+from adaptd.optim.state.records import estimator_at, learner_at
 from adaptd.schema.sets import SetSpec
 
 _word, _float = types.int64, types.float64
@@ -37,12 +36,12 @@ _ROWS = Kernel("screen_rows", _word(_word, _word, _word, _float), _judge_rows)
 _GRADIENTS = {real.__name__: _gradient_kernel(real) for real in (np.float32, np.float64)}
 
 
-def stages(spec: SetSpec, estimator: Estimator) -> dict[str, Stage]:
+def stages(spec: SetSpec, absorbs_rows: bool, notices_changes: bool) -> dict[str, Stage]:
     if not spec.screen:
         return {}
-    found = {} if estimator.absorbs_rows else {"gradient_screen": gradients.stage(spec, _GRADIENTS[spec.dtype])}
+    found = {} if absorbs_rows else {"gradient_screen": gradients.stage(spec, _GRADIENTS[spec.dtype])}
     if spec.layout.size <= WIDEST_ROW:
-        found["row_screen"] = rows.stage(spec, _ROWS, estimator.notices_changes)
+        found["row_screen"] = rows.stage(spec, _ROWS, notices_changes)
     return found
 
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from adaptd.native.jit import Kernel, compiled, inlined
 from adaptd.native.memory import Address, Floats, Real, Record, larger, pointer, record_view
-from adaptd.optim.records import (
+from adaptd.optim.state.parts import Part, Per, Scratch, Stage
+from adaptd.optim.state.records import (
     ADDRESS,
     FLAG,
     FLOAT,
@@ -23,8 +24,6 @@ from adaptd.optim.records import (
     record,
     set_element,
 )
-from adaptd.optim.state.parts import Part, Per
-from adaptd.optim.state.stage import Scratch, Stage
 from adaptd.schema.sets import SetSpec
 
 SOME_HELD = 1 << len(Screened)

@@ -4,14 +4,13 @@ import numpy as np
 
 from adaptd.native.jit import Kernel, compiled, inlined
 from adaptd.native.memory import Address, Record, record_view
-from adaptd.optim.records import ADDRESS, FLOAT, doubles, record
-from adaptd.optim.rows import CHANNELS, Verdict, row_at
+from adaptd.optim.check.rows import CHANNELS, Verdict, row_at
 from adaptd.optim.screen import stays, windows
 from adaptd.optim.screen.spikes import GATE, Spike, gate_at, judge_spike
 from adaptd.optim.screen.stays import STAY, stay_at
 from adaptd.optim.screen.windows import WINDOW, WORK, Vector, vector, window_at, work_at
-from adaptd.optim.state.parts import Part, Per
-from adaptd.optim.state.stage import Stage
+from adaptd.optim.state.parts import Part, Per, Stage
+from adaptd.optim.state.records import ADDRESS, FLOAT, doubles, record
 from adaptd.schema.sets import SetSpec
 
 _VECTORS = len(Vector)

@@ -5,8 +5,7 @@ from enum import IntEnum
 
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Record, call, from_bits, location, record_view
-from adaptd.optim.estimators.interface import estimator_at
-from adaptd.optim.records import FLOAT, INTEGER, record
+from adaptd.optim.state.records import FLOAT, INTEGER, estimator_at, record
 
 _FAR = 10.0  # times the mean absolute error, which for normal noise is 8 stds
 _UNEXPLAINED = 5.0**2  # times the prediction's variance

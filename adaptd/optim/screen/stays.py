@@ -10,11 +10,11 @@ import math
 
 from adaptd.native.jit import compiled, inlined
 from adaptd.native.memory import Address, Floats, Record, copy_bytes, location, record_view, summed
-from adaptd.optim.records import FLAG, FLOAT, INTEGER, doubles, record
-from adaptd.optim.rows import Verdict
+from adaptd.optim.check.rows import Verdict
 from adaptd.optim.screen import windows
 from adaptd.optim.screen.spikes import prediction_variance
 from adaptd.optim.screen.windows import Vector, vector
+from adaptd.optim.state.records import FLAG, FLOAT, INTEGER, doubles, record
 
 _STILL = 0.02  # of the regressor's variance at work
 _NEAR = 4.0  # a single row may be this many times further from the place than a window, in squares

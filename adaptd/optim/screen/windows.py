@@ -5,11 +5,11 @@ from enum import IntEnum
 
 from adaptd.native.jit import compiled, inlined
 from adaptd.native.memory import Address, Floats, Record, record_view
-from adaptd.optim.levels import next_usual
-from adaptd.optim.records import FLOAT, INTEGER, doubles, record
+from adaptd.optim.state.records import FLOAT, INTEGER, doubles, record
 
 _WINDOW_S, _WINDOW_ROWS = 0.25, 4  # a window has at least both
 _WORK_WINDOWS = 100  # the memory of the work
+_USUAL_MEMORY = 16  # mean squares, in `next_usual`
 _LARGEST_RISE = 10.0  # a window that varies this many times more than the work counts only once the next two do
 _SCATTER = 0.6  # a column whose mean is below this share of its mean magnitude only scatters about zero
 _FADED = 1e-4  # of a column's mean square at work
@@ -144,3 +144,13 @@ def note_work(learner: Record, work: Record, window: Record, vectors: Address, s
     work.weight += share * (window.weight - work.weight)
     work.target += share * (window.target - work.target)
     work.target_variance += share * (window.target_variance + (window.target - work.target) ** 2 - work.target_variance)
+
+
+@compiled
+def next_usual(level: float, power: float, count: int) -> float:
+    """Takes in the `count`th mean square. It rises slowly and falls quickly, so that a push hardly counts."""
+    if count <= 2 or not level:
+        return power
+    if power < level / 64:
+        return level / 4 if level > 1e-250 else 0.0
+    return level + (min(power, 4 * level) - level) / min(count, _USUAL_MEMORY)

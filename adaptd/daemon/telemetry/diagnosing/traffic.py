@@ -12,7 +12,7 @@ from adaptd.daemon.hosting.status import refusal_counts
 from adaptd.daemon.store.saver import Saver
 from adaptd.daemon.telemetry.diagnosing.findings import Finding
 from adaptd.daemon.telemetry.measuring.tally import Pace, Tally
-from adaptd.optim.records import Screened
+from adaptd.optim.state.records import Screened
 from adaptd.protocol.frames import EXPLANATIONS, Reason
 
 _SILENCE = 2.0  # seconds without input that count as silence, unless the sender or the set is slower

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adaptd.daemon.hosting.jobs import Capture
-from adaptd.optim.records import Screened
 from adaptd.optim.state.parts import State
+from adaptd.optim.state.records import Screened
 
 _SECONDS = 10.0
 

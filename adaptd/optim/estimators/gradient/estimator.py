@@ -1,7 +1,7 @@
 """Runs a gradient rule over the elements that take part in a step."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numba import types
@@ -9,12 +9,16 @@ from numba import types
 from adaptd.native.jit import Kernel, compiled
 from adaptd.native.memory import Address, Record, call, location, record_view
 from adaptd.native.thread_pool import RESULT_BYTES, in_pieces
-from adaptd.optim.envelope import bounds_of, count_step, envelope_at, has_setting_arrays, is_uniform, scale_of
+from adaptd.optim.envelope.declared import Declared, Where
+from adaptd.optim.envelope.limits import bounds_of, count_step, envelope_at, has_setting_arrays, is_uniform, scale_of
 from adaptd.optim.estimators.gradient.rules import RULES, Rule, coefficients
 from adaptd.optim.estimators.gradient.sweep import SWEEP, SWEPT, Limits, rule_kernel, sweep_kernel, swept_at
-from adaptd.optim.estimators.interface import COMMON_FIELDS, Estimator, Notice, Where
-from adaptd.optim.records import (
+from adaptd.optim.estimators.interface import Estimator, Notice
+from adaptd.optim.estimators.schedules import schedule_at
+from adaptd.optim.state.parts import Arrays, Part, Per, Scratch, Stage
+from adaptd.optim.state.records import (
     ADDRESS,
+    COMMON_FIELDS,
     FLAG,
     FLOAT,
     INTEGER,
@@ -27,14 +31,8 @@ from adaptd.optim.records import (
     set_element,
     step_at,
 )
-from adaptd.optim.schedules import schedule_at
-from adaptd.optim.state.parts import Arrays, Part, Per
-from adaptd.optim.state.stage import Scratch, Stage
 from adaptd.schema.params import ParamSpec
 from adaptd.schema.sets import SetSpec
-
-if TYPE_CHECKING:
-    from adaptd.optim.learner import Learner
 
 _LARGEST_LOG_STEP = 50.0
 
@@ -214,7 +212,7 @@ class GradientEstimator(Estimator):
         corrections = {f"bias_correction{n}": np.where(ages["t"], 1 - ages[f"beta{n}_power"], 0.0) for n in (1, 2)}
         return {"t": ages["t"], **(corrections if "v" in self.rule.moments else {})}
 
-    def effective_lr(self, learner: "Learner", state: Arrays, where: Where = slice(None)) -> np.ndarray:
+    def effective_lr(self, learner: Declared, state: Arrays, where: Where = slice(None)) -> np.ndarray:
         """Before a parameter's first step it is `lr * scale²`."""
         ages = state.arrays["ages"]
         stepped = ages["t"] > 0

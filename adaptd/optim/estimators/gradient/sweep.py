@@ -24,9 +24,9 @@ from adaptd.native.memory import (
     summed,
 )
 from adaptd.native.stack import stack_table
-from adaptd.optim.envelope import approach, clamped, envelope_at, within_lead
+from adaptd.optim.envelope.limits import approach, clamped, envelope_at, within_lead
 from adaptd.optim.estimators.gradient.rules import Moments, coefficients
-from adaptd.optim.records import ADDRESS, FLAG, FLOAT, INTEGER, record
+from adaptd.optim.state.records import ADDRESS, FLAG, FLOAT, INTEGER, record
 
 _BLOCK_BYTES = 4096
 _new_block = stack_table(np.dtype(np.uint8), _BLOCK_BYTES)

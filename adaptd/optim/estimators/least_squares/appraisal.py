@@ -12,8 +12,8 @@ from adaptd.native.memory import Address
 from adaptd.optim.estimators.least_squares.bounded import pause_if_slow
 from adaptd.optim.estimators.least_squares.state import element_at, fit_at, rival_at, state_at
 from adaptd.optim.estimators.least_squares.triangular import clear, solve, variance_along
-from adaptd.optim.records import doubles, learner_at, prior_at
-from adaptd.optim.trust import appraisal_at, trust_at
+from adaptd.optim.output.trust import appraisal_at, trust_at
+from adaptd.optim.state.records import doubles, learner_at, prior_at
 
 _MOSTLY_UNEXPLAINED = 0.5  # of the recent blocks
 _DISAGREES = 0.5  # a block that the fit gave less weight than this

@@ -7,6 +7,7 @@ from numba import types
 
 from adaptd.native.jit import Kernel, compiled
 from adaptd.native.memory import Address, Record, call
+from adaptd.optim.check.rows import CHANNELS
 from adaptd.optim.estimators.least_squares import channels, contest, drift, errors, noise, rivals
 from adaptd.optim.estimators.least_squares.model import BRANCHES, LEVELS, USUAL
 from adaptd.optim.estimators.least_squares.posterior import mix, refresh
@@ -22,8 +23,7 @@ from adaptd.optim.estimators.least_squares.state import (
 )
 from adaptd.optim.estimators.least_squares.systems import clear_system, copy_system, loosen, merge
 from adaptd.optim.estimators.least_squares.triangular import clear, fade, rank_of
-from adaptd.optim.records import doubles, learner_at
-from adaptd.optim.rows import CHANNELS
+from adaptd.optim.state.records import doubles, learner_at
 
 FIRST_GUESS = 0.1  # the share of the first squared errors that is taken for noise until that has been measured
 # Within the first rows, regressors with this many times the mean square of the next block's were a glitch.

@@ -15,7 +15,7 @@ from adaptd.optim.estimators.least_squares.triangular import (
     solve,
     system_floats,
 )
-from adaptd.optim.records import FLOAT, INTEGER, doubles, learner_at, pause, record
+from adaptd.optim.state.records import FLOAT, INTEGER, doubles, learner_at, pause, record
 
 FREE, AT_LOW, AT_HIGH, HELD = 0, -1, 1, 2
 _WORK_LIMIT = 2**22  # on passes times n³; a search that is cut short goes on with the next observation

@@ -7,8 +7,8 @@ import math
 
 from adaptd.native.jit import compiled, inlined
 from adaptd.native.memory import Record
+from adaptd.optim.check.rows import CHANNELS
 from adaptd.optim.estimators.least_squares.state import channel_at, state_at, sums_at
-from adaptd.optim.rows import CHANNELS
 
 _MEMORY = 32  # blocks
 _FIRST_BLOCKS = 8

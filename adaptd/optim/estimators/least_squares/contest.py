@@ -4,6 +4,7 @@ import math
 
 from adaptd.native.jit import compiled, inlined
 from adaptd.native.memory import Address, Record
+from adaptd.optim.check.rows import CHANNELS
 from adaptd.optim.estimators.least_squares import drift, rivals
 from adaptd.optim.estimators.least_squares.model import ABRUPT, LEVELS, PROOF, TAILS, USUAL, VOTE
 from adaptd.optim.estimators.least_squares.state import (
@@ -18,8 +19,7 @@ from adaptd.optim.estimators.least_squares.state import (
 )
 from adaptd.optim.estimators.least_squares.systems import copy_system, correction, merge
 from adaptd.optim.estimators.least_squares.triangular import product, row_of
-from adaptd.optim.records import doubles
-from adaptd.optim.rows import CHANNELS
+from adaptd.optim.state.records import doubles
 
 _NORMAL_TAILS = 1e3  # for errors that are skewed, whose mean heavy tails would miss
 _LONGEST_BLOCK, _UNDISTURBED = 1.25, 2.0  # in votes: a block of a slow sender, and any block with `disturbance_s` 0

@@ -7,7 +7,7 @@ from adaptd.optim.estimators.least_squares.posterior import range_variance, slop
 from adaptd.optim.estimators.least_squares.state import element_at, fit_at, state_at
 from adaptd.optim.estimators.least_squares.systems import correction
 from adaptd.optim.estimators.least_squares.triangular import information_of
-from adaptd.optim.records import doubles, flags, prior_at
+from adaptd.optim.state.records import doubles, flags, prior_at
 
 _NOTICEABLE = 0.02  # of an element's variance: a random walk is taken in once it has added up to this
 _MOST_IN_A_BLOCK = 0.2  # and a block is kept short enough for a declared one to add no more than this

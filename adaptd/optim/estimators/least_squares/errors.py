@@ -2,10 +2,10 @@
 
 from adaptd.native.jit import compiled, inlined
 from adaptd.native.memory import Record
+from adaptd.optim.check.rows import CHANNELS
 from adaptd.optim.estimators.least_squares.model import USUAL
 from adaptd.optim.estimators.least_squares.state import block_at, channel_at, state_at, sums_at
-from adaptd.optim.levels import next_usual
-from adaptd.optim.rows import CHANNELS
+from adaptd.optim.screen.windows import next_usual
 
 _DIRECTION_ROWS, _IMPULSE_ROWS, _MISFIT_BLOCKS = 256, 300, 32  # memories
 _MISFIT = 0.05  # of the target's variance: errors below this share are no misfit, however small the noise

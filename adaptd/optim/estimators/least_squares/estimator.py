@@ -1,10 +1,9 @@
 """`rls` as the pipeline sees it, and its uncertainty as users see it. This part is NumPy, away from the engine."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from adaptd.optim.estimators.interface import Estimator, Knowledge, Where
+from adaptd.optim.envelope.declared import Declared, Where
+from adaptd.optim.estimators.interface import Estimator, Knowledge
 from adaptd.optim.estimators.least_squares import (
     appraisal,
     blocks,
@@ -18,13 +17,9 @@ from adaptd.optim.estimators.least_squares import (
     triangular,
 )
 from adaptd.optim.estimators.least_squares.state import FIT, parts, scratch
-from adaptd.optim.state.parts import Arrays, unpacked
-from adaptd.optim.state.stage import Stage
+from adaptd.optim.state.parts import Arrays, Stage, unpacked
 from adaptd.schema.sets import SetSpec
 from adaptd.schema.uncertainty import Uncertainty
-
-if TYPE_CHECKING:
-    from adaptd.optim.learner import Learner
 
 _FROM_PRIOR = 0.25  # an element is unidentified while priors, its own or others', decide this share of its variance
 _LEAST_EIGENVALUE = 1e-12  # of a correlation matrix; below it lies rounding
@@ -62,7 +57,7 @@ class LeastSquares(Estimator):
         }
         return Stage(FIT, {**_KERNELS, **settings}, parts(n, self.notices_changes), scratch(n))
 
-    def knowledge(self, learner: "Learner", state: Arrays) -> Knowledge:
+    def knowledge(self, learner: Declared, state: Arrays) -> Knowledge:
         solution, prior_std = state.arrays["solution"], learner.priors["std"] * learner.slopes(state.arrays["solution"])
         system = unpacked(state.arrays["information"], solution.size)
         root = np.linalg.inv(system[:, :-1] * prior_std)  # of the covariance, in units of each prior's std
@@ -75,7 +70,7 @@ class LeastSquares(Estimator):
         doubt = np.hypot(np.sqrt(state.arrays["doubts"]), beyond)
         return Knowledge(Uncertainty(std * prior_std, correlation).widened(doubt), unidentified)
 
-    def best_fit(self, learner: "Learner", state: Arrays) -> np.ndarray:
+    def best_fit(self, learner: Declared, state: Arrays) -> np.ndarray:
         """A frozen element's `solution` is where it was stopped, so its fit comes from the triangular system."""
         solution, frozen, priors = state.arrays["solution"], state.arrays["frozen"] != 0, learner.priors
         if not frozen.any():
@@ -84,11 +79,11 @@ class LeastSquares(Estimator):
         free = state.arrays["base"] + np.linalg.solve(system[:, :-1], system[:, -1])
         return np.where(frozen, np.clip(free, priors["low"], priors["high"]), solution)
 
-    def effective_lr(self, learner: "Learner", state: Arrays, where: Where = slice(None)) -> np.ndarray:
+    def effective_lr(self, learner: Declared, state: Arrays, where: Where = slice(None)) -> np.ndarray:
         variance = np.square(self.knowledge(learner, state).uncertainty.std[where])
         return state.progress["lr"] * (state.record("fit_state")["rate_factor"] or 1.0) * variance
 
-    def packed(self, learner: "Learner", values: np.ndarray, known: np.ndarray, uncertainty: Uncertainty) -> np.ndarray:
+    def packed(self, learner: Declared, values: np.ndarray, known: np.ndarray, uncertainty: Uncertainty) -> np.ndarray:
         """An equation for each element, about `values` and in the units of `std`; zeros for those not `known`."""
         priors, values = learner.priors[known], values[known].astype(float)
         slopes = np.where(priors["log"], values, 1.0)

@@ -6,7 +6,8 @@ from numba import types
 
 from adaptd.native.jit import Kernel, compiled, inlined
 from adaptd.native.memory import Address, Record, call, from_bits
-from adaptd.optim.check import dot
+from adaptd.optim.check.inputs import dot
+from adaptd.optim.check.rows import Verdict, row_at
 from adaptd.optim.estimators.least_squares import rivals
 from adaptd.optim.estimators.least_squares.blocks import FIRST_GUESS, Ending
 from adaptd.optim.estimators.least_squares.bounded import pause_if_slow
@@ -26,8 +27,7 @@ from adaptd.optim.estimators.least_squares.state import (
     sums_at,
 )
 from adaptd.optim.estimators.least_squares.triangular import BUNDLE, add_equation, equation_of, fade
-from adaptd.optim.records import doubles, flags, learner_at, param_at, step_at
-from adaptd.optim.rows import Verdict, row_at
+from adaptd.optim.state.records import doubles, flags, learner_at, param_at, step_at
 
 _OUTDATED = 0.64  # the share of the priors that `forgetting` may leave before they are put back
 _LARGEST_ERROR = 1e90

@@ -17,8 +17,8 @@ from adaptd.optim.estimators.least_squares.state import (
 )
 from adaptd.optim.estimators.least_squares.systems import clear_system, copy_system, loosen, merge, set_diagonal
 from adaptd.optim.estimators.least_squares.triangular import clear, information_of, shift, solve, variance_along
-from adaptd.optim.records import doubles, learner_at, prior_at
 from adaptd.optim.screen.rows import has_moved_slowly, only_scatters
+from adaptd.optim.state.records import doubles, learner_at, prior_at
 
 # An element differs from zero if it does so by four of its stds, and by a noticeable part of its range.
 _DISTINCT, _NEXT_TO_ZERO = 4.0**2, 0.02**2

@@ -15,7 +15,7 @@ from adaptd.optim.estimators.least_squares.solution import move_fit, tame
 from adaptd.optim.estimators.least_squares.state import block_at, element_at, fit_at, state_at
 from adaptd.optim.estimators.least_squares.systems import copy_system, loosen
 from adaptd.optim.estimators.least_squares.triangular import add_equation, equation_of, information_of, solve
-from adaptd.optim.records import doubles, element, flags, learner_at, prior_at
+from adaptd.optim.state.records import doubles, element, flags, learner_at, prior_at
 
 
 def _notify(address: Address, notice: int, chosen: Address, knowledge: Address) -> int:

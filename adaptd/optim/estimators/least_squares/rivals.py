@@ -20,7 +20,7 @@ from adaptd.optim.estimators.least_squares.state import (
 )
 from adaptd.optim.estimators.least_squares.systems import clear_system, copy_system, merge
 from adaptd.optim.estimators.least_squares.triangular import clear, fade
-from adaptd.optim.records import doubles, progress_at
+from adaptd.optim.state.records import doubles, progress_at
 
 RETURN_PROOF = 0.6 * PROOF  # values that have held before need less
 # Blocks for which a fit must have held: for its end to count as a change, and to replace an ousted fit.

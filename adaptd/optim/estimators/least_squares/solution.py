@@ -9,7 +9,7 @@ from adaptd.native.memory import Address, Record, bits_of, call, location
 from adaptd.optim.estimators.least_squares.bounded import AT_HIGH, AT_LOW, FREE, HELD, limit_at
 from adaptd.optim.estimators.least_squares.state import element_at, fit_at, state_at
 from adaptd.optim.estimators.least_squares.triangular import variance_along
-from adaptd.optim.records import doubles, element, flags, learner_at, param_at, prior_at, step_at
+from adaptd.optim.state.records import doubles, element, flags, learner_at, param_at, prior_at, step_at
 
 _LARGEST_VALUE = 1e60  # products of values and weights must stay finite
 _LARGEST_RATIO = 1.65  # by which a `log` element moves in one step: a model's slopes hold only nearby

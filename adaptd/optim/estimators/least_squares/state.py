@@ -10,14 +10,12 @@ import numpy as np
 
 from adaptd.native.jit import inlined
 from adaptd.native.memory import Address, Record, record_view
-from adaptd.optim.estimators.interface import COMMON_FIELDS
+from adaptd.optim.check.rows import CHANNELS
 from adaptd.optim.estimators.least_squares.bounded import LIMIT, workspace_floats
 from adaptd.optim.estimators.least_squares.model import LEVELS, SAMPLES
 from adaptd.optim.estimators.least_squares.triangular import BUNDLE, system_floats
-from adaptd.optim.records import ADDRESS, FLAG, FLOAT, INTEGER, record
-from adaptd.optim.rows import CHANNELS
-from adaptd.optim.state.parts import Part, Per
-from adaptd.optim.state.stage import Scratch
+from adaptd.optim.state.parts import Part, Per, Scratch
+from adaptd.optim.state.records import ADDRESS, COMMON_FIELDS, FLAG, FLOAT, INTEGER, record
 from adaptd.schema.params import ParamSpec
 
 FIT_STATE = record(

@@ -22,7 +22,7 @@ from adaptd.optim.estimators.least_squares.triangular import (
     solve,
     system_floats,
 )
-from adaptd.optim.records import doubles, flags, learner_at
+from adaptd.optim.state.records import doubles, flags, learner_at
 
 _LARGEST_STEP = 8.0  # the variance of a step across 70% of the range, in `range_variance`s
 _SIZES = 24  # each a quarter of the one before

@@ -10,7 +10,7 @@ from adaptd.optim.estimators.least_squares import triangular
 from adaptd.optim.estimators.least_squares.bounded import pause_if_slow
 from adaptd.optim.estimators.least_squares.state import fit_at
 from adaptd.optim.estimators.least_squares.triangular import BUNDLE, clear, equation_of, row_of, system_floats
-from adaptd.optim.records import doubles, learner_at
+from adaptd.optim.state.records import doubles, learner_at
 
 _UNNOTICED = 1e-4  # a step whose variance is this share of the element's own changes nothing
 

@@ -1,0 +1,1 @@
+"""The bounds and `max_rate`, which no step may break."""

@@ -1,0 +1,74 @@
+"""Putting the values somewhere that no step took them, for commands, trials and the guard."""
+
+from adaptd.native.jit import compiled
+from adaptd.native.memory import Address, Record, call, location
+from adaptd.optim.envelope.limits import clear_idle_time
+from adaptd.optim.output.ramp import ramp_at
+from adaptd.optim.state.records import (
+    element,
+    flags,
+    param_at,
+    progress_at,
+    set_element,
+    stamps_at,
+    tally_at,
+)
+
+
+@compiled
+def overwrite(learner: Record, array: Address, source: Address, chosen: Address) -> bool:
+    """Copies the `chosen` elements, or with 0 all, and returns whether that changed any."""
+    changed = False
+    for i in range(learner.size):
+        if not chosen or flags(chosen)[i]:
+            value = element(learner, source, i)
+            changed |= element(learner, array, i) != value
+            set_element(learner, array, i, value)
+    return changed
+
+
+@compiled
+def differ(learner: Record, first: Address, second: Address) -> bool:
+    found = False
+    for i in range(learner.size):
+        found |= element(learner, first, i) != element(learner, second, i)
+    return found
+
+
+@compiled
+def count_frozen(learner: Record) -> None:
+    """Follows any change of the elements' flags."""
+    progress = progress_at(learner.progress)
+    progress.frozen = True
+    for index in range(learner.param_count):
+        param, tally, count = param_at(learner.params, index), tally_at(learner.tallies, index), 0
+        for i in range(param.start, param.stop):
+            count += flags(learner.frozen)[i] != 0
+        tally.frozen_count, tally.frozen = count, count == param.stop - param.start
+        progress.frozen &= tally.frozen
+
+
+@compiled
+def restart_ramp(learner: Record, now: int) -> None:
+    """Follows any change of the goal or the output that is not a step."""
+    if learner.rate_limited:
+        ramp = ramp_at(learner.ramp)
+        call(learner.plan, (location(learner),))
+        if learner.steps_clock:
+            ramp.ticks = 1  # no period passes
+        call(learner.follow, (location(learner), now))
+
+
+@compiled
+def set_goal(learner: Record, values: Address, chosen: Address, immediate: bool, now: int) -> None:
+    """Gives the output, which has been committed at `now`, a new goal."""
+    ramp, changed = ramp_at(learner.ramp), overwrite(learner, learner.goal, values, chosen)
+    if learner.rate_limited:
+        at_once = immediate or learner.steps_clock
+        changed = at_once and overwrite(learner, learner.output, values, chosen)
+        ramp.settling |= not at_once
+        clear_idle_time(learner)
+    ramp.version += changed
+    stamps_at(learner.stamps).moved_at = now
+    progress_at(learner.progress).since_step = 0.0
+    restart_ramp(learner, now)

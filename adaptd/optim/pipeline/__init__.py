@@ -1,0 +1,1 @@
+"""Takes one input through the stages in order. Start reading at `submit.py`."""

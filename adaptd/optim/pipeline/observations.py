@@ -1,0 +1,49 @@
+"""Takes an observation's rows through the screen and to the estimator, a group at a time."""
+
+from adaptd.native.jit import compiled
+from adaptd.native.memory import Real, Record, call, location, pointer
+from adaptd.optim import screen
+from adaptd.optim.check.inputs import Observation, measure, row_of
+from adaptd.optim.check.rows import CHANNELS, Verdict, load_rows, row_at
+from adaptd.optim.pipeline.step import pipeline_at, prepare_step
+from adaptd.optim.state.records import Screened, doubles, estimator_at, pause, progress_at, step_at
+
+_REST, _EMPTY = 1 << Screened.REST, 1 << Screened.EMPTY
+
+
+@compiled
+def learn_rows(learner: Record, observation: Observation, real: Real) -> int:
+    """Screens the rows, forms the gradient of those that pass, and lets the estimator see each group.
+
+    Returns whether there is a step to take in bit 0, and above it the reasons for which something was held back.
+    """
+    pipeline, estimator = pipeline_at(learner.pipeline), estimator_at(learner.estimator)
+    step, gradient = step_at(pipeline.step), pointer(pipeline.own_gradient, real)
+    for i in range(learner.size):
+        gradient[i] = 0.0
+    step.power, passed, stepping, held_back = 0.0, False, 0, 0
+    moving = False
+    for first in range(0, observation.rows, CHANNELS):
+        count = load_rows(learner, pipeline, observation, first, estimator.solution, real)
+        if learner.row_screen:
+            screen.judge_rows(learner, pipeline.rows, count, step.sample_seconds)
+        for index in range(count):
+            row = row_at(pipeline.rows, index)
+            moving |= row.moving and row.verdict != Verdict.EMPTY.value
+            if row.verdict == Verdict.PASSED.value:
+                regressor = row_of(learner, observation, first + index, real)[0]
+                slope = real(-2.0 * row.weight * row.error / observation.rows)
+                for i in range(learner.size):  # the screen may have taken noise out of its copy of the regressor
+                    gradient[i] += slope * (real(doubles(row.regressor)[i]) if learner.row_screen else regressor[i])
+                step.power += row.weight * measure(learner, regressor, 0, real)[1] if estimator.needs_power else 0.0
+                passed, stepping = True, 1
+            elif row.verdict != Verdict.EMPTY.value:
+                held_back |= 1 << row.verdict
+        if estimator.absorb:
+            prepare_step(learner, measure(learner, gradient, pipeline.square_norms, real)[1])
+            stepping |= call(estimator.absorb, (location(learner), pipeline.step, pipeline.rows, count, first))
+        if first + count < observation.rows:
+            pause(learner)
+    progress_at(learner.progress).resting = held_back == _REST and not passed
+    progress_at(learner.progress).still = not moving
+    return stepping | (held_back if stepping or held_back else _EMPTY) << 1
