@@ -3,6 +3,7 @@
 The work is done in other processes: that uses more cores, and the compiler's memory goes with them.
 """
 
+import gc
 import logging
 import os
 import struct
@@ -62,6 +63,7 @@ def load_kernels() -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(200_000)  # the compiler keeps most of what it makes, so frequent collections only cost time
     while index := os.read(sys.stdin.fileno(), _INDEX.size):
         name = sys.argv[1 + _INDEX.unpack(index)[0]]
         if name in KERNELS:  # a kernel of another package, such as replay's, is skipped

@@ -12,8 +12,10 @@ import numba
 from numba.extending import register_jitable
 
 from adaptd.native.cache import caching
+from adaptd.native.linking import LinkOnly
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+_HELPER = {**_OPTIONS, "no_cfunc_wrapper": True, "pipeline_class": LinkOnly}
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 KERNELS: dict[str, "Kernel"] = {}
@@ -21,17 +23,17 @@ KERNELS: dict[str, "Kernel"] = {}
 
 def compiled(function: _Function) -> _Function:
     """Makes `function` callable from compiled code. It is compiled as a part of each kernel that uses it."""
-    return register_jitable(no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return register_jitable(**_HELPER)(function)
 
 
 def inlined(function: _Function) -> _Function:
     """As `compiled`, for what runs once an element: a loop with a call in it cannot be vectorised."""
-    return register_jitable(no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    return register_jitable(forceinline=True, **_HELPER)(function)
 
 
 def fused(function: _Function) -> _Function:
     """As `inlined`, and a product and a sum may become one instruction, with one rounding."""
-    return register_jitable(no_cfunc_wrapper=True, forceinline=True, fastmath={"contract"}, **_OPTIONS)(function)
+    return register_jitable(forceinline=True, fastmath={"contract"}, **_HELPER)(function)
 
 
 class Kernel:
