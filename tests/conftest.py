@@ -1,3 +1,4 @@
+import compileall
 import contextlib
 import shutil
 import tempfile
@@ -7,7 +8,7 @@ import pytest
 
 import adaptd
 from adaptd.protocol.folders import cache_folder
-from tests.support import Served
+from tests.support import ROOT, Served
 
 
 def pytest_configure(config):
@@ -16,6 +17,9 @@ def pytest_configure(config):
         from adaptd.engine.precompile import precompile
 
         precompile()
+        compileall.compile_dir(
+            ROOT / "adaptd", quiet=2
+        )  # where Python writes no bytecode, each process would parse anew
 
 
 @pytest.fixture(autouse=True)

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 import tomli_w
 
 import adaptd
+from tests.forking import Forked
 
 ROOT = Path(__file__).parents[1]
 ADAPTD = [sys.executable, "-m", "adaptd"]
@@ -40,9 +42,29 @@ def missing(what):
     (pytest.fail if os.environ.get("ADAPTD_TEST_EVERYTHING") else pytest.skip)(f"needs {what}")
 
 
+def start(arguments, stdout, stderr, fresh=False, **popen):
+    """`adaptd` as a process that writes to those two paths.
+
+    It is forked, which saves its imports. With `fresh`, or any option of `Popen`, it gets a new interpreter.
+    """
+    arguments = list(map(str, arguments))
+    with open(stdout, "w") as out, open(stderr, "w") as errors:
+        if fresh or popen:
+            return subprocess.Popen([*ADAPTD, *arguments], stdout=out, stderr=errors, **popen)
+    return Forked(arguments, stdout, stderr)
+
+
 def cli(*arguments, check=True, **options):
-    done = subprocess.run([*ADAPTD, *map(str, arguments)], capture_output=True, text=True, timeout=170, **options)
-    assert not check or done.returncode == 0, done.stderr
+    """Runs a command to its end. The options are those of `start`."""
+    with tempfile.TemporaryDirectory() as scratch:
+        stdout, stderr = Path(scratch, "out"), Path(scratch, "err")
+        process = start(arguments, stdout, stderr, **options)
+        try:
+            code = process.wait(170)
+        finally:
+            process.kill()
+        done = subprocess.CompletedProcess(arguments, code, stdout.read_text(), stderr.read_text())
+    assert not check or code == 0, done.stderr
     return done
 
 
@@ -56,7 +78,7 @@ def toml(sets):
 
 
 class Served:
-    """`adaptd serve` as a process. `config` is a path, or tables by set name."""
+    """`adaptd serve` as a process. `config` is a path, or tables by set name. `popen` goes to `start`."""
 
     def __init__(self, folder, config=None, *options, endpoint=None, wait=True, **popen):
         folder.mkdir(exist_ok=True)
@@ -66,8 +88,7 @@ class Served:
             config = folder / "config.toml"
         self._log = folder / f"log-{time.monotonic_ns()}"
         arguments = [*([config] if config else []), "--endpoint", self.endpoint, "--state", self.state, *options]
-        with self._log.open("w") as log:
-            self.process = subprocess.Popen([*ADAPTD, "serve", *map(str, arguments)], stderr=log, **popen)
+        self.process = start(["serve", *arguments], os.devnull, self._log, **popen)
         if wait:
             until(lambda: " serving " in self.log or self.process.poll() is not None, 120)
             assert self.process.poll() is None, self.log
@@ -83,6 +104,12 @@ class Served:
     def stop(self, number=signal.SIGTERM):
         self.process.send_signal(number)
         return self.process.wait(60)
+
+    def pause(self):
+        """Sends SIGSTOP, and waits until every thread has stopped."""
+        self.process.send_signal(signal.SIGSTOP)
+        threads = Path(f"/proc/{self.process.pid}/task")
+        until(lambda: all("State:\tT" in (thread / "status").read_text() for thread in threads.iterdir()))
 
     def kill(self):
         self.stop(signal.SIGKILL)

@@ -1,7 +1,6 @@
 """On the default connection, input behaves as it does on a socket."""
 
 import math
-import os
 import signal
 import subprocess
 import sys
@@ -16,8 +15,7 @@ from tests.support import spec, until
 
 @contextmanager
 def paused(served):
-    served.process.send_signal(signal.SIGSTOP)
-    os.waitpid(served.process.pid, os.WUNTRACED)
+    served.pause()
     try:
         yield
     finally:

@@ -1,6 +1,5 @@
 """An emergency stop must land, whatever the program or the daemon is in the middle of."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -39,8 +38,7 @@ def test_a_signal_handler_may_freeze_and_close(daemon, client, shared_memory, ca
 
 def test_the_freeze_command_outwaits_a_paused_daemon(serve):
     served = serve({"s": spec()})
-    served.process.send_signal(signal.SIGSTOP)
-    os.waitpid(served.process.pid, os.WUNTRACED)
+    served.pause()
     with subprocess.Popen([*ADAPTD, "freeze", "s", "-e", served.endpoint], stdout=subprocess.DEVNULL) as freezing:
         # Two other commands give up in turn, each at the point where this one must not.
         for _ in range(2):

@@ -251,8 +251,7 @@ def test_a_late_answer_does_not_pass_for_the_next(node, serve, shared_memory):
     node.open(name="s", fallback={"x": [0.0] * 3})
     live(node)
     for count in (1, 2):  # the second time, the answer to the first step is waiting
-        served.process.send_signal(signal.SIGSTOP)
-        os.waitpid(served.process.pid, os.WUNTRACED)
+        served.pause()
         with pytest.raises(adaptd.Unavailable, match="did not answer a step"):
             node.step(numbers=[1, 0, 0])
         served.process.send_signal(signal.SIGCONT)
@@ -261,8 +260,7 @@ def test_a_late_answer_does_not_pass_for_the_next(node, serve, shared_memory):
 
 def test_a_paused_daemon_is_told_from_an_absent_one(node, serve):
     served = serve({"s": spec()})
-    served.process.send_signal(signal.SIGSTOP)
-    os.waitpid(served.process.pid, os.WUNTRACED)
+    served.pause()
     node.connect(served.endpoint, timeout=1)
     with pytest.raises(adaptd.Unavailable, match="is it paused"):
         node.sets()

@@ -69,8 +69,7 @@ def test_a_client_rides_out_a_daemon_that_stops_for_seconds(serve, shared_memory
         ControlLoop(client.open("s"), "a") as loop,
     ):
         loop.learn("a")
-        served.process.send_signal(signal.SIGSTOP)
-        os.waitpid(served.process.pid, os.WUNTRACED)
+        served.pause()
         loop.target = "b"
         loop.until(lambda: loop.values.stale and loop.values.age > 2.5)
         loop.target = "a"

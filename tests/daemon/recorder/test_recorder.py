@@ -134,7 +134,7 @@ def test_senders_outside_the_daemons_pid_namespace_are_told_apart(serve, folder,
     if subprocess.run([*apart, "true"], capture_output=True).returncode:
         missing("permission to make a PID namespace")
     monkeypatch.setattr("tests.support.ADAPTD", [*apart, *ADAPTD])
-    served = serve({"s": spec()})
+    served = serve({"s": spec()}, fresh=True)
     for shared_memory in (True, True, False):
         with served.connect(shared_memory=shared_memory) as client:
             client.open("s").step([1, 1, 1])
