@@ -2,8 +2,8 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, TypeVar
 
 from adaptd.client.trial import Trial
 from adaptd.client.values import BY_NAME, Values
@@ -13,6 +13,20 @@ log = logging.getLogger("adaptd")
 
 # What a command returns: "saved" says whether it is on disk, and "warning" why not.
 Receipt = dict[str, Any]
+_Method = TypeVar("_Method", bound=Callable[..., Receipt])
+
+
+def on_command_line(confirmation: str) -> Callable[[_Method], _Method]:
+    """Makes a method of `Managing` a command of `adaptd` too, which prints `confirmation` with its subject in `{}`.
+
+    Its docstring is the help. Its keywords become options, whose help is the text in their `Annotated`.
+    """
+
+    def mark(method: _Method) -> _Method:
+        method.__dict__["confirmation"] = confirmation
+        return method
+
+    return mark
 
 
 def receipt(op: str, name: str, reply: dict[str, Any]) -> Receipt:
@@ -64,7 +78,11 @@ class Managing(ABC):
         """Stops learning. Publishing goes on."""
         return self._command("freeze", params=params)
 
-    def resume(self, *params: str, clear_guard: bool = False) -> Receipt:
+    @on_command_line("resumed {}")
+    def resume(
+        self, *params: str, clear_guard: Annotated[bool, "Resume even if the guard has tripped."] = False
+    ) -> Receipt:
+        """Learn again after a freeze."""
         return self._command("resume", params=params, clear_guard=clear_guard)
 
     def assign(
@@ -99,20 +117,23 @@ class Managing(ABC):
             return Trial(self._command, self.promote(immediate=immediate, for_s=for_s)["trial"])
         return Trial(self._command, self.assign(values, immediate, uncertainty, for_s=for_s)["trial"])
 
+    @on_command_line("kept the values on trial in {}")
     def keep(self) -> Receipt:
-        """Makes the values on trial the set's own, whoever began it."""
+        """Keep the values that are on trial, whoever began it."""
         return self._command("keep", True)
 
     def end_trial(self) -> Receipt:
         """Goes back from the values on trial now, whoever began it."""
         return self._command("end_trial", True)
 
+    @on_command_line("promoted {}")
     def promote(self, *params: str, immediate: bool = False, for_s: float | None = None) -> Receipt:
-        """Moves a shadow set's output to what it has learned, once."""
+        """Publish what a shadow set has learned, once."""
         return self._move("promote", immediate, for_s, params=params)
 
+    @on_command_line("reset {}")
     def reset(self, *params: str, immediate: bool = False, for_s: float | None = None) -> Receipt:
-        """Goes back to `init`, with fresh moments."""
+        """Go back to the init values, and forget what was learned."""
         return self._move("reset", immediate, for_s, params=params)
 
     def configure(self, /, **changes: Any) -> Receipt:

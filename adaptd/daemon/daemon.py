@@ -16,6 +16,7 @@ import zmq
 from typing_extensions import Self
 
 from adaptd.daemon.control.chores import Chore
+from adaptd.daemon.control.handlers import request_types
 from adaptd.daemon.control.request_thread import RequestThread
 from adaptd.daemon.control.server import ControlServer
 from adaptd.daemon.hosting import engine_log
@@ -184,13 +185,9 @@ class Daemon:
         request_thread = RequestThread()
         packer = stack.enter_context(ThreadPoolExecutor(1, "adaptd-packer"))
         freezer = Freezer(registry, saver, request_thread, stack.enter_context(ThreadPoolExecutor(1, "adaptd-freezer")))
-        request_types = {
-            **queries.request_types(),
-            **Commands(registry, sharing, saver, freezer).request_types(),
-            **SnapshotRequests(registry, saver).request_types(),
-            **self._recorder.request_types(),
-        }
-        request_types |= {op: freezer.overtakable(request_types[op]) for op in ("restore", "rollback")}
+        handlers = request_types(queries, freezer, Commands(registry, sharing, saver, freezer), self._recorder)
+        handlers |= SnapshotRequests(registry, saver).in_store_thread()
+        handlers |= {op: freezer.overtakable(handlers[op]) for op in ("restore", "rollback")}
 
         def listen_again() -> None:
             if listener.reclaim():
@@ -199,7 +196,7 @@ class Daemon:
                 listener.bind_again(socket)
 
         chores.append(Chore(listen_again, _SOCKET_CHECK_INTERVAL, uses_socket=True))
-        server = ControlServer(socket, self._keyring, request_types, request_thread, packer, chores)
+        server = ControlServer(socket, self._keyring, handlers, request_thread, packer, chores)
         stack.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_INTERVAL))
         run_telemetry = partial(telemetry.run, queries.about_daemon, partial(listener.bind_again, stream))

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from adaptd.native.memory import address_of
-from adaptd.optim.commands import COPY, Command, CommandKind
+from adaptd.optim.commands import COPY, Command
+from adaptd.optim.commands.apply import CommandKind
 from adaptd.optim.learner import Learner
 from adaptd.optim.state.described import described_parts
 from adaptd.protocol import wire

@@ -9,7 +9,8 @@ from adaptd.native import thread_pool
 from adaptd.native.jit import Kernel
 from adaptd.native.memory import address_of, zeroed
 from adaptd.optim import screen
-from adaptd.optim.commands import COPY, Command, CommandKind, CommandResult
+from adaptd.optim.commands import COPY, Command
+from adaptd.optim.commands.apply import CommandKind, CommandResult
 from adaptd.optim.envelope import limits
 from adaptd.optim.envelope.declared import Declared
 from adaptd.optim.estimators import batch, schedules
@@ -120,7 +121,7 @@ class Learner(Declared):
         self, names: Collection[str], values: np.ndarray, immediate: bool = False, known: Uncertainty | None = None
     ) -> Command:
         """`known` is of the whole set, with a std of NaN wherever nothing is said."""
-        chosen, knowledge = self._flags(self._shares(names)), None
+        chosen, knowledge = self.chosen(names), None
         if known and (indices := np.flatnonzero(chosen & ~np.isnan(known.std))).size:
             knowledge = self.estimator.packed(self, values, indices, known.of(indices))
         return Command(CommandKind.ASSIGN, chosen=chosen, values=values, immediate=immediate, knowledge=knowledge)
@@ -134,17 +135,17 @@ class Learner(Declared):
             elif part.resets and part.per in (Per.PARAM, Per.ELEMENT):
                 cleared += [self.state.arrays[key][at] for name, at in shares(self.spec, part).items() if name in names]
         copies = np.array([(address_of(array), 0, array.nbytes) for array in cleared], COPY)
-        chosen = self._flags(self._shares(names))
+        chosen = self.chosen(names)
         return Command(
             CommandKind.RESET, chosen=chosen, values=self.initial_values(), immediate=immediate, copies=copies
         )
 
     def promote_command(self, names: Collection[str], immediate: bool = False) -> Command:
-        return Command(CommandKind.PROMOTE, chosen=self._flags(self._shares(names)), immediate=immediate)
+        return Command(CommandKind.PROMOTE, chosen=self.chosen(names), immediate=immediate)
 
     def restore_trip_command(self, trip: np.ndarray, names: Collection[str], values: np.ndarray) -> Command:
         """`trip` is a TRIP record. Only the parameters in `names` move, which may be none."""
-        chosen = self._flags(self._shares(names)) if names else np.zeros(self.spec.layout.size, np.uint8)
+        chosen = self.chosen(names) if names else np.zeros(self.spec.layout.size, np.uint8)
         return Command(CommandKind.RESTORE_TRIP, trip=trip, chosen=chosen, values=values)
 
     def adopt_command(self, predecessor: "Learner", ends_trial: bool = True) -> Command:
@@ -182,8 +183,9 @@ class Learner(Declared):
     def declaration(self) -> Declaration:
         return Declaration(self.spec, self.state_layout.parts)
 
-    def _shares(self, names: Collection[str]) -> Iterator[slice]:
-        return (slice(*self.spec.layout.fields[self.spec.layout.known(name)][:2]) for name in names)
+    def chosen(self, names: Collection[str]) -> np.ndarray:
+        """A command's flag for each element: those of the named parameters, or all where there are no `names`."""
+        return self._flags(slice(*self.spec.layout.fields[self.spec.layout.known(name)][:2]) for name in names)
 
     def _flags(self, places: Iterator[slice]) -> np.ndarray:
         """All elements where there are no `places`."""

@@ -14,9 +14,10 @@ from adaptd.protocol.frames import Reason, refusal
 from adaptd.protocol.layout import converted, numbers
 from adaptd.protocol.observations import observation_payload
 from adaptd.schema.optimizers import OPTIMIZER_KEYS
+from adaptd.schema.params import PER_ELEMENT
 from adaptd.schema.sets import SetSpec
 
-_PARAM_KEYS = ("min", "max", "scale", "max_rate", "std", "drift", "log")
+_PARAM_KEYS = {*PER_ELEMENT, "log"} - {"init"}
 
 
 class Optimizer:

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adaptd.engine.contents import unpacked_command
-from adaptd.optim.commands import Command, CommandKind, CommandResult
+from adaptd.optim.commands import Command
+from adaptd.optim.commands.apply import CommandKind, CommandResult
 from adaptd.optim.estimators import format_2
 from adaptd.optim.guard.trips import TRIP
 from adaptd.optim.learner import Learner, parts_of

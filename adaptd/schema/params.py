@@ -10,7 +10,6 @@ from typing_extensions import Self
 from adaptd.protocol.limits import MAX_DIMENSIONS, MAX_ELEMENTS
 from adaptd.schema.checked import Checked, NotNegative, Numbers, PositiveCount
 
-PER_ELEMENT = ("init", "min", "max", "scale", "max_rate", "std", "drift", "tolerance")
 SCALE_RANGE = (1e-12, 1e12)
 STD_RANGE = (1e-30, 1e30)
 _FLAT_PRIOR = 1e4  # times scale
@@ -63,7 +62,7 @@ class ParamSpec(Checked):
         return math.prod(self.dimensions)
 
     def flat(self, key: str) -> Any:
-        """One of PER_ELEMENT: a float, or a flat array with one number an element. The last three may be None."""
+        """One of PER_ELEMENT: a float, a flat array with one number for each element, or None if it is not given."""
         value = getattr(self, key)
         return value.ravel() if isinstance(value, np.ndarray) else value
 
@@ -91,7 +90,7 @@ class ParamSpec(Checked):
         for key, numbers in given.items():
             if (shape := np.shape(numbers)) not in ((), self.dimensions, (self.size,)):
                 raise ValueError(f"{key} has shape {shape}, but the parameter has shape {self.dimensions}")
-        init, low, high, scale, max_rate, std, drift, tolerance = map(self.flat, PER_ELEMENT)
+        init, low, high, scale, max_rate = map(self.flat, ("init", "min", "max", "scale", "max_rate"))
         require(np.isfinite(init), "init {} is not finite", init)
         require(low <= high, "min {} is above max {}", low, high)
         require(init >= low, "init {} is below min {}", init, low)
@@ -99,19 +98,23 @@ class ParamSpec(Checked):
         in_range = (scale >= SCALE_RANGE[0]) & (scale <= SCALE_RANGE[1])
         require(in_range, "scale {} must be between {} and {}", scale, *SCALE_RANGE)
         require(max_rate > 0, "max_rate {} must be above 0; freeze a parameter to hold it still", max_rate)
-        if std is not None:
+        if (std := self.flat("std")) is not None:
             require((std >= STD_RANGE[0]) & (std <= STD_RANGE[1]), "std {} must be between {} and {}", std, *STD_RANGE)
-        if drift is not None:
+        if (drift := self.flat("drift")) is not None:
             require((drift >= 0) & (drift <= STD_RANGE[1]), "drift {} must be between 0 and {}", drift, STD_RANGE[1])
         if self.alarm:
             require(np.less_equal(*self.alarm.flat()), "alarm.min {} is above alarm.max {}", *self.alarm.flat())
-        if tolerance is not None:
+        if (tolerance := self.flat("tolerance")) is not None:
             require((tolerance > 0) & np.isfinite(tolerance), "tolerance {} must be above 0, and finite", tolerance)
         if self.log:
             require(low >= STD_RANGE[0], "min {} must be above 0, and {} at least, with log = true", low, STD_RANGE[0])
         if self.unit is not None and not self.unit.isprintable():
             raise ValueError("unit must be printable text")
         return self
+
+
+# The settings that take one number, or one for each element.
+PER_ELEMENT = tuple(key for key, kind in ParamSpec.__annotations__.items() if kind in (Numbers, Numbers | None))
 
 
 def require(holds: Any, complaint: str, *values: Any) -> None:

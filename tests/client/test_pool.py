@@ -8,7 +8,7 @@ import pytest
 import adaptd
 from adaptd.client.transfer import export_values, fleet, import_values, pool_values
 from adaptd.client.transfer.value_files import read_values
-from adaptd.optim.commands import CommandKind
+from adaptd.optim.commands.apply import CommandKind
 from adaptd.schema.uncertainty import UncertaintyTable
 from tests.optim.support import Driven
 from tests.replay.support import fit_rows

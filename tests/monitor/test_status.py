@@ -25,6 +25,7 @@ def test_what_the_learner_knows(client):
     for step in range(900):
         x = random.normal()
         opened.fit([x, 0.0], (2 if step < 500 else 5) * x + 0.01 * random.normal())
+    until(lambda: opened.status()["screened_share"])
     status, top = printed(client, "a")
     for words in (" std ", 'by the data: "x[1]"', "with unexcited elements", "changes noticed: 1"):
         assert words in status and words in top

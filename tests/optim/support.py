@@ -4,7 +4,7 @@ import math
 import numpy as np
 
 from adaptd.optim import Optimizer
-from adaptd.optim.commands import CommandKind, CommandResult
+from adaptd.optim.commands.apply import CommandKind, CommandResult
 from adaptd.optim.learner import Learner
 from adaptd.optim.state.records import Screened
 from adaptd.protocol.frames import Reason

@@ -7,10 +7,11 @@ import typer
 
 from adaptd.cli.application import CHANGE, app, connected
 from adaptd.cli.durations import trial_seconds
+from adaptd.cli.from_methods import add_marked_commands
 from adaptd.cli.options import AsJson, Endpoint, Immediate, KeyFile, Params, SetName, TrialTime
 from adaptd.cli.output import confirm, subject, trial_note
 from adaptd.cli.settings import parse_settings, parse_values
-from adaptd.client.managing import receipt
+from adaptd.client.managing import Managing, receipt
 from adaptd.protocol.errors import Invalid, listing, quoted
 from adaptd.protocol.layout import canonical
 
@@ -25,19 +26,7 @@ def freeze(
         confirm(client.manage(name).freeze(*params or ()), f"froze {subject(name, params)}", as_json)
 
 
-@app.command(rich_help_panel=CHANGE)
-def resume(
-    name: SetName,
-    params: Params = None,
-    clear_guard: Annotated[bool, typer.Option("--clear-guard", help="Resume even if the guard has tripped.")] = False,
-    as_json: AsJson = False,
-    endpoint: Endpoint = None,
-    key: KeyFile = None,
-) -> None:
-    """Learn again after a freeze."""
-    with connected(endpoint, key) as client:
-        done = client.manage(name).resume(*params or (), clear_guard=clear_guard)
-        confirm(done, f"resumed {subject(name, params)}", as_json)
+add_marked_commands(Managing, CHANGE)
 
 
 @app.command(rich_help_panel=CHANGE)
@@ -55,47 +44,6 @@ def assign(
     with connected(endpoint, key) as client:
         done = client.manage(name).assign(given, immediate, for_s=for_s)
         confirm(done, f"assigned {subject(name, list(given))}{trial_note(name, for_s)}", as_json)
-
-
-@app.command(rich_help_panel=CHANGE)
-def reset(
-    name: SetName,
-    params: Params = None,
-    immediate: Immediate = False,
-    trial: TrialTime = None,
-    as_json: AsJson = False,
-    endpoint: Endpoint = None,
-    key: KeyFile = None,
-) -> None:
-    """Go back to the init values, and forget what was learned."""
-    for_s = trial_seconds(trial)
-    with connected(endpoint, key) as client:
-        done = client.manage(name).reset(*params or (), immediate=immediate, for_s=for_s)
-        confirm(done, f"reset {subject(name, params)}{trial_note(name, for_s)}", as_json)
-
-
-@app.command(rich_help_panel=CHANGE)
-def promote(
-    name: SetName,
-    params: Params = None,
-    immediate: Immediate = False,
-    trial: TrialTime = None,
-    as_json: AsJson = False,
-    endpoint: Endpoint = None,
-    key: KeyFile = None,
-) -> None:
-    """Publish what a shadow set has learned, once."""
-    for_s = trial_seconds(trial)
-    with connected(endpoint, key) as client:
-        done = client.manage(name).promote(*params or (), immediate=immediate, for_s=for_s)
-        confirm(done, f"promoted {subject(name, params)}{trial_note(name, for_s)}", as_json)
-
-
-@app.command(rich_help_panel=CHANGE)
-def keep(name: SetName, as_json: AsJson = False, endpoint: Endpoint = None, key: KeyFile = None) -> None:
-    """Keep the values that are on trial."""
-    with connected(endpoint, key) as client:
-        confirm(client.manage(name).keep(), f"kept the values on trial in {name}", as_json)
 
 
 @app.command(rich_help_panel=CHANGE)

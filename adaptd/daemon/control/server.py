@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import Any
 
 import zmq
 
 from adaptd.daemon.control.chores import Chore
+from adaptd.daemon.control.handlers import Caller, RequestType
 from adaptd.daemon.control.replies import Answer, Packed, Replies, attempt, packed, too_busy
 from adaptd.daemon.control.request_thread import RequestThread
 from adaptd.daemon.control.waiting import call_from_thread, until_done, until_readable
@@ -18,28 +19,12 @@ from adaptd.protocol import long_messages, wire
 from adaptd.protocol.errors import Invalid, Refused, listing, quoted
 from adaptd.protocol.keys import Role
 from adaptd.protocol.long_messages import LONG_BYTES
-from adaptd.schema.checked import Checked
 
 # Their handlers run in the socket's own thread, and must wait for nothing. Clients take "hello" as a sign of life.
 _URGENT = ("freeze", "hello")
 # These run there too while the request thread is idle, which saves two wake-ups. For a large set they return a future.
 _QUICK = ("get", "step", "sets")
 _EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
-
-
-class Caller(NamedTuple):
-    name: str
-    role: Role
-    key: str = ""  # public
-    takes_sections: bool = False  # in the values frames that it is given
-
-
-class RequestType(NamedTuple):
-    """What one "op" takes, who may send it, and what handles it."""
-
-    body: type[Checked]
-    least_role: Role
-    handler: Callable[[Any, Caller], Answer]
 
 
 class ControlServer:
@@ -118,7 +103,7 @@ class ControlServer:
 
     def _answer(self, body: Any, grant: Grant | None, key: str) -> Answer:
         op, caller = body.pop("op"), _caller(grant, key, body.pop("by", None))
-        caller = caller._replace(takes_sections=True) if body.pop("sections", False) is True else caller
+        caller = caller._replace(op=op, takes_sections=body.pop("sections", False) is True)
         if op not in self._request_types:
             raise Invalid(f"no operation {quoted(op)}; there are {listing(self._request_types, 40)}")
         request_type = self._request_types[op]

@@ -11,9 +11,10 @@ from adaptd.daemon.hosting.validation import checked_values
 from adaptd.engine.contents import packed_settings
 from adaptd.engine.engine import Engine
 from adaptd.engine.records import JobKind
-from adaptd.optim.commands import Command, CommandKind, CommandResult
+from adaptd.optim.commands import Command
+from adaptd.optim.commands.apply import CommandKind, CommandResult
 from adaptd.optim.learner import Learner
-from adaptd.protocol.errors import Invalid, Refused, quoted
+from adaptd.protocol.errors import Invalid, quoted
 from adaptd.schema.sets import SetSpec
 from adaptd.schema.uncertainty import Uncertainty
 
@@ -58,9 +59,6 @@ class HostedSet(SetOnEngine):
     def freeze(self, names: Collection[str]) -> Reading:
         return self.apply(self.learner.hold_command(CommandKind.FREEZE, names))
 
-    def resume(self, names: Collection[str], clear_guard: bool) -> Reading:
-        return self.apply(self.learner.hold_command(CommandKind.RESUME, names, clear_guard=clear_guard))
-
     def restore_trip(self, trip: np.ndarray, values: Mapping[str, np.ndarray]) -> None:
         """Repeats a trip, a TRIP record, which left the named parameters at `values`. For start-up."""
         learner, fields = self.learner, self.spec.layout.fields
@@ -70,16 +68,9 @@ class HostedSet(SetOnEngine):
         moved = [name for name in values if np.any(fields[name].of(goal) != fields[name].of(learner.state.goal))]
         self.apply(learner.restore_trip_command(trip, moved, goal))
 
-    def reset(self, names: Collection[str], immediate: bool, for_s: float | None = None) -> Reading:
-        with self.lock:
-            return self._move(self.learner.reset_command(names, immediate), for_s)
-
-    def promote(self, names: Collection[str], immediate: bool, for_s: float | None = None) -> Reading:
-        with self.lock:
-            if not self.spec.shadow:
-                message = f"set {quoted(self.name)} is not in shadow, so it already publishes what it learns"
-                raise Refused(message, "not_shadow")
-            return self._move(self.learner.promote_command(names, immediate), for_s)
+    def apply_or_try(self, command: Command, for_s: float | None) -> Reading:
+        """With `for_s`, the command's values are only on trial, for so many seconds."""
+        return self.apply(command) if for_s is None else self.trials.begin(command, for_s)
 
     def assign(
         self, values: Any, immediate: bool, uncertainty: Uncertainty | None = None, for_s: float | None = None
@@ -87,7 +78,7 @@ class HostedSet(SetOnEngine):
         """Without `uncertainty`, the values count as having their declared `std`."""
         with self.lock:
             names, flat = checked_values(self, values)
-            return self._move(self.learner.assign_command(names, flat, immediate, uncertainty), for_s)
+            return self.apply_or_try(self.learner.assign_command(names, flat, immediate, uncertainty), for_s)
 
     def reconfigure(self, spec: SetSpec) -> Reading:
         """Hands the engine a learner with the new settings, which carries on from the present one.
@@ -109,6 +100,3 @@ class HostedSet(SetOnEngine):
             self.learner, self._successor = successor, None
             self.revision += 1
         return reading
-
-    def _move(self, command: Command, for_s: float | None) -> Reading:
-        return self.apply(command) if for_s is None else self.trials.begin(command, for_s)

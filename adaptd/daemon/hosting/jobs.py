@@ -13,7 +13,8 @@ from adaptd.engine.engine import Engine, Job
 from adaptd.engine.records import GONE, SET, JobKind
 from adaptd.engine.ring import Ring
 from adaptd.native.memory import address_of
-from adaptd.optim.commands import Command, CommandResult
+from adaptd.optim.commands import Command
+from adaptd.optim.commands.apply import CommandResult
 from adaptd.optim.learner import Learner
 from adaptd.optim.state.parts import State
 from adaptd.protocol.errors import Refused, quoted

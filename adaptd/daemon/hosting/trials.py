@@ -6,7 +6,8 @@ import weakref
 from typing import Any
 
 from adaptd.daemon.hosting.jobs import Reading, SetOnEngine
-from adaptd.optim.commands import Command, CommandKind
+from adaptd.optim.commands import Command
+from adaptd.optim.commands.apply import CommandKind
 from adaptd.optim.output.trial import Ending
 from adaptd.protocol.errors import Refused, quoted
 

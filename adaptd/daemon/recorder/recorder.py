@@ -5,8 +5,8 @@ from concurrent.futures import Executor
 from contextlib import suppress
 from pathlib import Path
 
+from adaptd.daemon.control.handlers import Caller, handles
 from adaptd.daemon.control.replies import Answer, Reply
-from adaptd.daemon.control.server import Caller, RequestType
 from adaptd.daemon.hosting.hosted import HostedSet
 from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.recorder import trips
@@ -36,12 +36,6 @@ class Recorder:
         self._reader, self._writer = reader, writer
         self._unsaved_trips: set[HostedSet] = set()
 
-    def request_types(self) -> dict[str, RequestType]:
-        return {
-            "dump": RequestType(requests.OfSet, Role.NODE, self._dump),
-            "inputs": RequestType(recordings.Inputs, Role.NODE, self._inputs),
-        }
-
     def page_in(self) -> None:
         for hosted in self._registry.all():
             if hosted.ring:
@@ -61,11 +55,13 @@ class Recorder:
             self._unsaved_trips.add(hosted)
             self._writer.submit(self._save_trip, hosted, self._state / trips.FOLDER_NAME)
 
-    def _dump(self, request: requests.OfSet, caller: Caller) -> Answer:
+    @handles(Role.NODE)
+    def dump(self, request: requests.OfSet, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
         return self._reader.submit(lambda: take_excerpt(hosted, OLDEST, True, self._grants()))
 
-    def _inputs(self, request: recordings.Inputs, caller: Caller) -> Answer:
+    @handles(Role.NODE)
+    def inputs(self, request: recordings.Inputs, caller: Caller) -> Answer:
         return self._reader.submit(self._since_cursors, request)
 
     def _since_cursors(self, request: recordings.Inputs) -> Reply:

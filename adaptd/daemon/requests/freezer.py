@@ -6,15 +6,16 @@ from concurrent.futures import Executor, Future, wait
 from contextlib import suppress
 from typing import Any
 
+from adaptd.daemon.control.handlers import Caller, RequestType, handles
 from adaptd.daemon.control.replies import Answer, TimeLimit
 from adaptd.daemon.control.request_thread import RequestThread
-from adaptd.daemon.control.server import Caller, RequestType
 from adaptd.daemon.hosting.freezes import note_command
 from adaptd.daemon.hosting.hosted import HostedSet
 from adaptd.daemon.hosting.jobs import Reading
 from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.store.saver import Saver
 from adaptd.protocol.errors import Refused
+from adaptd.protocol.keys import Role
 from adaptd.schema import requests
 
 _Freeze = tuple[requests.OfParams, Caller]
@@ -35,6 +36,7 @@ class Freezer:
         self._ahead_of_turn: deque[_Freeze] = deque()
         self._since: dict[object, list[_Freeze]] = {}  # the same, for each request in the store's thread
 
+    @handles(Role.NODE)
     def freeze(self, request: requests.OfParams, caller: Caller) -> Answer:
         """In the control socket's thread."""
         hosted, overtakes = self._registry.find(request.set), not self._request_thread.is_idle

@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from importlib.metadata import version
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
+from adaptd.daemon.control.handlers import Caller, handles
 from adaptd.daemon.control.replies import Answer, Reply
-from adaptd.daemon.control.server import Caller, RequestType
 from adaptd.daemon.hosting.freezes import freezes_of
 from adaptd.daemon.hosting.hosted import HostedSet
 from adaptd.daemon.hosting.jobs import Capture, Reading, capture_sets
@@ -29,6 +29,31 @@ from adaptd.protocol.layout import converted, numbers
 from adaptd.protocol.limits import MAX_LIST_LENGTH
 from adaptd.schema import requests
 from adaptd.schema.changes import unlike_config
+from adaptd.schema.checked import Checked, Name
+
+
+class Status(Checked):
+    set: Name | None = None
+    full: bool = False  # whole arrays for large parameters too
+
+
+class Get(requests.OfSet):
+    binary: bool = False  # arrays as the extension type rather than as lists
+
+
+class Basis(Checked):
+    version: requests.Int64
+    stamp: requests.Int64
+
+
+class TakeStep(Get):
+    gradient: Annotated[Any, requests.AsArrays]
+    loss: float | None = None
+    at: Basis | None = None
+
+
+class Share(requests.OfSet):
+    set_id: requests.Int64
 
 
 class Queries:
@@ -46,29 +71,18 @@ class Queries:
         self._saver, self._telemetry = saver, telemetry
         self._started, self._version = time.monotonic(), version("adaptd")
 
-    def request_types(self) -> dict[str, RequestType]:
-        return {
-            "hello": RequestType(requests.Nothing, Role.MONITOR, self._hello),
-            "sets": RequestType(requests.Nothing, Role.MONITOR, self._sets),
-            "open": RequestType(requests.OfSet, Role.MONITOR, self._open),
-            "spec": RequestType(requests.OfSet, Role.MONITOR, self._spec),
-            "status": RequestType(requests.Status, Role.MONITOR, self._status),
-            "get": RequestType(requests.Get, Role.MONITOR, self._get),
-            "own_values": RequestType(requests.OfSet, Role.MONITOR, self._own_values),
-            "trial": RequestType(requests.OfTrial, Role.MONITOR, self._trial),
-            "step": RequestType(requests.TakeStep, Role.NODE, self._step),
-            "share": RequestType(requests.Share, Role.NODE, self._share),
-        }
-
-    def _hello(self, _: requests.Nothing, caller: Caller) -> Reply:
+    @handles(Role.MONITOR)
+    def hello(self, request: requests.Nothing, caller: Caller) -> Reply:
         generation, stamp = self._registry.generation, time.monotonic_ns()
         about = {"protocol": PROTOCOL, "machine": self._saver.machine}
         return {**about, "generation": generation, "role": str(caller.role), "stamp": stamp}
 
-    def _sets(self, _: requests.Nothing, caller: Caller) -> Reply:
+    @handles(Role.MONITOR)
+    def sets(self, request: requests.Nothing, caller: Caller) -> Reply:
         return {"sets": [hosted.name for hosted in self._registry.all()]}
 
-    def _open(self, request: requests.OfSet, caller: Caller) -> Reply:
+    @handles(Role.MONITOR)
+    def open(self, request: requests.OfSet, caller: Caller) -> Reply:
         hosted = self._registry.get(request.set)
         # The counters are read first, so that a change while the reply is made has the client ask again.
         freezes = freezes_of(hosted)
@@ -102,10 +116,12 @@ class Queries:
             "stamp": time.monotonic_ns(),
         }
 
-    def _spec(self, request: requests.OfSet, caller: Caller) -> Reply:
+    @handles(Role.MONITOR)
+    def spec(self, request: requests.OfSet, caller: Caller) -> Reply:
         return {"spec": self._registry.get(request.set).spec.table()}
 
-    def _status(self, request: requests.Status, caller: Caller) -> Answer:
+    @handles(Role.MONITOR)
+    def status(self, request: Status, caller: Caller) -> Answer:
         if request.set is None:
             return self._worker.submit(self._daemon_status)
         hosted = self._registry.get(request.set)
@@ -151,19 +167,23 @@ class Queries:
             "diagnosis": self._telemetry.health.findings(),
         }
 
-    def _get(self, request: requests.Get, caller: Caller) -> Answer:
+    @handles(Role.MONITOR)
+    def get(self, request: Get, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
         return self._by_size(hosted, lambda: _values_reply(hosted, hosted.read(), request.binary))
 
-    def _own_values(self, request: requests.OfSet, caller: Caller) -> Answer:
+    @handles(Role.MONITOR)
+    def own_values(self, request: requests.OfSet, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
         return self._by_size(hosted, lambda: {**_own_values_reply(hosted), "machine": self._saver.machine})
 
-    def _trial(self, request: requests.OfTrial, caller: Caller) -> Answer:
+    @handles(Role.MONITOR)
+    def trial(self, request: requests.OfTrial, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
         return self._by_size(hosted, lambda: _trial_reply(hosted, request.trial or hosted.trials.newest(), caller))
 
-    def _step(self, request: requests.TakeStep, caller: Caller) -> Answer:
+    @handles(Role.NODE)
+    def step(self, request: TakeStep, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
         layout, dtype = hosted.spec.layout, hosted.learner.dtype
         if isinstance(request.gradient, Mapping):
@@ -176,7 +196,8 @@ class Queries:
         frame = b"".join((header, gradient.data))
         return self._by_size(hosted, lambda: _values_reply(hosted, hosted.submit(frame), request.binary))
 
-    def _share(self, request: requests.Share, caller: Caller) -> Reply:
+    @handles(Role.NODE)
+    def share(self, request: Share, caller: Caller) -> Reply:
         hosted = self._registry.get(request.set)
         if hosted.set_id != request.set_id:
             raise Refused(f"set {quoted(hosted.name)} was made anew; open it again", "outdated")

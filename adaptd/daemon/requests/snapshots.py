@@ -1,20 +1,21 @@
 """The requests on snapshots, automatic saves and the history. They run in the store's thread."""
 
 import time
-from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Annotated, Any
 
 import numpy as np
+import pydantic
 
+from adaptd.daemon.control.handlers import Caller, RequestType, handles, request_types
 from adaptd.daemon.control.replies import Answer, Reply, TimeLimit, unless_late
-from adaptd.daemon.control.server import Caller, RequestType
 from adaptd.daemon.hosting.engine_log import record_trial_endings
 from adaptd.daemon.hosting.freezes import note_command
 from adaptd.daemon.hosting.hosted import HostedSet
 from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.hosting.status import LISTED_ELEMENTS
 from adaptd.daemon.hosting.validation import checked_values
-from adaptd.daemon.requests.commands import move_detail, once_saved, with_frame
+from adaptd.daemon.requests.commands import history_detail, once_saved, with_frame
 from adaptd.daemon.store.machines import is_foreign
 from adaptd.daemon.store.saver import DISK_PATIENCE, Saver
 from adaptd.daemon.store.snapshots import Snapshot
@@ -23,33 +24,49 @@ from adaptd.protocol.keys import Role
 from adaptd.protocol.layout import Field, mismatch
 from adaptd.protocol.summary import summary
 from adaptd.schema import requests
-from adaptd.schema.uncertainty import placed
+from adaptd.schema.checked import Checked, Name, NotNegative, PositiveCount
+from adaptd.schema.uncertainty import UncertaintyTable, placed
 
-_Work = Callable[[Any, Caller], Answer]
+
+class ListSnapshots(requests.OfSet):
+    saves_of: list[str] | None = None  # also give these parameters' automatic saves; an empty list means all
+
+
+class TakeSnapshot(requests.OfSnapshot):
+    values: Annotated[requests.Table, requests.AsArrays] | None = None  # to store instead of the present ones
+    uncertainty: UncertaintyTable | None = None  # of `values`
+
+
+class Restore(requests.MoveParams):
+    name: Name
+
+
+class Rollback(requests.MoveParams):
+    ago: NotNegative
+
+
+class Diff(requests.OfSnapshot):
+    other: Name | None = None  # the present values where there is none
+
+
+class ListHistory(Checked):
+    set: Name | None = None
+    limit: Annotated[PositiveCount, pydantic.Field(le=10_000)] = 50
 
 
 class SnapshotRequests:
     def __init__(self, registry: Registry, saver: Saver) -> None:
         self._registry, self._saver, self._snapshots = registry, saver, saver.snapshots
 
-    def request_types(self) -> dict[str, RequestType]:
-        table: dict[str, tuple[Any, Role, _Work]] = {
-            "snapshot": (requests.TakeSnapshot, Role.OPERATOR, self._snapshot),
-            "delete_snapshot": (requests.OfSnapshot, Role.OPERATOR, self._delete_snapshot),
-            "restore": (requests.Restore, Role.OPERATOR, self._restore),
-            "rollback": (requests.Rollback, Role.OPERATOR, self._rollback),
-            "snapshots": (requests.ListSnapshots, Role.MONITOR, self._list),
-            "snapshot_values": (requests.OfSnapshot, Role.MONITOR, self._values),
-            "diff": (requests.Diff, Role.MONITOR, self._diff),
-            "history": (requests.ListHistory, Role.MONITOR, self._history),
-        }
-        return {op: RequestType(body, role, self._in_store_thread(work)) for op, (body, role, work) in table.items()}
+    def in_store_thread(self) -> dict[str, RequestType]:
+        return {op: kind._replace(handler=partial(self._submit, kind)) for op, kind in request_types(self).items()}
 
-    def _in_store_thread(self, work: _Work) -> Callable[[Any, Caller], TimeLimit]:
+    def _submit(self, kind: RequestType, request: Any, caller: Caller) -> TimeLimit:
         # A request that a stuck disk holds up is refused, so that it cannot move a robot at some later time.
-        return lambda request, caller: unless_late(self._saver.submit(lambda: work(request, caller)), DISK_PATIENCE)
+        return unless_late(self._saver.submit(lambda: kind.handler(request, caller)), DISK_PATIENCE)
 
-    def _snapshot(self, request: requests.TakeSnapshot, caller: Caller) -> Reply:
+    @handles(Role.OPERATOR)
+    def snapshot(self, request: TakeSnapshot, caller: Caller) -> Reply:
         hosted = self._registry.get(request.set)
         snapshot = _present(hosted)
         if request.values is not None:
@@ -60,22 +77,25 @@ class SnapshotRequests:
             kept = snapshot.uncertainty and snapshot.uncertainty.moved(snapshot.layout, snapshot.layout, others)
             snapshot = snapshot._replace(uncertainty=placed(request.uncertainty, snapshot.layout) or kept)
         self._snapshots.keep(hosted.name, request.name, snapshot)
-        return self._noted(hosted.name, caller, "snapshot", request.name)
+        return self._noted(hosted.name, caller, request.name)
 
-    def _delete_snapshot(self, request: requests.OfSnapshot, caller: Caller) -> Reply:
+    @handles(Role.OPERATOR)
+    def delete_snapshot(self, request: requests.OfSnapshot, caller: Caller) -> Reply:
         self._snapshots.delete(request.set, request.name)
-        return self._noted(request.set, caller, "delete_snapshot", request.name)
+        return self._noted(request.set, caller, request.name)
 
-    def _restore(self, request: requests.Restore, caller: Caller) -> Answer:
+    @handles(Role.OPERATOR)
+    def restore(self, request: Restore, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
         snapshot = self._snapshots.named(hosted.name, request.name)
         if as_prior := is_foreign(snapshot.machine, self._saver.machine):
             snapshot = snapshot._replace(uncertainty=None)
         reply = _go_back(self._registry, hosted, snapshot, request.params, request, caller)
         detail = f"{request.name}: {_chosen(reply, request)}{' (as a prior)' * as_prior}"
-        return self._recorded(hosted.name, caller, "restore", detail, {**reply, "as_prior": as_prior})
+        return self._recorded(hosted.name, caller, detail, {**reply, "as_prior": as_prior})
 
-    def _rollback(self, request: requests.Rollback, caller: Caller) -> Answer:
+    @handles(Role.OPERATOR)
+    def rollback(self, request: Rollback, caller: Caller) -> Answer:
         hosted = self._registry.get(request.set)
         # A parameter with persist = false, such as a payload, is rolled back only if it is named.
         names = request.params or [name for name, param in hosted.spec.params.items() if param.persist]
@@ -85,9 +105,10 @@ class SnapshotRequests:
         names = request.params or [name for name in names if name in snapshot.layout.fields] or names
         reply, ago = _go_back(self._registry, hosted, snapshot, names, request, caller), time.time() - snapshot.time
         detail = f"to {ago:.1f} s ago: {_chosen(reply, request)}"
-        return self._recorded(hosted.name, caller, "rollback", detail, {**reply, "ago": ago})
+        return self._recorded(hosted.name, caller, detail, {**reply, "ago": ago})
 
-    def _list(self, request: requests.ListSnapshots, caller: Caller) -> Reply:
+    @handles(Role.MONITOR)
+    def snapshots(self, request: ListSnapshots, caller: Caller) -> Reply:
         if not (snapshots := self._snapshots.listing(request.set)):
             self._registry.get(request.set)  # raises for a mistyped name; a deleted set may have snapshots
         if request.saves_of is None:
@@ -97,14 +118,16 @@ class SnapshotRequests:
         courses = {name: _course(saves, name, layout.fields[name]) for name in names}
         return {"snapshots": snapshots, "saves": courses, "time": time.time()}
 
-    def _values(self, request: requests.OfSnapshot, caller: Caller) -> Reply:
+    @handles(Role.MONITOR)
+    def snapshot_values(self, request: requests.OfSnapshot, caller: Caller) -> Reply:
         snapshot = self._snapshots.named(request.set, request.name)
         units = {name: field.unit for name, field in snapshot.layout.fields.items()}
         uncertainty = snapshot.uncertainty and snapshot.uncertainty.table(snapshot.layout)
         values, machine = snapshot.layout.split(snapshot.values), snapshot.machine or self._saver.machine
         return {"values": values, "units": units, "uncertainty": uncertainty, "machine": machine}
 
-    def _diff(self, request: requests.Diff, caller: Caller) -> Reply:
+    @handles(Role.MONITOR)
+    def diff(self, request: Diff, caller: Caller) -> Reply:
         first = self._snapshots.named(request.set, request.name)
         if request.other is None:
             second = _present(self._registry.get(request.set))
@@ -113,25 +136,26 @@ class SnapshotRequests:
         before, after = first.layout.split(first.values), second.layout.split(second.values)
         return {"params": {name: _difference(before.get(name), after.get(name)) for name in {**after, **before}}}
 
-    def _history(self, request: requests.ListHistory, caller: Caller) -> Reply:
+    @handles(Role.MONITOR)
+    def history(self, request: ListHistory, caller: Caller) -> Reply:
         if not (history := self._saver.history.newest(request.set, request.limit)) and request.set:
             self._registry.get(request.set)
         return {"history": history}
 
-    def _noted(self, name: str, caller: Caller, op: str, detail: str) -> Reply:
+    def _noted(self, name: str, caller: Caller, detail: str) -> Reply:
         """Records a request that changed only the store, and gives its reply."""
-        self._saver.record(name, caller.name, op, detail)
+        self._saver.record(name, caller.name, caller.op, detail)
         self._saver.save_history()
         return {"saved": self._saver.on_disk}
 
-    def _recorded(self, name: str, caller: Caller, op: str, detail: str, reply: Reply) -> Answer:
+    def _recorded(self, name: str, caller: Caller, detail: str, reply: Reply) -> Answer:
         record_trial_endings(self._saver, self._registry.find(name))
-        self._saver.record(name, caller.name, op, detail)
+        self._saver.record(name, caller.name, caller.op, detail)
         return once_saved(self._saver, name, reply)
 
 
 def _chosen(reply: Reply, request: requests.Move) -> str:
-    return move_detail(reply["params"] if reply["left"] else [], request)
+    return history_detail(reply["params"] if reply["left"] else [], request)
 
 
 def _present(hosted: HostedSet) -> Snapshot:

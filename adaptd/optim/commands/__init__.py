@@ -1,4 +1,4 @@
-"""What an operator can do to a learner between two steps. `apply.py` does it."""
+"""What an operator can do to a learner between two steps. `apply.py` lists the kinds, and carries them out."""
 
 from enum import IntEnum
 
@@ -7,27 +7,6 @@ import numpy as np
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Record, address_of, copy_bytes, record_view
 from adaptd.optim.state.records import ADDRESS, FLAG, INTEGER, flags, record
-
-
-class CommandKind(IntEnum):
-    FREEZE = 0
-    RESUME = 1
-    ASSIGN = 2
-    RESET = 3
-    ADOPT = 4  # makes a state whole that is new, or was filled from another
-    PROMOTE = 5
-    END_TRIAL = 6
-    RESTORE_TRIP = 7  # repeats a trip of the guard that the saved state is too old to have
-
-
-class CommandResult(IntEnum):
-    DONE = 0
-    GUARD_TRIPPED = 1
-    OUTSIDE_BOUNDS = 2
-    FROZEN = 3
-    TRIAL_OVER = 4
-    TRIAL_OUTSIDE_BOUNDS = 5
-
 
 COMMAND = record(
     kind=INTEGER,
@@ -51,7 +30,7 @@ command_at = record_view(COMMAND)
 class Command:
     """A COMMAND record, with the arrays that it points to. The flight recorder keeps its `kind` and `fields`."""
 
-    def __init__(self, kind: CommandKind, **fields: np.ndarray | int | None) -> None:
+    def __init__(self, kind: IntEnum, **fields: np.ndarray | int | None) -> None:
         self.kind, self.fields, self._record = kind, fields, np.zeros(1, COMMAND)
         copies = fields.get("copies")
         for key, value in {"kind": kind, "copy_count": 0 if copies is None else np.size(copies), **fields}.items():

@@ -1,9 +1,11 @@
-"""Carries out a command, between two steps."""
+"""The kinds of command, and what each does between two steps."""
+
+from enum import IntEnum
 
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, call, location
 from adaptd.native.system import SECOND
-from adaptd.optim.commands import CommandKind, CommandResult, run_copies
+from adaptd.optim.commands import run_copies
 from adaptd.optim.commands.adoption import adopt, is_outside
 from adaptd.optim.estimators.batch import drop_batch, drop_from_batch
 from adaptd.optim.estimators.interface import Notice, notify
@@ -24,6 +26,26 @@ from adaptd.optim.output.trial import Ending, forget_own_losses, trial_at
 from adaptd.optim.state.clock import read_clock
 from adaptd.optim.state.records import flags, learner_at, param_at, progress_at, stamps_at
 from adaptd.protocol.frames import LAST_JUMP_BIT
+
+
+class CommandKind(IntEnum):
+    FREEZE = 0
+    RESUME = 1
+    ASSIGN = 2
+    RESET = 3
+    ADOPT = 4  # makes a state whole that is new, or was filled from another
+    PROMOTE = 5
+    END_TRIAL = 6
+    RESTORE_TRIP = 7  # repeats a trip of the guard that the saved state is too old to have
+
+
+class CommandResult(IntEnum):
+    DONE = 0
+    GUARD_TRIPPED = 1
+    OUTSIDE_BOUNDS = 2
+    FROZEN = 3
+    TRIAL_OVER = 4
+    TRIAL_OUTSIDE_BOUNDS = 5
 
 
 @compiled

@@ -69,12 +69,12 @@ class Declared:
                     for name, value in {**shared, **{key: param.flat(key) for key in ("scale", "max_rate")}}.items():
                         arrays[name][here] = value
             if "priors" in arrays:
-                for name, value in {
+                derived = {
                     **shared,
                     "std": param.prior_std(spec.screen),
                     "span": param.span,
                     "drift": -1.0 if param.drift is None else param.flat("drift"),
                     "tolerance": param.span / 20 if param.tolerance is None else param.flat("tolerance"),
-                    "log": param.log,
-                }.items():
-                    arrays["priors"][name][here] = value
+                }
+                for name in self.priors.dtype.names or ():  # any other field is the parameter's setting of that name
+                    self.priors[name][here] = derived[name] if name in derived else param.flat(name)

@@ -10,8 +10,8 @@ from adaptd.native.jit import Kernel, PythonKernel
 from adaptd.native.memory import Address, Real, call, location, pointer
 from adaptd.optim.check import inputs
 from adaptd.optim.check.inputs import Observation
-from adaptd.optim.commands import CommandResult, command_at
-from adaptd.optim.commands.apply import apply_command
+from adaptd.optim.commands import command_at
+from adaptd.optim.commands.apply import CommandResult, apply_command
 from adaptd.optim.envelope import limits
 from adaptd.optim.guard import watch
 from adaptd.optim.output import ramp, trial, trust

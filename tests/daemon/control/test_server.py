@@ -8,8 +8,9 @@ import zmq
 
 from adaptd.daemon.control import replies
 from adaptd.daemon.control.chores import Chore
+from adaptd.daemon.control.handlers import RequestType
 from adaptd.daemon.control.request_thread import RequestThread
-from adaptd.daemon.control.server import ControlServer, RequestType
+from adaptd.daemon.control.server import ControlServer
 from adaptd.protocol import wire
 from adaptd.protocol.keys import Role
 from adaptd.schema import requests

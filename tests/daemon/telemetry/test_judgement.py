@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from adaptd.daemon.hosting.status import overview
-from adaptd.optim.commands import CommandKind
+from adaptd.optim.commands.apply import CommandKind
 from adaptd.protocol.frames import Reason
 from adaptd.schema.advice import advice
 from adaptd.schema.changes import configured

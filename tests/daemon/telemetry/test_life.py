@@ -7,7 +7,7 @@ import pytest
 
 import adaptd
 from adaptd.daemon.store import history
-from adaptd.optim.commands import CommandKind
+from adaptd.optim.commands.apply import CommandKind
 from adaptd.schema.changes import configured
 from adaptd.schema.sets import SetSpec
 from tests.daemon.store.helpers import running

@@ -6,7 +6,7 @@ from pytest import approx
 
 from adaptd import Invalid
 from adaptd.optim import Optimizer
-from adaptd.optim.commands import CommandKind, CommandResult
+from adaptd.optim.commands.apply import CommandKind, CommandResult
 from adaptd.protocol.frames import Reason
 from adaptd.schema.changes import configured
 from tests.optim.support import Driven, not_finite, pair

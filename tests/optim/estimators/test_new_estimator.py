@@ -7,7 +7,7 @@ from numba import types
 
 from adaptd.native.memory import call, record_view
 from adaptd.optim import learner
-from adaptd.optim.commands import CommandKind
+from adaptd.optim.commands.apply import CommandKind
 from adaptd.optim.estimators.interface import Estimator
 from adaptd.optim.state.parts import Scratch, Stage
 from adaptd.optim.state.records import ADDRESS, COMMON_FIELDS, doubles, element, flags, learner_at, record, step_at

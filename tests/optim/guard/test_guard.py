@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from adaptd.optim.commands import CommandKind, CommandResult
+from adaptd.optim.commands.apply import CommandKind, CommandResult
 from adaptd.optim.guard.trips import Trip
 from adaptd.protocol.frames import Reason
 from tests.optim.support import pair

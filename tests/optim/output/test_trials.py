@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from adaptd.optim.commands import Command, CommandKind, CommandResult
+from adaptd.optim.commands import Command
+from adaptd.optim.commands.apply import CommandKind, CommandResult
 from adaptd.optim.output.trial import Ending
 from adaptd.optim.state.parts import State
 from adaptd.protocol.frames import Reason

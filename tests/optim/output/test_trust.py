@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from adaptd.optim.commands import CommandKind
+from adaptd.optim.commands.apply import CommandKind
 from adaptd.protocol.errors import Invalid
 from adaptd.protocol.frames import Reason
 from benchmarks.population import trust

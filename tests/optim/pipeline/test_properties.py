@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from adaptd.optim.commands import CommandKind
+from adaptd.optim.commands.apply import CommandKind
 from adaptd.protocol.frames import Reason
 from adaptd.schema.changes import configured
 from adaptd.schema.optimizers import OPTIMIZERS

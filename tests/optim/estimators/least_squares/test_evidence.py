@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from adaptd.optim.commands import CommandKind
+from adaptd.optim.commands.apply import CommandKind
 from tests.optim.support import Driven, Fit
 from tests.support import spec
 

@@ -7,7 +7,7 @@ from scipy import signal
 
 from adaptd import Invalid
 from adaptd.optim import Optimizer
-from adaptd.optim.commands import CommandKind
+from adaptd.optim.commands.apply import CommandKind
 from adaptd.schema.changes import configured
 from tests.optim.screen.test_screen import FORGETFUL, one, repeat
 from tests.optim.support import Driven, pair

@@ -4,7 +4,7 @@ from scipy.optimize import lsq_linear
 
 from adaptd import Invalid, Refused
 from adaptd.optim import Optimizer
-from adaptd.optim.commands import CommandKind
+from adaptd.optim.commands.apply import CommandKind
 from adaptd.optim.state.parts import unpacked
 from adaptd.protocol.frames import Reason
 from tests.optim.estimators.gradient.test_rules import GRADIENT_RULES
