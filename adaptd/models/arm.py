@@ -23,6 +23,7 @@ from adaptd.protocol.layout import numbers
 
 _CUTOFF_HZ = 5.0  # above an arm's motion, and below its vibration
 _FILLS_S, _FORGETS_S = 0.15, 0.4  # how long that filter takes to settle, and to forget a wrong input
+_KNOWN, _MEASURED = -2, -1  # the columns after a regressor's: the torque that is not being learned, and the whole
 
 
 class Rows(NamedTuple):
@@ -67,32 +68,20 @@ class Arm(tracking.Model):
         if np.shape(gravity) != (3,) or not np.isfinite(gravity).all():
             raise Invalid(f"gravity needs three finite numbers, not {quoted(gravity)}")
         model.gravity = pinocchio.Motion(np.array(gravity, float), np.zeros(3))
-        self._data, count = model.createData(), len(self.joints)
-
-        # Indices that convert between Pinocchio's order of joints and that of `self.joints`.
-        order = np.array([model.getJointId(name) - 1 for name in self.joints])
-        self._to_model = np.argsort(order)
-        body_columns = (BODY_SIZE * order[:, None] + np.arange(BODY_SIZE)).ravel()
-        self._from_model = np.ix_(order, body_columns)
-        terms = BODY_SIZE * count + np.arange(count * len(JOINT_TERMS)).reshape(count, -1).T
-        self._term_places, self._load_frictions = (np.arange(count), terms), terms[JOINT_TERMS.index("load_friction")]
 
         self.params = arm_params(self.urdf, model, self.joints)
-        self._size = count * (BODY_SIZE + len(JOINT_TERMS))
-        self._urdf_bodies = self.flat(self.nominal)[: BODY_SIZE * count]
+        self._whole = _Regressor(model, self.joints, self.flat(self.nominal))
         self._known: np.ndarray | None = None
         self.payload_link: str | None = None  # in whose frame the payload's moment and inertia are
         if payload_of is not None:
             self._known, last = _flat(_loaded(payload_of), self.params, "payload_of"), self._last_joint()
             self._payload = slice(BODY_SIZE * last, BODY_SIZE * (last + 1))
-            self.params = payload_params(self.urdf, model, int(order[last]) + 1)
+            self.params = payload_params(self.urdf, model, model.getJointId(self.joints[last]))
             self.payload_link = self.urdf.child(self.joints[last])
-
-        self._ones = np.ones(count)
         self.torque_units = tuple("N" if self.urdf.is_prismatic(name) else "N·m" for name in self.joints)
 
     def __reduce__(self) -> tuple:
-        """By its arguments, as `Urdf` is."""
+        """Pickles the arguments, and not Pinocchio's model."""
         return partial(Arm, **self._options), (self.urdf, self._known)
 
     @property
@@ -121,14 +110,14 @@ class Arm(tracking.Model):
 
     def torque(self, p: Any, q: Any, dq: Any, ddq: Any) -> np.ndarray:
         """The whole arm's inverse dynamics with friction, for the set's values `p`: N·m, or N for a prismatic joint."""
-        regressor, known = self._split(self._by_joint(q, "q"), self._by_joint(dq, "dq"), self._by_joint(ddq, "ddq"))
-        if not np.isfinite(torque := regressor @ self.flat(p) + known).all():
+        sides = self._sides_at(q, dq, ddq)
+        if not np.isfinite(torque := sides[:, :_KNOWN] @ self.flat(p) + sides[:, _KNOWN]).all():
             raise Invalid(f"q, dq and ddq need a finite number for each of {listing(self.joints)}")
         return torque
 
     def regressor(self, q: Any, dq: Any, ddq: Any) -> np.ndarray:
         """What each of the set's elements adds to each joint's torque, unfiltered."""
-        return self._split(self._by_joint(q, "q"), self._by_joint(dq, "dq"), self._by_joint(ddq, "ddq"))[0]
+        return self._sides_at(q, dq, ddq)[:, :_KNOWN].copy()
 
     def flat(self, p: Any) -> np.ndarray:
         """Values by name, in the order of the rows' columns."""
@@ -139,23 +128,24 @@ class Arm(tracking.Model):
         return ArmObserver(self)
 
     def _state(self, q: Any, dq: Any, torque: Any) -> np.ndarray:
-        state = np.empty((3, len(self.joints)))
-        state[0], state[2] = self._by_joint(q, "q"), self._by_joint(torque, "torque")
-        state[1] = math.nan if dq is None else self._by_joint(dq, "dq")
-        return state
+        velocity = np.full(len(self.joints), math.nan) if dq is None else self._by_joint(dq, "dq")
+        return np.array((self._by_joint(q, "q"), velocity, self._by_joint(torque, "torque")))
 
-    def _split(self, q: np.ndarray, dq: np.ndarray, ddq: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns `regressor` and `known`, such that the torque is `regressor @ values + known`."""
-        order, regressor = self._to_model, np.zeros((q.size, self._size))
-        bodies = pinocchio.computeJointTorqueRegressor(self.model, self._data, q[order], dq[order], ddq[order])
-        regressor[:, : BODY_SIZE * q.size] = bodies.reshape(q.size, -1)[self._from_model]
-        # A gear's friction grows with its load. Taking the load from the URDF's fixed masses keeps the model linear.
-        load, direction = regressor[:, : self._urdf_bodies.size] @ self._urdf_bodies, np.sign(dq)
-        regressor[self._term_places] = ddq, dq, direction, direction * np.abs(load), self._ones
+    def _sides_at(self, q: Any, dq: Any, ddq: Any) -> np.ndarray:
+        return self._sides(self._by_joint(q, "q"), self._by_joint(dq, "dq"), self._by_joint(ddq, "ddq"))
+
+    def _sides(self, q: np.ndarray, dq: np.ndarray, ddq: np.ndarray) -> np.ndarray:
+        """The set's regressor, and then the columns `_KNOWN` and `_MEASURED`. It is valid until the next call."""
+        whole = self._whole
+        whole.update(q, dq, ddq)
         if self._known is None:
-            return regressor, np.zeros(q.size)
-        geared = 1.0 + self._known[self._load_frictions] * direction * np.sign(load)  # a payload adds to the load
-        return regressor[:, self._payload] * geared[:, None], regressor @ self._known
+            return whole.sides
+        # A payload adds to the load on each gear, and so to its friction.
+        geared = 1.0 + self._known[whole.load_frictions] * np.sign(dq * whole.load)
+        sides = np.zeros((q.size, BODY_SIZE + 2))
+        sides[:, :_KNOWN] = whole.sides[:, self._payload] * geared[:, None]
+        sides[:, _KNOWN] = whole.sides[:, :_KNOWN] @ self._known
+        return sides
 
     def _by_joint(self, given: Any, what: str) -> np.ndarray:
         if type(given) is not np.ndarray and isinstance(given, Mapping):
@@ -174,6 +164,37 @@ class Arm(tracking.Model):
         return self.joints.index(ends[0])
 
 
+class _Regressor:
+    """The whole arm's regressor. It fills one array in place, through views, since it runs for every sample."""
+
+    def __init__(self, model: Any, joints: Sequence[str], nominal: np.ndarray) -> None:
+        self._model, self._data, count = model, model.createData(), len(joints)
+        order = np.array([model.getJointId(name) - 1 for name in joints])
+        self._to_model = np.argsort(order) if (np.diff(order) < 0).any() else None
+        self._from_model = np.ix_(order, (BODY_SIZE * order[:, None] + np.arange(BODY_SIZE)).ravel())
+
+        self.sides, bodies = np.zeros((count, nominal.size + 2)), BODY_SIZE * count
+        self._bodies, self._urdf_bodies = self.sides[:, :bodies], nominal[:bodies]
+        # A joint's own terms lie in its row, and len(JOINT_TERMS) columns to the right of the last joint's.
+        stride = self.sides.shape[1] + len(JOINT_TERMS)
+        self._terms = [self.sides.ravel()[bodies + term :: stride] for term in range(len(JOINT_TERMS))]
+        self._terms[JOINT_TERMS.index("offset")][:] = 1.0
+        self.load_frictions = slice(bodies + JOINT_TERMS.index("load_friction"), None, len(JOINT_TERMS))
+        self.load = np.zeros(count)  # the torque on each gear
+
+    def update(self, q: np.ndarray, dq: np.ndarray, ddq: np.ndarray) -> None:
+        if (order := self._to_model) is None:
+            self._bodies[:] = pinocchio.computeJointTorqueRegressor(self._model, self._data, q, dq, ddq)
+        else:
+            bodies = pinocchio.computeJointTorqueRegressor(self._model, self._data, q[order], dq[order], ddq[order])
+            self._bodies[:] = bodies[self._from_model]
+        # A gear's friction grows with its load. Taking the load from the URDF's fixed masses keeps the model linear.
+        self.load = self._bodies @ self._urdf_bodies
+        rotor_inertia, viscous_friction, dry_friction, load_friction, _ = self._terms
+        rotor_inertia[:], viscous_friction[:] = ddq, dq
+        np.multiply(np.sign(dq, dry_friction), abs(self.load), load_friction)
+
+
 class ArmObserver(tracking.Observer):
     """Filters one stream of an arm's samples into rows."""
 
@@ -181,7 +202,7 @@ class ArmObserver(tracking.Observer):
         prismatic = np.array([arm.urdf.is_prismatic(name) for name in arm.joints])
         self._arm, self._levers = arm, np.where(prismatic, LEVER_M, 1.0)
         self._differentiator = Differentiator(~prismatic)
-        self.known_torque = np.zeros(prismatic.size)  # the empty arm's, which the last step took from its targets
+        self.known_torque = np.zeros(prismatic.size)  # the empty arm's, which the last step subtracted from its targets
 
     def rows(self, samples: tracking.Samples, values: np.ndarray) -> tracking.Rows:
         states = np.hstack([samples.outputs, samples.inputs]).reshape(samples.t.size, 3, -1)
@@ -197,18 +218,22 @@ class ArmObserver(tracking.Observer):
         """`state` has a row each of positions, velocities and torques. It is changed and kept."""
         if (motion := self._differentiator.step(t, state)) is None:
             return None
-        regressor, known = self._arm._split(motion.position, motion.velocity, motion.acceleration)
-        # The same filter on both sides keeps the equation true, whatever it does to the signals.
-        sides = np.concatenate([regressor, known[:, None], motion.torque[:, None]], axis=1)
+        sides = self._arm._sides(motion.position, motion.velocity, motion.acceleration)
+        sides[:, _MEASURED] = motion.torque
         if not motion.age:
-            self._filter = LowPass(_CUTOFF_HZ, np.zeros_like(sides))
-            self._sliding, self._usable_at = Sliding(self._levers, motion.position), np.zeros(self._levers.size)
-        sides, sliding = self._filter.step(motion.seconds, sides), self._sliding.step(motion)
-        self._usable_at[motion.torque_lost] = motion.age + _FORGETS_S
+            self._filter = LowPass(_CUTOFF_HZ, np.zeros(sides.size))
+            self._sliding, self._lost_at = Sliding(self._levers, motion.position), dict[int, float]()
+        # The same filter on both sides keeps the equation true, whatever it does to the signals.
+        sides = self._filter.step(motion.seconds, sides.ravel()).reshape(sides.shape)
+        weights = self._sliding.step(motion)
+        for joint in motion.torque_lost:
+            self._lost_at[joint] = motion.age
+        for joint, age in self._lost_at.items():
+            weights[joint] *= motion.age > age + _FORGETS_S
         if motion.age < _FILLS_S:
             return None
-        self.known_torque, usable = sides[:, -2], sliding & (self._usable_at < motion.age)
-        return Rows(sides[:, :-2], sides[:, -1] - self.known_torque, usable.astype(float))
+        self.known_torque = sides[:, _KNOWN]
+        return Rows(sides[:, :_KNOWN], sides[:, _MEASURED] - self.known_torque, np.array(weights))
 
 
 def _loaded(values: Any) -> Any:
