@@ -6,6 +6,7 @@ FOLDER has ur10e.urdf and the four logs named below, from Shamil Mamedov's dynam
 """
 
 import itertools
+import json
 import sys
 import tempfile
 import time
@@ -17,13 +18,10 @@ from matplotlib.figure import Figure
 from scipy import signal
 
 import adaptd
-from adaptd.identify.arm import learning, urdf_file
 from adaptd.identify.arm.joint_log import JointLog
-from adaptd.identify.arm.possible import nearest_possible
-from adaptd.identify.arm.row_products import RowProducts
 from adaptd.identify.logs.joint_columns import TORQUE, VELOCITY
 from adaptd.models import Arm
-from adaptd.models.priors import flat_stds
+from benchmarks.harness.processes import module, timed_run
 
 EMPTY, LOADED = "ur-20_02_19_14harm50sec.csv", "ur-20_02_19_14harm50secLoad.csv"
 UNSEEN, PUSHED = "ur-20_01_17-ptp_10_points.csv", "ur-20_01_22-push_pose_1.csv"
@@ -55,7 +53,8 @@ def least_squares(regressor: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 def online(arm: Arm, log: JointLog) -> np.ndarray:
     """The set's values after each sample."""
-    with learning.private_set(arm, log.rate_hz) as (_, opened):
+    with adaptd.Daemon() as daemon, adaptd.connect(daemon.endpoint, timeout=60.0) as client:
+        opened = client.create("arm", {**arm.spec(log.rate_hz), "clock": "steps"})
         observer, values, path = arm.observer(), opened.latest().values, []
         for sample in log:
             if rows := observer.step(*sample):
@@ -64,20 +63,11 @@ def online(arm: Arm, log: JointLog) -> np.ndarray:
     return np.array(path)
 
 
-def exported(urdf: Path, log: JointLog) -> np.ndarray:
-    """What is read back from the URDF that `identify` would write."""
-    arm = Arm(urdf)
-    with learning.private_set(arm, log.rate_hz) as (_, opened), tempfile.NamedTemporaryFile() as file:
-        stds = flat_stds(arm.params)
-        products = RowProducts(len(arm.joints), stds.size)
-        for t, rows in learning.rows_of(arm.observer(), log):
-            opened.fit(*rows)
-            products.add(t, rows)
-        possible = nearest_possible(opened.latest().values, products, stds)
-        urdf_file.write(urdf_file.with_values(arm, possible), file)
-        file.flush()
-        written = Arm(file.name)
-    return written.flat(written.nominal)
+def identify(urdf: Path, log: Path, output: Path, *options: object) -> dict:
+    """Runs the command, and returns each parameter's value and std."""
+    reading = "--columns", "t,q1..q6,dq1..dq6,i1..i6", "--scale", ",".join(map(str, TORQUE_PER_AMPERE))
+    _, printed = timed_run(module("adaptd", "identify", urdf, log, *reading, "-o", output, "--json", *options))
+    return json.loads(printed)["params"]
 
 
 def with_rest(log: JointLog, seconds: float) -> JointLog:
@@ -153,8 +143,6 @@ def main(folder: Path, plot: str | None = None) -> None:
     show("adaptd, after one online pass", f"{errors[-1]:.2f}%", "4.3%", errors[-1] <= 4.3)
     most = 1.1 * errors[0]
     show("At its worst moment", f"{errors.max():.1f}%", f"{most:.1f}%", errors.max() <= most)
-    written, most = error(exported(urdf, empty)), errors[-1] + 0.3
-    show("The exported URDF with its friction", f"{written:.2f}%", "within 0.3 of the online model", written <= most)
     positions_only = JointLog(empty.path, (), empty.times, empty.states * [[1], [np.nan], [1]])
     show("One online pass without measured velocity", f"{error(online(Arm(urdf), positions_only)[-1]):.2f}%")
 
@@ -175,6 +163,18 @@ def main(folder: Path, plot: str | None = None) -> None:
     show("Its change through ten minutes of rest", f"{drift:.1f}%", "2%", drift < 2)
     most = online(Arm(urdf, values), pushed)[:, 0].max()
     show("The most payload while a still arm is pushed", f"{most:.2f} kg", "0.2 kg", most < 0.2)
+
+    with tempfile.TemporaryDirectory() as results:
+        params = identify(urdf, folder / EMPTY, Path(results))
+        fitted = error(arm.flat({name: param["value"] for name, param in params.items()}))
+        show("`adaptd identify`", f"{fitted:.2f}%", "4.3%", fitted <= 4.3)
+        exported = Arm(Path(results, "identified.urdf"))
+        written = error(exported.flat(exported.nominal))
+        show("Its URDF, with friction", f"{written:.2f}%", "within 0.3 of its values", written <= fitted + 0.3)
+        known = "--payload-of", Path(results, "values.json")
+        payload = identify(urdf, folder / LOADED, Path(results, "payload"), *known)["payload_kg"]
+        is_near = abs(payload["value"] / PAYLOAD_KG - 1) <= 0.03
+        show("Its payload", f"{payload['value']:.2f} ± {payload['std']:.2f} kg", "3%", is_near)
     if plot:
         save_plot(plot, empty, errors, error(batch), loaded, kg)
     share = share_of_a_core(urdf, empty)

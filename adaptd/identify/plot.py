@@ -15,7 +15,9 @@ def save_plot(comparison: Comparison, title: str, file: BinaryIO) -> None:
     count = min(len(comparison.names), _MOST_PANELS)
     columns = 1 if count < 4 else 2
     rows = -(-count // columns)
-    figure = new_figure(11, 1.2 + 2 * rows)
+    figure = new_figure(11, height := 1.2 + 2 * rows)
+    figure.set_layout_engine(None)  # fixed margins halve the time of drawing
+    figure.subplots_adjust(left=0.08, right=0.98, bottom=0.9 / height, top=1 - 0.7 / height, wspace=0.2, hspace=0.4)
     percents = {model: comparison.percent_error(model) for model in ("before", "after")}
     for index in range(count):
         shown = np.flatnonzero(np.isfinite(comparison.measured[:, index]))
@@ -33,6 +35,6 @@ def save_plot(comparison: Comparison, title: str, file: BinaryIO) -> None:
         title_and_grid(axes, comparison.names[index])
         axes.set_ylabel(comparison.units[index], parse_math=False)
         axes.set_xlabel("seconds" if index + columns >= count else "")
-    figure.suptitle(title)
+    figure.suptitle(title, y=1 - 0.1 / height)
     legend_below(figure, 3)
-    figure.savefig(file, format="png")
+    figure.savefig(file, format="png", pil_kwargs={"compress_level": 3})

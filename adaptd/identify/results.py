@@ -5,12 +5,16 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, BinaryIO
 
+import numpy as np
 import tomli_w
 
+from adaptd.client.transfer.entries import Entry, ValuesFile
+from adaptd.client.transfer.value_files import write_json
 from adaptd.client.transfer.whole_file import already_there, whole_file
 from adaptd.identify.options import IdentifyOptions
 
 VALUES, CONFIG = "values.json", "set.toml"
+_DESCRIBED = ("min", "max", "unit")
 Writers = Mapping[str, Callable[[BinaryIO], Any]]
 
 
@@ -29,8 +33,19 @@ def save(options: IdentifyOptions, writers: Writers) -> list[str]:
     return [str(options.output / name) for name in writers]
 
 
+def values_writer(
+    name: str, params: Mapping[str, Any], values: Mapping[str, Any], stds: Mapping[str, Any], correlation: np.ndarray
+) -> Callable[[BinaryIO], None]:
+    """Writes the file that `adaptd export` would write for such a set."""
+    entries = {
+        key: Entry.check({"value": values[key], **{each: param[each] for each in _DESCRIBED if each in param}})
+        for key, param in params.items()
+    }
+    return partial(write_json, values=ValuesFile.of(name, entries, {"std": stds, "correlation": correlation}))
+
+
 def config_writer(name: str, params: Mapping[str, Any], log_hz: float) -> Callable[[BinaryIO], None]:
-    """Of a config with the one set that the values fit."""
+    """Writes a config with one set, into which the values can be imported."""
     spec = {"rate_hz": min(max(float(f"{log_hz:.2g}"), 1.0), 1000.0), "optimizer": "rls", "params": params}
     return partial(tomli_w.dump, {"sets": {name: spec}})
 

@@ -32,7 +32,7 @@ class LowPass:
         self._state = np.zeros((5, value.size))  # rows: lag.real, lag.imag, output, last input, and input
         self._state[3] = value
         self._matrix = np.zeros((5, 5))
-        self._matrix[3, 4] = 1.0
+        self._matrix[3, 4], self._bytes = 1.0, self._matrix.data
 
     def step(self, seconds: float, value: np.ndarray) -> np.ndarray:
         """`value` is one-dimensional, and is not kept. The result is never changed afterwards."""
@@ -40,7 +40,7 @@ class LowPass:
         decay = cmath.exp(exponent)
         gain = (decay - 1) / exponent * (1 - 1j)
         a, b, c, d = decay.real, decay.imag, gain.real, gain.imag
-        _fill_three_rows(self._matrix, 0,
+        _fill_three_rows(self._bytes, 0,
                          a, -b, 0, -c, c,
                          b, a, 0, -d, d,
                          -a, b, 0, c, 1 - c)  # fmt: skip

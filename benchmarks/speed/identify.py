@@ -2,10 +2,13 @@
 
 The arms are chains of random links. The peer is a whole script too: NumPy reads the file, SciPy filters it, Pinocchio
 makes the regressor, and least squares fits the usual terms. It checks nothing, rejects no outliers, and writes neither
-a URDF nor a plot. The group fails unless each predicts the torques within 5%. `Arm.rows` is timed on the same log.
+a URDF nor a plot. The group fails unless each predicts the torques within 5%. A time is the least of three runs, taken
+in turns. adaptd draws its plot in a second process, so one log is also timed with both contenders held to one core.
+`Arm.rows` is timed on the last log.
 """
 
 import json
+import os
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -17,7 +20,7 @@ from benchmarks.harness.bench import Bench
 from benchmarks.harness.processes import module, timed_run
 from benchmarks.harness.timing import medians
 
-LOGS = ((3, 100, 30.0), (7, 1000, 120.0))  # joints, samples a second, and seconds
+LOGS = ((3, 100, 30.0), (6, 125, 400.0), (7, 1000, 120.0))  # joints, samples a second, and seconds
 PEER, WORST_PERCENT = "batch least squares", 5.0
 _SIMULATED_HZ = 50  # faster logs are interpolated, which saves most of the time that making them would take
 
@@ -27,12 +30,27 @@ def measure(bench: Bench) -> None:
         urdf, log, seconds = bench.path("arm"), bench.path("log"), max(bench.scaled(seconds), 15.0)
         _write_urdf(urdf, joints)
         table = _write_log(log, Arm(urdf), rate_hz, seconds)
-        ours, printed = timed_run(module("adaptd", "identify", urdf, log, "-o", bench.path("out"), "--json"))
-        theirs, their_error = timed_run(module("benchmarks.peers.batch_arm", urdf, log))
+        name = f"`adaptd identify`, {joints} joints, {len(table):,} samples"
+        ours, theirs = _race(bench, urdf, log)
+        bench.report(name, ours, "s", PEER, theirs, within=1.0)
+        if joints == LOGS[0][0]:
+            ours, theirs = _race(bench, urdf, log, "taskset", "-c", str(min(os.sched_getaffinity(0))))
+            bench.report(f"{name}, on one core", ours, "s", PEER, theirs)
+    _rows(bench, Arm(urdf), table)
+
+
+def _race(bench: Bench, urdf: Path, log: Path, *prefix: str) -> list[float]:
+    """adaptd's seconds, and the peer's."""
+    times = []
+    for _ in range(1 if bench.quick else 3):
+        ours, printed = timed_run(
+            [*prefix, *module("adaptd", "identify", urdf, log, "-o", bench.path("out"), "--json")]
+        )
+        theirs, their_error = timed_run([*prefix, *module("benchmarks.peers.batch_arm", urdf, log)])
         if max(errors := (json.loads(printed)["percent_error"]["after"], float(their_error))) > WORST_PERCENT:
             raise RuntimeError(f"adaptd's and the peer's torques are {errors} percent off")
-        bench.report(f"`adaptd identify`, {joints} joints, {len(table):,} samples", ours, "s", PEER, theirs)
-    _rows(bench, Arm(urdf), table)
+        times.append((ours, theirs))
+    return np.min(times, axis=0).tolist()
 
 
 def _rows(bench: Bench, arm: Arm, table: np.ndarray) -> None:

@@ -13,6 +13,7 @@ from rosbags.typesys import Stores, get_typestore
 import adaptd
 from adaptd.identify.arm.joint_files import read_bag, read_csv
 from adaptd.identify.arm.joint_log import JointLog
+from adaptd.identify.logs.csv_file import CsvFile
 from adaptd.identify.logs.headings import name_list
 from adaptd.models.urdf import Urdf
 from tests.identify.logs import JOINT_STATE, TYPES, csv_text, messages, write_bag
@@ -243,3 +244,15 @@ def test_a_bag_of_two_arms_or_of_another_arm_says_what_it_has(folder):
     assert read_bag(bag, URDF.movable, "left").times.size == 2 * T.size
     with pytest.raises(adaptd.Invalid, match='its joints are "telescope", .* but the URDF\'s are "wrist"'):
         read_bag(bag, ["wrist"], "left")
+
+
+def test_a_long_csv_that_stops_being_plain_keeps_its_rows_and_line_numbers(folder):
+    lines = [f"{k / 100},{k}\n" for k in range(12_000)]
+    lines[11_000] = "110.0,\n"
+    (folder / "log.csv").write_text("".join(["t,x\n", *lines]))
+    times, numbers, _ = CsvFile(folder / "log.csv").read([1])
+    np.testing.assert_array_equal(times, np.arange(12_000) / 100)
+    np.testing.assert_array_equal(numbers[:, 0], np.where(times == 110, np.nan, np.arange(12_000)))
+    (folder / "log.csv").write_text("".join(["t,x\n", *lines, "120,many\n"]))
+    with pytest.raises(adaptd.Invalid, match='line 12002: "many"'):
+        CsvFile(folder / "log.csv").read([1])

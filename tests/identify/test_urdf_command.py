@@ -9,7 +9,7 @@ import pytest
 
 import adaptd
 from adaptd.client.transfer import import_values
-from adaptd.identify.arm import learning, urdf_file
+from adaptd.identify.arm import scoring, urdf_file
 from adaptd.identify.arm.joint_files import read_csv
 from adaptd.identify.arm.possible import nearest_possible
 from adaptd.identify.arm.row_products import RowProducts
@@ -73,15 +73,13 @@ def test_a_fast_log_is_learned_as_well_from_a_tenth_of_its_rows(identify, folder
     assert identify("fast.csv")["percent_error"]["after"] < 1
     arm = Arm(gantry.urdf())
     log = read_csv(folder / "fast.csv", arm.joints, arm.joints, False).part(slice(3000))
-    assert 250 < len(list(learning.rows_of(arm.observer(), log.averaged()))) <= 300
+    assert 280 < log.averaged().times.size <= 300
 
 
 def test_no_more_combinations_count_as_identified_than_motion_can_show():
     arm = Arm(gantry.urdf())
-    stds, visible = flat_stds(arm.params), learning.visible_directions(arm)
-    for share, count in ((0.1, len(visible)), (1.0, 0)):
-        uncertainty = {"std": share * stds, "correlation": np.eye(stds.size)}
-        assert learning.count_determined(arm, visible, uncertainty) == count < stds.size
+    sure, unsure = (scoring.count_directions(arm, share**2 * np.eye(60)) for share in (0.1, 1.0))
+    assert unsure["identified"] == 0 < sure["identified"] == sure["visible"] < sure["all"] == 60
 
 
 @ONLY_IN_CI

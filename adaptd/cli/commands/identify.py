@@ -9,6 +9,7 @@ import typer
 
 from adaptd.cli.application import RUN, app
 from adaptd.cli.extras import import_extra
+from adaptd.cli.garbage import collect_rarely
 from adaptd.cli.options import AsJson
 from adaptd.cli.output import print_json
 from adaptd.cli.signals import interrupt_on_termination
@@ -20,6 +21,11 @@ from adaptd.protocol.errors import Invalid, quoted
 _PYTHON, _MJCF, _URDF = "a Python model", "an MJCF file", "a URDF"
 _SIMULATED_PANEL, _ARM_PANEL = "For a Python model or an MJCF file", "For a URDF"
 _LOG_PACKAGES = ("matplotlib", "pandas", "rosbags")
+_RUNNERS = {  # the extra, the module, and the packages that only this kind of model needs
+    _URDF: ("arm", "adaptd.identify.arm.run", "pinocchio"),
+    _MJCF: ("identify,mujoco", "adaptd.identify.simulation.run", "mujoco"),
+    _PYTHON: ("identify", "adaptd.identify.simulation.run"),
+}
 _HEAD_BYTES = 2**16
 
 
@@ -117,14 +123,13 @@ def identify(
         payload_of=payload_of,
         topic=topic,
     )
-    if kind == _URDF:
-        run = import_extra("arm", "adaptd.identify.arm.run", "pinocchio", *_LOG_PACKAGES)
-    elif kind == _MJCF:
-        run = import_extra("identify,mujoco", "adaptd.identify.simulation.run", "mujoco", *_LOG_PACKAGES)
-    else:
-        run = import_extra("identify", "adaptd.identify.simulation.run", *_LOG_PACKAGES)
-    interrupt_on_termination()
-    found = run.identify(options)
+    from adaptd.identify.plotter import Plotter
+
+    collect_rarely()
+    with Plotter() as plot:  # first, so that it imports Matplotlib while this process imports the rest
+        run = import_extra(*_RUNNERS[kind], *_LOG_PACKAGES)
+        interrupt_on_termination()
+        found = run.identify(options, plot)
     print_json(found) if as_json else print_report(found)
 
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from adaptd.identify.arm.joint_log import JointLog
 from adaptd.identify.arm.joint_messages import message_state
-from adaptd.identify.logs.bag_file import Bag
 from adaptd.identify.logs.csv_file import CsvFile
 from adaptd.identify.logs.joint_columns import NAME, POSITION, chosen, recognised, with_names
 from adaptd.protocol.errors import Invalid, listing, quoted
@@ -39,18 +38,21 @@ def read_csv(
     states, named = np.full((times.size, 3, len(joints)), np.nan), dict(zip(names, texts.T, strict=True))
     for (quantity, joint), column in zip(wanted, (numbers * factors).T, strict=True):
         for index, name in enumerate(joints):
-            np.copyto(states[:, quantity, index], column, where=named.get(joint, joint) == name)
+            if np.any(is_its := named.get(joint, joint) == name):
+                np.copyto(states[:, quantity, index], column, where=is_its)
     if names:
         _check_names(path, np.unique(texts).tolist(), joints)
     return JointLog(path, tuple(joints), times, states)
 
 
 def read_bag(path: Path, joints: Sequence[str], topic: str | None) -> JointLog:
+    from adaptd.identify.logs.bag_file import Bag  # slow to import
+
     times, states, seen = array("d"), array("d"), dict[str, None]()
     try:
         with ExitStack() as stack:
             bag = Bag(path, stack)
-            for _, t, message in bag.messages([_topic(bag, topic)]):
+            for _, t, message in bag.messages([_topic(bag.types, topic)]):
                 seen.update(dict.fromkeys(message.name))
                 times.append(t)
                 states.frombytes(message_state(message, joints).tobytes())
@@ -60,8 +62,8 @@ def read_bag(path: Path, joints: Sequence[str], topic: str | None) -> JointLog:
     return JointLog(path, tuple(joints), np.frombuffer(times), np.frombuffer(states).reshape(-1, 3, len(joints)))
 
 
-def _topic(bag: Bag, wanted: str | None) -> str:
-    topics = {"/" + topic.lstrip("/"): topic for topic, kind in sorted(bag.types.items()) if kind == _TYPE}
+def _topic(types: dict[str, str], wanted: str | None) -> str:
+    topics = {"/" + topic.lstrip("/"): topic for topic, kind in sorted(types.items()) if kind == _TYPE}
     wanted = "/" + wanted.lstrip("/") if wanted else next(iter(topics)) if len(topics) == 1 else _USUAL_TOPIC
     if wanted not in topics:
         raise Invalid(f"no JointState on {quoted(wanted)}; the topics for --topic are {listing(topics)}")

@@ -12,11 +12,10 @@ from adaptd.models.priors import BODY_SIZE, JOINT_TERMS
 
 _BODY_BASIS = np.array([pseudo_inertia(unit) for unit in np.eye(BODY_SIZE)])
 _FRICTIONS = [JOINT_TERMS.index(term) for term in ("viscous_friction", "dry_friction")]
-_LAST_BARRIER, _BARRIER_FALL, _NEWTON_STEPS, _CONVERGED = 0.01, 4.0, 200, 1e-3
+_LAST_BARRIER, _BARRIER_FALL, _NEWTON_STEPS = 0.005, 30.0, 100
+_NEAR, _CONVERGED = 1.0, 1e-3  # Newton decrements: enough to go on to the next barrier, and to end with the last
+_STEP_LENGTHS = np.geomspace(1e-3, 1.0, 50)
 _PRECISION, _REWEIGHINGS = 1e-4, 5
-
-# A constraint: the indices of some values, and a matrix for each. The sum of value × matrix must be positive definite.
-Cone = tuple[np.ndarray, np.ndarray]
 
 
 def nearest_possible(values: np.ndarray, row_products: RowProducts, prior_stds: np.ndarray) -> np.ndarray:
@@ -38,30 +37,39 @@ def nearest_possible(values: np.ndarray, row_products: RowProducts, prior_stds: 
         curvature, pull = information[np.ix_(free, free)], (information @ learned)[free]
         miss[free] = np.linalg.solve(curvature, pull) - learned[free]
 
-    cones: list[Cone] = [(body, _BODY_BASIS * prior_stds[body, None, None]) for body in bodies]
-    cones += [(np.array([place]), np.ones((1, 1, 1))) for place in range(bodies.size, free.size)]
-    point = np.ones(free.size)
+    bases, point = _BODY_BASIS * prior_stds[bodies, None, None], np.ones(free.size)
     for body in bodies:
         point[body] = ten_numbers(np.diag(prior_stds[body[[0, 4, 4, 4]]])) / prior_stds[body]
     barrier = max(float(np.abs(curvature @ point - pull).max()), 1.0)
-    while barrier > _LAST_BARRIER:
-        barrier /= _BARRIER_FALL
-        _centre(point, curvature / barrier, pull / barrier, cones)
+    while (barrier := barrier / _BARRIER_FALL) > _LAST_BARRIER:
+        _centre(point, curvature / barrier, pull / barrier, bases, _NEAR)
+    _centre(point, curvature / _LAST_BARRIER, pull / _LAST_BARRIER, bases, _CONVERGED)
     possible = np.zeros(values.size)
     possible[free] = point * prior_stds[free]
     return possible
 
 
-def _centre(point: np.ndarray, curvature: np.ndarray, pull: np.ndarray, cones: list[Cone]) -> None:
-    """Minimises `x' curvature x / 2 - pull' x - sum of log det`, in place. A damped step stays inside every cone."""
+def _centre(point: np.ndarray, curvature: np.ndarray, pull: np.ndarray, bases: np.ndarray, tolerance: float) -> None:
+    """Minimises `x' curvature x / 2 - pull' x - sum(log det pseudo_inertia) - sum(log friction)`, in place.
+
+    `point` has each body's numbers, and then the frictions. `bases` has a matrix for each of a body's numbers.
+    """
+    bodies = np.arange(len(bases) * BODY_SIZE).reshape(len(bases), -1)
+    frictions = np.arange(bodies.size, point.size)
     for _ in range(_NEWTON_STEPS):
-        gradient, hessian = curvature @ point - pull, curvature.copy()
-        for places, basis in cones:
-            slopes = np.linalg.inv(np.tensordot(point[places], basis, 1)) @ basis
-            gradient[places] -= np.einsum("ijj->i", slopes)
-            hessian[np.ix_(places, places)] += np.einsum("iab,jba->ij", slopes, slopes)
-        step = np.linalg.solve(hessian, gradient)
-        decrement = np.sqrt(abs(step @ gradient))
-        point -= step / (1 + decrement)
-        if decrement < _CONVERGED:
+        inverse_roots = np.linalg.inv(np.linalg.cholesky(np.einsum("bi,bixy->bxy", point[bodies], bases)))[:, None]
+        slopes = inverse_roots @ bases @ inverse_roots.swapaxes(2, 3)  # of each pseudo-inertia, relative to itself
+        flat_slopes, quadratic_gradient = slopes.reshape(*bodies.shape, -1), curvature @ point - pull
+        gradient = quadratic_gradient - np.append(np.einsum("bixx->bi", slopes), 1 / point[frictions])
+        hessian = curvature.copy()
+        hessian[bodies[:, :, None], bodies[:, None]] += flat_slopes @ flat_slopes.swapaxes(1, 2)
+        hessian[frictions, frictions] += point[frictions] ** -2
+        step = -np.linalg.solve(hessian, gradient)
+        if abs(step @ gradient) < tolerance**2:
             return
+        # Along the step, each logarithm is log(1 + length × rate), so many lengths are tried at once.
+        body_rates = np.linalg.eigvalsh(np.einsum("bi,bixy->bxy", step[bodies], slopes))
+        rates = np.append(body_rates, step[frictions] / point[frictions])
+        lengths = _STEP_LENGTHS * 0.9 / max(-rates.min(), 0.9)  # at most 0.9 of the way to an impossible body
+        costs = lengths * (step @ quadratic_gradient + lengths * (step @ curvature @ step) / 2)
+        point += lengths[np.argmin(costs - np.log1p(np.outer(lengths, rates)).sum(axis=1))] * step

@@ -5,7 +5,7 @@ import numpy as np
 from adaptd.models.arm import Rows
 
 ERROR_S = 0.5  # a model's error persists about this long, so rows within it count as one
-_SAMPLED_S = 0.04  # filtered rows change slowly, so only one in this time is summed
+SAMPLED_S = 0.04  # filtered rows change slowly, so only one in this time is summed
 
 
 class RowProducts:
@@ -16,9 +16,14 @@ class RowProducts:
         self._last = -np.inf
 
     def add(self, t: float, rows: Rows) -> None:
-        if (elapsed := abs(t - self._last)) < _SAMPLED_S:
+        if (elapsed := abs(t - self._last)) < SAMPLED_S:
             return
-        self._last, seconds = t, min(elapsed, 2 * _SAMPLED_S) * rows.weights
-        sides = np.column_stack([rows.regressor, rows.target])
-        self.products += (sides * seconds[:, None])[:, :, None] * sides[:, None, :]
-        self.seconds += seconds
+        self._last, seconds = t, min(elapsed, 2 * SAMPLED_S) * rows.weights
+        self.add_many(rows.regressor[None], rows.target[None], seconds[None])
+
+    def add_many(self, regressor: np.ndarray, target: np.ndarray, seconds: np.ndarray) -> None:
+        """Each has a first axis of samples. `seconds` is the time that each joint's row stands for."""
+        for joint, products in enumerate(self.products):
+            sides = np.column_stack([regressor[:, joint], target[:, joint]]) * np.sqrt(seconds[:, joint, None])
+            products += sides.T @ sides
+        self.seconds += seconds.sum(axis=0)

@@ -18,10 +18,8 @@ from mcap.reader import make_reader
 from rosbags import rosbag1
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
+from adaptd.identify.logs.bag_paths import MENDERS, METADATA, bag_format
 from adaptd.protocol.errors import Invalid, quoted
-
-_METADATA = "metadata.yaml"
-_MENDERS = {".mcap": "mcap recover", ".db3": "sqlite3 .recover", ".bag": "rosbag reindex"}
 
 # A message's topic, the nanosecond at which it was recorded, and its bytes.
 Record = tuple[str, int, bytes]
@@ -35,33 +33,29 @@ class _File(NamedTuple):
     records: Callable[[Collection[str]], Iterator[Record]]
 
 
-def is_bag(path: Path) -> bool:
-    return path.is_dir() or _format(path) in _MENDERS or path.name == _METADATA
-
-
 class Bag:
     """`types` has each topic's type of message. Its errors do not name the bag."""
 
     def __init__(self, path: Path, stack: ExitStack) -> None:
         """The bag's files stay open until `stack` closes."""
         path.stat()  # raises for a missing file, which SQLite would report as damaged
-        path = path.parent if path.name == _METADATA else path
+        path = path.parent if path.name == METADATA else path
         paths = (
-            sorted((each for each in path.iterdir() if _format(each) in _MENDERS), key=_order)
+            sorted((each for each in path.iterdir() if bag_format(each) in MENDERS), key=_order)
             if path.is_dir()
             else [path]
         )
         if not paths:
             raise Invalid("the folder has no .mcap, .db3 or .bag file, so it is not a ROS bag")
-        self._format, self._files = _format(paths[0]), []
+        self._format, self._files = bag_format(paths[0]), []
         with self._reading():
-            metadata = paths[0].with_name(_METADATA)
+            metadata = paths[0].with_name(METADATA)
             about = yaml.safe_load(metadata.read_bytes())["rosbag2_bagfile_information"] if metadata.exists() else {}
             self._compresses_messages = str(about.get("compression_mode")).lower() == "message"
             if path.is_dir() and (listed := about.get("relative_file_paths")):
                 paths = [path / Path(name).name for name in listed]
             for each in paths:
-                self._files.append(_OPENERS[_format(each)](_unpacked(each, stack), stack))
+                self._files.append(_OPENERS[bag_format(each)](_unpacked(each, stack), stack))
         self.types = {topic: kind for file in self._files for topic, kind in file.types.items()}
 
     def messages(self, topics: Collection[str]) -> Iterator[tuple[str, float, Any]]:
@@ -92,12 +86,8 @@ class Bag:
         except Exception as error:  # a damaged file raises whatever its format's library does
             cause = quoted(str(error) or type(error).__name__)
             raise Invalid(
-                f'not a whole ROS bag ({cause}); "{_MENDERS[self._format]}" mends one that was cut off'
+                f'not a whole ROS bag ({cause}); "{MENDERS[self._format]}" mends one that was cut off'
             ) from None
-
-
-def _format(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".zstd")).suffix
 
 
 def _order(path: Path) -> list[str]:

@@ -10,6 +10,7 @@ from adaptd.identify.logs.headings import SECONDS
 from adaptd.protocol.errors import Invalid
 
 _DELIMITERS = "\t;|, "  # a tie goes to the earlier one, since a comma may also be a decimal mark
+_TRIED_LINES = 40  # with each delimiter
 _NUMBER = re.compile(r"[-+−]?(\d+([.,]\d+)?|\d+\.|\.\d+)([eE][-+]?\d+)?")
 _CLOCK = re.compile(r".*\d:\d\d.*|hh:mm.*", re.IGNORECASE)
 
@@ -28,7 +29,8 @@ def cells(line: str, delimiter: str) -> list[str]:
 
 def find_layout(lines: list[str]) -> Layout:
     """From the file's first lines."""
-    delimiter = max(_DELIMITERS, key=lambda each: sum(_count_numbers(cells(line, each)) for line in lines))
+    tried = lines[:: 1 + len(lines) // _TRIED_LINES]
+    delimiter = max(_DELIMITERS, key=lambda each: sum(_count_numbers(cells(line, each)) for line in tried))
     rows = [cells(line.lstrip("# ") if delimiter != " " else line.lstrip("#% "), delimiter) for line in lines]
     numeric = [place for place, row in enumerate(rows) if _count_numbers(row) and not lines[place].startswith("#")]
     if not numeric:

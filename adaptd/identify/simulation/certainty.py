@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adaptd.identify.simulation.least_squares import Solution, long_run_variance, noise_levels, without_states
+from adaptd.identify.fitting import long_run_variance
+from adaptd.identify.simulation.least_squares import Solution, noise_levels, without_states
 
 
 class Certainty(NamedTuple):

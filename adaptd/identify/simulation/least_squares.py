@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from adaptd.identify.fitting import bounded_step, long_run_variance
 from adaptd.identify.simulation.stretches import Linearised, Stretches
 
 _MOST_STEPS = 60
 _LEAST_DAMPING = 1e-3
 _STALE = 0.1  # slopes are taken anew once the outputs have left their prediction by this share of its size
 _EXACT = 1e-6  # of an output's size; a smaller error is the integrator's
-_FEWEST_BLOCKS = 4
 
 
 class Precision(NamedTuple):
@@ -98,15 +98,6 @@ def noise_levels(stretches: Stretches, errors: np.ndarray) -> tuple[np.ndarray, 
     return variances, persistences
 
 
-def long_run_variance(series: np.ndarray) -> np.ndarray:
-    """The variance of independent terms whose sums would vary as much as those of long blocks of `series` do."""
-    largest, length = np.mean(series**2, axis=0), 1
-    while len(series) >= 2 * _FEWEST_BLOCKS:
-        series, length = series[:-1:2] + series[1::2], 2 * length
-        largest = np.maximum(largest, np.mean(series**2, axis=0) / length)
-    return largest
-
-
 def without_states(products: np.ndarray, states: int) -> tuple[np.ndarray, np.ndarray]:
     """Solves each stretch's products for its first state. Returns the sum of what is left, and the solutions."""
     solved = np.linalg.solve(products[:, :states, :states], products[:, :states, states:])
@@ -127,23 +118,8 @@ def _step(products: np.ndarray, damping: float, down: np.ndarray, up: np.ndarray
     damped, unknowns = products.copy(), np.arange(products.shape[1] - 1)
     damped[:, unknowns, unknowns] *= 1 + max(damping, 1e-12)
     reduced, solved = without_states(damped, unknowns.size - down.size)
-    step = _within_bounds(reduced[:-1, :-1], reduced[:-1, -1], down, up)
+    step = bounded_step(reduced[:-1, :-1], reduced[:-1, -1], down, up)
     state_steps = solved[..., -1] - solved[..., :-1] @ step
     mixing = np.hstack([-state_steps, np.tile(np.append(-step, 1.0), (len(products), 1))])
     gain = products[:, -1, -1].sum() - np.einsum("gi,gij,gj->", mixing, products, mixing)
     return _Step(step, state_steps, gain, step @ (2 * reduced[:-1, -1] - reduced[:-1, :-1] @ step))
-
-
-def _within_bounds(curvature: np.ndarray, pull: np.ndarray, down: np.ndarray, up: np.ndarray) -> np.ndarray:
-    """Minimises `step' curvature step / 2 - pull' step`. An element that reaches a bound on the way stays there."""
-    step = np.zeros(pull.size)
-    free = ~((down >= 0) & (pull <= 0) | (up <= 0) & (pull >= 0))
-    while free.any():
-        move = np.zeros(pull.size)
-        move[free] = np.linalg.solve(curvature[np.ix_(free, free)], (pull - curvature @ step)[free])
-        shares = np.where(move != 0, (np.where(move > 0, up, down) - step) / move, np.inf)
-        step += min(shares.min(), 1.0) * move
-        if not shares.min() < 1:
-            break
-        free[shares.argmin()] = False
-    return step

@@ -4,20 +4,16 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from adaptd.client.transfer.entries import Entry, ValuesFile
-from adaptd.client.transfer.value_files import write_json
 from adaptd.display.values import subscript
 from adaptd.identify import results
-from adaptd.identify.comparison import Comparison
 from adaptd.identify.motion import LEARNED_SHARE
 from adaptd.identify.options import IdentifyOptions, since_start
-from adaptd.identify.plot import save_plot
+from adaptd.identify.plotter import Plotter
 from adaptd.identify.simulation.certainty import Certainty, certainty
 from adaptd.identify.simulation.fit import Fit, fit, prior_stds, refit
 from adaptd.identify.simulation.model_file import load_python
@@ -35,7 +31,7 @@ _MISFIT_PERCENT = 20.0
 _SIGNIFICANT, _LEAST_DELAY = 4.0, 0.25  # standard errors, and intervals between samples
 
 
-def identify(options: IdentifyOptions) -> dict[str, Any]:
+def identify(options: IdentifyOptions, plot: Plotter) -> dict[str, Any]:
     """Returns what `--json` prints."""
     results.check_free(options, (_PLOT, _MJCF))
     name, model = _model(options)
@@ -57,6 +53,7 @@ def identify(options: IdentifyOptions) -> dict[str, Any]:
         if problem := errors.fault("the starting values", must_improve=False):
             way_out = "check the order, signs and units of --inputs and --outputs, and the parameters' bounds"
             raise Invalid(f"{problem}. Nothing was saved; {way_out}")
+        plot.draw(comparison, _TITLE)
         if not options.validate and (whole := refit(found, recording)).linear.is_finite:
             found = found._replace(solution=whole)
         sure = certainty(found.solution, prior_stds(model))
@@ -71,7 +68,7 @@ def identify(options: IdentifyOptions) -> dict[str, Any]:
         "params": results.params_report(model.params, *map(model.layout.split, (found.solution.values, sure.stds))),
         "unidentified": _elements(model, shares > _IDENTIFIED),
         "warnings": list(_warnings(model, found, sure, errors, interval)),
-        "files": _save(options, name, model, found, sure, comparison, 1 / interval),
+        "files": _save(options, name, model, found, sure, plot, 1 / interval),
     }
 
 
@@ -129,30 +126,16 @@ def _warnings(model: Simulated, found: Fit, sure: Certainty, errors: Errors, int
 
 
 def _save(
-    options: IdentifyOptions,
-    name: str,
-    model: Simulated,
-    found: Fit,
-    sure: Certainty,
-    comparison: Comparison,
-    hz: float,
+    options: IdentifyOptions, name: str, model: Simulated, found: Fit, sure: Certainty, plot: Plotter, hz: float
 ) -> list[str]:
-    params = json.loads(json.dumps(model.params, default=lambda array: array.tolist()))
-    entries = {
-        key: Entry.check(
-            {"value": value, **{each: params[key][each] for each in ("min", "max", "unit") if each in params[key]}}
-        )
-        for key, value in model.layout.split(found.solution.values).items()
+    params = json.loads(json.dumps(model.params, default=lambda array: array.tolist()))  # TOML takes no arrays of NumPy
+    values, stds = model.layout.split(found.solution.values), model.layout.split(sure.stds)
+    writers: results.Writers = {
+        results.VALUES: results.values_writer(name, params, values, stds, sure.correlation),
+        results.CONFIG: results.config_writer(name, params, hz),
+        _PLOT: plot.write,
     }
-    values = ValuesFile.of(name, entries, {"std": model.layout.split(sure.stds), "correlation": sure.correlation})
-    files = results.save(
-        options,
-        {
-            results.VALUES: lambda file: write_json(file, values),
-            results.CONFIG: results.config_writer(name, params, hz),
-            _PLOT: partial(save_plot, comparison, _TITLE),
-        },
-    )
+    files = results.save(options, writers)
     if write := getattr(model, "write", None):
         write(found.solution.values, options.output / _MJCF)
         files.append(str(options.output / _MJCF))

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adaptd.identify.logs.bag_fields import read_fields
-from adaptd.identify.logs.bag_file import is_bag
+from adaptd.identify.logs.bag_paths import is_bag
 from adaptd.identify.logs.csv_file import CsvFile
 from adaptd.identify.logs.headings import name_and_unit, place_of
 from adaptd.identify.options import IdentifyOptions
@@ -29,6 +28,8 @@ def read_signals(options: IdentifyOptions, path: Path, mjcf_path: Path | None) -
     if "" in options.inputs:
         raise Invalid("--inputs has an empty name; every input must be in the log")
     if is_bag(path):
+        from adaptd.identify.logs.bag_fields import read_fields  # slow to import
+
         input_names, names, units = list(options.inputs), list(options.outputs), [""] * len(options.outputs)
         times, table = read_fields(path, [*input_names, *filter(None, names)] if any(names) else [])
     else:
