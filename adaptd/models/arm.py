@@ -3,8 +3,9 @@
 import copy
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,10 +13,10 @@ import numpy as np
 import pinocchio
 
 from adaptd.client.tracking import model as tracking
-from adaptd.client.transfer.value_files import read_json, read_npz
 from adaptd.client.values import BY_NAME
-from adaptd.models.filters import Differentiator, LowPass
-from adaptd.models.priors import BODY_SIZE, JOINT_TERMS, LEVER_M, Params, arm_params, payload_params
+from adaptd.models.filters import Differentiator, LowPass, Motion
+from adaptd.models.priors import BODY_SIZE, LEVER_M, Params, arm_params, flat_stds, payload_params
+from adaptd.models.regressor import Regressor
 from adaptd.models.sliding import Sliding
 from adaptd.models.urdf import Urdf
 from adaptd.protocol.errors import Invalid, listing, quoted
@@ -23,6 +24,7 @@ from adaptd.protocol.layout import numbers
 
 _CUTOFF_HZ = 5.0  # above an arm's motion, and below its vibration
 _FILLS_S, _FORGETS_S = 0.15, 0.4  # how long that filter takes to settle, and to forget a wrong input
+_BATCH_SAMPLES = 100
 _KNOWN, _MEASURED = -2, -1  # the columns after a regressor's: the torque that is not being learned, and the whole
 
 
@@ -32,6 +34,16 @@ class Rows(NamedTuple):
     regressor: np.ndarray
     target: np.ndarray
     weights: np.ndarray
+
+
+class Batch(NamedTuple):
+    """The rows of several samples of a log."""
+
+    samples: np.ndarray  # (kept,): their indices in the log
+    regressor: np.ndarray  # (kept, joints, elements)
+    target: np.ndarray  # (kept, joints)
+    known: np.ndarray  # (kept, joints): the torque that is not being learned, and so is not in the target
+    weights: np.ndarray  # (kept, joints)
 
 
 class Arm(tracking.Model):
@@ -70,7 +82,7 @@ class Arm(tracking.Model):
         model.gravity = pinocchio.Motion(np.array(gravity, float), np.zeros(3))
 
         self.params = arm_params(self.urdf, model, self.joints)
-        self._whole = _Regressor(model, self.joints, self.flat(self.nominal))
+        self._whole = Regressor(model, self.joints, self.flat(self.nominal))
         self._known: np.ndarray | None = None
         self.payload_link: str | None = None  # in whose frame the payload's moment and inertia are
         if payload_of is not None:
@@ -135,16 +147,19 @@ class Arm(tracking.Model):
         return self._sides(self._by_joint(q, "q"), self._by_joint(dq, "dq"), self._by_joint(ddq, "ddq"))
 
     def _sides(self, q: np.ndarray, dq: np.ndarray, ddq: np.ndarray) -> np.ndarray:
-        """The set's regressor, and then the columns `_KNOWN` and `_MEASURED`. It is valid until the next call."""
-        whole = self._whole
+        """The set's regressor, and then the columns `_KNOWN` and `_MEASURED`. It is valid until the next call.
+
+        The arguments may have a first axis of samples.
+        """
+        whole = self._whole if q.ndim == 1 else Regressor(self.model, self.joints, self._whole.nominal, q.shape[:1])
         whole.update(q, dq, ddq)
         if self._known is None:
             return whole.sides
         # A payload adds to the load on each gear, and so to its friction.
         geared = 1.0 + self._known[whole.load_frictions] * np.sign(dq * whole.load)
-        sides = np.zeros((q.size, BODY_SIZE + 2))
-        sides[:, :_KNOWN] = whole.sides[:, self._payload] * geared[:, None]
-        sides[:, _KNOWN] = whole.sides[:, :_KNOWN] @ self._known
+        sides = np.zeros((*q.shape, BODY_SIZE + 2))
+        sides[..., :_KNOWN] = whole.sides[..., self._payload] * geared[..., None]
+        sides[..., _KNOWN] = whole.sides[..., :_KNOWN] @ self._known
         return sides
 
     def _by_joint(self, given: Any, what: str) -> np.ndarray:
@@ -164,44 +179,13 @@ class Arm(tracking.Model):
         return self.joints.index(ends[0])
 
 
-class _Regressor:
-    """The whole arm's regressor. It fills one array in place, through views, since it runs for every sample."""
-
-    def __init__(self, model: Any, joints: Sequence[str], nominal: np.ndarray) -> None:
-        self._model, self._data, count = model, model.createData(), len(joints)
-        order = np.array([model.getJointId(name) - 1 for name in joints])
-        self._to_model = np.argsort(order) if (np.diff(order) < 0).any() else None
-        self._from_model = np.ix_(order, (BODY_SIZE * order[:, None] + np.arange(BODY_SIZE)).ravel())
-
-        self.sides, bodies = np.zeros((count, nominal.size + 2)), BODY_SIZE * count
-        self._bodies, self._urdf_bodies = self.sides[:, :bodies], nominal[:bodies]
-        # A joint's own terms lie in its row, and len(JOINT_TERMS) columns to the right of the last joint's.
-        stride = self.sides.shape[1] + len(JOINT_TERMS)
-        self._terms = [self.sides.ravel()[bodies + term :: stride] for term in range(len(JOINT_TERMS))]
-        self._terms[JOINT_TERMS.index("offset")][:] = 1.0
-        self.load_frictions = slice(bodies + JOINT_TERMS.index("load_friction"), None, len(JOINT_TERMS))
-        self.load = np.zeros(count)  # the torque on each gear
-
-    def update(self, q: np.ndarray, dq: np.ndarray, ddq: np.ndarray) -> None:
-        if (order := self._to_model) is None:
-            self._bodies[:] = pinocchio.computeJointTorqueRegressor(self._model, self._data, q, dq, ddq)
-        else:
-            bodies = pinocchio.computeJointTorqueRegressor(self._model, self._data, q[order], dq[order], ddq[order])
-            self._bodies[:] = bodies[self._from_model]
-        # A gear's friction grows with its load. Taking the load from the URDF's fixed masses keeps the model linear.
-        self.load = self._bodies @ self._urdf_bodies
-        rotor_inertia, viscous_friction, dry_friction, load_friction, _ = self._terms
-        rotor_inertia[:], viscous_friction[:] = ddq, dq
-        np.multiply(np.sign(dq, dry_friction), abs(self.load), load_friction)
-
-
 class ArmObserver(tracking.Observer):
     """Filters one stream of an arm's samples into rows."""
 
     def __init__(self, arm: Arm) -> None:
         prismatic = np.array([arm.urdf.is_prismatic(name) for name in arm.joints])
         self._arm, self._levers = arm, np.where(prismatic, LEVER_M, 1.0)
-        self._differentiator = Differentiator(~prismatic)
+        self._differentiator, self._elements = Differentiator(~prismatic), flat_stds(arm.params).size
         self.known_torque = np.zeros(prismatic.size)  # the empty arm's, which the last step subtracted from its targets
 
     def rows(self, samples: tracking.Samples, values: np.ndarray) -> tracking.Rows:
@@ -218,27 +202,58 @@ class ArmObserver(tracking.Observer):
         """`state` has a row each of positions, velocities and torques. It is changed and kept."""
         if (motion := self._differentiator.step(t, state)) is None:
             return None
-        sides = self._arm._sides(motion.position, motion.velocity, motion.acceleration)
+        weights, sides = self._weights(motion), self._arm._sides(motion.position, motion.velocity, motion.acceleration)
         sides[:, _MEASURED] = motion.torque
-        if not motion.age:
-            self._filter = LowPass(_CUTOFF_HZ, np.zeros(sides.size))
-            self._sliding, self._lost_at = Sliding(self._levers, motion.position), dict[int, float]()
         # The same filter on both sides keeps the equation true, whatever it does to the signals.
         sides = self._filter.step(motion.seconds, sides.ravel()).reshape(sides.shape)
-        weights = self._sliding.step(motion)
-        for joint in motion.torque_lost:
-            self._lost_at[joint] = motion.age
-        for joint, age in self._lost_at.items():
-            weights[joint] *= motion.age > age + _FORGETS_S
         if motion.age < _FILLS_S:
             return None
         self.known_torque = sides[:, _KNOWN]
         return Rows(sides[:, :_KNOWN], sides[:, _MEASURED] - self.known_torque, np.array(weights))
 
+    def batches(self, log: Iterable[tuple[float, np.ndarray]], every: int) -> Iterator[Batch]:
+        """What `step` would give for one in `every` samples of a whole log, in less time."""
+        batch: list[tuple[int, Motion, list[float]]] = []
+        for index, motion in enumerate(starmap(self._differentiator.step, log)):
+            if motion is None:
+                continue
+            if len(batch) == _BATCH_SAMPLES or (batch and not motion.age):
+                yield self._filtered(batch, every)
+                batch = []
+            batch.append((index, motion, self._weights(motion)))
+        if batch:
+            yield self._filtered(batch, every)
+
+    def _filtered(self, batch: list[tuple[int, Motion, list[float]]], every: int) -> Batch:
+        indices, motions, weights = zip(*batch, strict=True)
+        seconds, ages, *state, torque = map(np.array, list(zip(*motions, strict=True))[:-1])
+        sides = self._arm._sides(*state)
+        sides[..., _MEASURED] = torque
+        kept = np.flatnonzero((np.array(indices) % every == 0) & (ages >= _FILLS_S))
+        sides = self._filter.steps(seconds, sides.reshape(len(batch), -1), kept).reshape(-1, *sides.shape[1:])
+        known = sides[..., _KNOWN]
+        return Batch(
+            np.array(indices)[kept], sides[..., :_KNOWN], sides[..., _MEASURED] - known, known, np.array(weights)[kept]
+        )
+
+    def _weights(self, motion: Motion) -> list[float]:
+        """Call it first for each motion, since it also starts afresh after a gap."""
+        if not motion.age:
+            self._filter = LowPass(_CUTOFF_HZ, np.zeros(self._levers.size * (self._elements + 2)))
+            self._sliding, self._lost_at = Sliding(self._levers, motion.position), dict[int, float]()
+        weights = self._sliding.step(motion)
+        for joint in motion.torque_lost:
+            self._lost_at[joint] = motion.age
+        for joint, age in self._lost_at.items():
+            weights[joint] *= motion.age > age + _FORGETS_S
+        return weights
+
 
 def _loaded(values: Any) -> Any:
     if not isinstance(values, str | os.PathLike):
         return values
+    from adaptd.client.transfer.value_files import read_json, read_npz  # pydantic is slow to import
+
     read = read_npz if Path(values).suffix.lower() == ".npz" else read_json
     try:
         return {name: entry.value for name, entry in read(Path(values)).params.items()}

@@ -48,6 +48,20 @@ class LowPass:
         self._state = self._matrix.dot(self._state)
         return self._state[2]
 
+    def steps(self, seconds: np.ndarray, values: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        """What `step` would return for each row of `values`, at the indices `kept`. They may span 25 s at 5 Hz."""
+        exponents, wanted = self._pole * seconds, np.append(kept, len(values) - 1)
+        decays = np.exp(exponents.cumsum())
+        gains = np.expm1(exponents) / exponents * (1 - 1j)
+        # The recursion, unrolled: each wanted lag is a weighted sum of the first lag, the last input and the values.
+        by_change = np.outer(decays[wanted], gains / decays) * (np.arange(len(values)) <= wanted[:, None])
+        by_value = -np.diff(by_change, append=0.0)
+        by_state = np.outer(decays[wanted], [1, 1j, 0, 0, 0]) - np.outer(by_change[:, 0], [0, 0, 0, 1, 0])
+        lags = np.vstack([by_value.real, by_value[-1].imag]) @ values
+        lags += np.vstack([by_state.real, by_state[-1].imag]) @ self._state
+        self._state = np.vstack([lags[-2:], values[[-1, -1, -1]]])
+        return values[kept] - lags[:-2]
+
 
 class Motion(NamedTuple):
     """The joints' smoothed state at one moment, a little before the newest sample."""

@@ -79,3 +79,16 @@ def test_rows_do_not_share_memory_with_the_caller():
         np.testing.assert_array_equal(buffer, state)
     np.testing.assert_array_equal(kept[50][0].regressor, kept[50][1].regressor)
     assert not np.array_equal(kept[50][0].regressor, kept[51][0].regressor)
+
+
+@pytest.mark.parametrize("options", [{}, {"joints": gantry.JOINTS[::-1]}, {"payload_of": np.full(60, 0.1)}])
+def test_a_whole_log_gives_the_rows_of_its_samples_one_by_one(options):
+    arm, (t, *state) = Arm(TRUE, **options), gantry.record(6)
+    t, states = t + (t > 2.5) + (t > 2.7), np.stack(state, 1)  # with two gaps
+    states[100:120, 2, 1] = states[400, 0] = np.nan
+    observer = arm.observer()
+    stepped = ((k, observer.step(t[k], states[k].copy())) for k in range(t.size))
+    expected = [(k, *rows[:2], observer.known_torque, rows.weights) for k, rows in stepped if rows and k % 3 == 0]
+    batches = arm.observer().batches(zip(t, states, strict=True), every=3)
+    for found, wanted in zip(zip(*batches, strict=True), zip(*expected, strict=True), strict=True):
+        np.testing.assert_allclose(np.concatenate(found), wanted, atol=1e-9)

@@ -42,7 +42,8 @@ class JointLog:
 
     def moves(self) -> np.ndarray:
         """How far each joint moves from each sample to the next, leaving out an angle's wrap."""
-        return (np.diff(self.states[:, POSITION], axis=0) + np.pi) % (2 * np.pi) - np.pi
+        moves = np.diff(self.states[:, POSITION], axis=0)
+        return moves - 2 * np.pi * np.rint(moves / (2 * np.pi))
 
     def averaged(self) -> "JointLog":
         """A faster log as 100 to 200 samples a second, each the mean of its neighbours."""
@@ -51,10 +52,14 @@ class JointLog:
             return self
         used = self.times.size // count * count
         times, states = self.times[:used].reshape(-1, count), self.states[:used].reshape(-1, count, 3, len(self.joints))
-        positions = np.unwrap(states[:, :, POSITION], axis=1)
-        present = np.isfinite(states)
-        means = np.where(present, states, 0.0).sum(axis=1) / np.where(present.any(axis=1), present.sum(axis=1), np.nan)
-        means[:, POSITION] = positions.mean(axis=1)
+        means = states.mean(axis=1)
+        wraps = (np.ptp(states[:, :, POSITION], axis=1) > np.pi).any(axis=1)
+        means[wraps, POSITION] = np.unwrap(states[wraps, :, POSITION], axis=1).mean(axis=1)
+        for quantity in (VELOCITY, TORQUE):  # a number that is missing must not take its neighbours with it
+            lacks = ~np.isfinite(means[:, quantity]).all(axis=1)
+            present = np.isfinite(part := states[lacks, :, quantity])
+            counts = np.where(present.any(axis=1), present.sum(axis=1), np.nan)
+            means[lacks, quantity] = np.where(present, part, 0.0).sum(axis=1) / counts
         without_gap = np.ptp(times, axis=1) < 4 / _ENOUGH_HZ
         return replace(self, times=times.mean(axis=1)[without_gap], states=means[without_gap])
 
@@ -66,8 +71,9 @@ class JointLog:
         found = np.isfinite(states[:, POSITION]) & np.isfinite(times)[:, None]
         if missing := [name for name, count in zip(joints, found.sum(axis=0), strict=True) if count < 2]:
             raise self.invalid(f"it has no positions of {listing(missing)}; name their columns with --columns")
-        times, states = times[found.any(axis=1)], states[found.any(axis=1)]
-        if not found[found.any(axis=1)].all():
+        if not found.all():
+            times, states, found = (each[found.any(axis=1)] for each in (times, states, found))
+        if not found.all():
             samples = list(filter(None, map(Merger(len(joints)).add, times.tolist(), states)))
             if len(samples) < max(2, min(found.sum(axis=0).max() / 2, np.ptp(times) / LONGEST_STEP_S)):
                 rarest = quoted(joints[found.sum(axis=0).argmin()])
@@ -77,7 +83,7 @@ class JointLog:
             times, states = map(np.array, zip(*samples, strict=True))
         log = JointLog(self.path, tuple(joints), times, states)
         log.states[:, TORQUE] *= scales
-        if not np.nan_to_num(log.states[:, VELOCITY]).any():  # as from a driver that does not measure it
+        if not (np.abs(log.states[:, VELOCITY]) > 0).any():  # as from a driver that does not measure it
             log.states[:, VELOCITY] = np.nan
         log._check_units(urdf)
         return log

@@ -24,16 +24,14 @@ class LogRows(NamedTuple):
     @classmethod
     def of(cls, arm: Arm, log: JointLog) -> "LogRows":
         every = max(int(SAMPLED_S * log.rate_hz + 0.05), 1)  # a rate that is measured a little low counts in full
-        shape, observer, samples = (log.times.size // every + 1, len(arm.joints)), arm.observer(), list[int]()
-        regressor, sides = np.empty((*shape, flat_stds(arm.params).size)), np.empty((3, *shape))
-        for sample, (t, state) in enumerate(log):
-            if (rows := observer.step(t, state)) and sample % every == 0:
-                regressor[len(samples)] = rows.regressor
-                sides[:, len(samples)] = rows.target, observer.known_torque, rows.weights
-                samples.append(sample)
-        target, known, weights = sides[:, : len(samples)]
-        kept = np.array(samples, int)
-        return cls(kept, log.times[kept], regressor[: kept.size], target, known, weights, every / log.rate_hz)
+        most, count = (log.times.size // every + 1, len(arm.joints)), 0
+        arrays = np.empty(most[0], int), np.empty((*most, flat_stds(arm.params).size)), *np.empty((3, *most))
+        for batch in arm.observer().batches(log, every):
+            for array, part in zip(arrays, batch, strict=True):
+                array[count : count + len(part)] = part
+            count += batch.samples.size
+        samples, regressor, target, known, weights = (array[:count] for array in arrays)
+        return cls(samples, log.times[samples], regressor, target, known, weights, every / log.rate_hz)
 
     def between(self, start: int, stop: int) -> "LogRows":
         """The rows of these samples of the log."""
