@@ -9,7 +9,7 @@ demo: $(VENV)/.demo
 
 # The tests wait a third of the time, so three workers fill two cores.
 test: $(VENV)/.test
-	$(BIN)/pytest -n 3 -m "not slow" $(ARGS)
+	$(BIN)/pytest -n 3 $(ARGS)
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .

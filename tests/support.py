@@ -34,9 +34,6 @@ def until(condition, timeout=30.0):
     return result
 
 
-ONLY_IN_CI = pytest.mark.skipif(not os.environ.get("ADAPTD_TEST_EVERYTHING"), reason="slow; set ADAPTD_TEST_EVERYTHING")
-
-
 def missing(what):
     """Skips a test that needs more than Python and make, except where everything should be installed."""
     (pytest.fail if os.environ.get("ADAPTD_TEST_EVERYTHING") else pytest.skip)(f"needs {what}")

@@ -16,7 +16,7 @@ from adaptd.schema.config import load_config
 from adaptd.schema.sets import SetSpec
 from adaptd.sim.arm import RATE_HZ
 from adaptd.sim.demo.node import SPEC, STEPS
-from tests.support import ADAPTD, ONLY_IN_CI, ROOT, cli, cli_json, spec, until
+from tests.support import ADAPTD, ROOT, cli, cli_json, spec, until
 
 CONFIG = ROOT / "configs/arm.toml"
 
@@ -84,7 +84,7 @@ def test_forever_waits_for_its_daemon_runs_paced_and_stops_on_sigterm(folder):
         assert arm.status()["accepted"] - before < RATE_HZ * (time.monotonic() - started + 0.5)
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_a_paced_round_learns_and_the_next_follows(folder):
     with demo_forever(folder) as (demo, arm):
         result = json.loads(demo.stdout.readline())

@@ -12,7 +12,7 @@ from adaptd.optim.commands.apply import CommandKind
 from adaptd.schema.uncertainty import UncertaintyTable
 from tests.optim.support import Driven
 from tests.replay.support import fit_rows
-from tests.support import ONLY_IN_CI, cli, spec
+from tests.support import cli, spec
 
 SET = spec(3, "rls", {"min": -10.0, "max": 10.0}, clock="steps")
 PRIOR_STD = 5.0
@@ -124,7 +124,7 @@ def seconds_to_5_percent(lift, truth, seed):
     return last_off
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 @pytest.mark.parametrize(("spread", "most"), [(0.02, 0.5), (0.03, 0.65), (0.05, 1.0), (0.1, 1.15)])
 def test_a_pool_of_like_robots_halves_the_time_to_learn_and_one_of_unlike_robots_costs_little(folder, spread, most):
     table, random, times = {**LIFT, "rate_hz": 100}, np.random.default_rng(1000), []

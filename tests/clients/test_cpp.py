@@ -9,7 +9,7 @@ import pytest
 
 import adaptd
 from tests.clients.cpp.driving import CLIENT, Driver, built, configure, need_compiler, run
-from tests.support import ONLY_IN_CI, ROOT, spec, until
+from tests.support import ROOT, spec, until
 
 SIZE = 501
 COMPILE = ["g++", "-std=c++17", "-Wall", f"-I{CLIENT}/include"]
@@ -59,7 +59,7 @@ def test_the_loop_never_allocates_locks_or_enters_the_kernel(tmp_path_factory, f
         until(lambda: all(cpp.counts()[name] for name in ("allocations", "locks", "system_calls")))
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_thread_sanitizer_finds_no_race(tmp_path_factory, folder, shared_memory, monkeypatch):
     # libzmq is not instrumented, so the sanitizer cannot see how its own threads synchronise.
     monkeypatch.setenv("TSAN_OPTIONS", f"suppressions={folder}/ignored")
@@ -69,7 +69,7 @@ def test_thread_sanitizer_finds_no_race(tmp_path_factory, folder, shared_memory,
     assert "ThreadSanitizer" not in cpp.log
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_the_example_builds_on_an_install_and_learns_both_tools(folder):
     need_compiler()
     configure(CLIENT, folder / "client")

@@ -9,7 +9,6 @@ from adaptd.identify.simulation.fit import fit, prior_stds
 from adaptd.identify.simulation.recording import Recording
 from adaptd.models import Dynamics
 from benchmarks.tracking.plants import PLANTS
-from tests.support import ONLY_IN_CI
 
 SPRING = PLANTS["hidden speed"]
 
@@ -25,7 +24,7 @@ def fitted(model, t, inputs, outputs):
     [
         "hidden speed",
         "unstable",
-        *(pytest.param(each, marks=ONLY_IN_CI) for each in ("wrapping", "stiff", "saturating", "delayed")),
+        *(pytest.param(each, marks=pytest.mark.slow) for each in ("wrapping", "stiff", "saturating", "delayed")),
     ],
 )
 def test_a_plant_is_found_within_its_std_and_only_an_unstable_one_is_cut_into_stretches(name):
@@ -45,7 +44,7 @@ def test_gaps_a_clock_that_is_set_back_missing_outputs_and_a_spike_do_no_harm():
     assert len(found.solution.states) == 3
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_a_lightly_damped_resonance_is_found_from_half_its_frequency():
     t = np.arange(4000) / 100
     kicks = (t[:, None] % 13 < 0.05) * 20.0
@@ -54,7 +53,7 @@ def test_a_lightly_damped_resonance_is_found_from_half_its_frequency():
     np.testing.assert_allclose(found.solution.values, true, rtol=1e-3)
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_the_std_allows_for_errors_that_persist():
     scores = []
     for seed in range(8):

@@ -14,7 +14,7 @@ from adaptd.identify.logs.bag_fields import read_fields
 from adaptd.models import DiffDrive
 from benchmarks.tracking import leg
 from tests.identify.logs import JOINT_STATE, TYPES
-from tests.support import ONLY_IN_CI, ROOT
+from tests.support import ROOT
 
 (HEATER,) = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/identify.md").read_text(), re.M | re.S)
 SCALE = """from adaptd.models import Equation
@@ -62,7 +62,7 @@ def test_a_python_model_gives_values_that_a_daemon_takes_and_a_plot(command, fol
         assert lag["value"] == pytest.approx(12.0, rel=0.02) and lag["std"] < 1
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_the_report_warns_of_a_delay_and_of_a_value_at_its_bound(command, folder, heater):
     (folder / "heater.py").write_text(HEATER.replace('"max": 60.0', '"max": 9.0'))
     report = command("heater.py", "log.csv", *SIGNALS, "--from", 100, as_json=False)
@@ -74,7 +74,7 @@ def test_the_report_warns_of_a_delay_and_of_a_value_at_its_bound(command, folder
     assert float(re.search(r"the inputs act about (\S+) s later", warning)[1]) == pytest.approx(0.004, rel=0.2)
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_a_model_that_does_not_explain_the_log_saves_nothing_but_noise_is_no_reason(command, folder):
     (folder / "scale.py").write_text(SCALE)
     load, noise = np.sin(T / 20), np.random.default_rng(0).normal(0, 1, T.size)
@@ -89,7 +89,7 @@ def test_a_model_that_does_not_explain_the_log_saves_nothing_but_noise_is_no_rea
     assert found["params"]["gain"]["value"] == pytest.approx(2, abs=0.15) and found["unidentified"] == ["unused"]
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_a_wheeled_robot_is_learned_though_its_heading_wraps_and_not_with_its_wheels_swapped(command, folder):
     (folder / "robot.py").write_text("from adaptd.models import DiffDrive\nbase = DiffDrive(0.04, 0.2)\n")
     t, true = np.arange(2000) / 20, [0.041, 0.0395, 0.21, 0.0]

@@ -19,7 +19,7 @@ from adaptd.models.priors import flat_stds
 from adaptd.models.urdf import INERTIA_KEYS, Urdf
 from tests.identify.logs import csv_text, messages, write_bag
 from tests.models import gantry
-from tests.support import ONLY_IN_CI, cli
+from tests.support import cli
 
 UNSEEN = gantry.motion(np.linspace(0, 20, 200), seed=9)
 
@@ -82,7 +82,7 @@ def test_no_more_combinations_count_as_identified_than_motion_can_show():
     assert unsure["identified"] == 0 < sure["identified"] == sure["visible"] < sure["all"] == 60
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_the_report_says_what_a_joint_that_stood_still_leaves_unknown(folder):
     (folder / "robot.urdf").write_text(gantry.urdf())
     for name, seed in (("a.csv", 0), ("b.csv", 1)):
@@ -109,7 +109,7 @@ def test_efforts_in_another_unit_or_sign_are_refused_with_the_scale_that_fits(id
     np.testing.assert_allclose(np.array(suggested[2].split(","), float), scales, rtol=0.15)
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_a_payload_is_not_weighed_from_currents_and_a_heavy_one_is_not_taken_for_them(identify, folder):
     (folder / "values.json").write_text(json.dumps(gantry.true_values(Arm(gantry.urdf(true=True)))))
     (folder / "log.csv").write_text(csv_text(gantry.record(8, payload_kg=4.0)))
@@ -130,7 +130,7 @@ def test_nothing_is_saved_from_a_fit_that_fails_on_other_motion(identify, folder
     assert not (folder / "identified").exists()
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_a_joint_that_the_fit_makes_worse_is_named(identify, folder):
     cable = np.zeros_like(TORQUE)
     cable[:, 2] = 4.0  # it pulled at the elbow in one recording only
@@ -155,7 +155,7 @@ def test_a_moving_joint_is_never_silently_taken_to_stand_still(identify, folder)
     assert found["outputs"]["elbow"]["rms_error"]["after"] is None
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_the_written_urdfs_load_with_dummy_links_shared_names_and_relative_meshes(identify, folder):
     (folder / "meshes").mkdir()
     (folder / "meshes/b.obj").write_text("v 0 0 0\nv 1 0 0\nv 0 1 0\nv 0 0 1\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n")

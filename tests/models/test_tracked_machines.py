@@ -9,7 +9,6 @@ from adaptd.models import DiffDrive, Dynamics, Equation
 from benchmarks.tracking import leg, problems
 from benchmarks.tracking.kalman_peer import Tuning, extended_kalman
 from benchmarks.tracking.plants import PLANTS
-from tests.support import ONLY_IN_CI
 
 SPRING, LAG = PLANTS["hidden speed"], PLANTS["delayed"]
 PROMPT_LAG = Dynamics(LAG.change, {name: LAG.model.params[name] for name in ("gain", "lag")}, [0.0])
@@ -33,7 +32,7 @@ def kinds(tracker):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[ONLY_IN_CI] * (name in ("stiff", "saturating"))) for name in PLANTS]
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in ("stiff", "saturating"))) for name in PLANTS]
 )
 def test_a_difficult_plant_is_learned_and_nothing_is_found_wrong(track, name):
     *log, true = PLANTS[name].run(seed=7, samples=1200)
@@ -81,7 +80,7 @@ def test_signals_without_noise_after_a_rest_in_which_nothing_changes(track):
     assert tracker.latest().values == pytest.approx([1.7, 0.3], rel=0.005) and not tracker.findings
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_a_hidden_state_that_starts_far_from_its_guess(track):
     def change(x, u, p):
         return [p["gain"] * u[0] - 0.02 * x[0], (x[0] - x[1]) / p["lag"]]
@@ -111,7 +110,7 @@ def test_inputs_that_are_out_of_step_are_found_with_their_delay(track, late):
     assert f"ms {'later' if late > 0 else 'earlier'} than the model has it" in finding.message
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_one_output_that_is_stamped_late_is_named(track):
     model, t = Dynamics(SPRING.change, SPRING.model.params, [0.0, 0.0]), np.arange(2003) / 100
     inputs = 20 * np.sin(np.outer(t, [1.3, 5.1, 9.7])).sum(axis=1)
@@ -168,7 +167,7 @@ def test_the_mujoco_leg(track):
     assert tracker.latest().values == pytest.approx(true[-1], rel=0.03) and not tracker.findings
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_the_mujoco_leg_follows_a_step_of_its_mass(track):
     problem = problems.mujoco_leg(seed=7)
     values = track(problem.model, problem.t, problem.inputs, problem.outputs).latest().values

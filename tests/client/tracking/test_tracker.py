@@ -13,7 +13,7 @@ import pytest
 import adaptd
 from adaptd.client.tracking.model import Model, Observer, Rows
 from adaptd.models import Dynamics, Equation
-from tests.support import ONLY_IN_CI, until
+from tests.support import until
 
 PARAMS = {"gain": {"init": 0.5, "min": 0.1, "max": 2.0}, "delay": {"init": 0.1, "min": 0.0, "max": 0.6}}
 LAG = Dynamics(lambda x, u, p: (p["gain"] * u - x) / 0.5, PARAMS, [0.0], delay="delay")
@@ -120,7 +120,7 @@ def test_the_worker_ends_when_its_parent_is_killed(daemon):
         assert parent.stdout.read() == b""  # which ends only once the worker has closed its copy
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_learning_goes_on_after_the_daemon_restarts(serve):
     served = serve()
     with served.connect(timeout=1.0) as client, client.track("line", Line()) as tracker:

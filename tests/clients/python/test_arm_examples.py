@@ -4,8 +4,10 @@ import subprocess
 import sys
 from importlib.util import find_spec
 
+import pytest
+
 import adaptd
-from tests.support import ONLY_IN_CI, ROOT, missing
+from tests.support import ROOT, missing
 
 
 def output_of(example):
@@ -55,7 +57,7 @@ def test_lockstep_is_identical_from_run_to_run():
     assert abs(learned - true) < 0.02
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_the_residual_network_cuts_the_error():
     if not find_spec("torch"):
         missing("torch")

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from clients.python import car, heater, quadrotor
-from tests.support import ONLY_IN_CI
 
 
 def printed(capsys):
@@ -23,7 +22,7 @@ def test_heater(folder, capsys):
     assert printed(capsys) == pytest.approx(true, rel=0.03)
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_quadrotor(folder, capsys):
     random, t, true = np.random.default_rng(0), 34 + np.arange(6000) / 1000, [0.021, -0.011, 0.12, 0.074]
     commands = np.repeat(random.uniform(0, 0.7, (30, 1)) + random.uniform(0, 0.2, (30, 4)), 200, axis=0)
@@ -36,7 +35,7 @@ def test_quadrotor(folder, capsys):
     assert printed(capsys) == pytest.approx(true, rel=0.05)
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_car(capsys):
     car.main()
     learned = dict(re.findall(r"(\w+): ([\d.e+]+),", capsys.readouterr().out))

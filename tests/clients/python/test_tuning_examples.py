@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import adaptd
-from tests.support import ONLY_IN_CI, ROOT, cli, cli_json
+from tests.support import ROOT, cli, cli_json
 
 CONFIG, EXAMPLES = ROOT / "configs" / "arm_gains.toml", ROOT / "clients" / "python"
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_the_example_improves_the_live_set():
     done = subprocess.run([sys.executable, EXAMPLES / "tune_arm.py"], capture_output=True, text=True, check=True)
     before, after = (float(line.split()[-1]) for line in done.stdout.splitlines())

@@ -4,10 +4,9 @@ import pytest
 
 from adaptd.monitor.dashboard import Dashboard
 from tests.monitor.dashboard import browsers
-from tests.support import ONLY_IN_CI
 
 
-@pytest.fixture(scope="module", params=["chromium", pytest.param("firefox", marks=ONLY_IN_CI)])
+@pytest.fixture(scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.slow)])
 def browser(request):
     with getattr(browsers, request.param)() as new_page:
         yield new_page

@@ -6,7 +6,7 @@ import pytest
 
 from tests.monitor.dashboard.browsers import DESKTOP, PHONE, ChromiumPage
 from tests.monitor.dashboard.plots import plot, plots
-from tests.support import ONLY_IN_CI, spec, until
+from tests.support import spec, until
 
 GUARD = {"max_loss": 1.0, "smooth_s": 0.0, "for_s": 0.0}
 LONG = "warehouse_robot_fleet_north_building_second_floor_"
@@ -32,7 +32,7 @@ def create(client, names, table):
         client.manage(name).freeze()  # so that it never misses its sender
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_the_address_holds_the_view(page, client, served):
     create(client, "ab", many(30))
     page.goto(served.url)
@@ -72,7 +72,7 @@ def test_a_filter_without_a_match_says_so_and_can_be_cleared(page, client, serve
     assert len(page.boxes("#find, #filter")) == 2
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_a_long_list_shows_the_chosen_set_and_stands_still_under_the_keyboard(page, client, served):
     names = [f"{LONG}{index}" for index in range(30)]
     create(client, names, many(1))
@@ -93,7 +93,7 @@ def test_a_long_list_shows_the_chosen_set_and_stands_still_under_the_keyboard(pa
     until(lambda: page.texts("nav strong") == ["last", *names])
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_a_script_does_not_push_a_freeze_out_of_sight(page, client, served):
     opened = client.create("a", spec(1))
     page.goto(served.url)
@@ -108,7 +108,7 @@ def test_a_script_does_not_push_a_freeze_out_of_sight(page, client, served):
     plot(page, lines=[10.9], actions=["freeze"])
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_each_element_has_its_own_bounds_and_each_tick_its_own_label(page, client, served):
     wide = {"init": [1.0, 20.0], "min": [0.0, 10.0], "max": [2.0, 30.0]}
     narrow = {name: {"init": init, "min": 0.0, "max": 1e9} for name, init in (("b", 1.234567e-5), ("c", 9.81e6))}
@@ -161,7 +161,7 @@ def test_trouble_comes_first_after_a_click_too(page, client, served):
     until(lambda: page.texts("nav strong") == ["z", "a", "b"])
 
 
-@pytest.mark.parametrize("size", [pytest.param(DESKTOP, marks=ONLY_IN_CI), PHONE], ids=["desktop", "phone"])
+@pytest.mark.parametrize("size", [pytest.param(DESKTOP, marks=pytest.mark.slow), PHONE], ids=["desktop", "phone"])
 def test_the_filter_finds_a_parameter_in_any_set_and_its_bookmark_opens_at_it(page, client, served, size):
     create(client, "a", many(2))
     create(client, "b", many(30))
@@ -181,7 +181,7 @@ def test_the_filter_finds_a_parameter_in_any_set_and_its_bookmark_opens_at_it(pa
     until(is_in_sight)
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])
 def test_the_widest_table_fits_its_card_and_the_guard_gives_its_limit(page, client, served, size):
     param = {"init": [-1.234567e-5] * 4, "shape": [2, 2], "min": [-123.456, -1.0, -2.0, -3.0], "max": 123456.0}

@@ -4,12 +4,13 @@ import math
 import re
 
 import numpy as np
+import pytest
 
 from adaptd.monitor.dashboard import Dashboard
 from tests.daemon.store.helpers import running, sql
 from tests.monitor.dashboard.helpers import MARKUP
 from tests.monitor.dashboard.plots import plot, plots
-from tests.support import ONLY_IN_CI, spec, until
+from tests.support import spec, until
 
 
 def scalar(name="x", **param):
@@ -55,7 +56,7 @@ def test_a_diagnosis_is_on_top_and_names_stay_text(page, client, served):
     assert page.evaluate("window.injected") is None and page.boxes("main img, main b, nav img") == []
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_a_loss_is_shown_only_while_it_is_sent_and_a_frozen_set_shows_its_own(page, client, served):
     opened = client.create("arm", spec(1))
     page.goto(served.url)
@@ -72,7 +73,7 @@ def test_a_loss_is_shown_only_while_it_is_sent_and_a_frozen_set_shows_its_own(pa
     assert [text for text in page.texts(".error, .warning") if "Refused" in text] == []
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_an_outage_is_a_gap_and_the_page_recovers(page, serve):
     sets = {"arm": spec(params={**scalar(unit="kg")["params"], **scalar("y", init=7.0)["params"]})}
     daemon = serve(sets)
@@ -137,7 +138,7 @@ def test_a_paused_page_looks_paused_and_never_shows_another_set(page, client, se
     assert page.texts("#link") == ["Live"]
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_a_set_that_does_not_learn_is_not_healthy(page, client, served):
     opened = client.create("arm", spec(1, dead_zone=100.0))
     page.goto(served.url)
@@ -145,7 +146,7 @@ def test_a_set_that_does_not_learn_is_not_healthy(page, client, served):
     assert "Healthy" not in page.texts("#diagnoses")[0]
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_it_shows_what_the_learner_knows(page, client, served):
     opened, random = client.create("arm", spec(3, "rls", clock="steps")), np.random.default_rng(0)
 

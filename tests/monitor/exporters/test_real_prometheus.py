@@ -10,9 +10,11 @@ import subprocess
 from pathlib import Path
 from urllib.parse import urlencode
 
+import pytest
+
 from adaptd.monitor.dashboard import Dashboard
 from tests.monitor.dashboard.helpers import MARKUP, fetch
-from tests.support import ONLY_IN_CI, ROOT, missing, spec, until
+from tests.support import ROOT, missing, spec, until
 
 MANUAL = (ROOT / "docs/monitoring.md").read_text()
 FLEET = ROOT / "configs/monitoring"
@@ -45,7 +47,7 @@ def started(*command):
             process.terminate()
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_prometheus_scrapes_through_a_tls_proxy_with_the_token(client, folder):
     nginx, prometheus, openssl = map(program, ("nginx", "prometheus", "openssl"))
     proxy_port, port = free_port(), free_port()

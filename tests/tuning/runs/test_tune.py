@@ -16,7 +16,7 @@ from adaptd.tuning.options import Options
 from adaptd.tuning.runs.report import summary
 from adaptd.tuning.runs.session import JOURNAL, Tuning
 from adaptd.tuning.workers.rollout import FunctionName
-from tests.support import ADAPTD, ONLY_IN_CI, ROOT, cli, cli_json, missing, spec, toml, until
+from tests.support import ADAPTD, ROOT, cli, cli_json, missing, spec, toml, until
 from tests.tuning.runs.rollouts import GOAL
 
 ROLLOUTS = Path(__file__).with_name("rollouts.py")
@@ -265,7 +265,7 @@ def test_a_named_daemon_must_answer(folder):
 
 
 @pytest.mark.timeout(400)
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_a_ray_cluster_that_loses_a_node_gives_the_same_result(folder, undisturbed):
     # Ray reaches for the network as it starts, and its processes end with the namespace.
     apart = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]

@@ -10,7 +10,6 @@ from benchmarks.population.problems import draw
 from benchmarks.population.scores import mean, score
 from tests.optim.estimators.least_squares.test_self_tuning import LIMITS, TRUE, axis, misfit
 from tests.optim.support import Fit
-from tests.support import ONLY_IN_CI
 
 INIT = np.array([2.0, 5.0, 0.0])
 seeds = pytest.mark.parametrize("seed", range(3))
@@ -135,7 +134,7 @@ def test_mistakes_are_named(setting, message):
         fit(**setting)
 
 
-@ONLY_IN_CI
+@pytest.mark.slow
 def test_a_sample_of_the_population_is_learned_well():
     """The limits catch a regression, and leave room for a few problems that rounding tips either way."""
     found = mean([score(draw(seed), with_kalman=False) for seed in range(2000, 2150)])
