@@ -47,6 +47,8 @@ class LayoutMap:
         names = [*self.opened.fields, *(name for name in params if name not in self.opened.fields)]
         self.layout = Layout((name, params[name]["shape"], params[name]["unit"]) for name in names)
         self.size, self.opened_size = self.layout.size, self.opened.size
+        self.targets = description.get("outputs", 1)  # for each regressor
+        self.features = self.size // self.targets
         self.frame_bytes = OUTPUT_BYTES + self.size * self.dtype.itemsize  # without sections
         self.sections_start = self.frame_bytes + -self.frame_bytes % ALIGNMENT
 

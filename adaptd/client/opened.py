@@ -56,6 +56,11 @@ class OpenedSet(Managing):
         self._last_refusal: Refused | None = None
 
     @property
+    def targets(self) -> int:
+        """For each regressor: the set's `outputs`, or 1."""
+        return self._packer.targets if self._packer else 1
+
+    @property
     def opened_layout(self) -> Layout | None:
         """The order of the flat values. None, or the fallback's, until the daemon is reached."""
         return self.mailbox.opened_layout
@@ -164,7 +169,7 @@ class OpenedSet(Managing):
         at = self._last_read if at is None else at
         if at is None:
             raise Invalid(f"nothing has been read from set {quoted(self.name)} yet; call latest() first, or pass at=")
-        return linearised_target(jacobian, residual, at.values if isinstance(at, Values) else at)
+        return linearised_target(jacobian, residual, at.values if isinstance(at, Values) else at, self.targets)
 
     def _ask(self, header: bytes, payload: Frame, sequence: int) -> Values:
         answer = self._link.ask(header, payload, sequence, self.timeout)

@@ -25,7 +25,7 @@ class Packer:
     def __init__(self, name: str, link: Link, layout_map: LayoutMap) -> None:
         self._name, self._map = name, layout_map
         self._set_id, self._may_send, self._max_bytes = link.set_id, link.may_send, link.max_bytes
-        self._dtype = layout_map.dtype
+        self._dtype, self.targets = layout_map.dtype, layout_map.targets
         is_plain = layout_map.places is None and layout_map.size * self._dtype.itemsize <= _LONGEST_COPIED
         self._plain_size = layout_map.size if is_plain else None
         fields = layout_map.layout.fields if is_plain else {}
@@ -51,7 +51,9 @@ class Packer:
     ) -> tuple[bytes, Frame]:
         layout_map = self._map
         regressor = regressor if layout_map.places is None else layout_map.regressor(regressor)
-        payload, rows = observation_payload(regressor, target, weights, layout_map.size, self._dtype)
+        payload, rows = observation_payload(
+            regressor, target, weights, layout_map.features, self._dtype, layout_map.targets
+        )
         if INPUT_BYTES + payload.nbytes > self._max_bytes:
             most = (self._max_bytes - INPUT_BYTES) * rows // payload.nbytes
             raise Invalid(f"{rows:,} rows are past the limit of {most:,} in one call for this set", "wrong_size")

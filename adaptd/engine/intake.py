@@ -116,7 +116,7 @@ def _check_header(learner: Record, frame: Address, length: int, now: int) -> Rea
     if (header.kind == Kind.GRADIENT.value or expects_change) and rows == 0 and not flags & ~WANTS_REPLY:
         count = learner.size
     elif header.kind == Kind.OBSERVATION.value and rows > 0 and not flags & ~(WANTS_REPLY | WEIGHTED):
-        count = rows * (learner.size + (2 if flags & WEIGHTED else 1))
+        count = rows * (learner.features + learner.targets + (1 if flags & WEIGHTED else 0))
     else:
         return Reason.MALFORMED
     if length != INPUT_BYTES + count * learner.itemsize:

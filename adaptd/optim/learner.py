@@ -9,6 +9,7 @@ from adaptd.native import thread_pool
 from adaptd.native.jit import Kernel
 from adaptd.native.memory import address_of, zeroed
 from adaptd.optim import screen
+from adaptd.optim.check.rows import channel_count
 from adaptd.optim.commands import COPY, Command
 from adaptd.optim.commands.apply import CommandKind, CommandResult
 from adaptd.optim.envelope import limits
@@ -30,6 +31,10 @@ def stages(spec: SetSpec) -> dict[str, Stage]:
     by_dtype, estimator = kernels.KERNELS_BY_DTYPE[spec.dtype], estimator_for(spec.optimizer)
     settings = {
         "size": spec.layout.size,
+        "features": spec.features,
+        "targets": spec.targets,
+        "channels": channel_count(spec),
+        "is_layer": spec.is_layer,
         "itemsize": spec.numpy_dtype.itemsize,
         "param_count": len(spec.params),
         "steps_clock": spec.clock == "steps",

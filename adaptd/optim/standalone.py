@@ -79,7 +79,8 @@ class Optimizer:
         if is_one_row and weights is None and isinstance(target, float):
             reason = self._observe_row(self._address, regressor, target, self._row_address)
         if reason == NOT_FLAT:
-            payload, rows = observation_payload(regressor, target, weights, self.x.size, self._dtype)
+            spec = self._learner.spec
+            payload, rows = observation_payload(regressor, target, weights, spec.features, self._dtype, spec.targets)
             reason = self._submit(self._address, payload, rows, weights is not None, math.nan)
         if reason:
             raise refusal("x", reason)

@@ -6,6 +6,7 @@ MAX_PARAMS = 4096  # named parameters in one set
 MAX_DIMENSIONS = 8
 MAX_NAME_LENGTH = 128
 MAX_RLS_ELEMENTS = 256
+MAX_FEATURES, MAX_OUTPUTS = 513, 64  # of a set with `rls` and `outputs`; that is 512 features and a 1 for the bias
 MAX_CHANNELS = 1024  # sets opened over shared memory, all clients together
 DEFAULT_MEMORY_BUDGET = 4 * 2**30
 

@@ -12,34 +12,36 @@ _FLOAT64 = np.dtype(np.float64)
 
 
 def observation_payload(
-    regressor: Any, target: Any, weights: Any, size: int, dtype: np.dtype
+    regressor: Any, target: Any, weights: Any, size: int, dtype: np.dtype, targets: int = 1
 ) -> tuple[np.ndarray, int]:
-    """Returns the flat payload and its number of rows."""
+    """Returns the flat payload and its number of rows. Each row has `size` slopes, and so many `targets`."""
     matrix = regressor if type(regressor) is np.ndarray and regressor.dtype is dtype else None
     if matrix is None:
         matrix = converted(numbers(regressor, "the regressor"), dtype)
     rows = 1 if matrix.shape == (size,) else _row_count(matrix, size, "the regressor")
-    payload = np.empty(matrix.size + (rows if weights is None else 2 * rows), dtype)
-    payload[: matrix.size] = matrix if matrix.ndim == 1 else matrix.ravel()
-    if rows == 1 and isinstance(target, _SCALARS) and (dtype.itemsize == 8 or abs(float(target)) < 3e38):
+    start, stop = matrix.size, matrix.size + rows * targets
+    payload = np.empty(stop if weights is None else stop + rows, dtype)
+    payload[:start] = matrix if matrix.ndim == 1 else matrix.ravel()
+    if stop - start == 1 and isinstance(target, _SCALARS) and (dtype.itemsize == 8 or abs(float(target)) < 3e38):
         payload[size] = target
     else:
-        payload[matrix.size : matrix.size + rows] = _one_a_row(target, rows, "target", dtype)
+        payload[start:stop] = _for_each_row(target, rows, targets, "target", dtype)
     if weights is not None:
         each = np.full(rows, weights) if np.ndim(weights) == 0 else weights
-        payload[-rows:] = _one_a_row(each, rows, "weights", dtype)
+        payload[stop:] = _for_each_row(each, rows, 1, "weights", dtype)
     return payload, rows
 
 
-def linearised_target(jacobian: Any, residual: Any, at: Any) -> np.ndarray:
+def linearised_target(jacobian: Any, residual: Any, at: Any, targets: int = 1) -> np.ndarray:
     """The target that makes `residual ≈ jacobian @ (x - at)` an ordinary observation."""
     point = converted(numbers(at, "at"), _FLOAT64).ravel()
-    if not point.size:
-        raise Invalid("at needs one number for each element of the set, not 0", "wrong_size")
+    if not point.size or point.size % targets:
+        raise Invalid(f"at needs one number for each element of the set, not {point.size}", "wrong_size")
     matrix = converted(numbers(jacobian, "the Jacobian"), _FLOAT64)
-    rows = _row_count(matrix, point.size, f"for {point.size} values, the Jacobian")
+    rows = _row_count(matrix, point.size // targets, f"for {point.size} values, the Jacobian")
     with np.errstate(all="ignore"):  # a row of weight 0 may hold anything
-        return _one_a_row(residual, rows, "residual", _FLOAT64) + matrix.reshape(rows, -1) @ point
+        predictions = matrix.reshape(rows, -1) @ point.reshape(targets, -1).T
+        return _for_each_row(residual, rows, targets, "residual", _FLOAT64) + predictions.ravel()
 
 
 def _row_count(matrix: np.ndarray, size: int, what: str) -> int:
@@ -49,8 +51,10 @@ def _row_count(matrix: np.ndarray, size: int, what: str) -> int:
     return rows
 
 
-def _one_a_row(value: Any, rows: int, what: str, dtype: np.dtype) -> np.ndarray:
-    array = converted(numbers(value, what), dtype)
-    if array.size != rows:
+def _for_each_row(value: Any, rows: int, count: int, what: str, dtype: np.dtype) -> np.ndarray:
+    array = value if type(value) is np.ndarray and value.dtype is dtype else converted(numbers(value, what), dtype)
+    if count == 1 and array.size != rows:
         raise Invalid(f"{what} needs one number for each of {rows} rows, not {array.size}", "wrong_size")
+    if count > 1 and array.shape not in ((rows * count,), (rows, count)):
+        raise Invalid(f"{what} needs shape ({rows}, {count}), for the set's outputs, not {array.shape}", "wrong_size")
     return array.ravel()

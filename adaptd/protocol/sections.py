@@ -10,7 +10,7 @@ from enum import IntEnum
 import numpy as np
 
 from adaptd.protocol.frames import OUTPUT_BYTES
-from adaptd.protocol.limits import MAX_RLS_ELEMENTS
+from adaptd.protocol.limits import MAX_FEATURES, MAX_OUTPUTS
 
 
 class SectionKind(IntEnum):
@@ -21,7 +21,7 @@ class SectionKind(IntEnum):
 
 
 TRUSTED, CANDIDATE_TRUSTED = 1, 2  # the flags; all elements of a parameter have the same
-MAX_TRUST_ELEMENTS = MAX_RLS_ELEMENTS  # no larger set has a rule that knows its uncertainty
+MAX_TRUST_ELEMENTS = MAX_FEATURES * MAX_OUTPUTS  # no larger set has a rule that knows its uncertainty
 
 
 SECTION = np.dtype([("kind", "<u4"), ("length", "<u4"), ("stamp", "<i8")])  # `length` bytes follow it

@@ -9,7 +9,7 @@ from numba import types
 
 from adaptd.native.jit import PythonKernel, compiled
 from adaptd.native.memory import Address, Record, bits_of, call, plus_product, pointer, record_view
-from adaptd.optim.check.rows import CHANNELS, Verdict, row_at
+from adaptd.optim.check.rows import Verdict, row_at, samples_in_group
 from adaptd.optim.guard.trips import trip_at
 from adaptd.optim.output.trial import trial_at
 from adaptd.optim.pipeline.step import pipeline_at
@@ -109,7 +109,7 @@ def _take_input(player: Record, learner: Record, entry: Record, payload: Address
     is_sound = code == Reason.ACCEPTED.value or code == Reason.FROZEN.value or code == Reason.SETTLING.value
     if not player.learner or code >= REASONS:
         return Stop.DAMAGED
-    numbers = rows * (learner.size + 1 + weighted) if rows else learner.size
+    numbers = rows * (learner.features + learner.targets + weighted) if rows else learner.size
     if (entry.submitted or is_sound) and entry.length != numbers * learner.itemsize:
         return Stop.DAMAGED
     player.gradients += not rows and not weighted and code == Reason.ACCEPTED.value
@@ -144,7 +144,7 @@ def _take_input(player: Record, learner: Record, entry: Record, payload: Address
 def _mark_unscored(learner: Record, marks: Address, rows: int, was_held: bool) -> None:
     """Of a long observation, only each channel's last verdict is left, and it stands for the channel's earlier rows."""
     for row in range(rows):
-        judged = row_at(pipeline_at(learner.pipeline).rows, row % CHANNELS)
+        judged = row_at(pipeline_at(learner.pipeline).rows, row % samples_in_group(learner))
         is_held = was_held and judged.verdict not in (Verdict.PASSED.value, Verdict.EMPTY.value)
         flags(marks)[row] = not learner.row_screen or is_held or judged.may_be_rest
 
@@ -152,15 +152,15 @@ def _mark_unscored(learner: Record, marks: Address, rows: int, was_held: bool) -
 @compiled
 def _score(player: Record, learner: Record, payload: Address, rows: int, weighted: int) -> None:
     """Adds the rows' mean weighted squared error to the loss, at the estimate from before they were learned from."""
-    size, squares, has_weight = learner.size, 0.0, False
+    n, targets, squares, has_weight = learner.features, learner.targets, 0.0, False
     for row in range(rows):
-        weight = element(learner, payload, rows * (size + 1) + row) if weighted else 1.0
-        if weight > 0.0 and not flags(payload + player.unscored_offset)[row]:
-            error = -element(learner, payload, rows * size + row)
-            for i in range(size):
-                regressor = element(learner, payload, row * size + i)
-                error = plus_product(error, regressor, doubles(player.accounted)[i])
-            squares, has_weight = squares + weight * error * error, True
+        weight = element(learner, payload, rows * (n + targets) + row) if weighted else 1.0
+        for target in range(targets if weight > 0.0 and not flags(payload + player.unscored_offset)[row] else 0):
+            error = -element(learner, payload, rows * n + row * targets + target)
+            for i in range(n):
+                regressor = element(learner, payload, row * n + i)
+                error = plus_product(error, regressor, doubles(player.accounted)[target * n + i])
+            squares, has_weight = squares + weight * error * error / targets, True
     if has_weight and math.isfinite(squares):
         player.loss_sum += squares / rows
         player.loss_count += 1

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field, PlainValidator, SerializeAsAny, model_validator
 from typing_extensions import Self
 
-from adaptd.protocol.limits import MAX_ELEMENTS, MAX_RLS_ELEMENTS, SMALL_RLS_ELEMENTS, SMALL_SET_ELEMENTS
+from adaptd.protocol.limits import MAX_ELEMENTS, MAX_OUTPUTS, MAX_RLS_ELEMENTS, SMALL_RLS_ELEMENTS, SMALL_SET_ELEMENTS
 from adaptd.schema.checked import Checked, Count, Finite, NotNegative, Positive, PositiveCount, pick
 
 # These ranges, with the limit on a gradient's norm, keep every moment finite even in float32.
@@ -78,6 +78,7 @@ class RLS(OptimizerSpec):
 
     lr: Annotated[Finite, Field(ge=0, le=1)] = 1.0
     forgetting: Annotated[Finite, Field(ge=0.01, le=1)] | None = None  # without it, the rule finds its own memory
+    outputs: Annotated[PositiveCount, Field(le=MAX_OUTPUTS)] | None = None  # makes the set a layer
 
 
 OPTIMIZERS: dict[str, type[OptimizerSpec]] = {

@@ -11,7 +11,7 @@ from typing_extensions import Self
 
 from adaptd.protocol.errors import quoted
 from adaptd.protocol.layout import Layout
-from adaptd.protocol.limits import MAX_PARAMS
+from adaptd.protocol.limits import MAX_FEATURES, MAX_PARAMS
 from adaptd.schema.checked import (
     Checked,
     Finite,
@@ -73,6 +73,21 @@ class SetSpec(Checked):
         return np.dtype(self.dtype)
 
     @property
+    def is_layer(self) -> bool:
+        """Whether it is one matrix, whose rows are each fitted to a target of their own on the same regressor."""
+        return getattr(self.optimizer, "outputs", None) is not None
+
+    @property
+    def targets(self) -> int:
+        """For each regressor."""
+        return getattr(self.optimizer, "outputs", None) or 1
+
+    @property
+    def features(self) -> int:
+        """The length of a regressor."""
+        return self.layout.size // self.targets
+
+    @property
     def is_large(self) -> bool:
         return self.layout.size > self.optimizer.most_small_elements
 
@@ -99,7 +114,9 @@ class SetSpec(Checked):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         size, rule, most = self.layout.size, self.optimizer.name, self.optimizer.most_elements
-        if size > most:
+        if self.is_layer:
+            self._check_layer()
+        elif size > most:
             raise ValueError(f"{size:,} elements are past the limit of {most:,} for a set with {rule}")
         if not self.optimizer.takes_gradients and self.batch > 1:
             raise ValueError(f"batch does not apply to {rule}; pass several rows to one observe() instead")
@@ -109,6 +126,16 @@ class SetSpec(Checked):
             except ValueError as error:
                 raise ValueError(f"parameter {quoted(name)}: {error}") from None
         return self
+
+    def _check_layer(self) -> None:
+        weights, *others = self.params.values()
+        if others or weights.dimensions[:-1] != (self.targets,):
+            found = f"{len(self.params)} parameters" if others else f"shape {list(weights.dimensions)}"
+            raise ValueError(f"with outputs, a set is one parameter of shape [{self.targets}, features], not {found}")
+        if self.features > MAX_FEATURES:
+            raise ValueError(f"{self.features:,} features are past the limit of {MAX_FEATURES}")
+        if weights.log:
+            raise ValueError("log does not apply with outputs")
 
     def _check_representable(self, name: str, param: ParamSpec) -> None:
         init = param.flat("init")

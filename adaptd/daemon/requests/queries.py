@@ -107,6 +107,7 @@ class Queries:
             "generation": generation,
             "dtype": spec.dtype,
             "size": spec.layout.size,
+            **({"outputs": spec.targets} if spec.is_layer else {}),
             "max_frame_bytes": hosted.max_frame_bytes,
             "large": spec.is_large,
             "clock": spec.clock,

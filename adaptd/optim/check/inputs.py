@@ -17,7 +17,10 @@ _ROWS_A_PAUSE = 256
 
 
 class Observation(NamedTuple):
-    """Rows of `target ≈ regressor @ x`. The payload holds all regressors, then all targets, then any weights."""
+    """Samples of `targets ≈ x @ regressor`. The payload holds all regressors, then all targets, then any weights.
+
+    Only a layer has several targets for each regressor.
+    """
 
     payload: Address
     rows: int
@@ -25,12 +28,23 @@ class Observation(NamedTuple):
 
 
 @inlined
-def row_of(learner: Record, observation: Observation, index: int, real: Real) -> tuple[Floats, float, float]:
-    """Its regressor, target and weight."""
+def sample_of(learner: Record, observation: Observation, index: int, real: Real) -> tuple[Floats, Floats, float]:
+    """Its regressor, targets and weight."""
     payload, rows, weighted = observation
-    rest = pointer(payload + rows * learner.size * learner.itemsize, real)
-    regressor = pointer(payload + index * learner.size * learner.itemsize, real)
-    return regressor, np.float64(rest[index]), np.float64(rest[rows + index]) if weighted else 1.0
+    regressor = pointer(payload + index * learner.features * learner.itemsize, real)
+    rest = payload + rows * learner.features * learner.itemsize
+    targets = pointer(rest + index * learner.targets * learner.itemsize, real)
+    return regressor, targets, np.float64(pointer(rest, real)[rows * learner.targets + index]) if weighted else 1.0
+
+
+@inlined
+def _squared_errors(learner: Record, regressor: Floats, targets: Floats, values: Address, real: Real) -> float:
+    """The mean over a sample's targets."""
+    squares = 0.0
+    for target in range(learner.targets):
+        own = pointer(values + target * learner.features * learner.itemsize, real)
+        squares += (dot(regressor, own, learner.features) - targets[target]) ** 2
+    return squares / learner.targets
 
 
 @inlined
@@ -52,13 +66,15 @@ def check_rows(learner: Record, observation: Observation, real: Real) -> tuple[R
     """Returns the mean weighted squared error at the estimate. A row of weight 0 is not even read."""
     squares = power = 0.0
     for index in range(observation.rows):
-        regressor, target, weight = row_of(learner, observation, index, real)
+        regressor, targets, weight = sample_of(learner, observation, index, real)
         if weight < 0.0:
             return Reason.NEGATIVE_WEIGHT, 0.0
         if weight != 0.0:
-            error = dot(regressor, pointer(learner.estimate, real), learner.size) - target
-            squares += weight * error * error
-            power += weight * measure(learner, regressor, 0, real)[0]
+            squares += weight * _squared_errors(learner, regressor, targets, learner.estimate, real)
+            if learner.is_layer:
+                power += weight * sum_squares(regressor, 0, learner.features)
+            else:
+                power += weight * measure(learner, regressor, 0, real)[0]
         if (index + 1) % _ROWS_A_PAUSE == 0:
             pause(learner)
     limit = norm_limit(learner) ** 2
@@ -66,8 +82,9 @@ def check_rows(learner: Record, observation: Observation, real: Real) -> tuple[R
     if squares <= min(limit, _LARGEST_SQUARES) and power <= min(limit, _LARGEST_SQUARES) and gradient_bound <= limit:
         return Reason.ACCEPTED, squares / observation.rows
     for index in range(observation.rows):
-        regressor, target, weight = row_of(learner, observation, index, real)
-        if weight != 0.0 and not (math.isfinite(target) and math.isfinite(weight) and all_finite(learner, regressor)):
+        regressor, targets, weight = sample_of(learner, observation, index, real)
+        is_finite = all_finite(regressor, learner.features) and all_finite(targets, learner.targets)
+        if weight != 0.0 and not (is_finite and math.isfinite(weight)):
             return Reason.NON_FINITE, 0.0
     return Reason.TOO_LARGE, 0.0
 
@@ -77,19 +94,18 @@ def output_loss(learner: Record, observation: Observation, real: Real) -> float:
     """As `check_rows` gives for the estimate, of rows that it has accepted."""
     squares = 0.0
     for index in range(observation.rows):
-        regressor, target, weight = row_of(learner, observation, index, real)
+        regressor, targets, weight = sample_of(learner, observation, index, real)
         if weight != 0.0:
-            error = dot(regressor, pointer(learner.output, real), learner.size) - target
-            squares += weight * error * error
+            squares += weight * _squared_errors(learner, regressor, targets, learner.output, real)
         if (index + 1) % _ROWS_A_PAUSE == 0:
             pause(learner)
     return (squares if squares < _LARGEST_SQUARES else _LARGEST_SQUARES) / observation.rows
 
 
 @compiled
-def all_finite(learner: Record, values: Floats) -> bool:
+def all_finite(values: Floats, count: int) -> bool:
     finite = True
-    for i in range(learner.size):
+    for i in range(count):
         finite &= math.isfinite(values[i])
     return finite
 

@@ -78,3 +78,6 @@ class Declared:
                 }
                 for name in self.priors.dtype.names or ():  # any other field is the parameter's setting of that name
                     self.priors[name][here] = derived[name] if name in derived else param.flat(name)
+        for name in ("std", "span", "drift") if spec.is_layer else ():  # its targets share one covariance
+            by_target = self.priors[name].reshape(spec.targets, -1)
+            by_target[:] = by_target.max(axis=0)

@@ -70,7 +70,7 @@ def _kernels(real: Real) -> Kernels:
     def observe_row(learner: Address, regressor: np.ndarray, target: float, payload: Address) -> int:
         """Likewise, and joins the regressor and the target in `payload`."""
         size = learner_at(learner).size
-        if regressor.size != size:
+        if regressor.size != size or learner_at(learner).targets > 1:
             return NOT_FLAT
         for i in range(size):
             pointer(payload, real)[i] = regressor[i]

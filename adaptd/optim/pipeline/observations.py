@@ -3,8 +3,8 @@
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Real, Record, call, location, pointer
 from adaptd.optim import screen
-from adaptd.optim.check.inputs import Observation, measure, row_of
-from adaptd.optim.check.rows import CHANNELS, Verdict, load_rows, row_at
+from adaptd.optim.check.inputs import Observation, measure, sample_of
+from adaptd.optim.check.rows import Verdict, load_rows, row_at, samples_in_group
 from adaptd.optim.pipeline.step import pipeline_at, prepare_step
 from adaptd.optim.state.records import Screened, doubles, estimator_at, pause, progress_at, step_at
 
@@ -23,7 +23,7 @@ def learn_rows(learner: Record, observation: Observation, real: Real) -> int:
         gradient[i] = 0.0
     step.power, passed, stepping, held_back = 0.0, False, 0, 0
     moving = False
-    for first in range(0, observation.rows, CHANNELS):
+    for first in range(0, observation.rows, samples_in_group(learner)):
         count = load_rows(learner, pipeline, observation, first, estimator.solution, real)
         if learner.row_screen:
             screen.judge_rows(learner, pipeline.rows, count, step.sample_seconds)
@@ -31,10 +31,12 @@ def learn_rows(learner: Record, observation: Observation, real: Real) -> int:
             row = row_at(pipeline.rows, index)
             moving |= row.moving and row.verdict != Verdict.EMPTY.value
             if row.verdict == Verdict.PASSED.value:
-                regressor = row_of(learner, observation, first + index, real)[0]
-                slope = real(-2.0 * row.weight * row.error / observation.rows)
-                for i in range(learner.size):  # the screen may have taken noise out of its copy of the regressor
-                    gradient[i] += slope * (real(doubles(row.regressor)[i]) if learner.row_screen else regressor[i])
+                sample, target = (first, index) if learner.is_layer else (first + index, 0)
+                regressor = sample_of(learner, observation, sample, real)[0]
+                slope = real(-2.0 * row.weight * row.error / (observation.rows * learner.targets))
+                own = pointer(pipeline.own_gradient + target * learner.features * learner.itemsize, real)
+                for i in range(learner.features):  # the screen may have taken noise out of its copy of the regressor
+                    own[i] += slope * (real(doubles(row.regressor)[i]) if learner.row_screen else regressor[i])
                 step.power += row.weight * measure(learner, regressor, 0, real)[1] if estimator.needs_power else 0.0
                 passed, stepping = True, 1
             elif row.verdict != Verdict.EMPTY.value:
@@ -42,7 +44,7 @@ def learn_rows(learner: Record, observation: Observation, real: Real) -> int:
         if estimator.absorb:
             prepare_step(learner, measure(learner, gradient, pipeline.square_norms, real)[1])
             stepping |= call(estimator.absorb, (location(learner), pipeline.step, pipeline.rows, count, first))
-        if first + count < observation.rows:
+        if first + samples_in_group(learner) < observation.rows:
             pause(learner)
     progress_at(learner.progress).resting = held_back == _REST and not passed
     progress_at(learner.progress).still = not moving

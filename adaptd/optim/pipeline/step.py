@@ -6,7 +6,7 @@ import numpy as np
 
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Real, Record, call, location, pointer, record_view
-from adaptd.optim.check.rows import CHANNELS, ROW, WIDEST_ROW
+from adaptd.optim.check.rows import ROW, channel_count, copies_rows
 from adaptd.optim.envelope.limits import counted_seconds, envelope_at, set_leads
 from adaptd.optim.estimators.schedules import scheduled_lr, steps_taken
 from adaptd.optim.output.ramp import count_as_arrived, ramp_at, start_ramp
@@ -53,9 +53,11 @@ def stage(spec: SetSpec, learn_rows: object) -> Stage:
         "square_norms": Scratch(len(spec.params)),
         "active": Scratch(len(spec.params), np.uint8),
         "skipped": Scratch(size, np.uint8),
-        "rows": Scratch(CHANNELS, ROW),
-        **({"row_copies": Scratch(CHANNELS * size), "prior_stds": Scratch(size)} if size <= WIDEST_ROW else {}),
+        "rows": Scratch(channel_count(spec), ROW),
     }
+    if copies_rows(spec):
+        samples = channel_count(spec) // spec.targets
+        scratch |= {"row_copies": Scratch(samples * spec.features), "prior_stds": Scratch(spec.features)}
     return Stage(PIPELINE, {"clip_norm": spec.clip_norm or math.inf, "learn_rows": learn_rows}, {}, scratch)
 
 

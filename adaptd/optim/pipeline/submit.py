@@ -5,8 +5,8 @@ import math
 from adaptd.native.jit import compiled, inlined
 from adaptd.native.memory import Address, Real, Record, call, location, pointer
 from adaptd.optim import screen
-from adaptd.optim.check.inputs import Observation, all_finite, check_rows, measure, norm_limit, output_loss, row_of
-from adaptd.optim.check.rows import CHANNELS
+from adaptd.optim.check.inputs import Observation, all_finite, check_rows, measure, norm_limit, output_loss, sample_of
+from adaptd.optim.check.rows import samples_in_group
 from adaptd.optim.estimators.batch import add_to_batch, batch_at
 from adaptd.optim.estimators.interface import Notice, notify
 from adaptd.optim.guard.trips import guard_at
@@ -48,7 +48,7 @@ def submit_input(learner: Record, observation: Observation, loss: float, now: in
         return reason
 
     step = step_at(pipeline_at(learner.pipeline).step)
-    groups = max(1, -(-observation.rows // CHANNELS))
+    groups = max(1, -(-observation.rows // samples_in_group(learner)))
     step.sample_seconds, step.rows = count_input(learner, now, groups), observation.rows
     _note_loss(learner, observation, loss, now, real)
     if math.isfinite(loss) and not ramp.settling:
@@ -125,7 +125,7 @@ def _check(learner: Record, observation: Observation, loss: float, real: Real) -
         reason, loss = check_rows(learner, observation, real)
         has_weight = False
         for index in range(observation.rows):
-            has_weight |= row_of(learner, observation, index, real)[2] != 0.0
+            has_weight |= sample_of(learner, observation, index, real)[2] != 0.0
         return reason, loss if has_weight else math.nan, 0.0
     if learner.shadow:
         return Reason.SHADOW, loss, 0.0
@@ -134,7 +134,7 @@ def _check(learner: Record, observation: Observation, loss: float, real: Real) -
     gradient = pointer(observation.payload, real)
     everything, learning = measure(learner, gradient, pipeline_at(learner.pipeline).square_norms, real)
     if not everything <= norm_limit(learner) ** 2:
-        return Reason.TOO_LARGE if all_finite(learner, gradient) else Reason.NON_FINITE, loss, 0.0
+        return Reason.TOO_LARGE if all_finite(gradient, learner.size) else Reason.NON_FINITE, loss, 0.0
     return Reason.NO_LOSS if learner.guard and not math.isfinite(loss) else Reason.ACCEPTED, loss, learning
 
 

@@ -9,7 +9,7 @@ from numba import types
 
 from adaptd.native.jit import Kernel, compiled
 from adaptd.native.memory import Address, Real, Record, call, location
-from adaptd.optim.check.rows import WIDEST_ROW
+from adaptd.optim.check.rows import copies_rows
 from adaptd.optim.screen import gradients, rows
 from adaptd.optim.screen.gradients import ALL_HELD, SOME_HELD, gradient_screen_at
 from adaptd.optim.screen.rows import row_screen_at
@@ -40,7 +40,7 @@ def stages(spec: SetSpec, absorbs_rows: bool, notices_changes: bool) -> dict[str
     if not spec.screen:
         return {}
     found = {} if absorbs_rows else {"gradient_screen": gradients.stage(spec, _GRADIENTS[spec.dtype])}
-    if spec.layout.size <= WIDEST_ROW:
+    if copies_rows(spec):
         found["row_screen"] = rows.stage(spec, _ROWS, notices_changes)
     return found
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from adaptd.native.jit import Kernel, compiled, inlined
 from adaptd.native.memory import Address, Record, record_view
-from adaptd.optim.check.rows import CHANNELS, Verdict, row_at
+from adaptd.optim.check.rows import CHANNELS, Verdict, channel_count, row_at
 from adaptd.optim.screen import stays, windows
-from adaptd.optim.screen.spikes import GATE, Spike, gate_at, judge_spike
+from adaptd.optim.screen.spikes import GATE, Spike, gate_at, is_lasting, judge_spike
 from adaptd.optim.screen.stays import STAY, stay_at
 from adaptd.optim.screen.windows import WINDOW, WORK, Vector, vector, window_at, work_at
 from adaptd.optim.state.parts import Part, Per, Stage
@@ -26,11 +26,10 @@ row_screen_at = record_view(ROW_SCREEN)
 
 def stage(spec: SetSpec, judge: Kernel, sits_out_pushes: bool) -> Stage:
     """An estimator that `sits_out_pushes` by itself is spared only lone spikes, and garbage."""
-    parts = {
-        "spike_gates": Part(GATE, Per.SET, CHANNELS, resets=True),
-        **{name: Part(dtype, Per.LAYOUT, CHANNELS, resets=True) for name, dtype in _TABLES.items()},
-        "channel_vectors": Part(np.float64, Per.LAYOUT, CHANNELS * _VECTORS * spec.layout.size, resets=True),
-    }
+    parts = {"spike_gates": Part(GATE, Per.SET, channel_count(spec), channel_count(spec), resets=True)}
+    if not spec.is_layer:
+        parts |= {name: Part(dtype, Per.LAYOUT, CHANNELS, resets=True) for name, dtype in _TABLES.items()}
+        parts["channel_vectors"] = Part(np.float64, Per.LAYOUT, CHANNELS * _VECTORS * spec.layout.size, resets=True)
     return Stage(ROW_SCREEN, {"judge": judge, "patience_s": 0.0 if sits_out_pushes else spec.disturbance_s}, parts, {})
 
 
@@ -42,6 +41,9 @@ def _vectors_of(learner: Record, channel: int) -> Address:
 @compiled
 def judge(learner: Record, rows: Address, count: int, seconds: float) -> None:
     own = row_screen_at(learner.row_screen)
+    if learner.is_layer:
+        _judge_layer(learner, rows, seconds)
+        return
     for channel in range(count):
         row, window = row_at(rows, channel), window_at(own.channel_windows, channel)
         if row.verdict == Verdict.EMPTY.value or not row.prior_variance:
@@ -65,6 +67,24 @@ def judge(learner: Record, rows: Address, count: int, seconds: float) -> None:
         if spike == Spike.RUN and row.verdict == Verdict.PASSED.value:
             row.verdict = Verdict.SPIKE.value
         row.may_be_rest = gate.run > 0.0 or (stay.windows == 1 and not row.moving)
+
+
+@compiled
+def _judge_layer(learner: Record, rows: Address, seconds: float) -> None:
+    """A layer's targets pass or fail together. It has no rests: its features can fit one place and leave the others."""
+    own, has_spike, has_lasted = row_screen_at(learner.row_screen), False, False
+    is_empty = row_at(rows, 0).verdict == Verdict.EMPTY.value or not row_at(rows, 0).prior_variance
+    for target in range(0 if is_empty else learner.targets):
+        gate = gate_at(own.spike_gates, target)
+        spike = judge_spike(learner, gate, row_at(rows, target), own.patience_s, seconds)
+        has_spike, has_lasted = (
+            has_spike or spike != Spike.NONE,
+            has_lasted or (spike == Spike.NONE and is_lasting(gate)),
+        )
+    # After a change, targets become far one after another, and each would hold back two more samples.
+    verdict = Verdict.EMPTY if is_empty else Verdict.SPIKE if has_spike and not has_lasted else Verdict.PASSED
+    for target in range(learner.targets):
+        row_at(rows, target).verdict = verdict.value
 
 
 @compiled
@@ -92,12 +112,12 @@ def has_moved_slowly(learner: Record) -> bool:
 @compiled
 def end_rests(learner: Record) -> None:
     """The stays go on, and so their stiction is still taken off the errors."""
-    for channel in range(CHANNELS):
+    for channel in range(0 if learner.is_layer else CHANNELS):
         stay_at(row_screen_at(learner.row_screen).channel_stays, channel).resting = False
 
 
 @compiled
 def restart_gates(learner: Record) -> None:
     """Makes each gate learn its channel's usual error afresh."""
-    for channel in range(CHANNELS):
+    for channel in range(learner.channels):
         gate_at(row_screen_at(learner.row_screen).spike_gates, channel).rows = 0

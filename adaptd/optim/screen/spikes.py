@@ -3,7 +3,7 @@
 import math
 from enum import IntEnum
 
-from adaptd.native.jit import compiled
+from adaptd.native.jit import compiled, inlined
 from adaptd.native.memory import Record, call, from_bits, location, record_view
 from adaptd.optim.state.records import FLOAT, INTEGER, estimator_at, record
 
@@ -39,6 +39,11 @@ def prediction_variance(learner: Record, row: Record) -> float:
     """By the estimator's own uncertainty, or 0 if it knows none."""
     kernel = estimator_at(learner.estimator).prediction_variance
     return from_bits(call(kernel, (location(learner), row.regressor))) if kernel else 0.0
+
+
+@inlined
+def is_lasting(gate: Record) -> bool:
+    return gate.run > _LONE
 
 
 @compiled

@@ -26,7 +26,7 @@ class Part(NamedTuple):
 
     dtype: Any
     per: Per
-    length: int = 1  # for SET and LAYOUT
+    length: int = 1  # for SET, LAYOUT and PAIR
     basis: object = None  # it carries over to other settings only while this stays equal
     param_basis: Callable[[ParamSpec], tuple] | None = None  # likewise, for each parameter's share of it
     resets: bool = False  # `reset` clears the named parameters' shares; the rest when it names them all
@@ -35,9 +35,7 @@ class Part(NamedTuple):
     lasts_restart: bool = True
 
     def count(self, spec: SetSpec) -> int:
-        size = spec.layout.size
-        counts = {Per.PARAM: len(spec.params), Per.ELEMENT: size, Per.PAIR: size * (size + 3) // 2}
-        return counts.get(self.per, self.length)
+        return {Per.PARAM: len(spec.params), Per.ELEMENT: spec.layout.size}.get(self.per, self.length)
 
 
 def unpacked(system: np.ndarray, size: int) -> np.ndarray:

@@ -17,6 +17,10 @@ INTEGER, FLOAT, FLAG, ADDRESS = "i8", "f8", "?", "i8"
 
 LEARNER = record(
     size=INTEGER,
+    features=INTEGER,  # the length of a regressor
+    targets=INTEGER,  # for each regressor; `size` is the product of the two
+    channels=INTEGER,  # rows in a whole group: see check/rows.py
+    is_layer=FLAG,
     itemsize=INTEGER,
     param_count=INTEGER,
     steps_clock=FLAG,

@@ -10,8 +10,8 @@ from numba import types
 from adaptd.native.jit import Kernel
 from adaptd.native.memory import Address
 from adaptd.optim.estimators.least_squares.bounded import pause_if_slow
-from adaptd.optim.estimators.least_squares.state import element_at, fit_at, rival_at, state_at
-from adaptd.optim.estimators.least_squares.triangular import clear, solve, variance_along
+from adaptd.optim.estimators.least_squares.state import feature_at, fit_at, rival_at, state_at, target_weight
+from adaptd.optim.estimators.least_squares.systems import solve, variance_of
 from adaptd.optim.output.trust import appraisal_at, trust_at
 from adaptd.optim.state.records import doubles, learner_at, prior_at
 
@@ -22,19 +22,18 @@ _PINNED = 3.0**2  # variances by which the rows pull an element past its bound
 
 def _appraise(address: Address) -> int:
     learner = learner_at(address)
-    fit, n = fit_at(learner.estimator), learner.size
+    fit, n = fit_at(learner.estimator), learner.features
     state, free = state_at(fit.fit_state), doubles(fit.other_vector)
     is_explained = state.white > 0.0 and state.misfit < _MOSTLY_UNEXPLAINED
     is_disputed = False
     if fit.rivals:
         is_disputed = rival_at(fit.rivals, 0).blocks > 0 and rival_at(fit.rivals, 0).first_weight < _DISAGREES
-    solve(fit.information, n, free)
-    for i in range(n):
-        variance = element_at(fit.elements, i).variance
+    solve(learner, fit.information, fit.other_vector)
+    for i in range(learner.size):
+        feature = feature_at(fit.features, i % n)
+        variance = feature.prior_part + max(0.0, feature.variance - feature.prior_part) / target_weight(learner, i // n)
         if state.holds:  # then `information` has less than the posterior, whose variance that is
-            clear(doubles(fit.vector), n)
-            doubles(fit.vector)[i] = 1.0
-            variance = variance_along(fit.information, n, doubles(fit.vector), i)
+            variance = variance_of(learner, fit.information, i)
             pause_if_slow(learner)
         prior, value = prior_at(learner.priors, i), doubles(fit.base)[i] + free[i]
         beyond, variance = max(prior.low - value, value - prior.high, 0.0), variance + doubles(fit.doubts)[i]

@@ -7,10 +7,9 @@ from numba import types
 
 from adaptd.native.jit import Kernel, compiled
 from adaptd.native.memory import Address, Record, call
-from adaptd.optim.check.rows import CHANNELS
 from adaptd.optim.estimators.least_squares import channels, contest, drift, errors, noise, rivals
 from adaptd.optim.estimators.least_squares.model import BRANCHES, LEVELS, USUAL
-from adaptd.optim.estimators.least_squares.posterior import mix, refresh
+from adaptd.optim.estimators.least_squares.posterior import learn_prior, mix, refresh
 from adaptd.optim.estimators.least_squares.state import (
     BLOCK,
     CHANNEL_SUMS,
@@ -21,14 +20,23 @@ from adaptd.optim.estimators.least_squares.state import (
     span_at,
     state_at,
 )
-from adaptd.optim.estimators.least_squares.systems import clear_system, copy_system, loosen, merge
-from adaptd.optim.estimators.least_squares.triangular import clear, fade, rank_of
+from adaptd.optim.estimators.least_squares.systems import (
+    add_waiting_equations,
+    clear_system,
+    copy_system,
+    fade,
+    freedom_of,
+    loosen,
+    merge,
+)
+from adaptd.optim.estimators.least_squares.triangular import clear
 from adaptd.optim.state.records import doubles, learner_at
 
 FIRST_GUESS = 0.1  # the share of the first squared errors that is taken for noise until that has been measured
 # Within the first rows, regressors with this many times the mean square of the next block's were a glitch.
 _FIRST_ROWS, _FIRST_GLITCH = 64, 1e4
-_BLOCK_WORDS, _SUMS_WORDS = BLOCK.itemsize // 8, CHANNELS * CHANNEL_SUMS.itemsize // 8
+_PRIOR_ROUNDS = 2
+_BLOCK_WORDS, _SUMS_WORDS = BLOCK.itemsize // 8, CHANNEL_SUMS.itemsize // 8
 
 
 class Ending(IntEnum):
@@ -36,35 +44,42 @@ class Ending(IntEnum):
     SHORT = 1  # one of the very first: it joins the fit unjudged
     RETURN = 2  # the ousted fit has come back within it, so it is dropped
     NONE = 3  # the block goes on, and only the fit is made anew
-    CUT = 4  # by a command: it is judged, since it may be a push or the start of a rest, but no rival takes over
+    CUT = 4  # by a command or a sudden step: it is judged, since it may be a push, but no rival takes over
+    SUDDEN = 5  # it is the first row after a step that is beyond doubt
 
 
 def _close_block(address: Address, ending: int) -> int:
     learner = learner_at(address)
     fit = fit_at(learner.estimator)
+    add_waiting_equations(learner)
     if ending == Ending.RETURN.value:
         rivals.bring_back(learner)
+    elif ending == Ending.SUDDEN.value:
+        rivals.take_sudden_step(learner)
     elif ending != Ending.NONE.value:
         _learn_from_block(learner, ending == Ending.WHOLE.value, ending == Ending.CUT.value)
-    refresh(learner)
+    for _ in range(_PRIOR_ROUNDS):
+        refresh(learner)
+        if not (fit.learns_prior and ending in (Ending.WHOLE.value, Ending.SHORT.value) and learn_prior(learner)):
+            break
     if fit.rivals and rival_at(fit.rivals, 0).is_due:
         rivals.refit(learner, 0)
     mix(learner)
     call(fit.appraise, (address,))
     if ending != Ending.NONE.value:
         clear(doubles(fit.open_block), _BLOCK_WORDS)
-        clear(doubles(fit.channel_sums), _SUMS_WORDS)
+        clear(doubles(fit.channel_sums), learner.channels * _SUMS_WORDS)
         rivals.clear_span(learner, 0)
     return 0
 
 
 @compiled
 def _learn_from_block(learner: Record, is_whole: bool, is_cut: bool) -> None:
-    fit, n = fit_at(learner.estimator), learner.size
+    fit = fit_at(learner.estimator)
     state, block = state_at(fit.fit_state), block_at(fit.open_block)
     if learner.row_screen and _had_false_start(state, block):
         _start_again(learner)
-    rank, moving, weight = rank_of(fit.span_rows, n), 2 * block.moving >= block.rows, 1.0
+    rank, moving, weight = freedom_of(learner, fit.span_rows), 2 * block.moving >= block.rows, 1.0
     least = errors.least_noise(block.targets / block.rows, block.errors / block.rows, block.unknown / block.rows)
     state.least_noise = max(least, 0.99 * state.least_noise)
     state.blocks, state.age = state.blocks + 1, state.age + is_whole
@@ -80,20 +95,22 @@ def _learn_from_block(learner: Record, is_whole: bool, is_cut: bool) -> None:
         if not is_cut:
             rivals.let_winner_take_over(learner, weight)
     noise.note_sample(fit, moving, 0, block.residual, block.rows - rank)
-    if is_whole and rank_of(fit.span_rows, n):
+    if is_whole and freedom_of(learner, fit.span_rows):
         _join_spans(learner, max(weight, 1e-100), moving)
 
-    errors.note_block(fit)
+    errors.note_block(fit, learner.channels)
     earlier_noise = state.noise
     if noise.update_noise(fit, block.rows >= 4 * rank):
-        fade(fit.past, n, min(state.noise / earlier_noise, 1.0))  # those rows really were noisier
+        fade(learner, fit.past, min(state.noise / earlier_noise, 1.0))  # those rows really were noisier
         rivals.drop_all(learner)
     if not state.white:
-        state.noise = max(FIRST_GUESS * min(block.errors, block.unknown), state.least_noise)
+        # A layer needs many rows to measure its noise. Until then, its errors are the most that the noise can be.
+        guess = block.misses / block.rows if learner.is_layer else FIRST_GUESS * min(block.errors, block.unknown)
+        state.noise = max(guess, state.least_noise)
     if state.noise < earlier_noise / BRANCHES:  # the fit leaves its prior because of this, which is no trend
-        clear(doubles(fit.trend), n)
-    if fit.rivals:
-        channels.update_weights(fit)
+        clear(doubles(fit.trend), learner.features)
+    if fit.rivals or learner.is_layer:
+        channels.update_weights(learner)
     drift.wander(learner, block.seconds)
 
 
@@ -123,20 +140,20 @@ def _start_again(learner: Record) -> None:
 @compiled
 def _join_spans(learner: Record, weight: float, moving: bool) -> None:
     """Adds the block to the open span of level 1, and each span that this closes to the next level's."""
-    fit, n, scale = fit_at(learner.estimator), learner.size, weight
+    fit, n, scale = fit_at(learner.estimator), learner.features, weight
     for level in range(1, LEVELS):
         span, rows = span_at(fit.spans, level), level_of(learner, fit.span_rows, level)
         part, seconds = level_of(learner, fit.span_rows, level - 1), block_at(fit.open_block).seconds
         for i in range(n):  # what a declared `drift` explains is no disagreement
             doubles(fit.variances)[i] = drift.declared_variance(learner, i, seconds * BRANCHES ** (level - 1))
         loosen(learner, rows, fit.variances, 1.0 / state_at(fit.fit_state).noise)
-        freedom = rank_of(rows, n) + rank_of(part, n)
+        freedom = freedom_of(learner, rows) + freedom_of(learner, part)
         squares = merge(learner, rows, part, scale)
         span.moving |= moving
         if span.parts:
             # Weights keep pushes out of long spans, but must not make a disagreement look small.
             unweighted = (span.parts / weight + span.parts / span.weight) / (span.parts + 1)
-            noise.note_sample(fit, span.moving, level, squares * unweighted, freedom - rank_of(rows, n))
+            noise.note_sample(fit, span.moving, level, squares * unweighted, freedom - freedom_of(learner, rows))
         span.parts, span.weight = span.parts + 1, span.weight + weight
         if level > 1:
             rivals.clear_span(learner, level - 1)

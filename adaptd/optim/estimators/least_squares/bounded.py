@@ -25,24 +25,24 @@ LIMIT = record(low=FLOAT, high=FLOAT, place=INTEGER)
 limit_at = record_view(LIMIT)
 
 
-def workspace_floats(n: int) -> int:
+def workspace_floats(n: int, width: int) -> int:
     """A spare system, and two spare rows."""
-    return system_floats(n) + 2 * (n + 1)
+    return system_floats(n, width) + 2 * width
 
 
 @compiled
 def pause_if_slow(learner: Record) -> None:
     """Lets the host publish, between two pieces of work that cost n² each."""
-    if learner.size > _PAUSE_ABOVE:
+    if learner.features > _PAUSE_ABOVE:
         pause(learner)
 
 
 def _search(address: Address, whole: Address, limits: Address, position: Address, workspace: Address) -> int:
-    """Moves `position`, which lies inside the limits, to the best fit there of the system `whole`."""
+    """Moves `position`, which lies inside the limits, to the best fit there of `whole`, a system of one target."""
     learner, point = learner_at(address), doubles(position)
-    n = learner.size
-    size = 8 * system_floats(n)
-    spare, goal = equation_of(workspace + size, n, 0), equation_of(workspace + size, n, 1)
+    n = learner.features
+    size = 8 * system_floats(n, n + 1)
+    spare, goal = equation_of(workspace + size, n + 1, 0), equation_of(workspace + size, n + 1, 1)
     for _ in range(max(2, min(4 * n, _WORK_LIMIT // n**3))):
         system = whole
         for i in range(n):
@@ -52,7 +52,7 @@ def _search(address: Address, whole: Address, limits: Address, position: Address
                     copy_bytes(system, whole, size)
                 fix(system, n, i, point[i], spare)
                 pause_if_slow(learner)
-        solve(system, n, goal)
+        solve(system, n, n + 1, 0, goal)
         if _advance(limits, point, goal, n) and (system == whole or not _release(whole, limits, point, spare, n)):
             break
     return 0
@@ -87,12 +87,12 @@ def _release(system: Address, limits: Address, point: Floats, spare: Floats, n: 
     """Frees the element that the data pull hardest away from its bound, if there is one."""
     clear(spare, n)
     for i in range(n):
-        add_pull(system, n, i, row_of(system, n, i)[n] - product(system, n, i, point), spare)
+        add_pull(system, n, n + 1, i, row_of(system, n + 1, i)[n] - product(system, n, n + 1, i, point), spare)
     hardest, chosen = 0.0, -1
     for i in range(n):
         side = limit_at(limits, i).place
         if abs(side) == 1:
-            inwards, squares = -side * spare[i], information_of(system, n, i)
+            inwards, squares = -side * spare[i], information_of(system, n + 1, i)
             if inwards > 0.0 and inwards * inwards > hardest * squares:
                 hardest, chosen = inwards * inwards / squares, i
     if chosen >= 0:

@@ -7,8 +7,7 @@ import math
 
 from adaptd.native.jit import compiled, inlined
 from adaptd.native.memory import Record
-from adaptd.optim.check.rows import CHANNELS
-from adaptd.optim.estimators.least_squares.state import channel_at, state_at, sums_at
+from adaptd.optim.estimators.least_squares.state import channel_at, fit_at, state_at, sums_at
 
 _MEMORY = 32  # blocks
 _FIRST_BLOCKS = 8
@@ -25,10 +24,11 @@ def root_weight(state: Record, channel: Record, sums: Record) -> float:
 
 
 @compiled
-def update_weights(fit: Record) -> None:
+def update_weights(learner: Record) -> None:
+    fit = fit_at(learner.estimator)
     state, loudest, count = state_at(fit.fit_state), -math.inf, 0
     least_rise, most_rise = math.inf, -math.inf
-    for index in range(CHANNELS):
+    for index in range(learner.channels):
         channel, sums = channel_at(fit.channels, index), sums_at(fit.channel_sums, index)
         if sums.rows and (2 * sums.moving >= sums.rows or not channel.blocks):
             # The square of the sum is the larger where errors are slow, and so count as fewer rows.
@@ -44,11 +44,12 @@ def update_weights(fit: Record) -> None:
             least_rise, most_rise = min(least_rise, share * rise), max(most_rise, share * rise)
         if channel.blocks:
             loudest, count = max(loudest, channel.log_noise), count + 1
-    if state.blocks <= _FIRST_BLOCKS or count == 1:  # the first rows all had weight 1, which must be the least
+    # The first rows all had weight 1, which must be the least. A layer's rows are stored without their weights.
+    if state.blocks <= _FIRST_BLOCKS or count == 1 or learner.is_layer:
         state.loudest = loudest
     elif state.blocks <= 4 * _MEMORY and least_rise <= most_rise:  # what all channels share applies to past rows too
         state.loudest += max(least_rise, 0.0) + min(most_rise, 0.0)
-    for index in range(CHANNELS):
+    for index in range(learner.channels):
         channel = channel_at(fit.channels, index)
         if channel.blocks:
             wanted = max(-_LARGEST_LOG_WEIGHT, min(state.loudest - channel.log_noise, _LARGEST_LOG_WEIGHT))

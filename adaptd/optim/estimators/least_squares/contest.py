@@ -4,18 +4,21 @@ import math
 
 from adaptd.native.jit import compiled, inlined
 from adaptd.native.memory import Address, Record
-from adaptd.optim.check.rows import CHANNELS
 from adaptd.optim.estimators.least_squares import drift, rivals
+from adaptd.optim.estimators.least_squares.bounded import pause_if_slow
 from adaptd.optim.estimators.least_squares.model import ABRUPT, LEVELS, PROOF, TAILS, USUAL, VOTE
 from adaptd.optim.estimators.least_squares.state import (
     block_at,
     channel_at,
     fit_at,
+    of_target,
+    offsets_of,
     ousted_at,
     rival_at,
+    shape_of,
     state_at,
     sums_at,
-    vector_of,
+    target_weight,
 )
 from adaptd.optim.estimators.least_squares.systems import copy_system, correction, merge
 from adaptd.optim.estimators.least_squares.triangular import product, row_of
@@ -47,11 +50,12 @@ def judge_block(learner: Record, rank: int, noise: float) -> float:
     for level in range(LEVELS):
         rival = rival_at(fit.rivals, level)
         if rival.blocks > 0 and rival.score > -PROOF:
-            theirs = _surprise(learner, vector_of(learner, fit.offsets, level), noise)
+            theirs = _surprise(learner, offsets_of(learner, level), noise)
             vote = max(-2 * most, min((tails + rank) / 2 * math.log((tails + surprise) / (tails + theirs)), most))
             # A push is mostly an offset. A rival that predicts the errors' course too is no push, and need not wait.
-            if level == 0 and vote > 0 and rival.jump > ABRUPT and state.is_settled and not rival.is_glitch:
-                vote = max(vote, _vote_on_course(fit, rank) * most / VOTE)
+            is_clear = level == 0 and vote > 0 and rival.jump > ABRUPT and state.is_settled and not rival.is_glitch
+            if is_clear and not learner.is_layer:
+                vote = max(vote, _vote_on_course(learner, rank) * most / VOTE)
             rival.score, rival.votes = rival.score + vote, rival.votes + 1
 
     if rivals.is_losing(newest, newest.votes / 6):
@@ -72,31 +76,36 @@ def judge_block(learner: Record, rank: int, noise: float) -> float:
         if attempt or left < 2 * (tails + 3 * rank):
             break
         weight *= (tails + 3 * rank) / left  # an unsure fit would give way even to the lightened block
-    drift.follow_trend(learner, weight / noise)
+    if not learner.is_layer:  # its weights are too dependent on one another to have a trend each
+        drift.follow_trend(learner, weight / noise)
     return weight
 
 
 @compiled
 def _surprise(learner: Record, offset: Address, noise: float) -> float:
     """The block's squared error at `mean + offset`, over what the noise and the fit's uncertainty explain."""
-    fit, n = fit_at(learner.estimator), learner.size
+    fit, (n, width) = fit_at(learner.estimator), shape_of(learner)
     point, total = doubles(fit.vector), 0.0
-    for i in range(n):
-        point[i] = doubles(fit.mean)[i] + doubles(offset)[i]
-    move = correction(learner, point, 1.0, 1.0 / noise)
-    for i in range(n):
-        point[i] += move[i]
-    for index in range(n):
-        error = row_of(fit.span_rows, n, index)[n] - product(fit.span_rows, n, index, point)
-        total += error * error / noise + product(fit.posterior, n, index, move) ** 2
+    for target in range(learner.targets):
+        for i in range(n):
+            point[i] = of_target(learner, fit.mean, target)[i] + of_target(learner, offset, target)[i]
+        move, squares = correction(learner, point, target, 1.0, 1.0 / noise), 0.0
+        for i in range(n):
+            point[i] += move[i]
+        for index in range(n):
+            error = row_of(fit.span_rows, width, index)[n + target] - product(fit.span_rows, n, width, index, point)
+            squares += error * error / noise + product(fit.posterior, n, width, index, move) ** 2
+        total += target_weight(learner, target) * squares
+        pause_if_slow(learner)
     return total if total < 1e200 else 1e200
 
 
 @compiled
-def _vote_on_course(fit: Record, rank: int) -> float:
+def _vote_on_course(learner: Record, rank: int) -> float:
     """Compares the errors about their means. It can be proof by itself only if the fit's errors have both signs."""
+    fit = fit_at(learner.estimator)
     ours = theirs = offset = targets = 0.0
-    for index in range(CHANNELS):
+    for index in range(learner.channels):
         sums, weight = sums_at(fit.channel_sums, index), channel_at(fit.channels, index).root_weight ** 2
         if sums.rows:
             targets += weight * (sums.target_squares - sums.targets**2 / sums.rows)

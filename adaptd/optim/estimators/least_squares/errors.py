@@ -2,7 +2,6 @@
 
 from adaptd.native.jit import compiled, inlined
 from adaptd.native.memory import Record
-from adaptd.optim.check.rows import CHANNELS
 from adaptd.optim.estimators.least_squares.model import USUAL
 from adaptd.optim.estimators.least_squares.state import block_at, channel_at, state_at, sums_at
 from adaptd.optim.screen.windows import next_usual
@@ -38,10 +37,10 @@ def note_error(fit: Record, channel: Record, sums: Record, error: float) -> None
 
 
 @compiled
-def note_block(fit: Record) -> None:
+def note_block(fit: Record, channels: int) -> None:
     state, block = state_at(fit.fit_state), block_at(fit.open_block)
     together = apart = variation = 0.0
-    for index in range(CHANNELS):
+    for index in range(channels):
         sums, gain = sums_at(fit.channel_sums, index), channel_at(fit.channels, index).root_weight or 1.0
         together, apart = together + gain * sums.errors, apart + (gain * sums.errors) ** 2
         variation += gain**2 * (sums.target_squares - sums.targets**2 / max(sums.rows, 1))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from adaptd.optim.check.rows import channel_count
 from adaptd.optim.envelope.declared import Declared, Where
 from adaptd.optim.estimators.interface import Estimator, Knowledge
 from adaptd.optim.estimators.least_squares import (
@@ -47,17 +48,23 @@ class LeastSquares(Estimator):
         self.forgetting, self.notices_changes = forgetting, forgetting is None
 
     def stage(self, spec: SetSpec) -> Stage:
-        n = spec.layout.size
+        n, targets, channels = spec.features, spec.targets, channel_count(spec)
+        is_std_declared = any(param.std is not None for param in spec.params.values())
         settings = {
             "needs_rows": True,
             "is_drift_declared": all(param.drift is not None for param in spec.params.values()),
             "forgetting": self.forgetting or 0.0,
             "longest_block_s": spec.disturbance_s / 4,
-            "block_rows": max(n // 3, n * n // 128),  # a block's n³ work must not outweigh that of its rows
+            "learns_prior": spec.is_layer and spec.screen and self.notices_changes and not is_std_declared,
+            "block_rows": max(n // 3, n * n // 128) * targets,  # a block's n³ work must not outweigh that of its rows
         }
-        return Stage(FIT, {**_KERNELS, **settings}, parts(n, self.notices_changes), scratch(n))
+        own_parts = parts(n, targets, channels, self.notices_changes)
+        return Stage(FIT, {**_KERNELS, **settings}, own_parts, scratch(n, targets, channels))
 
     def knowledge(self, learner: Declared, state: Arrays) -> Knowledge:
+        if learner.spec.is_layer:  # its weights serve only together, so none is missed for being unidentified
+            std = state.arrays["appraisals"]["std"]
+            return Knowledge(Uncertainty(std.copy()), np.zeros(std.size, bool))
         solution, prior_std = state.arrays["solution"], learner.priors["std"] * learner.slopes(state.arrays["solution"])
         system = unpacked(state.arrays["information"], solution.size)
         root = np.linalg.inv(system[:, :-1] * prior_std)  # of the covariance, in units of each prior's std
@@ -75,8 +82,11 @@ class LeastSquares(Estimator):
         solution, frozen, priors = state.arrays["solution"], state.arrays["frozen"] != 0, learner.priors
         if not frozen.any():
             return solution
-        system = unpacked(state.arrays["information"], solution.size)
-        free = state.arrays["base"] + np.linalg.solve(system[:, :-1], system[:, -1])
+        if learner.spec.is_layer:
+            free = state.arrays["base"] + state.arrays["unbounded"]
+        else:
+            system = unpacked(state.arrays["information"], solution.size)
+            free = state.arrays["base"] + np.linalg.solve(system[:, :-1], system[:, -1])
         return np.where(frozen, np.clip(free, priors["low"], priors["high"]), solution)
 
     def effective_lr(self, learner: Declared, state: Arrays, where: Where = slice(None)) -> np.ndarray:
@@ -85,6 +95,13 @@ class LeastSquares(Estimator):
 
     def packed(self, learner: Declared, values: np.ndarray, known: np.ndarray, uncertainty: Uncertainty) -> np.ndarray:
         """An equation for each element, about `values` and in the units of `std`; zeros for those not `known`."""
+        n = learner.spec.features
+        if learner.spec.is_layer:  # a feature is known as well as the least sure of its weights
+            std = np.full(learner.spec.layout.size, np.nan)
+            std[known] = uncertainty.std
+            std = std.reshape(-1, n).max(axis=0)
+            known = np.flatnonzero(~np.isnan(std))
+            uncertainty = Uncertainty(std[known])
         priors, values = learner.priors[known], values[known].astype(float)
         slopes = np.where(priors["log"], values, 1.0)
         std = np.clip(uncertainty.std / slopes, _LEAST_STD * priors["std"], priors["std"] / _LEAST_STD)
@@ -92,6 +109,6 @@ class LeastSquares(Estimator):
         if uncertainty.correlation is not None:
             eigenvalues, vectors = np.linalg.eigh(uncertainty.correlation)
             triangle = np.asarray(np.linalg.qr((vectors / np.sqrt(np.maximum(eigenvalues, _LEAST_EIGENVALUE))).T, "r"))
-        equations = np.zeros((learner.spec.layout.size, learner.spec.layout.size + 1))
+        equations = np.zeros((n, n + 1))
         equations[np.ix_(known, known)] = triangle / std
         return equations

@@ -9,19 +9,32 @@ from adaptd.native.memory import Address, Record, call, location
 from adaptd.optim.estimators.least_squares.bounded import pause_if_slow
 from adaptd.optim.estimators.least_squares.model import LEVELS, PROOF
 from adaptd.optim.estimators.least_squares.state import (
-    element_at,
+    feature_at,
     fit_at,
+    of_target,
+    offsets_of,
     rival_at,
+    shape_of,
     state_at,
-    vector_of,
+    target_weight,
 )
-from adaptd.optim.estimators.least_squares.systems import clear_system, copy_system, loosen, merge, set_diagonal
-from adaptd.optim.estimators.least_squares.triangular import clear, information_of, shift, solve, variance_along
+from adaptd.optim.estimators.least_squares.systems import (
+    clear_system,
+    copy_system,
+    information_of,
+    loosen,
+    merge,
+    set_diagonal,
+    solve,
+    variance_of,
+)
+from adaptd.optim.estimators.least_squares.triangular import back_substitute, clear, product, row_of
 from adaptd.optim.screen.rows import has_moved_slowly, only_scatters
 from adaptd.optim.state.records import doubles, learner_at, prior_at
 
 # An element differs from zero if it does so by four of its stds, and by a noticeable part of its range.
 _DISTINCT, _NEXT_TO_ZERO = 4.0**2, 0.02**2
+_FAR_OFF = 2.0  # a factor on the prior's variance
 
 
 @inlined
@@ -36,14 +49,27 @@ def range_variance(learner: Record, i: int) -> float:
     return (prior_at(learner.priors, i).span / 4 * slope_of(learner, i)) ** 2
 
 
+@inlined
+def _first_variance(learner: Record, i: int) -> float:
+    """The prior's before any change widened it, in the units of `std`."""
+    return (state_at(fit_at(learner.estimator).fit_state).prior_share or 1.0) * prior_at(learner.priors, i).std ** 2
+
+
+@inlined
+def _prior_variance(learner: Record, i: int) -> float:
+    widening = feature_at(fit_at(learner.estimator).features, i).widening
+    return (_first_variance(learner, i) + widening) * slope_of(learner, i) ** 2
+
+
 @compiled
 def _set_prior(learner: Record, system: Address, i: int) -> None:
     """A `log` element's prior is normal in the logarithm, and is linearised at the solution."""
-    fit, prior = fit_at(learner.estimator), prior_at(learner.priors, i)
-    own, slope = element_at(fit.elements, i), slope_of(learner, i)
-    centre = slope * (1.0 + math.log(own.centre / slope)) if prior.log else own.centre
-    variance = (prior.std**2 + own.widening) * slope**2
-    set_diagonal(learner, system, i, centre - doubles(fit.base)[i], max(1e-250, min(variance, 1e250)))
+    fit, slope = fit_at(learner.estimator), slope_of(learner, i)
+    row = set_diagonal(learner, system, i, _prior_variance(learner, i))
+    for target in range(learner.targets):
+        centre = of_target(learner, fit.centres, target)[i]
+        centre = slope * (1.0 + math.log(centre / slope)) if prior_at(learner.priors, i).log else centre
+        row[learner.features + target] = row[i] * (centre - of_target(learner, fit.base, target)[i])
 
 
 @inlined
@@ -56,9 +82,9 @@ def _find_posterior(address: Address, system: Address, rows: Address) -> int:
     learner = learner_at(address)
     fit, any_known = fit_at(learner.estimator), False
     clear_system(learner, system)
-    for i in range(learner.size):
-        any_known |= information_of(fit.known, learner.size, i) > 0.0
-        if not element_at(fit.elements, i).is_known:
+    for i in range(learner.features):
+        any_known |= row_of(fit.known, shape_of(learner)[1], i)[i] != 0.0
+        if not feature_at(fit.features, i).is_known:
             _set_prior(learner, system, i)
     if any_known:
         merge(learner, system, fit.known, 1.0)
@@ -78,63 +104,100 @@ def take_random_step(learner: Record, rows: Address, variances: Address) -> None
     fit = fit_at(learner.estimator)
     loosen(learner, rows, variances, row_weight(fit))
     loosen(learner, fit.known, variances, 1.0)
-    for i in range(learner.size):
+    for i in range(learner.features):
         if doubles(variances)[i]:
-            element_at(fit.elements, i).is_known = False
+            feature_at(fit.features, i).is_known = False
 
 
 @compiled
 def widen_priors(learner: Record, variances: Address) -> None:
     """A step makes a narrow prior wider, up to what the bounds alone say, or without bounds what the value needs."""
     fit = fit_at(learner.estimator)
-    for i in range(learner.size):
-        prior, own = prior_at(learner.priors, i), element_at(fit.elements, i)
-        widening = own.widening + doubles(variances)[i] / slope_of(learner, i) ** 2
-        distance = doubles(fit.solution)[i] - own.centre
-        widest = max(prior.span / 4, 0.0 if prior.log else abs(distance) / 4)
-        own.widening = max(0.0, min(widening, widest**2 - prior.std**2))
+    for i in range(learner.features):
+        prior, own = prior_at(learner.priors, i), feature_at(fit.features, i)
+        widening, widest = own.widening + doubles(variances)[i] / slope_of(learner, i) ** 2, prior.span / 4
+        for at in range(i, 0 if prior.log else learner.size, learner.features):
+            widest = max(widest, abs(doubles(fit.solution)[at] - doubles(fit.centres)[at]) / 4)
+        own.widening = max(0.0, min(widening, widest**2 - _first_variance(learner, i)))
 
 
 @compiled
 def refresh(learner: Record) -> None:
     """Makes `posterior`, `mean` and the variances anew."""
-    fit, n = fit_at(learner.estimator), learner.size
+    fit, (n, width), noises_differ = fit_at(learner.estimator), shape_of(learner), False
+    for target in range(learner.targets):
+        noises_differ |= target_weight(learner, target) != 1.0
     find_posterior(learner, fit.posterior, fit.past)
-    solve(fit.posterior, n, doubles(fit.mean))
+    solve(learner, fit.posterior, fit.mean)
     for i in range(n):
-        clear(doubles(fit.vector), n)
-        doubles(fit.vector)[i] = 1.0
-        element_at(fit.elements, i).variance = min(variance_along(fit.posterior, n, doubles(fit.vector), i), 1e250)
+        own = feature_at(fit.features, i)
+        own.variance, own.prior_part = variance_of(learner, fit.posterior, i), 0.0
+        if noises_differ:  # a quiet target's values are surer only as far as rows decide them
+            back_substitute(fit.posterior, n, width, doubles(fit.vector))
+            for other in range(n):
+                own.prior_part += doubles(fit.vector)[other] ** 2 / _prior_variance(learner, other)
         if i % 8 == 7:
             pause_if_slow(learner)
 
 
 @compiled
+def learn_prior(learner: Record) -> bool:
+    """Scales a layer's prior to how far its weights have moved, by MacKay's rule. Returns whether that was far off.
+
+    Its features are nearly dependent, so predictions in new places are only as good as the prior's size.
+    """
+    fit, distance, decided = fit_at(learner.estimator), 0.0, 0.0
+    state = state_at(fit.fit_state)
+    for i in range(learner.features):
+        if not feature_at(fit.features, i).is_known:
+            variance = _prior_variance(learner, i)
+            decided += learner.targets * (1.0 - feature_at(fit.features, i).variance / variance)
+            for at in range(i, learner.size, learner.features):
+                distance += (doubles(fit.base)[at] + doubles(fit.mean)[at] - doubles(fit.centres)[at]) ** 2 / variance
+    if not (decided > 1e-6 and state.unknown_power > 0.0 and distance < 1e200):
+        return False
+    share = state.prior_share or 1.0
+    least = state.noise / state.unknown_power  # a prior that allows less than the noise would stop all learning
+    state.prior_share = max(1e-24, min(max(share * distance / decided, least), 1e24))
+    for i in range(learner.features):
+        feature_at(fit.features, i).widening *= min(state.prior_share / share, 1.0)
+    return not share / _FAR_OFF < state.prior_share < share * _FAR_OFF
+
+
+@compiled
 def mix(learner: Record) -> None:
     """Starts `information` again from `posterior`, moved to the mean of the fit and its rivals by their odds."""
-    fit, n = fit_at(learner.estimator), learner.size
+    fit, (n, width) = fit_at(learner.estimator), shape_of(learner)
     state, move, doubts, total = state_at(fit.fit_state), doubles(fit.vector), doubles(fit.doubts), 1.0
-    clear(move, n)
-    clear(doubts, n)
+    clear(move, learner.size)
+    clear(doubts, learner.size)
     for level in range(LEVELS if fit.rivals else 0):
-        rival, offset = rival_at(fit.rivals, level), doubles(vector_of(learner, fit.offsets, level))
+        rival, offset = rival_at(fit.rivals, level), doubles(offsets_of(learner, level))
         if rival.votes or (rival.blocks and level == 0 and rival.first_weight < 0.5):
             odds = math.exp(min(rival.score - PROOF / 2, 20.0))
             # The rival of level 0 may be a push, which is sat out: it widens `std`, but moves nothing.
             total += odds if level else 0.0
-            for i in range(n):
+            for i in range(learner.size):
                 move[i] += odds * offset[i] if level else 0.0
                 doubts[i] += odds / (1.0 + odds) * offset[i] ** 2
-    for i in range(n):
+    for i in range(learner.size):
         move[i] /= total
-        if fit.rivals and prior_at(learner.priors, i).drift < 0:
+    for i in range(n if fit.rivals else 0):
+        if prior_at(learner.priors, i).drift < 0:
             # A trend beyond the std is the fit's lag behind a drift. The drift may have ended, so half is made up.
-            trend, variance = doubles(fit.trend)[i], element_at(fit.elements, i).variance
+            trend, variance = doubles(fit.trend)[i], feature_at(fit.features, i).variance
             move[i] += (trend - variance / trend) / 2 if trend * trend > variance else 0.0
             doubts[i] += trend * trend
     copy_system(learner, fit.information, fit.posterior)
-    shift(fit.information, n, move)
+    for target in range(learner.targets):
+        for index in range(n):
+            shift = product(fit.information, n, width, index, of_target(learner, fit.vector, target))
+            row_of(fit.information, width, index)[n + target] += shift
+        pause_if_slow(learner)
+    for i in range(learner.size):
+        doubles(fit.unbounded)[i] = doubles(fit.mean)[i] + move[i]
     state.kept, state.calls, state.holds = 1.0, 0, False
+    state.has_moved |= learner.is_layer
     if learner.row_screen and not state.has_moved:
         _hold_while_parked(learner)
 
@@ -150,15 +213,15 @@ def _hold_while_parked(learner: Record) -> None:
     state, variances = state_at(fit.fit_state), doubles(fit.variances)
     state.has_moved = has_moved_slowly(learner)
     for i in range(n):
-        own, prior = element_at(fit.elements, i), prior_at(learner.priors, i)
-        information, scatters = information_of(fit.posterior, n, i), only_scatters(learner, i)
-        from_prior = own.centre / (information * (prior.std * slope_of(learner, i)) ** 2)
+        own, prior = feature_at(fit.features, i), prior_at(learner.priors, i)
+        information, scatters = information_of(learner, fit.posterior, i), only_scatters(learner, i)
+        from_prior = doubles(fit.centres)[i] / (information * (prior.std * slope_of(learner, i)) ** 2)
         from_rows = doubles(fit.base)[i] + doubles(fit.mean)[i] - from_prior
         chance = _DISTINCT / information + _NEXT_TO_ZERO * range_variance(learner, i)
         state.has_moved |= scatters and from_rows**2 > chance
         own.is_held = scatters and not prior.low < 0.0 < prior.high
     for i in range(n):
-        own = element_at(fit.elements, i)
+        own = feature_at(fit.features, i)
         own.is_held &= not state.has_moved
         variances[i] = math.inf if own.is_held else 0.0
         state.holds |= own.is_held

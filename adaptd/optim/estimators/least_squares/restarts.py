@@ -5,16 +5,16 @@ import math
 from numba import types
 
 from adaptd.native.jit import Kernel, compiled
-from adaptd.native.memory import Address, Record, call
+from adaptd.native.memory import Address, Record, call, copy_bytes
 from adaptd.optim.estimators.interface import Notice
 from adaptd.optim.estimators.least_squares import rivals
 from adaptd.optim.estimators.least_squares.blocks import Ending
 from adaptd.optim.estimators.least_squares.bounded import pause_if_slow
 from adaptd.optim.estimators.least_squares.posterior import range_variance, slope_of, take_random_step, widen_priors
 from adaptd.optim.estimators.least_squares.solution import move_fit, tame
-from adaptd.optim.estimators.least_squares.state import block_at, element_at, fit_at, state_at
-from adaptd.optim.estimators.least_squares.systems import copy_system, loosen
-from adaptd.optim.estimators.least_squares.triangular import add_equation, equation_of, information_of, solve
+from adaptd.optim.estimators.least_squares.state import block_at, feature_at, fit_at, shape_of, state_at
+from adaptd.optim.estimators.least_squares.systems import copy_system, information_of, loosen, solve
+from adaptd.optim.estimators.least_squares.triangular import add_equation, clear, equation_of
 from adaptd.optim.state.records import doubles, element, flags, learner_at, prior_at
 
 
@@ -52,9 +52,9 @@ def _begin(learner: Record) -> None:
     """Of a state under other settings or of an earlier release, only `information` is carried over."""
     fit = fit_at(learner.estimator)
     copy_system(learner, fit.known, fit.information)
-    for i in range(learner.size):
-        own = element_at(fit.elements, i)
-        own.centre, own.is_known = doubles(fit.solution)[i], True
+    copy_bytes(fit.centres, fit.solution, 8 * learner.size)
+    for i in range(learner.features):
+        feature_at(fit.features, i).is_known = True
     state_at(fit.fit_state).begun = True
 
 
@@ -64,12 +64,16 @@ def _stay_where_frozen(learner: Record) -> None:
 
     The rows vouch only for where the fit was, so the square of that move is added to the variance.
     """
-    fit, n = fit_at(learner.estimator), learner.size
-    solve(fit.information, n, doubles(fit.vector))
-    for i in range(n):
+    fit, n = fit_at(learner.estimator), learner.features
+    variances = doubles(fit.variances)
+    solve(learner, fit.information, fit.vector)
+    clear(variances, n)
+    for i in range(learner.size):
         move = doubles(fit.solution)[i] - doubles(fit.base)[i] - doubles(fit.vector)[i]
         move_fit(learner, i, move)
-        doubles(fit.variances)[i] = move * move if move * move * information_of(fit.information, n, i) > 1.0 else 0.0
+        variances[i % n] = max(variances[i % n], move * move)
+    for i in range(n):
+        variances[i] *= variances[i] * information_of(learner, fit.information, i) > 1.0
     take_random_step(learner, fit.past, fit.variances)
 
 
@@ -77,32 +81,35 @@ def _stay_where_frozen(learner: Record) -> None:
 def _allow_any_step(learner: Record, chosen: Address) -> None:
     """A declared `std` says how well the first values were known, and not how far they can change."""
     variances = fit_at(learner.estimator).variances
-    for i in range(learner.size):
+    for i in range(learner.features):
         doubles(variances)[i] = range_variance(learner, i) if flags(chosen)[i] else 0.0
     widen_priors(learner, variances)
 
 
 @compiled
 def _reopen(learner: Record, knowledge: Address) -> None:
-    """Replaces what is known of each element that is not anchored: by `knowledge`, or else by its prior."""
-    fit, n = fit_at(learner.estimator), learner.size
-    for i in range(n):
-        doubles(fit.variances)[i] = 0.0 if flags(fit.anchored)[i] else math.inf
+    """Replaces what is known of each feature whose elements are not all anchored: by `knowledge`, or by its prior."""
+    fit, (n, width) = fit_at(learner.estimator), shape_of(learner)
+    clear(doubles(fit.variances), n)
+    for i in range(learner.size):
+        if not flags(fit.anchored)[i]:
+            doubles(fit.variances)[i % n], state_at(fit.fit_state).prior_share = math.inf, 0.0
     for system in (fit.past, fit.known):
         loosen(learner, system, fit.variances, 1.0)
     for i in range(n):
-        own = element_at(fit.elements, i)
-        if not flags(fit.anchored)[i]:
-            flags(fit.anchored)[i], doubles(fit.doubts)[i] = 1, 0.0
-            own.centre = doubles(fit.base)[i] = doubles(fit.solution)[i]
+        if doubles(fit.variances)[i]:
+            own = feature_at(fit.features, i)
             own.widening = own.wander = own.move_power = own.expected_drift = 0.0
-            own.is_known = knowledge != 0 and equation_of(knowledge, n, i)[i] != 0.0
+            own.is_known = knowledge != 0 and equation_of(knowledge, n + 1, i)[i] != 0.0
+            for at in range(i, learner.size, n):
+                flags(fit.anchored)[at], doubles(fit.doubts)[at] = 1, 0.0
+                doubles(fit.centres)[at] = doubles(fit.base)[at] = doubles(fit.solution)[at]
     for index in range(n if knowledge else 0):
         equation = doubles(fit.bundle)
+        clear(equation, width)  # what is known is about the values that the command brought, which are the base now
         for i in range(n):
-            equation[i] = equation_of(knowledge, n, index)[i] / slope_of(learner, i)
-        equation[n] = 0.0  # what is known is about the values that the command brought, which are the base now
-        add_equation(fit.known, n, equation)
+            equation[i] = equation_of(knowledge, n + 1, index)[i] / slope_of(learner, i)
+        add_equation(fit.known, n, width, equation)
         pause_if_slow(learner)
 
 

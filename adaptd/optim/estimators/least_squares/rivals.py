@@ -5,7 +5,7 @@ the fit. The fit that an abrupt change has ousted is kept, and comes back if it 
 """
 
 from adaptd.native.jit import compiled, inlined
-from adaptd.native.memory import Record, call, copy_bytes, location
+from adaptd.native.memory import Address, Record, call, copy_bytes, location
 from adaptd.optim.estimators.least_squares import drift, noise
 from adaptd.optim.estimators.least_squares.model import ABRUPT, BRANCHES, LEVELS, PROOF
 from adaptd.optim.estimators.least_squares.posterior import take_random_step, widen_priors
@@ -16,15 +16,16 @@ from adaptd.optim.estimators.least_squares.state import (
     rival_at,
     span_at,
     state_at,
-    vector_of,
+    step_variances_of,
 )
-from adaptd.optim.estimators.least_squares.systems import clear_system, copy_system, merge
-from adaptd.optim.estimators.least_squares.triangular import clear, fade
+from adaptd.optim.estimators.least_squares.systems import clear_system, copy_system, fade, merge
+from adaptd.optim.estimators.least_squares.triangular import clear
 from adaptd.optim.state.records import doubles, progress_at
 
 RETURN_PROOF = 0.6 * PROOF  # values that have held before need less
 # Blocks for which a fit must have held: for its end to count as a change, and to replace an ousted fit.
 _REPORTED, _ESTABLISHED = 8, 16
+_HELD_BEFORE_SUDDEN = 2  # both of those, where blocks are long
 _UNMISTAKABLE = 1e3  # a jump of the errors that is abrupt even while the noise is not yet known well
 
 
@@ -59,7 +60,7 @@ def add_span(learner: Record, level: int, weight: float) -> None:
     fit = fit_at(learner.estimator)
     rival, since = rival_at(fit.rivals, level), level_of(learner, fit.sinces, level)
     if level == 0 and rival.blocks == 1:  # the step fell somewhere in the first block, which holds the old values too
-        fade(since, learner.size, min(rival.first_weight, 0.01))
+        fade(learner, since, min(rival.first_weight, 0.01))
     merge(learner, since, level_of(learner, fit.span_rows, level), weight)
     rival.blocks, rival.is_due = rival.blocks + BRANCHES**level, True
 
@@ -85,31 +86,54 @@ def let_winner_take_over(learner: Record, block_weight: float) -> None:
     if level == 0 and ousted.score > RETURN_PROOF / 2:  # the rival has found the values that the ousted fit has
         bring_back(learner)
         return
-    before, since = level_of(learner, fit.befores, level), level_of(learner, fit.sinces, level)
-    variances = vector_of(learner, fit.step_variances, level)
     for below in range(level + 1 if level else 0):  # the rows of its level's open span
-        merge(learner, since, level_of(learner, fit.span_rows, below), 1.0 if below else block_weight)
-    refit(learner, level)
-
+        rows = level_of(learner, fit.span_rows, below)
+        merge(learner, level_of(learner, fit.sinces, level), rows, 1.0 if below else block_weight)
     is_abrupt = newest.score > 0 and newest.jump > (ABRUPT if state.is_settled else _UNMISTAKABLE)
     # A fit that hardly held is not worth keeping in the place of one that did.
-    if (
-        level == 0
-        and newest.jump > ABRUPT
-        and state.age - newest.blocks >= (_ESTABLISHED if ousted.is_kept else BRANCHES)
-    ):
-        copy_system(learner, fit.ousted_past, before)
-        copy_bytes(fit.ousted_mean, fit.mean, 8 * learner.size)
-        ousted.is_kept, ousted.score, ousted.returns, ousted.error_power = True, 0.0, 0, newest.earlier_power
+    has_held = state.age - newest.blocks >= (_ESTABLISHED if ousted.is_kept else BRANCHES)
+    if level == 0 and newest.jump > ABRUPT and has_held:
+        _keep_as_ousted(learner, fit.befores, newest.earlier_power)
     progress_at(learner.progress).changes += is_abrupt and state.age >= _REPORTED
-    copy_system(learner, fit.past, before)
+    _take_over(learner, level, is_abrupt)
+
+
+@compiled
+def take_sudden_step(learner: Record) -> None:
+    """The open block is the first row after a step that is beyond doubt: see sudden.py."""
+    fit = fit_at(learner.estimator)
+    state = state_at(fit.fit_state)
+    if state.age >= _HELD_BEFORE_SUDDEN:
+        _keep_as_ousted(learner, fit.past, state.error_power)
+        progress_at(learner.progress).changes += 1
+    start(learner, 0)
+    add_span(learner, 0, 1.0)
+    _take_over(learner, 0, True)
+
+
+@compiled
+def _keep_as_ousted(learner: Record, rows: Address, error_power: float) -> None:
+    fit = fit_at(learner.estimator)
+    ousted = ousted_at(fit.ousted)
+    copy_system(learner, fit.ousted_past, rows)
+    copy_bytes(fit.ousted_mean, fit.mean, 8 * learner.size)
+    ousted.is_kept, ousted.score, ousted.returns, ousted.error_power = True, 0.0, 0, error_power
+
+
+@compiled
+def _take_over(learner: Record, level: int, is_abrupt: bool) -> None:
+    """The rows from before the rival's step stay, loosened by the step's variance."""
+    fit, variances = fit_at(learner.estimator), step_variances_of(learner, level)
+    state = state_at(fit.fit_state)
+    refit(learner, level)
+    copy_system(learner, fit.past, level_of(learner, fit.befores, level))
     take_random_step(learner, fit.past, variances)
     widen_priors(learner, variances)
-    merge(learner, fit.past, since, 1.0)
+    merge(learner, fit.past, level_of(learner, fit.sinces, level), 1.0)
     # A step soon after an abrupt one only corrects it.
     drift.note_step(learner, variances, is_abrupt or (state.was_abrupt and state.age < _REPORTED))
     if is_abrupt:
-        noise.discount_samples(fit, newest.blocks)
+        noise.discount_samples(fit, rival_at(fit.rivals, 0).blocks)
     state.age, state.was_abrupt = 0, is_abrupt
     _start_all(learner, is_abrupt)
 
@@ -140,7 +164,7 @@ def drop_all(learner: Record) -> None:
 def _start_all(learner: Record, is_abrupt: bool) -> None:
     """An abrupt change must not be measured as noise, so the open spans are dropped. One that crept up may be noise."""
     fit = fit_at(learner.estimator)
-    clear(doubles(fit.trend), learner.size)
+    clear(doubles(fit.trend), learner.features)
     for level in range(LEVELS):
         if is_abrupt:
             clear_span(learner, level)

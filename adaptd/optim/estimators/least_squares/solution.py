@@ -6,10 +6,11 @@ from numba import types
 
 from adaptd.native.jit import Kernel, compiled, inlined
 from adaptd.native.memory import Address, Record, bits_of, call, location
+from adaptd.optim.envelope.limits import bounds_of
 from adaptd.optim.estimators.least_squares.bounded import AT_HIGH, AT_LOW, FREE, HELD, limit_at
-from adaptd.optim.estimators.least_squares.state import element_at, fit_at, state_at
-from adaptd.optim.estimators.least_squares.triangular import variance_along
-from adaptd.optim.state.records import doubles, element, flags, learner_at, param_at, prior_at, step_at
+from adaptd.optim.estimators.least_squares.state import fit_at, is_feature_frozen, of_target, shape_of, state_at
+from adaptd.optim.estimators.least_squares.triangular import row_of, variance_along
+from adaptd.optim.state.records import doubles, element, flags, learner_at, param_at, prior_at, step_at, tally_at
 
 _LARGEST_VALUE = 1e60  # products of values and weights must stay finite
 _LARGEST_RATIO = 1.65  # by which a `log` element moves in one step: a model's slopes hold only nearby
@@ -22,22 +23,66 @@ def tame(value: float) -> float:
 
 @compiled
 def update_solution(learner: Record, step: Record) -> None:
+    """A search costs n² for each element at a bound, so the targets of a layer that need one take turns."""
     fit = fit_at(learner.estimator)
+    if not learner.is_layer:
+        _solve_inside_bounds(learner, step, fit.information, 0)
+        return
+    state, chosen = state_at(fit.fit_state), -1
+    for turn in range(learner.targets):
+        target = (state.bounded_turn + 1 + turn) % learner.targets
+        if not _takes_unbounded(learner, target) and chosen < 0:
+            chosen = target
+    if chosen >= 0:
+        (n, width), state.bounded_turn = shape_of(learner), chosen
+        for index in range(n):
+            row, narrow = row_of(fit.information, width, index), row_of(fit.joint, n + 1, index)
+            for j in range(index, n):
+                narrow[j] = row[j]
+            narrow[n] = row[n + chosen]
+        _solve_inside_bounds(learner, step, fit.joint, n * chosen)
+
+
+@compiled
+def _takes_unbounded(learner: Record, target: int) -> bool:
+    """Gives a layer's target its unbounded fit, if that is allowed. Returns whether the target needs no search."""
+    fit, n, param = fit_at(learner.estimator), learner.features, param_at(learner.params, 0)
+    base, unbounded, outside, frozen = (
+        of_target(learner, fit.base, target),
+        of_target(learner, fit.unbounded, target),
+        0,
+        0,
+    )
+    for i in range(n if tally_at(learner.tallies, 0).frozen_count else 0):
+        frozen += flags(learner.frozen)[n * target + i]
+    for i in range(n):
+        low, high = bounds_of(learner, param, n * target + i)
+        value = base[i] + unbounded[i]
+        outside += not ((low <= value) & (value <= high) & (abs(value) <= _LARGEST_VALUE))
+    for i in range(0 if outside or frozen else n):
+        of_target(learner, fit.solution, target)[i] = base[i] + unbounded[i]
+    return frozen == n or not (outside or frozen)
+
+
+@compiled
+def _solve_inside_bounds(learner: Record, step: Record, system: Address, first: int) -> None:
+    """For the elements from `first` on, whose `system` has one target."""
+    fit, stop = fit_at(learner.estimator), first + learner.features
     solution, base, point = doubles(fit.solution), doubles(fit.base), doubles(fit.point)
     for index in range(learner.param_count):
         param = param_at(learner.params, index)
-        for i in range(param.start, param.stop):
-            prior, limit, value = prior_at(learner.priors, i), limit_at(fit.limits, i), tame(solution[i])
+        for i in range(max(param.start, first), min(param.stop, stop)):
+            prior, limit, value = prior_at(learner.priors, i), limit_at(fit.limits, i - first), tame(solution[i])
             low, high = tame(prior.low), tame(prior.high)
             if prior.log:
                 low, high = max(low, value / _LARGEST_RATIO), min(high, value * _LARGEST_RATIO)
             held = not flags(step.active)[index] or flags(learner.frozen)[i] or low == high
             limit.place = HELD if held else AT_LOW if value <= low else AT_HIGH if value >= high else FREE
-            limit.low, limit.high, point[i] = low - base[i], high - base[i], value - base[i]
-    call(fit.search, (location(learner), fit.information, fit.limits, fit.point, fit.workspace))
-    for i in range(learner.size):
-        prior, place = prior_at(learner.priors, i), limit_at(fit.limits, i).place
-        value = base[i] + point[i]
+            limit.low, limit.high, point[i - first] = low - base[i], high - base[i], value - base[i]
+    call(fit.search, (location(learner), system, fit.limits, fit.point, fit.workspace))
+    for i in range(first, stop):
+        prior, place = prior_at(learner.priors, i), limit_at(fit.limits, i - first).place
+        value = base[i] + point[i - first]
         if place != FREE and not prior.log:  # the sum above may round to just inside the bound
             value = prior.low if place == AT_LOW else prior.high
         if place != HELD:
@@ -57,38 +102,49 @@ def is_behind(learner: Record) -> bool:
 def move_fit(learner: Record, i: int, move: float) -> None:
     """Moves all that is known of an element, and keeps how sure it is."""
     fit, prior = fit_at(learner.estimator), prior_at(learner.priors, i)
-    own = element_at(fit.elements, i)
+    centre = doubles(fit.centres)[i] + move
     doubles(fit.base)[i] += move
-    own.centre = max(prior.low, own.centre + move) if prior.log else own.centre + move
+    doubles(fit.centres)[i] = max(prior.low, centre) if prior.log else centre
+
+
+@inlined
+def _leak(learner: Record, i: int, fraction: float) -> None:
+    solution, prior = doubles(fit_at(learner.estimator).solution), prior_at(learner.priors, i)
+    move = fraction * (tame(prior.init) - solution[i])
+    if prior.log:
+        move = solution[i] * math.expm1(fraction * math.log(prior.init / solution[i]))
+    solution[i] = max(prior.low, min(solution[i] + move, prior.high))
+    move_fit(learner, i, move)
 
 
 def _step(address: Address, step_address: Address) -> int:
     """Takes the estimate towards the solution. What `max_rate` or `lr` holds back comes with later steps."""
     learner, step = learner_at(address), step_at(step_address)
     fit, changed = fit_at(learner.estimator), 0
-    for i in range(learner.size if step.leak_fraction else 0):
-        prior, value = prior_at(learner.priors, i), doubles(fit.solution)[i]
-        if limit_at(fit.limits, i).place != HELD:
-            move = step.leak_fraction * (tame(prior.init) - value)
-            move = value * math.expm1(step.leak_fraction * math.log(prior.init / value)) if prior.log else move
-            doubles(fit.solution)[i] = max(prior.low, min(value + move, prior.high))
-            move_fit(learner, i, move)
-    step.skipped = learner.frozen
     for index in range(learner.param_count):
         if flags(step.active)[index]:
+            param = param_at(learner.params, index)
+            for i in range(param.start, param.stop if step.leak_fraction else 0):
+                if not flags(learner.frozen)[i]:
+                    _leak(learner, i, step.leak_fraction)
             changed |= call(learner.place, (address, step_address, index, fit.solution, step.lr))
     return changed
+
+
+@compiled
+def variance_of_prediction(learner: Record, regressor: Address) -> float:
+    fit = fit_at(learner.estimator)
+    for i in range(learner.features):
+        doubles(fit.vector)[i] = 0.0 if is_feature_frozen(learner, i) else doubles(regressor)[i]
+    return variance_along(fit.information, *shape_of(learner), doubles(fit.vector), 0)
 
 
 def _prediction_variance(address: Address, regressor: Address) -> int:
     """As if the noise were white, since the screen sets it beside the scatter of single rows."""
     learner = learner_at(address)
-    fit = fit_at(learner.estimator)
-    for i in range(learner.size):
-        doubles(fit.vector)[i] = 0.0 if flags(learner.frozen)[i] else doubles(regressor)[i]
-    state = state_at(fit.fit_state)
+    state = state_at(fit_at(learner.estimator).fit_state)
     white_share = state.white / state.noise if state.white else 1.0
-    return bits_of(white_share * variance_along(fit.information, learner.size, doubles(fit.vector), 0))
+    return bits_of(white_share * variance_of_prediction(learner, regressor))
 
 
 _word = types.int64

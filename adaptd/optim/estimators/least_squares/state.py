@@ -2,6 +2,9 @@
 
 Every system is about `x - base`, so that moving the fit moves one vector. Rows are not divided by the noise when they
 are stored, so that a better noise level applies to all past rows at once.
+
+A layer has several targets, each with values of its own. They share the regressor, and so R and the covariance. Its
+"rows" are counted for each target, and each target is a channel.
 """
 
 from typing import Any
@@ -9,13 +12,12 @@ from typing import Any
 import numpy as np
 
 from adaptd.native.jit import inlined
-from adaptd.native.memory import Address, Record, record_view
-from adaptd.optim.check.rows import CHANNELS
+from adaptd.native.memory import Address, Floats, Record, record_view
 from adaptd.optim.estimators.least_squares.bounded import LIMIT, workspace_floats
 from adaptd.optim.estimators.least_squares.model import LEVELS, SAMPLES
 from adaptd.optim.estimators.least_squares.triangular import BUNDLE, system_floats
 from adaptd.optim.state.parts import Part, Per, Scratch
-from adaptd.optim.state.records import ADDRESS, COMMON_FIELDS, FLAG, FLOAT, INTEGER, record
+from adaptd.optim.state.records import ADDRESS, COMMON_FIELDS, FLAG, FLOAT, INTEGER, doubles, flags, record
 from adaptd.schema.params import ParamSpec
 
 FIT_STATE = record(
@@ -30,6 +32,12 @@ FIT_STATE = record(
     calls=INTEGER,  # since then
     rate_factor=FLOAT,  # an element's effective learning rate, over its variance
     misfit=FLOAT,  # the recent share of blocks that the values did not explain
+    prior_share=FLOAT,  # what a layer has learned to multiply its prior's variance by; 0 stands for 1
+    bounded_turn=INTEGER,  # the target of a layer that was last solved inside its bounds
+    # The run of surprising rows: see sudden.py.
+    sudden_score=FLOAT,
+    sudden_s=FLOAT,
+    sudden_wait=INTEGER,  # rows that the open block needs before another sudden step
     # A start in a rest.
     has_moved=FLAG,
     holds=FLAG,  # some elements are held until it does
@@ -57,6 +65,7 @@ BLOCK = record(
     moving=INTEGER,  # rows
     calls=INTEGER,
     seconds=FLOAT,
+    waiting=INTEGER,  # equations in `waiting_equations`
     # Sums of squares.
     residual=FLOAT,  # of the errors that no values remove
     errors=FLOAT,  # at `mean`
@@ -104,12 +113,12 @@ RIVAL = record(
     is_glitch=FLAG,  # its regressors are far larger than any before
 )
 OUSTED = record(is_kept=FLAG, score=FLOAT, returns=INTEGER, error_power=FLOAT)  # as it was while that fit held
-ELEMENT = record(
-    centre=FLOAT,  # of its prior
+FEATURE = record(  # one column of the regressor: an element, or in a layer one element of each target
     widening=FLOAT,  # what changes have added to its prior's variance
     is_known=FLAG,  # `known` stands in for its prior
     is_held=FLAG,
     variance=FLOAT,  # in `posterior`
+    prior_part=FLOAT,  # of that variance; only in a layer whose targets differ in noise
     # Variances of a random walk.
     move_power=FLOAT,  # the mean square of its moves from block to block
     expected_drift=FLOAT,  # for each block
@@ -118,62 +127,70 @@ ELEMENT = record(
 
 sums_at = record_view(CHANNEL_SUMS)
 state_at, block_at, channel_at, span_at = map(record_view, (FIT_STATE, BLOCK, CHANNEL, SPAN))
-samples_at, rival_at, ousted_at, element_at = map(record_view, (NOISE_SAMPLES, RIVAL, OUSTED, ELEMENT))
+samples_at, rival_at, ousted_at, feature_at = map(record_view, (NOISE_SAMPLES, RIVAL, OUSTED, FEATURE))
 
 
 def _prior_settings(param: ParamSpec) -> tuple:
     return param.log, param.std
 
 
-def parts(n: int, finds_changes: bool) -> dict[str, Part]:
+def parts(n: int, targets: int, channels: int, finds_changes: bool) -> dict[str, Part]:
+    size, width, shape = n * targets, n + targets, (targets, channels)
+
     def table(dtype: Any, length: int = 1) -> Part:
-        return Part(dtype, Per.LAYOUT, length, finds_changes, resets=True)
+        return Part(dtype, Per.LAYOUT, length, (finds_changes, shape), resets=True)
 
     def systems(count: int = 1) -> Part:
-        return table(np.float64, count * system_floats(n))
+        return table(np.float64, count * system_floats(n, width))
 
     for_changes = {
         "befores": systems(LEVELS),  # each rival's `past` as it was before the step
         "sinces": systems(LEVELS),  # and the rows since
         "rivals": table(RIVAL, LEVELS),
-        "offsets": table(np.float64, LEVELS * n),  # each rival's values, less `mean`
+        "offsets": table(np.float64, LEVELS * size),  # each rival's values, less `mean`
         "step_variances": table(np.float64, LEVELS * n),
         "ousted": table(OUSTED),
         "ousted_past": systems(),  # `past` and `mean` as they were before the last change
-        "ousted_mean": table(np.float64, n),
+        "ousted_mean": table(np.float64, size),
     }
     return {
         "solution": Part(np.float64, Per.ELEMENT),  # what the estimate goes to, inside the bounds
         "base": Part(np.float64, Per.ELEMENT),
-        "anchored": Part(np.uint8, Per.ELEMENT, param_basis=_prior_settings),  # 0 where an element starts afresh
-        "information": Part(np.float64, Per.PAIR),  # all that is known, the open block too
+        "anchored": Part(np.uint8, Per.ELEMENT, basis=shape, param_basis=_prior_settings),  # 0 where it starts afresh
+        # All that is known, the open block too.
+        "information": Part(np.float64, Per.PAIR if targets == 1 else Per.LAYOUT, system_floats(n, width), shape),
+        "unbounded": table(np.float64, size),  # the solution of `information`; kept up to date only in a layer
         "doubts": Part(np.float64, Per.ELEMENT, resets=True),  # the variance that the rivals and the trend add
         "fit_state": table(FIT_STATE)._replace(is_counter=True),
-        "elements": table(ELEMENT, n),
+        "features": table(FEATURE, n),
+        "centres": table(np.float64, size),  # of the priors
         "known": systems(),  # what commands brought
         "past": systems(),  # the rows of closed blocks
         "posterior": systems(),  # the priors, `known` and `past` together
-        "mean": table(np.float64, n),  # the solution of `posterior`
+        "mean": table(np.float64, size),  # the solution of `posterior`
         "trend": table(np.float64, n),  # `mean`, less the average of its own earlier values
         "open_block": table(BLOCK),
-        "channel_sums": table(CHANNEL_SUMS, CHANNELS),
+        "waiting_equations": table(np.float64, BUNDLE * width),  # of the open block, until they fill a bundle
+        "channel_sums": table(CHANNEL_SUMS, channels),
         "spans": table(SPAN, LEVELS),
         "span_rows": systems(LEVELS),  # the open block's, and then each level's open span's
         "noise_samples": table(NOISE_SAMPLES, 2 * LEVELS),  # in motion, and standing still
-        "channels": table(CHANNEL, CHANNELS),
+        "channels": table(CHANNEL, channels),
         **(for_changes if finds_changes else {}),
     }
 
 
-def scratch(n: int) -> dict[str, Scratch]:
+def scratch(n: int, targets: int, channels: int) -> dict[str, Scratch]:
+    width = n + targets
     return {
-        "equations": Scratch((CHANNELS + BUNDLE) * (n + 1)),  # a group's rows
-        "gains": Scratch(CHANNELS + BUNDLE),
-        "bundle": Scratch(BUNDLE * (2 * n + 1)),
-        **dict.fromkeys(("point", "vector", "other_vector", "variances"), Scratch(n + 1)),
+        "equations": Scratch(channels // targets * width),  # a group's
+        "gains": Scratch(channels // targets),
+        "bundle": Scratch(BUNDLE * (n + width)),
+        **dict.fromkeys(("point", "vector", "other_vector"), Scratch(n * targets)),
+        "variances": Scratch(n),
         "limits": Scratch(n, LIMIT),
-        "workspace": Scratch(workspace_floats(n)),
-        "joint": Scratch(system_floats(2 * n)),  # the values and a step together
+        "workspace": Scratch(workspace_floats(n, width)),
+        "joint": Scratch(system_floats(2 * n, n + width)),  # the values and a step together
     }
 
 
@@ -183,17 +200,50 @@ FIT = record(
     forgetting=FLOAT,  # 0 for none
     longest_block_s=FLOAT,
     is_drift_declared=FLAG,  # for every element, so that what else differs over time is noise or a step
+    learns_prior=FLAG,
     block_rows=INTEGER,  # the fewest
-    **{name: ADDRESS for name in (*KERNEL_FIELDS, *parts(1, True), *scratch(1)) if name not in COMMON_FIELDS},
+    **{
+        name: ADDRESS
+        for name in (*KERNEL_FIELDS, *parts(1, 1, 1, True), *scratch(1, 1, 1))
+        if name not in COMMON_FIELDS
+    },
 )
 fit_at = record_view(FIT)
 
 
 @inlined
-def level_of(learner: Record, systems: Address, level: int) -> Address:
-    return systems + 8 * system_floats(learner.size) * level
+def shape_of(learner: Record) -> tuple[int, int]:
+    """The unknowns and the width of the set's systems."""
+    return learner.features, learner.features + learner.targets
 
 
 @inlined
-def vector_of(learner: Record, vectors: Address, level: int) -> Address:
-    return vectors + 8 * learner.size * level
+def level_of(learner: Record, systems: Address, level: int) -> Address:
+    return systems + 8 * system_floats(*shape_of(learner)) * level
+
+
+@inlined
+def offsets_of(learner: Record, level: int) -> Address:
+    return fit_at(learner.estimator).offsets + 8 * learner.size * level
+
+
+@inlined
+def step_variances_of(learner: Record, level: int) -> Address:
+    return fit_at(learner.estimator).step_variances + 8 * learner.features * level
+
+
+@inlined
+def of_target(learner: Record, vector: Address, target: int) -> Floats:
+    """One target's share of a vector that has a number for each element."""
+    return doubles(vector + 8 * learner.features * target)
+
+
+@inlined
+def target_weight(learner: Record, target: int) -> float:
+    """What its squared errors count with. It cannot go into the equation, which a layer's targets share."""
+    return channel_at(fit_at(learner.estimator).channels, target).root_weight ** 2 or 1.0 if learner.is_layer else 1.0
+
+
+@inlined
+def is_feature_frozen(learner: Record, i: int) -> bool:
+    return not learner.is_layer and flags(learner.frozen)[i] != 0

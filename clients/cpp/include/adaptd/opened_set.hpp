@@ -39,7 +39,7 @@ public:
     }
 
     /// Sends rows of `target ≈ regressor * x`: the regressor row by row, a target for each row, and a weight for
-    /// each row, one for all, or none. False as for `push`.
+    /// each row, one for all, or none. With `outputs`, each row has that many targets. False as for `push`.
     bool observe(Numbers regressor, Numbers target, Numbers weights = {}) noexcept {
         return is_alive() && hand_over(detail::Input::observation(regressor, target, weights), reader_.basis());
     }
@@ -200,7 +200,7 @@ private:
     /// An input of the wrong size is sent without its numbers, so that the daemon refuses, counts and logs it.
     bool put(const detail::Input& input, bool fits, const Basis& basis, std::uint8_t flags) noexcept {
         const detail::Input& sent = fits ? input : detail::Input::gradient({}, no_loss);
-        const detail::InputHeader header = sent.header(layout_map_->set_id, ++sequence_, flags, basis);
+        const detail::InputHeader header = sent.header(*layout_map_, ++sequence_, flags, basis);
         return link_->put(sent.bytes(*layout_map_), [&](detail::RingWriter& ring) {
             ring.append(&header, sizeof header);
             if (fits) sent.write_payload(*layout_map_, ring);

@@ -35,15 +35,16 @@ struct Input {
         return {Kind::expect_change, {}, {}, {}, std::numeric_limits<double>::quiet_NaN(), {}, params};
     }
 
-    std::size_t rows() const noexcept { return targets.size(); }
+    std::size_t rows(const LayoutMap& set) const noexcept { return targets.size() / set.targets; }
 
     /// A parameter that the set has gained gets a gradient of zero, but a regressor cannot leave one out.
     bool fits(const LayoutMap& set) const noexcept {
         if (kind == Kind::expect_change) return true;
         if (kind == Kind::gradient) return vectors.size() == set.opened_size;
-        return rows() && set.size == set.opened_size && vectors.size() == rows() * set.size &&
-               (weights.size() <= 1 || weights.size() == rows()) && rows() <= most_rows(set) &&
-               (!point || point->size() == set.size);
+        const std::size_t count = rows(set);
+        return count && set.size == set.opened_size && targets.size() == count * set.targets &&
+               vectors.size() == count * features(set) && (weights.size() <= 1 || weights.size() == count) &&
+               count <= most_rows(set) && (!point || point->size() == set.size);
     }
 
     std::string misfit(const LayoutMap& set) const {
@@ -55,22 +56,25 @@ struct Input {
         if (point && point->size() != set.size) {
             return "needs a residual at " + to_string(set.size) + " values, not " + to_string(point->size());
         }
-        return "needs 1 to " + to_string(most_rows(set)) + " targets, with " + to_string(set.size) +
-               " regressor numbers and at most one weight each, not " + to_string(rows()) + " with " +
+        return "needs 1 to " + to_string(most_rows(set)) +
+               (set.targets > 1 ? " times " + to_string(set.targets) : "") + " targets, with " +
+               to_string(features(set)) + " regressor numbers and at most one weight each, not " +
+               to_string(targets.size()) + " with " +
                to_string(vectors.size()) + " and " + to_string(weights.size()) + " in all";
     }
 
-    InputHeader header(std::int64_t set_id, std::uint32_t sequence, std::uint8_t flags,
+    InputHeader header(const LayoutMap& set, std::uint32_t sequence, std::uint8_t flags,
                        const Basis& basis) const noexcept {
         if (weights.size()) flags |= weighted;
         // A stamp from before a restart means nothing to this daemon.
-        const std::int64_t stamp = basis.set_id == set_id ? basis.stamp : outdated_stamp;
-        return {prefix(kind, flags, set_id), sequence, static_cast<std::uint32_t>(rows()), basis.version, stamp, loss};
+        const std::int64_t stamp = basis.set_id == set.set_id ? basis.stamp : outdated_stamp;
+        const auto count = static_cast<std::uint32_t>(rows(set));
+        return {prefix(kind, flags, set.set_id), sequence, count, basis.version, stamp, loss};
     }
 
     std::size_t bytes(const LayoutMap& set) const noexcept {
         const bool has_vector = vectors.size() || kind == Kind::expect_change;
-        const std::size_t count = kind == Kind::observation ? rows() * row_size(set) : has_vector ? set.size : 0;
+        const std::size_t count = kind == Kind::observation ? rows(set) * row_size(set) : has_vector ? set.size : 0;
         return sizeof(InputHeader) + count * set.itemsize;
     }
 
@@ -81,12 +85,14 @@ struct Input {
     }
 
 private:
-    double target(std::size_t row) const noexcept {
-        if (!point) return targets[row];
+    static std::size_t features(const LayoutMap& set) noexcept { return set.size / set.targets; }
+
+    double target(const LayoutMap& set, std::size_t index) const noexcept {
+        if (!point) return targets[index];
         double linear_part = 0;
-        const std::size_t size = point->size();
-        for (std::size_t at = 0; at < size; ++at) linear_part += vectors[row * size + at] * (*point)[at];
-        return targets[row] + linear_part;
+        const std::size_t size = features(set), row = index / set.targets, output = index % set.targets;
+        for (std::size_t at = 0; at < size; ++at) linear_part += vectors[row * size + at] * (*point)[output * size + at];
+        return targets[index] + linear_part;
     }
 
     /// `place` is an element's in the daemon's vector.
@@ -96,7 +102,9 @@ private:
         return !doubted.size() || std::any_of(doubted.begin(), doubted.end(), holds);
     }
 
-    std::size_t row_size(const LayoutMap& set) const noexcept { return set.size + (weights.size() ? 2 : 1); }
+    std::size_t row_size(const LayoutMap& set) const noexcept {
+        return features(set) + set.targets + (weights.size() ? 1 : 0);
+    }
 
     std::size_t most_rows(const LayoutMap& set) const noexcept {
         return (max_input_bytes(set.size, set.itemsize) - sizeof(InputHeader)) / set.itemsize / row_size(set);
@@ -120,8 +128,8 @@ private:
         } else {
             for (std::size_t at = 0; at < vectors.size(); ++at) write(vectors[at]);
         }
-        for (std::size_t row = 0; row < rows(); ++row) write(target(row));
-        for (std::size_t row = 0; weights.size() && row < rows(); ++row) write(weights[weights.size() > 1 ? row : 0]);
+        for (std::size_t index = 0; index < targets.size(); ++index) write(target(set, index));
+        for (std::size_t row = 0; weights.size() && row < rows(set); ++row) write(weights[weights.size() > 1 ? row : 0]);
     }
 };
 

@@ -50,7 +50,9 @@ struct Description {
         const Data* longest = reply.find("max_frame_bytes");
         if (!longest) throw Refused("the daemon is older than this client; upgrade it", "protocol");
         max_frame_bytes = static_cast<std::size_t>(longest->integer());
+        if (const Data* outputs = reply.find("outputs")) targets = static_cast<std::size_t>(outputs->integer());
         if (max_frame_bytes > std::numeric_limits<std::uint32_t>::max()) throw senseless();
+        if (!targets || layout.size % targets) throw senseless();
     }
 
     /// Each is empty if it is not set, and otherwise has one number for all elements, or one for each.
@@ -62,6 +64,7 @@ struct Description {
     std::int64_t set_id, revision, generation, stamp, freeze_revision = 0;
     double rate_hz;
     std::size_t itemsize, max_frame_bytes;
+    std::size_t targets = 1;  // for each regressor
     bool is_large, may_send;
     Layout layout;
     std::vector<ParamLimits> limits;
@@ -82,7 +85,8 @@ struct LayoutMap {
           freeze_revision(set.freeze_revision),
           size(set.layout.size),
           opened_size(opened.size),
-          itemsize(set.itemsize) {
+          itemsize(set.itemsize),
+          targets(set.targets) {
         std::unordered_map<std::string_view, std::size_t> indices;
         for (const Param& param : set.layout.params) indices.emplace(param.name, indices.size());
         Layout matched;
@@ -109,7 +113,7 @@ struct LayoutMap {
     }
 
     std::int64_t set_id, revision, freeze_revision;
-    std::size_t size, opened_size, itemsize;
+    std::size_t size, opened_size, itemsize, targets;
     // Both are empty in the usual case that the two orders agree.
     std::vector<std::uint32_t> places;   // where each opened element lies in the daemon's vector
     std::vector<std::uint32_t> sources;  // the other way round, or `nowhere` for one that the set has gained

@@ -1,0 +1,1 @@
+"""How well a layer is learned: python -m benchmarks.layers"""
