@@ -157,3 +157,37 @@ def test_mistakes_name_their_cause(torch, adapt):
     ]:
         with pytest.raises(adaptd.Refused, match=complaint):
             mistake()
+
+
+@pytest.mark.parametrize(("bias", "dtype"), [(True, "float32"), (False, "float64")])
+def test_a_layer_learns_by_least_squares_and_keeps_that(torch, client, bias, dtype):
+    from adaptd.client.torch import AdaptedLayer
+
+    kind = getattr(torch, dtype)
+    truth, linear, fresh = (torch.nn.Linear(6, 3, bias, dtype=kind) for _ in range(3))
+    settings = {"min": -5.0, "max": 5.0, "rate_hz": 100, "clock": "steps", "disturbance_s": 0, "max_rate": 50.0}
+    first = copy.deepcopy(linear)
+    layer = AdaptedLayer.create(client, "head", linear, **settings)
+    assert weights_of(linear).tolist() == weights_of(first).tolist()
+    for features in torch.randn(20, 6, dtype=kind):
+        layer.fit(features, truth(features))
+    assert weights_of(linear) == pytest.approx(weights_of(truth), abs=0.02)
+    batch = torch.randn(200, 6, dtype=kind)
+    assert layer.observe(batch, truth(batch))
+    until(lambda: layer.load() and weights_of(linear) == pytest.approx(weights_of(truth), abs=1e-4))
+    AdaptedLayer(client.open("head"), fresh)
+    assert weights_of(fresh) == pytest.approx(weights_of(truth), abs=1e-4)
+
+
+def test_what_is_no_layer_or_no_sample_of_it_is_named(torch, client):
+    from adaptd.client.torch import AdaptedLayer
+
+    limits = {"min": -5.0, "max": 5.0, "rate_hz": 100}
+    with pytest.raises(adaptd.Invalid, match="needs a torch.nn.Linear whose size is known, not Sequential"):
+        AdaptedLayer.create(client, "head", torch.nn.Sequential(torch.nn.Linear(2, 2)), **limits)
+    layer = AdaptedLayer.create(client, "head", torch.nn.Linear(6, 3), forgetting=0.99, **limits)
+    assert layer.opened.spec()["optimizer"]["forgetting"] == 0.99
+    with pytest.raises(adaptd.Invalid, match=r"features need shape \(6,\) or \(samples, 6\), not \(7,\)"):
+        layer.observe(torch.ones(7), torch.ones(3))
+    with pytest.raises(adaptd.Invalid, match=r"has shape \(3, 7\), not \(3, 6\)"):
+        AdaptedLayer(layer.opened, torch.nn.Linear(6, 3, bias=False))

@@ -52,8 +52,8 @@ class Driven:
 
     def observe(self, regressor, target, weights=None, after=0.0):
         self.now += round(after * 1e9)
-        size = self.learner.spec.layout.size
-        payload, rows = observation_payload(regressor, target, weights, size, self.learner.dtype)
+        spec = self.learner.spec
+        payload, rows = observation_payload(regressor, target, weights, spec.features, spec.numpy_dtype, spec.targets)
         return Reason(self._call(self.learner, "submit", payload.ctypes.data, rows, weights is not None, math.nan))
 
     def command(self, kind, *names, values=None, **flags):

@@ -34,8 +34,9 @@ def is_proved(learner: Record, rows: Address, count: int, seconds: float) -> boo
     """Counts the vote of a group of rows, which stands for so many `seconds`."""
     fit = fit_at(learner.estimator)
     state = state_at(fit.fit_state)
-    if not (fit.rivals and state.blocks > 2 and fit.block_rows * seconds > count * fit.longest_block_s):
-        return False
+    calls, wait_s = fit.block_rows / count, _WAITED_BLOCKS * fit.longest_block_s
+    if not (fit.rivals and state.blocks > 2 and calls * _VOTE > _PROOF and calls * seconds > wait_s):
+        return False  # a block is over before there could be proof
     usual, surprise, voters = max(state.noise, state.error_power), 0.0, 0
     for index in range(count):
         squared = _squared_error(fit, row_at(rows, index), index, row_at(rows, index).error)
@@ -53,8 +54,9 @@ def is_proved(learner: Record, rows: Address, count: int, seconds: float) -> boo
     vote = (1.0 - 1.0 / USUAL) * (surprise - _NEUTRAL * voters) / 2
     state.sudden_score = min(max(0.0, state.sudden_score + min(vote, _VOTE)), _PROOF)
     state.sudden_s = state.sudden_s + seconds if state.sudden_score else 0.0
-    has_lasted = state.sudden_s > _WAITED_BLOCKS * fit.longest_block_s
-    return state.sudden_score >= _PROOF and has_lasted and block_at(fit.open_block).rows >= state.sudden_wait
+    return (
+        state.sudden_score >= _PROOF and state.sudden_s > wait_s and block_at(fit.open_block).rows >= state.sudden_wait
+    )
 
 
 @compiled
