@@ -25,8 +25,8 @@ def test_either_client_feeds_a_layer_and_reads_its_std(node, daemon, client, sha
     node.connect(daemon.endpoint, shared_memory)
     node.open(name="s")
     random, at = np.random.default_rng(1), np.full(TRUTH.shape, 0.5)
-    for features in random.normal(size=(100, 3, 40)):
-        residual = features @ (TRUTH - at).T + 0.01 * random.normal(size=(3, 8))
+    for features in random.normal(size=(300, 40)):
+        residual = features @ (TRUTH - at).T + 0.01 * random.normal(size=8)
         node.fit(numbers=features.ravel().tolist(), residual=residual.ravel().tolist(), at=at.ravel().tolist())
     until(lambda: operator.latest().values == approx(TRUTH.ravel(), abs=0.005))
     seen = until(lambda: (p := node.trust())["trusted"]["w"] and p)
@@ -59,7 +59,7 @@ def test_a_replay_matches_the_live_run_and_scores_other_settings(client, folder)
     assert replayed(file)["values"]["w"].tolist() == p["w"].tolist()
     assert "matches the live run bit for bit" in cli("replay", file).stdout
     live, stiff = replayed(file), replayed(file, {"forgetting": 1.0})
-    assert stiff["loss"]["mean"] > 2 * live["loss"]["mean"]
+    assert stiff["loss"] > 2 * live["loss"]
 
 
 def test_a_restart_a_snapshot_and_an_export_keep_what_is_known(serve, folder):
@@ -84,4 +84,4 @@ def test_a_restart_a_snapshot_and_an_export_keep_what_is_known(serve, folder):
             p = teach(opened, 1, seed=3)
             assert p["w"] == approx(TRUTH, abs=0.005) and p.std["w"].max() < 0.01
     status = cli_json("status", "s", "-e", served.endpoint)
-    assert status["params"]["w"]["std"] and not status["findings"]
+    assert status["params"]["w"]["std"] and status["diagnosis"] == []

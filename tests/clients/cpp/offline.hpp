@@ -45,7 +45,7 @@ inline Data encode(const Data& call) {
         targets.empty() ? Input::gradient(vectors, loss_of(call)) : Input::observation(vectors, targets, weights);
     const Basis basis{set.set_id, call["version"].integer(), call["stamp"].integer()};
     const auto sequence = static_cast<std::uint32_t>(call["sequence"].integer());
-    const InputHeader header = input.header(set, sequence, call["wants_reply"].flag() ? wants_reply : 0, basis);
+    const InputHeader header = input.header(layout_map, sequence, call["wants_reply"].flag() ? wants_reply : 0, basis);
     out.append(&header, sizeof header);
     input.write_payload(layout_map, out);
     return Table{{"hex", out.hex}, {"bytes", input.bytes(layout_map)}};

@@ -30,8 +30,7 @@ def _appraise(address: Address) -> int:
         is_disputed = rival_at(fit.rivals, 0).blocks > 0 and rival_at(fit.rivals, 0).first_weight < _DISAGREES
     solve(learner, fit.information, fit.other_vector)
     for i in range(learner.size):
-        feature = feature_at(fit.features, i % n)
-        variance = feature.prior_part + max(0.0, feature.variance - feature.prior_part) / target_weight(learner, i // n)
+        variance = feature_at(fit.features, i % n).variance / target_weight(learner, i // n)
         if state.holds:  # then `information` has less than the posterior, whose variance that is
             variance = variance_of(learner, fit.information, i)
             pause_if_slow(learner)

@@ -49,6 +49,7 @@ def update_weights(learner: Record) -> None:
         state.loudest = loudest
     elif state.blocks <= 4 * _MEMORY and least_rise <= most_rise:  # what all channels share applies to past rows too
         state.loudest += max(least_rise, 0.0) + min(most_rise, 0.0)
+    state.largest_weight = 0.0
     for index in range(learner.channels):
         channel = channel_at(fit.channels, index)
         if channel.blocks:
@@ -57,3 +58,5 @@ def update_weights(learner: Record) -> None:
             slack = 4.0 / math.sqrt(min(channel.blocks, _MEMORY))
             channel.log_weight = max(wanted - slack, min(channel.log_weight, wanted + slack))
             channel.root_weight = math.exp(channel.log_weight / 2)
+            if learner.is_layer:
+                state.largest_weight = max(state.largest_weight, channel.root_weight**2)

@@ -28,7 +28,7 @@ from adaptd.optim.estimators.least_squares.systems import (
     solve,
     variance_of,
 )
-from adaptd.optim.estimators.least_squares.triangular import back_substitute, clear, product, row_of
+from adaptd.optim.estimators.least_squares.triangular import clear, product, row_of
 from adaptd.optim.screen.rows import has_moved_slowly, only_scatters
 from adaptd.optim.state.records import doubles, learner_at, prior_at
 
@@ -50,9 +50,15 @@ def range_variance(learner: Record, i: int) -> float:
 
 
 @inlined
+def prior_share(state: Record) -> float:
+    """Until a layer has learned it, it gives the quietest target the declared prior, and the others a wider one."""
+    return state.prior_share or state.largest_weight or 1.0
+
+
+@inlined
 def _first_variance(learner: Record, i: int) -> float:
     """The prior's before any change widened it, in the units of `std`."""
-    return (state_at(fit_at(learner.estimator).fit_state).prior_share or 1.0) * prior_at(learner.priors, i).std ** 2
+    return prior_share(state_at(fit_at(learner.estimator).fit_state)) * prior_at(learner.priors, i).std ** 2
 
 
 @inlined
@@ -118,24 +124,18 @@ def widen_priors(learner: Record, variances: Address) -> None:
         widening, widest = own.widening + doubles(variances)[i] / slope_of(learner, i) ** 2, prior.span / 4
         for at in range(i, 0 if prior.log else learner.size, learner.features):
             widest = max(widest, abs(doubles(fit.solution)[at] - doubles(fit.centres)[at]) / 4)
+        widest *= math.sqrt(state_at(fit.fit_state).largest_weight or 1.0)
         own.widening = max(0.0, min(widening, widest**2 - _first_variance(learner, i)))
 
 
 @compiled
 def refresh(learner: Record) -> None:
     """Makes `posterior`, `mean` and the variances anew."""
-    fit, (n, width), noises_differ = fit_at(learner.estimator), shape_of(learner), False
-    for target in range(learner.targets):
-        noises_differ |= target_weight(learner, target) != 1.0
+    fit = fit_at(learner.estimator)
     find_posterior(learner, fit.posterior, fit.past)
     solve(learner, fit.posterior, fit.mean)
-    for i in range(n):
-        own = feature_at(fit.features, i)
-        own.variance, own.prior_part = variance_of(learner, fit.posterior, i), 0.0
-        if noises_differ:  # a quiet target's values are surer only as far as rows decide them
-            back_substitute(fit.posterior, n, width, doubles(fit.vector))
-            for other in range(n):
-                own.prior_part += doubles(fit.vector)[other] ** 2 / _prior_variance(learner, other)
+    for i in range(learner.features):
+        feature_at(fit.features, i).variance = variance_of(learner, fit.posterior, i)
         if i % 8 == 7:
             pause_if_slow(learner)
 
@@ -152,11 +152,13 @@ def learn_prior(learner: Record) -> bool:
         if not feature_at(fit.features, i).is_known:
             variance = _prior_variance(learner, i)
             decided += learner.targets * (1.0 - feature_at(fit.features, i).variance / variance)
-            for at in range(i, learner.size, learner.features):
-                distance += (doubles(fit.base)[at] + doubles(fit.mean)[at] - doubles(fit.centres)[at]) ** 2 / variance
+            for target in range(learner.targets):
+                at = target * learner.features + i
+                moved = doubles(fit.base)[at] + doubles(fit.mean)[at] - doubles(fit.centres)[at]
+                distance += target_weight(learner, target) * moved**2 / variance
     if not (decided > 1e-6 and state.unknown_power > 0.0 and distance < 1e200):
         return False
-    share = state.prior_share or 1.0
+    share = prior_share(state)
     least = state.noise / state.unknown_power  # a prior that allows less than the noise would stop all learning
     state.prior_share = max(1e-24, min(max(share * distance / decided, least), 1e24))
     for i in range(learner.features):

@@ -3,8 +3,8 @@
 Every system is about `x - base`, so that moving the fit moves one vector. Rows are not divided by the noise when they
 are stored, so that a better noise level applies to all past rows at once.
 
-A layer has several targets, each with values of its own. They share the regressor, and so R and the covariance. Its
-"rows" are counted for each target, and each target is a channel.
+A layer has several targets, each with values of its own. They share the regressor and R, so a target's covariance is
+the common one over that target's weight. Its rows are counted for each target, and each target is a channel.
 """
 
 from typing import Any
@@ -32,7 +32,8 @@ FIT_STATE = record(
     calls=INTEGER,  # since then
     rate_factor=FLOAT,  # an element's effective learning rate, over its variance
     misfit=FLOAT,  # the recent share of blocks that the values did not explain
-    prior_share=FLOAT,  # what a layer has learned to multiply its prior's variance by; 0 stands for 1
+    prior_share=FLOAT,  # what a layer has learned to multiply its prior's variance by; 0 until then
+    largest_weight=FLOAT,  # of a layer's targets
     bounded_turn=INTEGER,  # the target of a layer that was last solved inside its bounds
     # The run of surprising rows: see sudden.py.
     sudden_score=FLOAT,
@@ -118,7 +119,6 @@ FEATURE = record(  # one column of the regressor: an element, or in a layer one 
     is_known=FLAG,  # `known` stands in for its prior
     is_held=FLAG,
     variance=FLOAT,  # in `posterior`
-    prior_part=FLOAT,  # of that variance; only in a layer whose targets differ in noise
     # Variances of a random walk.
     move_power=FLOAT,  # the mean square of its moves from block to block
     expected_drift=FLOAT,  # for each block

@@ -99,7 +99,8 @@ def _step_of_all(learner: Record, alone: Address) -> float:
         for target in range(learner.targets):
             squares[index] += target_weight(learner, target) * row[n + target] ** 2 / learner.targets
     # The size is chosen as if the equations were independent, which spares a solution for each size.
-    size, best, tried = 0.25**_SIZES, -math.inf, _LARGEST_STEP * max(1.0, state_at(fit.fit_state).prior_share)
+    state = state_at(fit.fit_state)
+    size, best, tried = 0.25**_SIZES, -math.inf, _LARGEST_STEP * max(1.0, state.prior_share, state.largest_weight)
     for _ in range(_SIZES):
         gain = 0.0
         for index in range(n):

@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 from scipy.optimize import lsq_linear
 
-from adaptd.optim.commands import CommandKind
+from adaptd.optim.commands.apply import CommandKind
 from adaptd.protocol.errors import Invalid
 from adaptd.protocol.frames import Reason
 from adaptd.schema.sets import SetSpec
@@ -93,7 +93,7 @@ def test_the_other_weights_make_up_for_those_at_a_bound():
 def test_frozen_weights_stay_and_do_not_leap_when_they_resume():
     layer, first, second = Driven(table(2, 4)), weights(2, 4), weights(2, 4, seed=5)
     before = taught(layer, *samples(first, 300))
-    layer.command(CommandKind.FREEZE, "w[1]")
+    layer.command(CommandKind.FREEZE, "w[0, 1]")
     after = taught(layer, *samples(second, 900, seed=1))
     assert after.ravel()[1] == before.ravel()[1] and after[1] == approx(second[1], abs=0.05)
     layer.command(CommandKind.RESUME)
