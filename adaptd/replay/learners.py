@@ -99,8 +99,8 @@ def command_for(learner: Learner, content: bytes) -> Command:
 
 def _require_fit(command: Command, learner: Learner) -> None:
     """Compiled code checks no bounds."""
-    size, itemsize = learner.spec.layout.size, learner.dtype.itemsize
-    lengths = {"chosen": size, "values": size * itemsize, "knowledge": 8 * size * (size + 1), "trip": TRIP.itemsize}
+    size, n, itemsize = learner.spec.layout.size, learner.spec.features, learner.dtype.itemsize
+    lengths = {"chosen": size, "values": size * itemsize, "knowledge": 8 * n * (n + 1), "trip": TRIP.itemsize}
     for name, length in lengths.items():
         if (array := command.fields.get(name)) is not None and np.asarray(array).nbytes != length:
             raise ValueError(f"{name} does not fit the set")

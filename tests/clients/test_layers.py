@@ -54,12 +54,14 @@ def test_in_shadow_it_learns_without_moving_until_it_is_promoted(client):
 def test_a_replay_matches_the_live_run_and_scores_other_settings(client, folder):
     opened = client.create("s", {**LAYER, "disturbance_s": 0})
     teach(opened)
+    opened.snapshot("first")
+    opened.restore("first")
     p = teach(opened, truth=-TRUTH)
     file = dumped(client, folder)
     assert replayed(file)["values"]["w"].tolist() == p["w"].tolist()
     assert "matches the live run bit for bit" in cli("replay", file).stdout
-    live, stiff = replayed(file), replayed(file, {"forgetting": 1.0})
-    assert stiff["loss"] > 2 * live["loss"]
+    live = replayed(file, {"forgetting": 1.0})
+    assert live["what_if"][0]["loss"] > 2 * live["loss"]
 
 
 def test_a_restart_a_snapshot_and_an_export_keep_what_is_known(serve, folder):

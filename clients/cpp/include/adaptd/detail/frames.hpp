@@ -57,7 +57,7 @@ inline constexpr std::size_t last_jump_bit = 62;  // stands for all parameters f
 
 enum class SectionKind : std::uint32_t { own_values = 1, candidate, trust, steps_clock };
 
-inline constexpr std::size_t max_trust_elements = 256;  // no larger set has a rule that knows its uncertainty
+inline constexpr std::size_t max_trust_elements = 513 * 64;  // the largest layer; no larger set has a std
 inline constexpr std::uint8_t trusted_flag = 1, candidate_trusted_flag = 2;
 
 /// What may follow the values in a values frame, each at a multiple of 8 bytes.

@@ -29,7 +29,7 @@ public:
         shown_.trust_flags_.resize(shown_.stds_.size());
         trust_.stds = shown_.stds_;
         trust_.flags = shown_.trust_flags_;
-        trust_.content.resize(max_trust_elements * (sizeof(double) + 1));
+        trust_.content.resize(trust_.stds.size() * (sizeof(double) + 1));
         shown_.layout_ = std::move(layout);
         shown_.candidate_.reserve(shown_);
         trial_.own = trial_.max_rates = candidate_.values = newest_;
@@ -182,7 +182,9 @@ private:
         trust_.is_present = map_->size <= max_trust_elements;
         if (!trust_.is_present) return;
         if (bytes == trust_.content_bytes && !std::memcmp(content, trust_.content.data(), bytes)) return;
-        std::memcpy(trust_.content.data(), content, trust_.content_bytes = bytes);
+        // The copy only saves work, so a set that has outgrown it is unpacked each time.
+        trust_.content_bytes = bytes <= trust_.content.size() ? bytes : 0;
+        std::memcpy(trust_.content.data(), content, trust_.content_bytes);
         unpack(content, trust_.stds);
         const char* flags = content + map_->size * map_->itemsize;
         for (std::size_t at = 0; at < trust_.flags.size(); ++at) {
