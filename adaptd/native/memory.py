@@ -160,15 +160,19 @@ def plus_product(_: Any, total: Any, first: Any, second: Any) -> Any:
     return total(total, total, total), build
 
 
-@intrinsic
-def larger(_: Any, first: Any, second: Any) -> Any:
-    """`max` of two floats that are not NaN. Unlike `max`, a running maximum of it vectorises."""
+def _extreme(comparison: str) -> Any:
+    def extreme(_: Any, first: Any, second: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            ordinary = ("nnan", "nsz")
+            return builder.select(builder.fcmp_ordered(comparison, *args, flags=ordinary), *args, flags=ordinary)
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        ordinary = ("nnan", "nsz")
-        return builder.select(builder.fcmp_ordered(">", *args, flags=ordinary), *args, flags=ordinary)
+        return first(first, first), build
 
-    return first(first, first), build
+    return intrinsic(extreme)
+
+
+# `max` and `min` of two floats that are not NaN. Unlike with those, a running maximum or minimum vectorises.
+larger, smaller = _extreme(">"), _extreme("<")
 
 
 @intrinsic

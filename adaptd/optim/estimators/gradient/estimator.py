@@ -10,9 +10,17 @@ from adaptd.native.jit import Kernel, compiled
 from adaptd.native.memory import Address, Record, call, location, record_view
 from adaptd.native.thread_pool import RESULT_BYTES, in_pieces
 from adaptd.optim.envelope.declared import Declared, Where
-from adaptd.optim.envelope.limits import bounds_of, count_step, envelope_at, has_setting_arrays, is_uniform, scale_of
+from adaptd.optim.envelope.limits import bounds_of, count_step, envelope_at, scale_of
 from adaptd.optim.estimators.gradient.rules import RULES, Rule, coefficients
-from adaptd.optim.estimators.gradient.sweep import SWEEP, SWEPT, Limits, rule_kernel, sweep_kernel, swept_at
+from adaptd.optim.estimators.gradient.sweep import (
+    SWEEP,
+    SWEPT,
+    add_swept,
+    clear_swept,
+    rule_kernel,
+    sweep_kernel,
+    swept_at,
+)
 from adaptd.optim.estimators.interface import Estimator, Notice
 from adaptd.optim.estimators.schedules import schedule_at
 from adaptd.optim.state.parts import Arrays, Part, Per, Scratch, Stage
@@ -39,7 +47,7 @@ _LARGEST_LOG_STEP = 50.0
 # The record of the sweep is the end of this one, so that the rule's settings and moments are written down once.
 GRADIENT = record(
     **COMMON_FIELDS,
-    **{f"{limits.value}_sweep": ADDRESS for limits in Limits},  # kernels
+    sweep=ADDRESS,  # a kernel
     lr_in_momentum=FLAG,
     weight_decay=FLOAT,
     ages=ADDRESS,
@@ -59,16 +67,11 @@ own_at, age_at, last_step_at = record_view(GRADIENT), record_view(AGE), record_v
 def _step(address: Address, step_address: Address) -> int:
     learner, step = learner_at(address), step_at(step_address)
     own, changed = own_at(learner.estimator), 0
-    # NLMS works on the sum of the rows' squared errors over two, where the gradient is of their mean.
+    # NLMS is defined on half the sum of the rows' squared errors, but the gradient is that of their mean.
     normaliser = step.rows / 2 / (own.eps + step.power) if own.needs_power else 1.0
     last_step_at(own.last_step).normaliser = normaliser
     own.lr, own.gain, own.keep = step.lr, step.clip * normaliser, 1.0 - step.lr * own.weight_decay
-    own.max_rates, own.leak_fraction, own.output = step.max_rate, step.leak_fraction, learner.output
-    own.output_keeps_pace, sweep = step.output_keeps_pace, own.bounds_sweep
-    if step.max_rate:
-        sweep = own.varied_sweep
-    elif learner.rate_limited:
-        sweep = own.arrived_sweep if step.output_arrives else own.rate_sweep
+    own.leak_fraction, own.output_keeps_pace = step.leak_fraction, step.output_keeps_pace
     for index in range(learner.param_count):
         if not flags(step.active)[index]:
             continue
@@ -79,12 +82,14 @@ def _step(address: Address, step_address: Address) -> int:
         if param.log:
             changed |= _step_by_ratios(learner, step, index)
             continue
-        own.gradient, own.values = step.gradient, learner.estimate
+        own.gradient, own.values, own.max_rates = step.gradient, learner.estimate, step.max_rate
+        own.output = learner.output if learner.rate_limited else 0
+        own.output_trails = learner.rate_limited and not step.output_arrives
         own.low, own.high, own.scale, own.max_rate = param.low, param.high, param.scale, param.max_rate
         own.lead_seconds = doubles(step.lead_seconds)[index]
-        swept = _sweep_runs(learner, sweep, param, step.skipped)
-        changed |= swept.changed
+        swept = _sweep_runs(learner, param, step.skipped)
         if swept.farthest:
+            changed = 1
             step.output_is_behind, step.ramp_seconds = True, max(step.ramp_seconds, swept.farthest / own.max_rate)
         count_step(learner, index, swept.at_bound, swept.at_rate, swept.move, swept.squares)
     return changed
@@ -97,37 +102,33 @@ def _next_power(power: float, beta: float, t: int) -> float:
 
 
 @compiled
-def _sweep_runs(learner: Record, kernel: Address, param: Record, skipped: Address) -> Record:
+def _sweep_runs(learner: Record, param: Record, skipped: Address) -> Record:
     """Sweeps each run of elements that are not skipped, and returns the SWEPT record of them all."""
-    job, total, start = learner.estimator + _SWEEP_OFFSET, swept_at(own_at(learner.estimator).swept), param.start
-    total.at_bound = total.at_rate = 0
-    total.changed, total.move, total.squares, total.farthest = False, 0.0, 0.0, 0.0
+    own, job, start = own_at(learner.estimator), learner.estimator + _SWEEP_OFFSET, param.start
+    total = swept_at(own.swept)
+    clear_swept(total)
     while start < param.stop:
         stop = start if skipped else param.stop
         while stop < param.stop and not flags(skipped)[stop]:
             stop += 1
-        for index in range(in_pieces(learner.thread_pool, kernel, job, learner.piece_results, start, stop)):
+        for index in range(in_pieces(learner.thread_pool, own.sweep, job, learner.piece_results, start, stop)):
             piece = swept_at(learner.piece_results + index * RESULT_BYTES)
-            total.at_bound += piece.at_bound
-            total.at_rate += piece.at_rate
-            total.changed |= piece.changed
-            total.move += piece.move
-            total.squares += piece.squares
-            total.farthest = max(total.farthest, piece.farthest)
+            add_swept(total, piece.at_bound, piece.at_rate, piece.move, piece.squares, piece.farthest)
         start = stop + 1
     return total
 
 
 @compiled
 def _step_by_ratios(learner: Record, step: Record, index: int) -> int:
-    """Lets the rule move the logarithm, from zero and without limits, and then applies that move."""
+    """Steps a `log` parameter: the rule finds the move of its logarithm, and the limits then apply to the value."""
     own, param = own_at(learner.estimator), param_at(learner.params, index)
     for i in range(param.start, param.stop):
         slope = element(learner, learner.estimate, i) * scale_of(learner, param, i)
         set_element(learner, own.log_gradient, i, element(learner, step.gradient, i) * slope)
         set_element(learner, own.log_move, i, 0.0)
     own.gradient, own.values, own.low, own.high, own.scale = own.log_gradient, own.log_move, -1e30, 1e30, 1.0
-    _sweep_runs(learner, own.bounds_sweep, param, step.skipped)
+    own.max_rates, own.max_rate, own.lead_seconds, own.output, own.output_trails = 0, math.inf, 1.0, 0, False
+    _sweep_runs(learner, param, step.skipped)
     for i in range(param.start, param.stop):
         value, move = element(learner, learner.estimate, i), element(learner, own.log_move, i)
         move *= scale_of(learner, param, i)
@@ -144,7 +145,7 @@ def _notify(address: Address, notice: int, chosen: Address, knowledge: Address) 
     learner = learner_at(address)
     own, kept = own_at(learner.estimator), 1.0
     if notice == Notice.ADOPTED.value:
-        # A velocity holds the rate that it was gathered at, and must not coast on past a lower one.
+        # The velocity contains `lr`, so it is scaled down with it. Otherwise the old speed would last for many steps.
         last, lr = last_step_at(own.last_step), schedule_at(learner.schedule).lr
         kept = lr / last.declared_lr if own.lr_in_momentum and lr < last.declared_lr else 1.0
         last.declared_lr = lr
@@ -162,7 +163,7 @@ _RULES = {
     for update in dict.fromkeys(rule.update for rule in RULES.values())
     for real in _REALS
 }
-_SWEEPS = {(limits, real.__name__): sweep_kernel(limits, real) for limits in Limits for real in _REALS}
+_SWEEPS = {real.__name__: sweep_kernel(real) for real in _REALS}
 
 
 def _units(param: ParamSpec) -> tuple:
@@ -184,21 +185,15 @@ class GradientEstimator(Estimator):
         array = Scratch(size, spec.numpy_dtype)
         has_log = any(param.log for param in spec.params.values())
         scratch = {"log_gradient": array, "log_move": array, "goals": Scratch(size)} if has_log else {}
-        # Without a daemon a kernel is compiled on first use, so only those that this set can need are named.
-        used = {Limits.VARIED} if has_setting_arrays(spec) else set()
-        if is_uniform(spec) and spec.has_separate_output:
-            used |= {Limits.RATE, Limits.ARRIVED}
-        if has_log or not spec.has_separate_output:
-            used.add(Limits.BOUNDS)
         settings = {
             **_hyperparameters(spec),
             "take_step": _STEP,
             "notify": _NOTIFY,
-            **{f"{limits.value}_sweep": _SWEEPS[limits, spec.dtype] for limits in used},
+            "sweep": _SWEEPS[spec.dtype],
             "run_rule": _RULES[rule.update, spec.dtype],
             "moves_output": not has_log,
-            "needs_rows": rule.normalised,
-            "needs_power": rule.normalised,
+            "needs_rows": rule.needs_power,
+            "needs_power": rule.needs_power,
             "has_momentum": rule.has_momentum,
             "lr_in_momentum": rule.lr_in_momentum,
         }

@@ -116,7 +116,7 @@ class Rule(NamedTuple):
     moments: Moments = Moments(None, None, None)  # their names
     has_momentum: bool = False
     lr_in_momentum: bool = False
-    normalised: bool = False  # it divides an observation's gradient by the power of its regressors
+    needs_power: bool = False  # it divides an observation's gradient by the power of its regressors
 
 
 _VELOCITY = Moments("u", None, None)
@@ -133,7 +133,7 @@ RULES = {
     "adam": _ADAM,
     "adamw": _ADAM,
     "amsgrad": Rule(amsgrad, lambda s, k: 1 / root(s["v_max"] * k.debias2, k), Moments("m", "v", "v_max"), True),
-    "nlms": _SGD._replace(normalised=True),
+    "nlms": _SGD._replace(needs_power=True),
 }
 
 

@@ -1,30 +1,35 @@
-"""One pass over a run of elements, a block at a time: the rule, and then decay, leak, rate limit and bounds.
+"""One pass over a run of elements, a block at a time: first the rule, then decay, leak, rate limit and bounds.
 
-A block stays in the first-level cache between its two loops. As one loop they are a third slower, since all of the
-second then waits for the rule's root and division, and each rule would need its own copy of the second.
+A block stays in the first-level cache between its two loops. As one loop they are a third slower, since the limits then
+wait for the rule's root and division, and each rule would need its own copy of them.
+
+The limits cost more than a light rule does. So after a block that met none, the next is moved without them and checked
+afterwards. The values are the same to the bit either way.
 """
 
 from collections.abc import Callable
-from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
 
-from adaptd.native.jit import Kernel
+from adaptd.native.jit import Kernel, inlined
 from adaptd.native.memory import (
     Address,
+    Floats,
     Real,
+    Record,
     call,
     larger,
     location,
     plus_product,
     pointer,
     record_view,
+    smaller,
     summed,
 )
 from adaptd.native.stack import stack_table
-from adaptd.optim.envelope.limits import approach, clamped, envelope_at, within_lead
+from adaptd.optim.envelope.limits import clamped, envelope_at, within_lead
 from adaptd.optim.estimators.gradient.rules import Moments, coefficients
 from adaptd.optim.state.records import ADDRESS, FLAG, FLOAT, INTEGER, record
 
@@ -43,38 +48,43 @@ SWEEP = record(
     second=ADDRESS,
     third=ADDRESS,
     # The step.
+    envelope=ADDRESS,
+    output=ADDRESS,  # 0 in a set whose output is its estimate
+    output_keeps_pace=FLAG,  # as in STEP
+    lr=FLOAT,
+    gain=FLOAT,  # multiplies the gradient
+    keep=FLOAT,  # the share of a value that weight decay leaves
+    leak_fraction=FLOAT,
+    # The parameter.
     gradient=ADDRESS,
     values=ADDRESS,
-    output=ADDRESS,
-    output_keeps_pace=FLAG,  # as in STEP
-    envelope=ADDRESS,
-    max_rates=ADDRESS,
-    lr=FLOAT,
-    gain=FLOAT,  # of the gradient
-    keep=FLOAT,  # what weight decay leaves
-    leak_fraction=FLOAT,
+    output_trails=FLAG,  # the output stays where it is; otherwise it is set to the values before the step
     lead_seconds=FLOAT,
-    # The parameter.
     beta1_power=FLOAT,
     beta2_power=FLOAT,
-    low=FLOAT,  # these four unless the limits are VARIED
+    # One for each element, to go with the envelope's other arrays and the leak. If it is 0, the next four fields apply.
+    max_rates=ADDRESS,
+    low=FLOAT,
     high=FLOAT,
     scale=FLOAT,
     max_rate=FLOAT,
 )
-# What a sweep did. With RATE and ARRIVED, the greatest distance from an element to its output replaces `changed`.
-SWEPT = record(at_bound=INTEGER, at_rate=INTEGER, changed=FLAG, move=FLOAT, squares=FLOAT, farthest=FLOAT)
+SWEPT = record(
+    at_bound=INTEGER,  # elements that each limit stopped
+    at_rate=INTEGER,
+    move=FLOAT,  # the sum of the elements' moves
+    squares=FLOAT,
+    farthest=FLOAT,  # the greatest distance from a new value to the output before the step
+)
 sweep_at, swept_at = record_view(SWEEP), record_view(SWEPT)
 _word = types.int64
 
 
-class Limits(Enum):
-    """What a sweep has to read, and to keep to."""
-
-    BOUNDS = "bounds"  # one `low`, `high` and `scale` for the parameter
-    RATE = "rate"  # and one `max_rate`
-    ARRIVED = "arrived"  # the same for a step with `output_arrives`; it moves the output too
-    VARIED = "varied"  # arrays of all four, and the leak
+class _Block(NamedTuple):
+    first: int
+    end: int
+    moves: Floats  # the rule's; this and `output` start at element `first`
+    output: Floats
 
 
 def rule_kernel(update: Callable[..., float], real: Real) -> Kernel:
@@ -93,73 +103,108 @@ def rule_kernel(update: Callable[..., float], real: Real) -> Kernel:
     return Kernel(f"{update.__name__}_{real.__name__}", _word(*[_word] * 5, types.float64), run_rule)
 
 
-def sweep_kernel(limits: Limits, real: Real) -> Kernel:
-    has_rate, has_arrived, is_varied = limits is Limits.RATE, limits is Limits.ARRIVED, limits is Limits.VARIED
-    itemsize, tiny = np.dtype(real).itemsize, np.finfo(real).tiny
-    count: Any = np.int32 if real is np.float32 else np.int64  # as wide as an element, so that vectors need no packing
+def sweep_kernel(real: Real) -> Kernel:
+    itemsize = np.dtype(real).itemsize
+    count = np.int32 if real is np.float32 else np.int64  # as wide as an element, so that vectors need no packing
 
     def sweep(address: Address, result: Address, start: int, stop: int) -> int:
-        job, envelope, zero = sweep_at(address), envelope_at(sweep_at(address).envelope), real(0.0)
-        values, output, init = pointer(job.values, real), pointer(job.output, real), pointer(envelope.init, real)
-        lows, highs = pointer(envelope.low, real), pointer(envelope.high, real)
-        scales, max_rates = pointer(envelope.scale, real), pointer(job.max_rates, real)
-        gain, keep, leak, seconds = real(job.gain), real(job.keep), real(job.leak_fraction), real(job.lead_seconds)
-        low, high, scale, lead = real(job.low), real(job.high), real(job.scale), real(job.max_rate) * seconds
-        keeps_pace, block = job.output_keeps_pace, pointer(_new_block(), real)
-        at_bound = at_rate = changed = 0
-        move = squares = 0.0
-        farthest: Any = zero
+        job, swept, moves = sweep_at(address), swept_at(result), pointer(_new_block(), real)
+        clear_swept(swept)
+        spare, no_output, was_free = pointer(_new_block(), real), _new_block(), False
         for first in range(start, stop, _BLOCK_BYTES // itemsize):
             end, gradient = min(first + _BLOCK_BYTES // itemsize, stop), job.gradient + first * itemsize
-            if is_varied:
-                scaled = pointer(_new_block(), real)
+            gain = real(job.scale) * real(job.gain)
+            if job.max_rates:
+                scales = pointer(envelope_at(job.envelope).scale, real)
                 for i in range(end - first):
-                    scaled[i] = pointer(gradient, real)[i] * (scales[first + i] * gain)
-                gradient = location(scaled)
-            call(
-                job.run_rule,
-                (address, gradient, location(block), first, end, 1.0 if is_varied else np.float64(scale * gain)),
-            )
-
-            bounded = limited = moved = count(0)
-            block_move: Any = zero
-            block_squares: Any = zero
-            for i in range(first, end):
-                x = before = shown = values[i]
-                if keep != 1.0:
-                    x = x * keep if abs(x * keep) >= tiny else zero
-                if is_varied:
-                    low, high, scale, lead = lows[i], highs[i], scales[i], max_rates[i] * seconds
-                    x += (init[i] - x) * leak
-                    x = x if abs(x) >= tiny else zero
-                x = wanted = x - scale * block[i - first]
-                if has_arrived:
-                    x = approach(before, x, lead, real)
-                elif has_rate or is_varied:
-                    shown = output[i]
-                    x = within_lead(x, before, shown, lead, real)
-                block[i - first] = x
-                values[i] = inside = clamped(x, low, high)
-                if has_arrived:
-                    output[i] = inside if keeps_pace else before
-                if has_arrived or has_rate or is_varied:
-                    limited = count(limited + (x != wanted))
-                if has_arrived or has_rate:
-                    farthest = larger(farthest, abs(inside - shown))
-                else:
-                    moved = count(moved + (inside != before))
-                bounded = count(bounded + (inside != x))
-                block_move = summed(block_move, inside - before)
-                block_squares = plus_product(block_squares, inside - before, inside - before)
-            if bounded and job.has_momentum:  # or it would keep the element pressed against its bound
-                momentum = pointer(job.first, real)
-                for i in range(first, end):
-                    momentum[i] = momentum[i] if values[i] == block[i - first] else zero
-            at_bound, at_rate, changed = at_bound + bounded, at_rate + limited, changed + moved
-            move, squares = move + block_move, squares + block_squares
-        swept = swept_at(result)
-        swept.at_bound, swept.at_rate, swept.changed = at_bound, at_rate, changed != 0
-        swept.move, swept.squares, swept.farthest = move, squares, farthest
+                    spare[i] = pointer(gradient, real)[i] * (scales[first + i] * real(job.gain))
+                gradient, gain = location(spare), real(1.0)
+            call(job.run_rule, (address, gradient, location(moves), first, end, np.float64(gain)))
+            # The loops always read and write an output, since a condition on that would keep them from vectorising.
+            output = pointer(job.output + first * itemsize if job.output else no_output, real)
+            block = _Block(first, end, moves, output)
+            if job.max_rates:
+                _move_within_limits(job, swept, block, True, real, count)
+            elif not (was_free and _move_freely(job, swept, block, spare, real)):
+                stopped = _move_within_limits(job, swept, block, False, real, count)
+                was_free = not (stopped or job.output_trails)
         return 0
 
-    return Kernel(f"sweep_{limits.value}_{real.__name__}", _word(_word, _word, _word, _word), sweep)
+    return Kernel(f"sweep_{real.__name__}", _word(_word, _word, _word, _word), sweep)
+
+
+@inlined
+def clear_swept(swept: Record) -> None:
+    swept.at_bound = swept.at_rate = 0
+    swept.move = swept.squares = swept.farthest = 0.0
+
+
+@inlined
+def add_swept(swept: Record, at_bound: int, at_rate: int, move: float, squares: float, farthest: float) -> None:
+    swept.at_bound, swept.at_rate = swept.at_bound + at_bound, swept.at_rate + at_rate
+    swept.move, swept.squares = swept.move + move, swept.squares + squares
+    swept.farthest = max(swept.farthest, farthest)
+
+
+@inlined
+def _flushed(value: float, real: Real) -> float:
+    """A decaying value would stick in the denormal range, where arithmetic is slow."""
+    return value if abs(value) >= np.finfo(real).tiny else real(0.0)
+
+
+@inlined
+def _move_within_limits(job: Record, swept: Record, block: _Block, by_element: bool, real: Real, count: Any) -> bool:
+    """Applies the rule's moves. Returns whether a limit stopped any element."""
+    first, end, moves, output = block
+    envelope, values = envelope_at(job.envelope), pointer(job.values, real)
+    lows, highs, init = pointer(envelope.low, real), pointer(envelope.high, real), pointer(envelope.init, real)
+    scales, max_rates = pointer(envelope.scale, real), pointer(job.max_rates, real)
+    keep, leak, seconds = real(job.keep), real(job.leak_fraction), real(job.lead_seconds)
+    low, high, scale, lead = real(job.low), real(job.high), real(job.scale), real(job.max_rate) * seconds
+    trails, keeps_pace = job.output_trails, job.output_keeps_pace
+    at_bound = at_rate = count(0)
+    move = squares = farthest = real(0.0)
+    for i in range(first, end):
+        before, old_output = values[i], output[i - first]
+        x, shown = before if keep == 1.0 else _flushed(before * keep, real), old_output if trails else before
+        if by_element:
+            low, high, scale, lead = lows[i], highs[i], scales[i], max_rates[i] * seconds
+            x = _flushed(x + (init[i] - x) * leak, real)
+        wanted = x - scale * moves[i - first]
+        moves[i - first] = x = within_lead(wanted, before, shown, lead, real)
+        values[i] = inside = clamped(x, low, high)
+        output[i - first] = inside if keeps_pace else shown
+        at_rate, at_bound = count(at_rate + (x != wanted)), count(at_bound + (inside != x))
+        move, squares = summed(move, inside - before), plus_product(squares, inside - before, inside - before)
+        farthest = larger(farthest, abs(inside - shown))
+    if at_bound and job.has_momentum:  # it would keep the element pressed against its bound
+        momentum = pointer(job.first, real)
+        for i in range(first, end):
+            momentum[i] = momentum[i] if values[i] == moves[i - first] else real(0.0)
+    add_swept(swept, at_bound, at_rate, move, squares, farthest)
+    return at_bound + at_rate > 0
+
+
+@inlined
+def _move_freely(job: Record, swept: Record, block: _Block, undo: Floats, real: Real) -> bool:
+    """As `_move_within_limits`, with a third of its arithmetic, for a block that is likely to meet no limit.
+
+    If it does meet one, the values are put back and this returns False.
+    """
+    first, end, moves, output = block
+    values, keep, scale, keeps_pace = pointer(job.values, real), real(job.keep), real(job.scale), job.output_keeps_pace
+    least, most = real(job.high), real(job.low)
+    move = squares = farthest = real(0.0)
+    for i in range(first, end):
+        undo[i - first] = before = values[i]
+        values[i] = x = (before if keep == 1.0 else _flushed(before * keep, real)) - scale * moves[i - first]
+        output[i - first] = x if keeps_pace else before
+        move, squares = summed(move, x - before), plus_product(squares, x - before, x - before)
+        least, most, farthest = smaller(least, x), larger(most, x), larger(farthest, abs(x - before))
+    lead = real(job.max_rate) * real(job.lead_seconds)
+    if squares < np.inf and farthest < lead and job.low <= least and most <= job.high:
+        add_swept(swept, 0, 0, move, squares, farthest)
+        return True
+    for i in range(first, end):
+        values[i] = undo[i - first]
+    return False
