@@ -1,4 +1,4 @@
-"""What the guard keeps, and what a trip does with it."""
+"""The guard's state, and the trip: freezing the set and going back to the last good values."""
 
 import math
 from enum import IntEnum
@@ -16,6 +16,8 @@ from adaptd.optim.state.parts import Part, Per, Scratch, Stage
 from adaptd.optim.state.records import ADDRESS, FLOAT, INTEGER, flags, record, stamps_at
 from adaptd.schema.sets import SetSpec
 
+WARM_UP = 3.0  # times `smooth_s`: how long the smoothed loss takes to settle
+
 
 class Trip(IntEnum):
     NONE = 0
@@ -31,29 +33,29 @@ GUARD = record(
     for_s=FLOAT,
     see_loss=ADDRESS,  # a kernel
     levels=ADDRESS,
-    trial_levels=ADDRESS,  # a copy, which takes a trial's losses
+    trial_levels=ADDRESS,  # a copy for a trial, so that its losses leave no trace
     good=ADDRESS,
-    on_probation=ADDRESS,  # the values that become the good ones if they last
-    unfrozen=ADDRESS,
+    on_probation=ADDRESS,  # earlier values, which replace `good` if the loss stays good
+    unfrozen=ADDRESS,  # flags for the elements that a trip takes back
 )
 LEVELS = record(
     watched_s=FLOAT,
     smoothed_loss=FLOAT,
-    good_level=FLOAT,
-    calm_level=FLOAT,  # as good_level, but raised by a disturbance; values count as good near it
+    good_level=FLOAT,  # the recent best of the smoothed loss, which `ratio` multiplies
+    calm_level=FLOAT,  # the same, but raised by a bad stretch; values pass probation only while the loss is near it
     bad_s=FLOAT,
-    spike_s=FLOAT,  # recent time with losses that were cut down
+    spike_s=FLOAT,  # recent time with losses that were capped as outliers
     probation_s=FLOAT,  # -1 where the values on probation have failed it
-    # Telling a rest from progress.
+    # For rests.py.
     working_level=FLOAT,  # the good level when it was last steady; 0 while learning lowers it
-    checked_level=FLOAT,
+    checked_level=FLOAT,  # the good level and `watched_s` at the last check for steadiness
     checked_s=FLOAT,
     falling_checks=INTEGER,
-    quiet_from=FLOAT,  # the smoothed loss when every loss began to lie far below it
-    rest_s=FLOAT,  # for which the loss still shows a rest
+    quiet_from=FLOAT,  # the smoothed loss before a sudden drop that still lasts; otherwise 0
+    rest_s=FLOAT,  # counts down after a rest, while the smoothed loss climbs back
 )
 TRIP = record(cause=INTEGER, loss=FLOAT, limit=FLOAT, good_level=FLOAT)
-TRIP_PART = Part(TRIP, Per.SET, is_counter=True)  # every set has one, since a trip outlasts its guard
+TRIP_PART = Part(TRIP, Per.SET, is_counter=True)  # in every set: removing the guard must not clear a trip
 guard_at, levels_at, trip_at = record_view(GUARD), record_view(LEVELS), record_view(TRIP)
 _LEVELS_BYTES, _TRIP_BYTES = LEVELS.itemsize, TRIP.itemsize
 
@@ -88,7 +90,7 @@ def forget_bad_time(learner: Record) -> None:
 
 @compiled
 def watch_trial(learner: Record) -> None:
-    """A trial is judged by the set's own levels. Bad time adds up over trials with no good loss between them."""
+    """Starts a trial on a copy of the levels. Bad time carries over, so a run of short, bad trials still trips."""
     guard = guard_at(learner.guard)
     bad_s = levels_at(guard.trial_levels).bad_s
     copy_bytes(guard.trial_levels, guard.levels, _LEVELS_BYTES)
@@ -139,7 +141,7 @@ def _roll_back(learner: Record, good: Address, chosen: Address, immediate: bool,
 
 @compiled
 def relearn_from(learner: Record, values: Address, chosen: Address, knowledge: Address) -> None:
-    """Follows `set_goal`, where learning is to go on from the same values. `knowledge` is for the estimator, or 0."""
+    """After `set_goal`, moves the estimate to the same values. `knowledge` says how sure they are, or is 0."""
     overwrite(learner, learner.estimate, values, chosen)
     drop_batch(learner)
     screen.expect_other_errors(learner)

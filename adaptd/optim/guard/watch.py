@@ -4,8 +4,10 @@ import math
 
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Record, call, copy_bytes, location
-from adaptd.optim.envelope.limits import bounds_of, counted_seconds, scale_of
+from adaptd.optim.envelope.limits import counted_seconds
+from adaptd.optim.guard.rests import is_resting, note_sudden_drop
 from adaptd.optim.guard.trips import (
+    WARM_UP,
     Trip,
     forget_bad_time,
     freeze_and_roll_back,
@@ -15,16 +17,11 @@ from adaptd.optim.guard.trips import (
 )
 from adaptd.optim.output.moves import differ
 from adaptd.optim.output.trial import trial_at
-from adaptd.optim.state.records import element, param_at, progress_at, stamps_at
+from adaptd.optim.state.records import progress_at, stamps_at
 
-_WARM_UP = 3.0  # smoothing times before the good level means anything
-_PROBATION = 2.0  # smoothing times that values must outlast, since the smoothed loss lags them
+_PROBATION = 2.0  # times `smooth_s`: how long the loss must stay good before values count as good, since it lags them
 _LEVEL_RISE = 30.0  # the good level rises this many times slower than the guard reacts
 _CALM = 1.5  # values count as good only while the loss is within this multiple of the calm level
-_STEADY = 0.85  # a good level is steady if this share of it is left after one smoothing time
-_REST = 2.0  # a loss this many times below a steady level is a rest, unless the values have moved far
-_QUIET = 5.0  # a loss that suddenly drops by this factor is a rest too
-_FAR_MOVE = 0.05  # of an element's range
 _SPIKE = 10.0  # a brief loss counts as this multiple of the limit at most
 
 
@@ -57,17 +54,16 @@ def see_loss(learner: Record, loss: float, now: int) -> bool:
     if math.isnan(loss):
         return _worsen(learner, Trip.NOT_FINITE, 0.0, seconds, True, now)
     if progress_at(learner.progress).still and loss <= guard.max_loss:
-        return False  # a loss at rest says nothing of the values
+        return False  # the screen sees no motion, so the loss does not show whether the values are good
 
-    warming_up = levels.watched_s <= _WARM_UP * guard.smooth_s
+    warming_up = levels.watched_s <= WARM_UP * guard.smooth_s
     levels.watched_s += seconds
     # A plain mean at first, so that the first loss does not outweigh the next ones.
     share = max(_share(seconds, guard.smooth_s), seconds / levels.watched_s)
     limit = guard.max_loss if warming_up else _limit(guard, levels)
-    if not levels.quiet_from or _QUIET * loss > levels.quiet_from:
-        levels.quiet_from = levels.smoothed_loss if 2.0 * _QUIET * loss < levels.smoothed_loss else 0.0
+    note_sudden_drop(levels, loss)
     levels.smoothed_loss += share * (_without_spike(guard, levels, loss, limit, seconds) - levels.smoothed_loss)
-    smoothed, resting = levels.smoothed_loss, _is_resting(learner, seconds)
+    smoothed, resting = levels.smoothed_loss, is_resting(learner, levels, seconds)
     if not resting:
         levels.good_level = smoothed if warming_up else min(smoothed, levels.good_level)
         levels.calm_level = smoothed if warming_up else min(smoothed, levels.calm_level)
@@ -78,7 +74,8 @@ def see_loss(learner: Record, loss: float, now: int) -> bool:
         if not (resting or trial_at(learner.trial).running):
             _remember(learner, seconds, now)
         return False
-    # If the loss recovers, the machine has changed. New values must then count as good before it is all the way down.
+    # If the loss recovers by itself, the machine has changed and the values have followed. They must soon count as
+    # good, or a later trip would go back to those of the old machine. So the bar for that is raised.
     levels.calm_level = max(levels.calm_level, limit - 0.75 * abs(limit - levels.good_level))
     cause = Trip.MAX_LOSS if limit == guard.max_loss else Trip.RATIO
     return _worsen(learner, cause, limit, seconds, loss > limit, now)
@@ -91,7 +88,7 @@ def _limit(guard: Record, levels: Record) -> float:
 
 @compiled
 def _without_spike(guard: Record, levels: Record, loss: float, limit: float, seconds: float) -> float:
-    """Cuts a huge loss down, or it would hold the smoothed one up for long. Lasting or frequent ones count in full."""
+    """Caps an outlier, which would keep the smoothed loss high for long. The cap rises while outliers keep coming."""
     if not guard.for_s:
         return loss
     allowed = _SPIKE ** min(1.0 + 2.0 * levels.spike_s / guard.for_s, 100.0)
@@ -101,50 +98,8 @@ def _without_spike(guard: Record, levels: Record, loss: float, limit: float, sec
 
 
 @compiled
-def _is_resting(learner: Record, seconds: float) -> bool:
-    """Whether the robot has stopped: the loss dropped suddenly or from a steady level, and the values hardly moved."""
-    guard = guard_at(learner.guard)
-    levels = _levels(learner)
-    fall = min(_REST, guard.ratio) if guard.ratio else _REST
-    if not levels.working_level and levels.smoothed_loss * fall < levels.quiet_from:  # it was still falling
-        levels.working_level, levels.quiet_from = levels.quiet_from, 0.0
-    if levels.working_level > 0.0 and levels.smoothed_loss * fall <= levels.working_level:
-        if levels.rest_s <= 0.0 and _has_moved_far(learner):
-            levels.working_level = 0.0
-            return False
-        levels.good_level = levels.working_level
-        levels.calm_level = max(levels.calm_level, levels.working_level)
-        levels.rest_s, levels.probation_s = _WARM_UP * guard.smooth_s + seconds, -1.0
-        return True
-    levels.rest_s = max(0.0, levels.rest_s - seconds)
-    if levels.rest_s > 0.0:
-        return True
-    if levels.watched_s - levels.checked_s >= guard.smooth_s:
-        steady = levels.checked_level > 0.0 and levels.good_level >= _STEADY * levels.checked_level
-        levels.falling_checks = 0 if steady else levels.falling_checks + 1
-        # One falling check may be the start of a rest, which has not yet halved the smoothed loss.
-        if steady or levels.falling_checks > 1:
-            levels.working_level = levels.good_level if steady else 0.0
-        levels.checked_level, levels.checked_s = levels.good_level, levels.watched_s
-    return False
-
-
-@compiled
-def _has_moved_far(learner: Record) -> bool:
-    for index in range(learner.param_count):
-        param = param_at(learner.params, index)
-        for i in range(param.start, param.stop):
-            low, high = bounds_of(learner, param, i)
-            good = element(learner, guard_at(learner.guard).good, i)
-            yardstick = high - low if high - low < 1e30 else max(abs(good), scale_of(learner, param, i))
-            if abs(element(learner, learner.goal, i) - good) > _FAR_MOVE * yardstick:
-                return True
-    return False
-
-
-@compiled
 def _remember(learner: Record, seconds: float, now: int) -> None:
-    """After a good loss. Values that lasted their probation become the good ones, and the output is next."""
+    """After a good loss, values that have passed probation become the good ones, and the output goes on probation."""
     guard, size = guard_at(learner.guard), learner.size * learner.itemsize
     levels = levels_at(guard.levels)
     loss, reaction = levels.smoothed_loss, max(guard.smooth_s + guard.for_s, learner.period)
@@ -171,7 +126,7 @@ def _worsen(learner: Record, cause: Trip, limit: float, seconds: float, still_ba
     if levels.bad_s < guard.for_s or not still_bad:
         return False
     if learner.shadow and not (on_trial or differ(learner, learner.goal, guard.good)):
-        # There is nothing to undo: the machine has changed, and a candidate must be judged by the loss as it is now.
+        # The output has not moved, so the machine must have changed. The present loss becomes the one to beat.
         levels.good_level = levels.calm_level = levels.smoothed_loss
         levels.bad_s = levels.working_level = 0.0
         return False
