@@ -46,6 +46,23 @@ def test_one_number_for_a_parameter_steps_as_an_array_of_it_does(rule, settings,
     assert (tallies[["at_bound", "at_rate"]] == general.learner.state.tallies[["at_bound", "at_rate"]]).all()
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("clock", ["wall", "steps"])
+@pytest.mark.parametrize("push", [-100.0, 100.0])
+def test_a_limit_stops_one_element_among_thousands_that_meet_none(push, clock, dtype):
+    size = 5000
+    quick, general = (driven(size, "momentum", as_arrays, dtype=dtype, clock=clock) for as_arrays in (False, True))
+    gradient = np.full((3, size), 1e-3)
+    gradient[:, 3000] = push
+    for each in (quick, general):
+        each.step(gradient.ravel(), after=0.01)
+    by_rate, by_bound = -np.sign(push) * 0.7 * 0.01, -0.3 if push > 0 else 0.4
+    assert quick.estimate.reshape(3, size)[[0, 2], 3000] == pytest.approx([by_rate, by_bound])
+    assert quick.estimate.tobytes() == general.estimate.tobytes()
+    assert quick.output.tobytes() == general.output.tobytes()
+    assert quick.learner.state.arrays["first"].tobytes() == general.learner.state.arrays["first"].tobytes()
+
+
 def test_threads_change_no_bit_of_a_large_set():
     shared, alone = (driven(LARGE, "adam", dtype="float32", clip_norm=1.0) for _ in range(2))
     assert bool(shared.learner.record["thread_pool"]) == (len(os.sched_getaffinity(0)) > 1)
