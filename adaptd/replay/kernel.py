@@ -40,12 +40,13 @@ PLAYER = record(
     is_what_if=FLAG,
     cursor=ADDRESS,
     end=ADDRESS,
-    # At this distance from an input's numbers is a flag for each row that is not scored. What-ifs only read those.
+    # Added to a payload's address, this gives a flag for each row that is left out of the loss. The actual replay sets
+    # the flags and the what-ifs read them, so that all are scored on the same rows.
     unscored_offset=INTEGER,
     now=INTEGER,
     until=INTEGER,  # it stops before the first entry that is this late
     inputs_left=INTEGER,
-    gradients=INTEGER,  # that the live learner accepted
+    gradients=INTEGER,  # how many the live learner accepted
     loss_sum=FLOAT,
     loss_count=INTEGER,
     loss_bins=ADDRESS,
@@ -142,7 +143,7 @@ def _take_input(player: Record, learner: Record, entry: Record, payload: Address
 
 @compiled
 def _mark_unscored(learner: Record, marks: Address, rows: int, was_held: bool) -> None:
-    """Of a long observation, only each channel's last verdict is left, and it stands for the channel's earlier rows."""
+    """Flags the rows that the screen held back. A long observation's rows all get their channel's last verdict."""
     for row in range(rows):
         judged = row_at(pipeline_at(learner.pipeline).rows, row % samples_in_group(learner))
         is_held = was_held and judged.verdict not in (Verdict.PASSED.value, Verdict.EMPTY.value)

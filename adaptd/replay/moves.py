@@ -8,7 +8,7 @@ from adaptd.display.values import subscript
 from adaptd.replay.player import Player
 
 _SPANS = 50  # moves are measured over spans of 1/_SPANS of the inputs
-_SETTLED = 0.1  # of an element's largest move so far: a span with less ends its first approach
+_SETTLED = 0.1  # an element has settled once a span moves it less than this share of its largest move so far
 # A later move matters if it is this share of the element's range, and so many times its usual move.
 _OF_RANGE, _OF_USUAL = 0.002, 8.0
 

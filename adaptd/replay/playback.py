@@ -102,7 +102,7 @@ def _play(
                 player.start_at_next_state(clock_offset)
         try:
             rest = entries[actual.feed(entries, unscored) :].tobytes()
-        finally:  # where the replay ends early, the what-ifs must get as far
+        finally:  # even if the replay ends early, the what-ifs must reach the same point
             _wait_for(feeding)
             feeding = [pool.submit(player.feed, entries, unscored) for player in playback.what_ifs.values()]
         if settings and actual.gradients:

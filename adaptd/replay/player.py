@@ -228,7 +228,7 @@ class Player:
         self.learner, self._record["learner"] = learner, learner.address
 
     def _note_jump(self, by: str) -> None:
-        """Puts the estimate's move since the last input down to `by`."""
+        """Attributes the estimate's move since the last input to `by`."""
         estimate = self.learner.state.arrays["estimate"]
         move = estimate - self._accounted
         longer = np.abs(move) > np.abs(self.jumps["move"])

@@ -33,7 +33,7 @@ ROW = record(
     # From the screen.
     verdict=INTEGER,
     moving=FLAG,
-    is_impulse=FLAG,  # a lone spike, of a kind that is too common to drop
+    is_impulse=FLAG,  # a spike of a coarse sensor, which is signal and so has passed
     may_be_rest=FLAG,  # it passed, but the screen cannot yet tell it from the start of a rest
 )
 row_at = record_view(ROW)

@@ -33,7 +33,7 @@ class CommandKind(IntEnum):
     RESUME = 1
     ASSIGN = 2
     RESET = 3
-    ADOPT = 4  # makes a state whole that is new, or was filled from another
+    ADOPT = 4  # makes a new or copied state consistent with the settings
     PROMOTE = 5
     END_TRIAL = 6
     RESTORE_TRIP = 7  # repeats a trip of the guard that the saved state is too old to have
@@ -85,7 +85,7 @@ def apply_command(learner: Record, command: Record, now: int) -> CommandResult:
 
 @compiled
 def _adopt_if_inside(learner: Record, command: Record, now: int) -> CommandResult:
-    """New bounds must hold the predecessor's own values, and all that it has yet to publish of a trial's."""
+    """Refuses new bounds that exclude the running set's values, or a trial's values that it is still to publish."""
     if command.predecessor:
         old = learner_at(command.predecessor)
         call(old.follow, (command.predecessor, now))

@@ -101,7 +101,7 @@ def approach(start: float, goal: float, reach: float, real: Real) -> float:
 
 @inlined
 def within_lead(goal: float, before: float, output: float, lead: float, real: Real) -> float:
-    """Keeps `goal` within `lead` of the output, or as far as `before` was: one sender must not undo another's step."""
+    """Keeps `goal` within `lead` of the output. A larger lead that `before` had stays allowed, so no step is undone."""
     return approach(output, goal, max(lead, abs(before - output)), real)
 
 
@@ -135,8 +135,8 @@ def counted_seconds(learner: Record, seconds: float) -> float:
 def set_leads(learner: Record, step: Record, square_norms: Address, elapsed: float, real: Real) -> bool:
     """Says in `step` how far the estimate may lead the output. Returns whether that is one period's move everywhere.
 
-    Time that was spent on gradients of exactly zero is added. A slow sender then moves its elements as far as it would
-    alone, beside a fast one that sends zeros for them.
+    An element saves up the time in which its gradient was exactly zero. Otherwise a fast sender, which sends zeros for
+    a slow sender's elements, would leave each of the slow one's steps only its own short interval.
     """
     envelope, usual = envelope_at(learner.envelope), max(elapsed, learner.period)
     leads, longest = doubles(envelope.lead_seconds), usual

@@ -1,6 +1,6 @@
 """What the pipeline needs of an estimator.
 
-The least one has a `stage` whose record starts with COMMON_FIELDS, and a `take_step` kernel. That kernel works out
+The simplest one has a `stage` whose record starts with COMMON_FIELDS, and a `take_step` kernel. That kernel works out
 float64 goals from `step.gradient`, and for each parameter in `step.active` calls `learner.place`, which applies the
 bounds and the rate limit. It returns whether any of those calls changed a value.
 """

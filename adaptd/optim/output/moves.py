@@ -1,4 +1,4 @@
-"""Putting the values somewhere that no step took them, for commands, trials and the guard."""
+"""Moves the values directly, without a step: for commands, trials and the guard."""
 
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, call, location
@@ -37,7 +37,7 @@ def differ(learner: Record, first: Address, second: Address) -> bool:
 
 @compiled
 def count_frozen(learner: Record) -> None:
-    """Follows any change of the elements' flags."""
+    """Call it after any change of `learner.frozen`."""
     progress = progress_at(learner.progress)
     progress.frozen = True
     for index in range(learner.param_count):
@@ -50,7 +50,7 @@ def count_frozen(learner: Record) -> None:
 
 @compiled
 def restart_ramp(learner: Record, now: int) -> None:
-    """Follows any change of the goal or the output that is not a step."""
+    """Call it after any change of the goal or the output that is not a step."""
     if learner.rate_limited:
         ramp = ramp_at(learner.ramp)
         call(learner.plan, (location(learner),))
@@ -61,7 +61,7 @@ def restart_ramp(learner: Record, now: int) -> None:
 
 @compiled
 def set_goal(learner: Record, values: Address, chosen: Address, immediate: bool, now: int) -> None:
-    """Gives the output, which has been committed at `now`, a new goal."""
+    """Gives the output a new goal. Call `end_ramp` first, so that the new ramp starts from the output at `now`."""
     ramp, changed = ramp_at(learner.ramp), overwrite(learner, learner.goal, values, chosen)
     if learner.rate_limited:
         at_once = immediate or learner.steps_clock

@@ -1,7 +1,9 @@
 """The output, which follows its goal within `max_rate`.
 
 It is a function of where its ramp started, the goal and the time. Only an input, a command or a trial's deadline
-starts a new ramp, so reading the output, at whatever times, changes no later value.
+starts a new ramp, so reading the output, at whatever times, changes no later value. That makes a replay exact.
+
+A ramp advances in whole *ticks*: the time in which the slowest element reaches its next float.
 """
 
 import math
@@ -16,10 +18,10 @@ from adaptd.optim.state.records import ADDRESS, FLAG, FLOAT, INTEGER, param_at, 
 from adaptd.schema.params import resolution
 from adaptd.schema.sets import SetSpec
 
-FOLLOWER = record(tick=INTEGER, origin=ADDRESS)  # nanoseconds in which the slowest element reaches its next float
+FOLLOWER = record(tick=INTEGER, origin=ADDRESS)  # `tick` is in nanoseconds
 RAMP = record(
     # As of the last reading.
-    version=INTEGER,  # it counts a ramp's ticks, so that it too does not depend on the readings
+    version=INTEGER,  # rises with a ramp's ticks, and not with how often the output is read
     trailing=FLAG,  # the output has not reached its goal
     settling=FLAG,  # and is on a straight line to commanded values
     returning=FLAG,  # and still carries some of the values of a trial that has ended
@@ -27,8 +29,8 @@ RAMP = record(
     output_is_origin=FLAG,  # `origin` is not filled in yet; most ramps are never read midway, and never need it
     # As of the ramp's start.
     first_version=INTEGER,
-    seconds=FLOAT,  # that it takes
-    shadow=FLAG,  # the setting, by which a state with other settings knows that it has changed
+    seconds=FLOAT,  # its whole duration
+    shadow=FLAG,  # a copy of the setting, so that ADOPT can tell when it has been switched
 )
 follower_at, ramp_at = record_view(FOLLOWER), record_view(RAMP)
 
@@ -46,7 +48,7 @@ def stage(spec: SetSpec) -> Stage:
 
 @compiled
 def _ramp_time(learner: Record, now: int) -> tuple[int, int, float]:
-    """The ticks that the ramp has run, those that it takes in all, and the first as seconds: infinite at its end."""
+    """Returns the ticks so far, the ticks in all, and the seconds so far, which are infinite once it has ended."""
     if learner.steps_clock:
         return 1, 1, learner.period
     tick = follower_at(learner.follower).tick
@@ -105,7 +107,7 @@ def follow(learner: Record, now: int, real: Real) -> None:
 
 @compiled
 def count_as_arrived(learner: Record, now: int) -> bool:
-    """As `follow`, but only if the output is at its goal by `now`, and the caller is to copy the goal into it."""
+    """Returns whether the ramp has ended by `now`. If so, the caller must copy the goal into the output."""
     ramp = ramp_at(learner.ramp)
     if ramp.trailing:
         ticks, last, seconds = _ramp_time(learner, now)
@@ -144,7 +146,7 @@ def plan(learner: Record, real: Real) -> None:
 
 @compiled
 def start_ramp(learner: Record, seconds: float, behind: bool, has_kept_pace: bool) -> None:
-    """As `plan`, where the ramp is known already. On the steps clock, the caller may have run it to its end too."""
+    """As `plan`, for a caller that knows the duration. With `has_kept_pace` the output is at the goal already."""
     ramp = ramp_at(learner.ramp)
     ramp.seconds, ramp.first_version, ramp.output_is_origin = min(seconds, 1e300), ramp.version, True
     _note_reading(ramp, -1, 1, behind and has_kept_pace, behind and not has_kept_pace)

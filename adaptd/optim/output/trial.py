@@ -1,10 +1,10 @@
-"""Values on trial. They take the place of the output's goal, and neither the screen nor the estimator hears of them.
+"""Values on trial. They replace the output's goal for a while, and nothing is learned meanwhile.
 
 While a trial runs, the set's own goal waits in `before_trial`. Once it has ended, the goal is the set's own again, and
 commands treat it as at any other time. Only the output still carries some of the trial's values, until it next reaches
 its goal. `ramp.returning` marks that, so that nothing takes such an output for the set's own: see `own_values`.
 
-A trial that runs out ends as of its deadline, whenever that is noticed.
+A trial that runs out ends exactly at its deadline, even if the engine notices that later.
 """
 
 import math
@@ -31,7 +31,7 @@ class Ending(IntEnum):
     REPLACED = 7  # by another trial
 
 
-_SPAN_S = 5.0  # the loss before a trial is that of the last whole span of input, and of the one that has begun
+_SPAN_S = 5.0  # a trial is compared with the mean loss over the last whole span and the present one
 
 # Of the TRIAL record. Each `loss` is a mean over its `count` of inputs.
 _MEANS = ("span", "last_span", "before", "during", "previous_before", "previous_during")
@@ -49,7 +49,7 @@ def parts(spec: SetSpec) -> dict[str, Part]:
 
 @compiled
 def own_values(learner: Record) -> Address:
-    """The output, or where that has anything of a trial in it, the values that it will go back to."""
+    """The output; or, during a trial and on the way back from one, the values that it will return to."""
     if trial_at(learner.trial).running:
         return learner.before_trial
     return learner.goal if ramp_at(learner.ramp).returning else learner.output
@@ -85,7 +85,7 @@ def begin(learner: Record, trial_id: int, deadline: int) -> None:
     _begin_losses(trial)
     copy_bytes(learner.before_trial, learner.goal, learner.size * learner.itemsize)
     progress = progress_at(learner.progress)
-    progress.resting = progress.still = False  # the screen will not say when a rest is over
+    progress.resting = progress.still = False  # the screen does not run in a trial, so it could not clear these
 
 
 @compiled
@@ -114,7 +114,7 @@ def end_if_due(learner: Record, now: int) -> None:
 
 @inlined
 def note_loss(trial: Record, loss: float, seconds: float) -> None:
-    """For an input that came while the output was not on its way to commanded values."""
+    """Adds to the trial's mean loss, or to the one before it. Not for inputs that come while the output settles."""
     if trial.running:
         trial.during_count += 1
         trial.during_loss += (loss - trial.during_loss) / trial.during_count

@@ -1,7 +1,7 @@
 """Whether a controller can rely on each parameter: is its value surely within its `tolerance` of the truth?
 
-Trust ends at once, and comes back only with room to spare and after a while, so that it does not flicker. It is judged
-at inputs and commands. Between them the output only nears the fit, so a verdict stays true.
+Trust is lost at once, but regained only after the error has stayed well within the tolerance for a while, so that it
+does not flicker. It is judged only at inputs and commands: between them the output can only get closer to the fit.
 """
 
 from numba import types
@@ -36,7 +36,7 @@ APPRAISAL = record(
     dispute=FLOAT,  # how far from the fit the newest rows put it, if they disagree with the fit
     is_vouched_for=FLAG,  # the model explains the rows, and they do not pull it past a bound
 )
-VERDICT = record(is_trusted=FLAG, sound_s=FLOAT)  # of a parameter; `sound_s` is how long it has been fit for trust
+VERDICT = record(is_trusted=FLAG, sound_s=FLOAT)  # a parameter's; `sound_s` is its time within tolerance
 TRUST = record(judge=ADDRESS, appraisals=ADDRESS, verdicts=ADDRESS, candidate_verdicts=ADDRESS)
 appraisal_at, _verdict_at, trust_at = map(record_view, (APPRAISAL, VERDICT, TRUST))
 
@@ -50,7 +50,7 @@ def stage() -> Stage:
 @inlined
 def judge_after_input(learner: Record, seconds: float, now: int) -> None:
     if learner.trust:
-        if ramp_at(learner.ramp).trailing and not learner.steps_clock:  # or the lag would depend on the last reading
+        if ramp_at(learner.ramp).trailing and not learner.steps_clock:  # the verdict needs the output as of now
             call(learner.follow, (location(learner), now))
         call(trust_at(learner.trust).judge, (location(learner), seconds))
 
@@ -64,9 +64,9 @@ def judge_after_command(learner: Record) -> None:
 
 @compiled
 def trust_flags(learner: Record, index: int) -> int:
-    """A parameter's, as a values frame has them."""
+    """One parameter's trust bits, for a values frame."""
     trust, found = trust_at(learner.trust), 0
-    if progress_at(learner.progress).frozen:  # a guard's trip is neither a command nor an input that is learned from
+    if progress_at(learner.progress).frozen:  # checked here, since a guard's trip does not update the verdicts
         return 0
     if not (trial_at(learner.trial).running or ramp_at(learner.ramp).returning):
         found = TRUSTED * _verdict_at(trust.verdicts, index).is_trusted
@@ -95,16 +95,15 @@ def _update(verdict: Record, share: float, seconds: float) -> None:
 
 @compiled
 def _share_of_tolerance(learner: Record, param: Record, values: Address) -> float:
-    """The likely error of `values` over the tolerance, in the parameter's worst element; 2 for any that is unfit."""
+    """The likely error of `values` over the tolerance, in the parameter's worst element; 2 if one cannot be trusted."""
     appraisals, solution = trust_at(learner.trust).appraisals, doubles(estimator_at(learner.estimator).solution)
     worst = 0.0
     for i in range(param.start, param.stop):
         appraisal, prior = appraisal_at(appraisals, i), prior_at(learner.priors, i)
         error = max(2 * appraisal.std, appraisal.dispute) + abs(element(learner, values, i) - solution[i])
         share = error / (prior.tolerance * (solution[i] if prior.log else 1.0))
-        if flags(learner.frozen)[i] or not (
-            appraisal.is_vouched_for and share <= 1.0
-        ):  # no row checks a frozen element
+        # A frozen element is not learned, so nothing would show that its value has become wrong.
+        if flags(learner.frozen)[i] or not (appraisal.is_vouched_for and share <= 1.0):
             return 2.0
         worst = max(worst, share)
     return worst

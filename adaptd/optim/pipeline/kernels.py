@@ -62,13 +62,13 @@ def _kernels(real: Real) -> Kernels:
         return call(learner_at(learner).submit, (learner, location(payload), rows, weighted, loss, 0))
 
     def step_array(learner: Address, gradient: np.ndarray, loss: float) -> int:
-        """Checks here what would take Python longer than the step."""
+        """Checks the array's size and stride here, since in Python that would take longer than the step."""
         if gradient.size != learner_at(learner).size or gradient.strides[0] != gradient.itemsize:
             return NOT_FLAT
         return call(learner_at(learner).submit, (learner, location(gradient), 0, 0, loss, 0))
 
     def observe_row(learner: Address, regressor: np.ndarray, target: float, payload: Address) -> int:
-        """Likewise, and joins the regressor and the target in `payload`."""
+        """Checks the size as `step_array` does, and joins the regressor and the target in `payload`."""
         size = learner_at(learner).size
         if regressor.size != size or learner_at(learner).targets > 1:
             return NOT_FLAT

@@ -34,7 +34,7 @@ PIPELINE = record(
     clip_norm=FLOAT,
     learn_rows=ADDRESS,  # a kernel
     step=ADDRESS,
-    own_gradient=ADDRESS,  # that of an observation, or a sender's with some elements left out
+    own_gradient=ADDRESS,  # room for an observation's gradient, or for a sender's with elements zeroed
     square_norms=ADDRESS,  # of each parameter's gradient
     active=ADDRESS,
     skipped=ADDRESS,
@@ -146,7 +146,7 @@ def take_step(learner: Record, gradient: Address, squares: float, now: int, real
 
 @compiled
 def _step_within_rate(learner: Record, step: Record, all_active: bool, leads_by_a_period: bool, now: int) -> None:
-    """Ends the output's ramp, steps, and starts the next ramp. Usually the estimator's one pass does it all."""
+    """Ends the output's ramp, steps, and starts the next ramp. A gradient rule's sweep usually does all three."""
     estimator = estimator_at(learner.estimator)
     in_one_pass = estimator.moves_output and all_active and not step.skipped and not step.max_rate
     step.output_arrives = in_one_pass and count_as_arrived(learner, now)

@@ -26,7 +26,7 @@ _REASONS, _SPIKE = len(Screened), 1 << Screened.SPIKE
 def submit_input(learner: Record, observation: Observation, loss: float, now: int, real: Real) -> Reason:
     """Takes an observation, or with no rows a gradient. The caller has checked the payload's size.
 
-    Weights without rows are the word to expect a change, in each element whose weight is not 0.
+    `expect_change` arrives as weights without rows, and names each element whose weight is not 0.
     """
     if observation.weighted and not observation.rows:
         _expect_change(learner, observation.payload)
@@ -76,7 +76,7 @@ def submit_input(learner: Record, observation: Observation, loss: float, now: in
 
 @compiled
 def _expect_change(learner: Record, weights: Address) -> None:
-    """It moves no value, so it is taken in any mode: the doubt must still be there when learning goes on."""
+    """Accepted even in a frozen set: it moves no value, and must still be known when learning resumes."""
     chosen = pipeline_at(learner.pipeline).skipped
     for i in range(learner.size):
         flags(chosen)[i] = element(learner, weights, i) != 0.0
@@ -87,7 +87,7 @@ def _expect_change(learner: Record, weights: Address) -> None:
 
 @inlined
 def _note_loss(learner: Record, observation: Observation, loss: float, now: int, real: Real) -> None:
-    """An observation's `loss` is the estimate's, which in shadow or on trial is not what the machine runs on."""
+    """Records the loss of what the machine runs on. In shadow or on trial, that is not the estimate's `loss`."""
     if math.isfinite(loss):
         progress = progress_at(learner.progress)
         if observation.rows and learner.shadow:
@@ -120,7 +120,7 @@ def _trips_guard(learner: Record, loss: float, now: int) -> bool:
 
 @compiled
 def _check(learner: Record, observation: Observation, loss: float, real: Real) -> tuple[Reason, float, float]:
-    """Also returns the loss, and for a gradient what `measure` gives."""
+    """Returns the verdict, the loss, and a gradient's scaled square norm over the parameters that are not frozen."""
     if observation.rows:
         reason, loss = check_rows(learner, observation, real)
         has_weight = False

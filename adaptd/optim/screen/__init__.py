@@ -1,7 +1,7 @@
-"""The screen decides what is evidence. What it holds back is counted, and is no refusal.
+"""The screen holds back inputs that would teach the wrong values: glitches, and what a parked machine sends.
 
-`rows` judges the rows of an observation, through `spikes` and `stays`. `gradients` judges each element of a gradient,
-for an estimator that learns from one.
+They are counted, but not reported to the sender as refused. `rows.py` judges an observation's rows, with `spikes.py`
+for glitches and `stays.py` for standing still. `gradients.py` judges each element of a gradient.
 """
 
 import numpy as np
@@ -69,7 +69,7 @@ def expect_change(learner: Record) -> None:
 @compiled
 def expect_other_errors(learner: Record) -> None:
     """Restarts the screen's levels after a command has moved the values, since the next errors will differ."""
-    # An estimator that knows its uncertainty says by itself that large errors are to be expected.
+    # An estimator that reports its uncertainty needs no restart: that has just grown, and excuses the larger errors.
     if learner.row_screen and not estimator_at(learner.estimator).prediction_variance:
         rows.restart_gates(learner)
     if learner.gradient_screen:

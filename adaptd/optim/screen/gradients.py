@@ -1,7 +1,9 @@
 """Screens a gradient, element by element, for spikes and for the collapse that comes when a robot parks.
 
-An exact zero says nothing of its element, and counts nowhere. A large set is judged only for spikes, by each
-parameter's norm, since its elements' histories would take several times the memory and the time of its rule.
+An exact zero means that the sender has nothing to say about that element, so it is ignored.
+
+A large set is judged only for spikes, by each parameter's norm, since a history for each element would take several
+times the memory and the time of its rule.
 """
 
 import math
@@ -30,17 +32,17 @@ SOME_HELD = 1 << len(Screened)
 ALL_HELD = SOME_HELD << 1
 _SPIKED, _UNEXCITED = 1 << Screened.SPIKE, 1 << Screened.UNEXCITED
 
-_BLOCK = 32  # inputs between two judgements of excitation
+_BLOCK = 32  # inputs; limits and histories are updated once a block
 _SPIKE = 10.0  # times the recent peak
 _LIMIT_GROWTH = 95.0  # e-foldings a second while spikes last: tenfold in 24 ms
-_LARGEST_GROWTH = 4.0  # at one spike
+_LARGEST_GROWTH = 4.0  # the most that one spike multiplies the limit by
 _LIMIT_DECAY = 0.99  # for each block, so spikes that recur within a few hundred inputs keep the limit up and pass
-_FIRST_BLOCKS = 8  # any of them may hold a glitch, so the limit keeps no memory of them
-_COLLAPSE = 1 / 8  # of the level at work
+_FIRST_BLOCKS = 8  # a glitch may pass unnoticed in these, so each sets the limit afresh
+_COLLAPSE = 1 / 8  # a gradient has collapsed below this share of its earlier peaks
 _MEMORY, _MOVE_MEMORY = 64, 16  # blocks
-_SETTLED_BLOCKS = 16  # before so many, nothing is taken for a collapse
-_HEADWAY = 0.5  # the share of its path that an element's net move must be, for it not to stand still
-_OWN_DOING = 0.6  # the correlation of the gradient's changes with the values' moves
+_SETTLED_BLOCKS = 16  # no collapse is looked for in the first so many
+_HEADWAY = 0.5  # an element is going somewhere if its net move is more than this share of its path
+_CONVERGING = 0.6  # above this `products / magnitudes`, a falling gradient means convergence and not parking
 _LARGEST = 1e140  # so that products in float64 stay finite
 
 GRADIENT_SCREEN = record(
@@ -58,8 +60,9 @@ GRADIENT_SCREEN = record(
 BLOCK = record(
     inputs=INTEGER,
     unexcited_count=INTEGER,
-    # Fading totals of each gradient's change times its value's move from block to block, and of their magnitudes.
-    # A gradient that depends only on the values rises along any move, as the slope of a bowl does.
+    # Fading sums of (change of gradient) * (move of value) from block to block, and of those products' magnitudes.
+    # On a fixed convex loss the products add up to a positive number. If the machine's motion drives the gradient,
+    # they cancel.
     products=FLOAT,
     magnitudes=FLOAT,
 )
@@ -116,7 +119,7 @@ def judge(learner: Record, gradient: Address, square_norms: Address, seconds: fl
 
 @compiled
 def _take_in(own: Record, values: Floats, count: int, seconds: float, real: Real) -> int:
-    """Adds the values to the block, unless there are spikes among them: it flags those in `held`."""
+    """Updates the block's peaks. If there are spikes, it flags them in `held` and raises their limits instead."""
     limits, peaks, excess = pointer(own.spike_limits, real), pointer(own.block_peaks, real), real(0.0)
     for i in range(count):
         excess = larger(excess, min(limits[i], abs(values[i]) - limits[i]))  # above 0 only past a limit that is set
@@ -126,7 +129,7 @@ def _take_in(own: Record, values: Floats, count: int, seconds: float, real: Real
             flags(own.held)[i] = is_spike = 0.0 < limits[i] < abs(values[i])
             limits[i] = min(limits[i] * growth, np.finfo(real).max) if is_spike else limits[i]
             spikes, nonzero = spikes + is_spike, nonzero + (values[i] != 0.0)
-        # One bad sample is in every element, though it does not stand out in all of them.
+        # A glitch that shows in most elements has probably spoiled the others too.
         return _SPIKED | (ALL_HELD if 2 * spikes > nonzero else SOME_HELD)
     for i in range(count):
         peaks[i] = larger(peaks[i], abs(values[i]))
@@ -142,14 +145,14 @@ def _end_block(learner: Record, gradient: Floats, count: int, real: Real) -> Non
         if not flags(own.unexcited)[i]:
             value = element(learner, learner.estimate, i)
             _note_move(block, history_at(own.gradient_histories, i), value, np.float64(gradient[i]))
-    is_own_doing = block.products > _OWN_DOING * block.magnitudes
+    is_converging = block.products > _CONVERGING * block.magnitudes
     block.inputs = block.unexcited_count = 0
     for i in range(count):
         peak, history = min(np.float64(peaks[i]), _LARGEST), history_at(own.gradient_histories, i)
         if peak:
             history.blocks += 1
-            stays_held = flags(own.unexcited)[i] or (own.by_element and not is_own_doing and _has_parked(history, peak))
-            flags(own.unexcited)[i] = stays_held and peak < _COLLAPSE * history.level
+            has_parked = own.by_element and not is_converging and _has_parked(history, peak)
+            flags(own.unexcited)[i] = (flags(own.unexcited)[i] or has_parked) and peak < _COLLAPSE * history.level
             if not flags(own.unexcited)[i]:
                 # A disturbance must not make ordinary work look like a collapse, so it counts only in part.
                 counted = min(peak, history.level / _COLLAPSE) if history.level else peak
@@ -189,6 +192,7 @@ def _has_parked(history: Record, peak: float) -> bool:
 
 @compiled
 def after_move(learner: Record) -> None:
+    """Forgets the usual size of the gradients, which changes when a command moves the values."""
     own = gradient_screen_at(learner.gradient_screen)
     block_at(own.gradient_block).unexcited_count = 0
     for i in range(learner.size if own.by_element else learner.param_count):

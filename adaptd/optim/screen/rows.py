@@ -18,14 +18,14 @@ _TABLES = {"channel_windows": WINDOW, "channel_work": WORK, "channel_stays": STA
 
 ROW_SCREEN = record(
     judge=ADDRESS,
-    patience_s=FLOAT,  # for which a run of spikes is held back
+    patience_s=FLOAT,  # how long a run of spikes is held back
     **dict.fromkeys(("spike_gates", *_TABLES, "channel_vectors", "prior_stds"), ADDRESS),
 )
 row_screen_at = record_view(ROW_SCREEN)
 
 
 def stage(spec: SetSpec, judge: Kernel, sits_out_pushes: bool) -> Stage:
-    """An estimator that `sits_out_pushes` by itself is spared only lone spikes, and garbage."""
+    """An estimator that `sits_out_pushes` tells them from changes by itself, so it gets runs of spikes at once."""
     parts = {"spike_gates": Part(GATE, Per.SET, channel_count(spec), channel_count(spec), resets=True)}
     if not spec.is_layer:
         parts |= {name: Part(dtype, Per.LAYOUT, CHANNELS, resets=True) for name, dtype in _TABLES.items()}
@@ -71,7 +71,10 @@ def judge(learner: Record, rows: Address, count: int, seconds: float) -> None:
 
 @compiled
 def _judge_layer(learner: Record, rows: Address, seconds: float) -> None:
-    """A layer's targets pass or fail together. It has no rests: its features can fit one place and leave the others."""
+    """A layer's targets pass or fail together.
+
+    No rests are looked for, since a layer has enough features to fit stiction at one place without spoiling others.
+    """
     own, has_spike, has_lasted = row_screen_at(learner.row_screen), False, False
     is_empty = row_at(rows, 0).verdict == Verdict.EMPTY.value or not row_at(rows, 0).prior_variance
     for target in range(0 if is_empty else learner.targets):
@@ -81,7 +84,8 @@ def _judge_layer(learner: Record, rows: Address, seconds: float) -> None:
             has_spike or spike != Spike.NONE,
             has_lasted or (spike == Spike.NONE and is_lasting(gate)),
         )
-    # After a change, targets become far one after another, and each would hold back two more samples.
+    # After a change, the targets' errors grow large one by one, and each would cost two more samples as lone spikes.
+    # So once one has lasted, the sample passes.
     verdict = Verdict.EMPTY if is_empty else Verdict.SPIKE if has_spike and not has_lasted else Verdict.PASSED
     for target in range(learner.targets):
         row_at(rows, target).verdict = verdict.value
@@ -98,20 +102,20 @@ def only_scatters(learner: Record, i: int) -> bool:
 
 @compiled
 def has_moved_slowly(learner: Record) -> bool:
-    """Whether most of the regressors' variance so far is in columns that do more than scatter."""
+    """Whether most of the regressors' variance so far is motion, and not noise about zero."""
     balance, stds = 0.0, doubles(row_screen_at(learner.row_screen).prior_stds)
     for i in range(learner.size):
         sign = -1.0 if only_scatters(learner, i) else 1.0
         for channel in range(CHANNELS):
             power = vector(learner, _vectors_of(learner, channel), Vector.WORK_POWER)[i]
             mean = vector(learner, _vectors_of(learner, channel), Vector.WORK_MEAN)[i]
-            balance += sign * max(0.0, 0.999999 * power - mean * mean) * stds[i] ** 2  # rounding is no variance
+            balance += sign * max(0.0, 0.999999 * power - mean * mean) * stds[i] ** 2  # ignores rounding errors
     return balance > 0.0
 
 
 @compiled
 def end_rests(learner: Record) -> None:
-    """The stays go on, and so their stiction is still taken off the errors."""
+    """Lets resting channels be learned from again. Their stiction is still subtracted from their errors."""
     for channel in range(0 if learner.is_layer else CHANNELS):
         stay_at(row_screen_at(learner.row_screen).channel_stays, channel).resting = False
 

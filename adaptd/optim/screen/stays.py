@@ -1,9 +1,11 @@
-"""Tells, for one channel, a machine that stands still from one in motion.
+"""Finds when one channel's machine stands still, and whether its rows are then worth learning from.
 
-A stay is a stretch in which the regressor hardly varies, compared with how it varies at work, and the target does not
-follow what little it does. That scatter is then sensor noise, so the stay's rows all get its mean regressor, which is
-called the place. They are still evidence, unless an error came with the arrival at the place. That is stiction, which
-no averaging removes, and it makes the stay a rest. An error that appears later in the stay is evidence again.
+A *stay* is a stretch in which the regressor hardly varies, and the target does not follow what little it does. That
+variation is sensor noise, which would bias a fit. So each row gets the stay's mean regressor, called its *place*.
+
+Most stays are worth learning from: a hovering drone shows its weight. But a joint that stops is held by stiction, which
+adds a constant error that no averaging removes. So if an error appears just as the stay begins, the stay is a *rest*,
+and its rows are held back. If the target later moves away, as when a load is dropped, the rest ends.
 """
 
 import math
@@ -16,28 +18,29 @@ from adaptd.optim.screen.spikes import prediction_variance
 from adaptd.optim.screen.windows import Vector, vector
 from adaptd.optim.state.records import FLAG, FLOAT, INTEGER, doubles, record
 
-_STILL = 0.02  # of the regressor's variance at work
+_STILL = 0.02  # a window is still if its regressor's variance is below this share of that at work
 _NEAR = 4.0  # a single row may be this many times further from the place than a window, in squares
-_FAINT = 1e-3  # of a column's mean square at work
-_FOLLOWS, _FOLLOWING_WINDOWS = 0.6, 8  # a correlation of the target with the prediction, and its memory
+_FAINT = 1e-3  # a column is next to zero if its square is below this share of its mean square at work
+_FOLLOWS = 0.6  # small motion is real if the target correlates with the prediction by more than this
+_FOLLOWING_WINDOWS = 8  # that correlation is averaged over this many
 _SIGNIFICANT = 3.0  # stds
-_ARRIVAL_WINDOWS = 6  # an error that begins within these came with the arrival
-_CRUISE_WINDOWS = 12  # an error like those of the motion counts for so long, as in any other part of the motion
-_DEPARTURE_WINDOWS = 4  # the memory of a rest's departure from its level
+_ARRIVAL_WINDOWS = 6  # an error that appears within this many windows of a stay's start may be stiction
+_CRUISE_WINDOWS = 12  # an error no larger than those in motion starts a rest only after this many
+_DEPARTURE_WINDOWS = 4  # `departure` is averaged over this many
 
 STAY = record(
-    windows=INTEGER,  # 0 while it moves
+    windows=INTEGER,  # since the stay began; 0 while the machine moves
     reach=FLOAT,  # the squared distance up to which a row is at a place
     following=FLOAT,  # the recent correlation of the target with the prediction, in windows of little motion
     scatter=FLOAT,  # the usual variance of the errors within a still window
-    # Means since the arrival.
+    # Means since the stay began.
     error=FLOAT,
     level=FLOAT,  # of the target
-    level_variance=FLOAT,  # of its windows
+    level_variance=FLOAT,  # of the windows' mean targets
     resting=FLAG,
-    stiction=FLOAT,  # the error that came with the arrival; 0 where none did
-    departure=FLOAT,
-    return_weight=FLOAT,  # of the first rows that come back to the place of the last rest; 0 where there was none
+    stiction=FLOAT,  # the error that appeared as the stay began; 0 where none did
+    departure=FLOAT,  # of the target from `level`
+    return_weight=FLOAT,  # multiplies the weight of rows that return to the last rest's place; 0 before any rest
 )
 stay_at = record_view(STAY)
 
@@ -63,7 +66,7 @@ def judge_row(learner: Record, stay: Record, work: Record, vectors: Address, std
     """Returns the row's verdict, and takes the sensor noise out of its regressor where that can be told."""
     regressor, place = doubles(row.regressor), vector(learner, vectors, Vector.PLACE)
     weight, rest_place = row.weight, vector(learner, vectors, Vector.REST_PLACE)
-    # The misfit of one place counts once, and not again with each visit.
+    # A machine that parks in one place meets the same stiction each time. That must not add up over many visits.
     if stay.return_weight and stay.windows <= 1 and _distance(learner, regressor, rest_place, stds) <= stay.reach:
         row.weight, row.moving = weight * stay.return_weight, False
     if stay.windows and work.variance and _distance(learner, regressor, place, stds) <= stay.reach:
@@ -128,8 +131,8 @@ def judge_window(
 
 @compiled
 def _flickers(learner: Record, vectors: Address, has_so_far: bool) -> bool:
-    """Whether most columns that vary at work stand still, and the others scatter as the sign of a noisy speed does."""
-    varying, still, most = 0, 0, 4.0 if has_so_far else 0.5  # chance must not end a rest
+    """Whether most columns are still, and the others only jump about zero, as sign(speed) does on a parked joint."""
+    varying, still, most = 0, 0, 4.0 if has_so_far else 0.5  # lenient in a rest, which noise must not end
     for i in range(learner.size):
         mean, variance = vector(learner, vectors, Vector.MEAN)[i], vector(learner, vectors, Vector.VARIANCE)[i]
         at_work = _variance_at_work(learner, vectors, i)
@@ -142,7 +145,7 @@ def _flickers(learner: Record, vectors: Address, has_so_far: bool) -> bool:
 
 @compiled
 def _has_stopped(learner: Record, vectors: Address) -> bool:
-    """Whether every column that varies at work is next to zero at the place. In a cruise, the speeds are not."""
+    """Whether every column that varies at work is next to zero at the place. At a steady speed, some are not."""
     varying = vanished = 0
     for i in range(learner.size):
         at_work = _variance_at_work(learner, vectors, i)
@@ -164,7 +167,11 @@ def _variance_at_work(learner: Record, vectors: Address, i: int) -> float:
 
 @compiled
 def _judge_arrival(stay: Record, window: Record, variance: float, expected: float, usual: float) -> None:
-    """`expected` is the square of the mean error that noise and uncertainty explain, and `usual` that in motion."""
+    """Decides whether a new stay is a rest.
+
+    All three are squares of a window's mean error: `variance` is what noise explains, `expected` adds the estimator's
+    uncertainty, and `usual` is what the machine shows in motion.
+    """
     error = window.target - window.prediction
     if stay.windows <= _ARRIVAL_WINDOWS or stay.resting:
         stay.resting |= error**2 > _SIGNIFICANT**2 * max(expected, usual)

@@ -1,4 +1,8 @@
-"""Sums one channel's rows over windows of a quarter of a second, and remembers how much they vary at work."""
+"""The statistics that `stays.py` judges by, for one channel.
+
+A *window* sums a quarter of a second of rows. *Work* is the running average over the windows in which the machine
+moved. Regressors have no known units, so "still" and "small" always mean compared with work.
+"""
 
 import math
 from enum import IntEnum
@@ -8,13 +12,13 @@ from adaptd.native.memory import Address, Floats, Record, record_view
 from adaptd.optim.state.records import FLOAT, INTEGER, doubles, record
 
 _WINDOW_S, _WINDOW_ROWS = 0.25, 4  # a window has at least both
-_WORK_WINDOWS = 100  # the memory of the work
-_USUAL_MEMORY = 16  # mean squares, in `next_usual`
-_LARGEST_RISE = 10.0  # a window that varies this many times more than the work counts only once the next two do
-_SCATTER = 0.6  # a column whose mean is below this share of its mean magnitude only scatters about zero
-_FADED = 1e-4  # of a column's mean square at work
+_WORK_WINDOWS = 100  # work is averaged over this many
+_USUAL_MEMORY = 16  # `next_usual` averages over this many
+_LARGEST_RISE = 10.0  # a window that varies this many times more than work is a glitch, unless three in a row do
+_SCATTER = 0.6  # a column is taken for noise about zero if |mean| is below this share of its mean magnitude
+_FADED = 1e-4  # such a column is zeroed if its mean square is below this share of that at work
 
-# While a window is open, its fields are sums about its first row. `close` makes them means and variances.
+# An open window sums the differences from its first row, to keep precision. `close` makes them means and variances.
 WINDOW = record(
     rows=INTEGER,
     seconds=FLOAT,
@@ -30,7 +34,7 @@ WINDOW = record(
 )
 WORK = record(
     windows=INTEGER,
-    large_windows=INTEGER,  # in a row, far beyond `variance`
+    large_windows=INTEGER,  # consecutive ones beyond _LARGEST_RISE
     variance=FLOAT,  # of the regressor, weighted as `spread` is
     weight=FLOAT,
     target=FLOAT,
@@ -42,7 +46,7 @@ window_at, work_at = record_view(WINDOW), record_view(WORK)
 
 
 class Vector(IntEnum):
-    """What each channel has for each column."""
+    """A channel's arrays, each with one number for each column of the regressor."""
 
     # Of the window.
     FIRST = 0
@@ -55,8 +59,8 @@ class Vector(IntEnum):
     WORK_POWER = 6
     ONE_SIDED = 7  # below 0 where the column has only scattered about zero
     # Where the machine stands still.
-    PLACE = 8
-    REST_PLACE = 9
+    PLACE = 8  # the mean regressor of the present stay
+    REST_PLACE = 9  # and of the last rest
 
 
 @inlined
@@ -109,7 +113,7 @@ def close(learner: Record, window: Record, vectors: Address, stds: Floats) -> No
 
 @compiled
 def correlation(window: Record) -> float:
-    """Of the target with the prediction, or 0 if the target varies by far less."""
+    """The correlation of the target with the prediction; 0 if the target's std is under a third of the other's."""
     if not 9.0 * window.target_variance > window.prediction_variance > 0.0:
         return 0.0
     return window.covariance / math.sqrt(window.target_variance) / math.sqrt(window.prediction_variance)
@@ -117,7 +121,7 @@ def correlation(window: Record) -> float:
 
 @compiled
 def note_work(learner: Record, work: Record, window: Record, vectors: Address, stds: Floats) -> None:
-    """Takes in a closed window of motion."""
+    """Adds a closed window, in which the machine moved, to the averages of work."""
     # The last window of a motion may hold the first rows of a stop, so an error counts only if the next is as large.
     error_power = (window.target - window.prediction) ** 2
     work.error_power = next_usual(work.error_power, min(error_power, work.last_error_power), work.windows)
@@ -131,7 +135,7 @@ def note_work(learner: Record, work: Record, window: Record, vectors: Address, s
     work.large_windows = work.large_windows + 1 if is_large else 0
     if 0 < work.large_windows <= 2:
         return
-    work.windows = 2 if is_large else work.windows + 1  # compared with this, all before was a rest
+    work.windows = 2 if is_large else work.windows + 1  # the earlier windows were not work after all
     share = 1.0 / min(work.windows, _WORK_WINDOWS)
     powers, one_sided = vector(learner, vectors, Vector.WORK_POWER), vector(learner, vectors, Vector.ONE_SIDED)
     for i in range(learner.size):
@@ -148,7 +152,7 @@ def note_work(learner: Record, work: Record, window: Record, vectors: Address, s
 
 @compiled
 def next_usual(level: float, power: float, count: int) -> float:
-    """Takes in the `count`th mean square. It rises slowly and falls quickly, so that a push hardly counts."""
+    """Updates a typical `level` with the `count`th mean square. It rises slowly and falls fast, to ignore pushes."""
     if count <= 2 or not level:
         return power
     if power < level / 64:

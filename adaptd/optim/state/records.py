@@ -115,7 +115,7 @@ PROGRESS = record(
     changes=INTEGER,  # lasting changes of the plant that the estimator has noticed
     still=FLAG,  # no row of the last input showed motion
     resting=FLAG,  # the screen took all of the last input as rest
-    # Since a monitor last drained it: after one spike, a total of floats would never change again.
+    # Telemetry resets these as it reads them. After one huge loss, a running total would round all later ones away.
     loss_sum=FLOAT,
     candidate_loss_sum=FLOAT,
 )
@@ -132,8 +132,8 @@ STAMPS = record(
     jumped_at=INTEGER,
     jumped=INTEGER,  # not a time: the `jumped` bits of a values frame
     # The steps clock's own times, in inputs.
-    since_step=INTEGER,  # those that a frozen set refused too
-    waiting=INTEGER,  # in a row, in which the screen found nothing to learn from
+    since_step=INTEGER,  # including those that a frozen set refused
+    waiting=INTEGER,  # consecutive ones in which the screen found nothing to learn from
 )
 
 # One for each named parameter.
@@ -148,7 +148,7 @@ TALLY = record(
     last_move=FLOAT,
     dead_zone_steps=INTEGER,  # steps that it sat out, although its gradient was not zero
     dead_zone_balance=INTEGER,  # those whose gradient pointed one way, less those that pointed the other
-    # Since the last drain, as in PROGRESS.
+    # Reset by telemetry, as in PROGRESS.
     gradient_squares=FLOAT,
     step_squares=FLOAT,
 )
@@ -167,8 +167,8 @@ STEP = record(
     rows=INTEGER,
     power=FLOAT,  # the weighted sum of the squares of the scaled regressors
     # For an estimator that `moves_output`, which saves the output's own passes over the arrays.
-    output_arrives=FLAG,  # before the step, the output is to be set to the estimate
-    output_keeps_pace=FLAG,  # and after it
+    output_arrives=FLAG,  # it must set the output to the estimate from before the step
+    output_keeps_pace=FLAG,  # or, with this too, to the estimate after the step
     output_is_behind=FLAG,  # these two are the estimator's answer: whether the step left the output behind
     ramp_seconds=FLOAT,  # and how long it needs to catch up
 )
@@ -184,7 +184,7 @@ COMMON_FIELDS: dict[str, Any] = {
     "solution": ADDRESS,  # the float64 values at which rows get their errors, if not the estimate
     "needs_rows": FLAG,
     "needs_power": FLAG,
-    "moves_output": FLAG,  # in a step of all elements at their parameters' own rates, it does what STEP asks of it
+    "moves_output": FLAG,  # it obeys `output_arrives` and `output_keeps_pace` in STEP
 }
 estimator_at = record_view(record(**COMMON_FIELDS))
 learner_at = record_view(LEARNER)

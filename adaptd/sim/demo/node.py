@@ -1,4 +1,4 @@
-"""The demo's robot node: an arm that meets a payload and a change of friction, and learns both through upsets."""
+"""The demo's robot node: an arm that learns a new payload and friction, despite a glitch, a push and a rest."""
 
 import time
 from collections.abc import Callable
