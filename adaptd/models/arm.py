@@ -3,9 +3,8 @@
 import copy
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
-from itertools import starmap
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ import pinocchio
 from adaptd.client.tracking import model as tracking
 from adaptd.client.values import BY_NAME
 from adaptd.models.filters import Differentiator, LowPass, Motion
-from adaptd.models.priors import BODY_SIZE, LEVER_M, Params, arm_params, flat_stds, payload_params
+from adaptd.models.priors import BODY_SIZE, LEVER_M, Params, arm_params, payload_params
 from adaptd.models.regressor import Regressor
 from adaptd.models.sliding import Sliding
 from adaptd.models.urdf import Urdf
@@ -24,7 +23,7 @@ from adaptd.protocol.layout import numbers
 
 _CUTOFF_HZ = 5.0  # above an arm's motion, and below its vibration
 _FILLS_S, _FORGETS_S = 0.15, 0.4  # how long that filter takes to settle, and to forget a wrong input
-_BATCH_SAMPLES = 100
+_BATCH_SAMPLES = 128  # at the longest steps that a batch takes, `LowPass.steps` would overflow past 200
 _KNOWN, _MEASURED = -2, -1  # the columns after a regressor's: the torque that is not being learned, and the whole
 
 
@@ -42,8 +41,8 @@ class Batch(NamedTuple):
     samples: np.ndarray  # (kept,): their indices in the log
     regressor: np.ndarray  # (kept, joints, elements)
     target: np.ndarray  # (kept, joints)
-    known: np.ndarray  # (kept, joints): the torque that is not being learned, and so is not in the target
     weights: np.ndarray  # (kept, joints)
+    known: np.ndarray  # (kept, joints): the torque that is not being learned, and so is not in the target
 
 
 class Arm(tracking.Model):
@@ -82,7 +81,7 @@ class Arm(tracking.Model):
         model.gravity = pinocchio.Motion(np.array(gravity, float), np.zeros(3))
 
         self.params = arm_params(self.urdf, model, self.joints)
-        self._whole = Regressor(model, self.joints, self.flat(self.nominal))
+        self._regressor_for = cache(partial(Regressor, model, self.joints, self.flat(self.nominal)))
         self._known: np.ndarray | None = None
         self.payload_link: str | None = None  # in whose frame the payload's moment and inertia are
         if payload_of is not None:
@@ -151,7 +150,7 @@ class Arm(tracking.Model):
 
         The arguments may have a first axis of samples.
         """
-        whole = self._whole if q.ndim == 1 else Regressor(self.model, self.joints, self._whole.nominal, q.shape[:1])
+        whole = self._regressor_for(q.shape[:-1])
         whole.update(q, dq, ddq)
         if self._known is None:
             return whole.sides
@@ -185,7 +184,7 @@ class ArmObserver(tracking.Observer):
     def __init__(self, arm: Arm) -> None:
         prismatic = np.array([arm.urdf.is_prismatic(name) for name in arm.joints])
         self._arm, self._levers = arm, np.where(prismatic, LEVER_M, 1.0)
-        self._differentiator, self._elements = Differentiator(~prismatic), flat_stds(arm.params).size
+        self._differentiator = Differentiator(~prismatic)
         self.known_torque = np.zeros(prismatic.size)  # the empty arm's, which the last step subtracted from its targets
 
     def rows(self, samples: tracking.Samples, values: np.ndarray) -> tracking.Rows:
@@ -202,51 +201,42 @@ class ArmObserver(tracking.Observer):
         """`state` has a row each of positions, velocities and torques. It is changed and kept."""
         if (motion := self._differentiator.step(t, state)) is None:
             return None
-        weights, sides = self._weights(motion), self._arm._sides(motion.position, motion.velocity, motion.acceleration)
+        sides = self._arm._sides(motion.position, motion.velocity, motion.acceleration)
         sides[:, _MEASURED] = motion.torque
+        if not motion.age:
+            self._filter = LowPass(_CUTOFF_HZ, np.zeros(sides.size))
+            self._sliding, self._lost_at = Sliding(self._levers, motion.position), dict[int, float]()
         # The same filter on both sides keeps the equation true, whatever it does to the signals.
         sides = self._filter.step(motion.seconds, sides.ravel()).reshape(sides.shape)
-        if motion.age < _FILLS_S:
-            return None
-        self.known_torque = sides[:, _KNOWN]
-        return Rows(sides[:, :_KNOWN], sides[:, _MEASURED] - self.known_torque, np.array(weights))
-
-    def batches(self, log: Iterable[tuple[float, np.ndarray]], every: int) -> Iterator[Batch]:
-        """What `step` would give for one in `every` samples of a whole log, in less time."""
-        batch: list[tuple[int, Motion, list[float]]] = []
-        for index, motion in enumerate(starmap(self._differentiator.step, log)):
-            if motion is None:
-                continue
-            if len(batch) == _BATCH_SAMPLES or (batch and not motion.age):
-                yield self._filtered(batch, every)
-                batch = []
-            batch.append((index, motion, self._weights(motion)))
-        if batch:
-            yield self._filtered(batch, every)
-
-    def _filtered(self, batch: list[tuple[int, Motion, list[float]]], every: int) -> Batch:
-        indices, motions, weights = zip(*batch, strict=True)
-        seconds, ages, *state, torque = map(np.array, list(zip(*motions, strict=True))[:-1])
-        sides = self._arm._sides(*state)
-        sides[..., _MEASURED] = torque
-        kept = np.flatnonzero((np.array(indices) % every == 0) & (ages >= _FILLS_S))
-        sides = self._filter.steps(seconds, sides.reshape(len(batch), -1), kept).reshape(-1, *sides.shape[1:])
-        known = sides[..., _KNOWN]
-        return Batch(
-            np.array(indices)[kept], sides[..., :_KNOWN], sides[..., _MEASURED] - known, known, np.array(weights)[kept]
-        )
-
-    def _weights(self, motion: Motion) -> list[float]:
-        """Call it first for each motion, since it also starts afresh after a gap."""
-        if not motion.age:
-            self._filter = LowPass(_CUTOFF_HZ, np.zeros(self._levers.size * (self._elements + 2)))
-            self._sliding, self._lost_at = Sliding(self._levers, motion.position), dict[int, float]()
         weights = self._sliding.step(motion)
         for joint in motion.torque_lost:
             self._lost_at[joint] = motion.age
         for joint, age in self._lost_at.items():
             weights[joint] *= motion.age > age + _FORGETS_S
-        return weights
+        if motion.age < _FILLS_S:
+            return None
+        self.known_torque = sides[:, _KNOWN]
+        return Rows(sides[:, :_KNOWN], sides[:, _MEASURED] - self.known_torque, np.array(weights))
+
+    def batches(self, times: np.ndarray, states: np.ndarray, every: int) -> Iterator[Batch]:
+        """What `step` would give for one in `every` samples of a whole log, in less time."""
+        for start in range(0, times.size, _BATCH_SAMPLES):
+            samples = np.arange(start, min(start + _BATCH_SAMPLES, times.size))
+            if motion := self._differentiator.steps(times[samples], states[samples]):
+                yield self._batch(samples, motion, np.flatnonzero((samples % every == 0) & (motion.age >= _FILLS_S)))
+                continue
+            stepped = zip(samples, map(self.step, times[samples].tolist(), states[samples]), strict=True)
+            if found := [(k, *rows, self.known_torque) for k, rows in stepped if rows and k % every == 0]:
+                yield Batch(*map(np.array, zip(*found, strict=True)))
+
+    def _batch(self, samples: np.ndarray, motion: Motion, kept: np.ndarray) -> Batch:
+        sides = self._arm._sides(motion.position, motion.velocity, motion.acceleration)
+        sides[..., _MEASURED] = motion.torque
+        sides = self._filter.steps(motion.seconds, sides.reshape(samples.size, -1), kept).reshape(-1, *sides.shape[1:])
+        weights, known = self._sliding.steps(motion), sides[..., _KNOWN]
+        for joint, age in self._lost_at.items():
+            weights[:, joint] *= motion.age > age + _FORGETS_S
+        return Batch(samples[kept], sides[..., :_KNOWN], sides[..., _MEASURED] - known, weights[kept], known)
 
 
 def _loaded(values: Any) -> Any:

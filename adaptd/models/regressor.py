@@ -17,8 +17,8 @@ class Regressor:
     samples: () for one state at a time, or (count,) for so many at once
     """
 
-    def __init__(self, model: Any, joints: Sequence[str], nominal: np.ndarray, samples: tuple[int, ...] = ()) -> None:
-        self.nominal, count = nominal, len(joints)
+    def __init__(self, model: Any, joints: Sequence[str], nominal: np.ndarray, samples: tuple[int, ...]) -> None:
+        count = len(joints)
         self._of_bodies = partial(pinocchio.computeJointTorqueRegressor, model, model.createData())
         order = np.array([model.getJointId(name) - 1 for name in joints])
         self._to_model = np.argsort(order) if (np.diff(order) < 0).any() else None

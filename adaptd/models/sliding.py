@@ -16,7 +16,7 @@ _STUCK_S = 0.1  # a joint that is slow for a shorter time is only reversing
 
 
 class Sliding:
-    """It loops over Python floats, which for an arm's few joints is three times as fast as NumPy."""
+    """`step` loops over Python floats, which for an arm's few joints is three times as fast as NumPy."""
 
     def __init__(self, levers: np.ndarray, position: np.ndarray) -> None:
         """`levers` converts radians into each joint's own unit."""
@@ -35,3 +35,15 @@ class Sliding:
             elif stuck_at[joint] == math.inf or abs(motion.position[joint] - stuck_at[joint]) > self._breakaways[joint]:
                 stuck_at[joint], slides[joint] = math.inf, float(is_fast)
         return slides
+
+    def steps(self, motion: Motion) -> np.ndarray:
+        """What `step` would give for each motion of a batch."""
+        is_fast, elapsed = np.abs(motion.velocity) > self._speeds, motion.seconds.cumsum()[:, None]
+        slow_s = elapsed - np.maximum.accumulate(np.where(is_fast, elapsed, np.negative(self._slow_s)))
+        # Rows count from 1 here, and 0 stands for the state before the batch.
+        rows, places = np.arange(1, len(is_fast) + 1)[:, None], np.vstack([self._stuck_at, motion.position])
+        last_stuck = np.maximum.accumulate(rows * (slow_s > _STUCK_S))
+        stuck_at = places[last_stuck, range(is_fast.shape[1])]
+        is_free = np.maximum.accumulate(rows * (np.abs(motion.position - stuck_at) > self._breakaways)) > last_stuck
+        self._slow_s, self._stuck_at = slow_s[-1].tolist(), np.where(is_free[-1], math.inf, stuck_at[-1]).tolist()
+        return (is_free & is_fast).astype(float)

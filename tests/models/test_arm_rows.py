@@ -81,14 +81,22 @@ def test_rows_do_not_share_memory_with_the_caller():
     assert not np.array_equal(kept[50][0].regressor, kept[51][0].regressor)
 
 
-@pytest.mark.parametrize("options", [{}, {"joints": gantry.JOINTS[::-1]}, {"payload_of": np.full(60, 0.1)}])
-def test_a_whole_log_gives_the_rows_of_its_samples_one_by_one(options):
-    arm, (t, *state) = Arm(TRUE, **options), gantry.record(6)
-    t, states = t + (t > 2.5) + (t > 2.7), np.stack(state, 1)  # with two gaps
-    states[100:120, 2, 1] = states[400, 0] = np.nan
+@pytest.mark.parametrize(
+    ("options", "has_velocity"),
+    [({}, True), ({}, False), ({"joints": gantry.JOINTS[::-1]}, True), ({"payload_of": np.full(60, 0.1)}, True)],
+)
+def test_a_whole_log_gives_the_rows_of_its_samples_one_by_one(options, has_velocity):
+    arm, (t, *state) = Arm(TRUE, **options), gantry.record(20)
+    t, states = t + (t > 2.4) + (t > 2.7), np.stack(state, 1)  # with two gaps
+    states[620:639, 2, 1] = states[400, 0] = np.nan
+    creep = states[1000, 0, 2] + 1e-3 * (t[1000:1300] - t[1000])  # a joint sticks
+    states[1000:1300, 0, 2], states[1000:1300, 1, 2] = creep, 1e-3
+    states[1300:, 0, 2] += creep[-1] - states[1300, 0, 2]
+    states[1600, 0, 0] += 5.0
+    states[:, 1] *= 1.0 if has_velocity else np.nan
     observer = arm.observer()
     stepped = ((k, observer.step(t[k], states[k].copy())) for k in range(t.size))
-    expected = [(k, *rows[:2], observer.known_torque, rows.weights) for k, rows in stepped if rows and k % 3 == 0]
-    batches = arm.observer().batches(zip(t, states, strict=True), every=3)
+    expected = [(k, *rows, observer.known_torque) for k, rows in stepped if rows and k % 3 == 0]
+    batches = arm.observer().batches(t, states, every=3)
     for found, wanted in zip(zip(*batches, strict=True), zip(*expected, strict=True), strict=True):
-        np.testing.assert_allclose(np.concatenate(found), wanted, atol=1e-9)
+        np.testing.assert_allclose(np.concatenate(found), wanted, atol=1e-8)

@@ -123,13 +123,16 @@ def identify(
         payload_of=payload_of,
         topic=topic,
     )
+    from threadpoolctl import threadpool_limits
+
     from adaptd.identify.plotter import Plotter
 
     collect_rarely()
     with Plotter() as plot:  # first, so that it imports Matplotlib while this process imports the rest
         run = import_extra(*_RUNNERS[kind], *_LOG_PACKAGES)
         interrupt_on_termination()
-        found = run.identify(options, plot)
+        with threadpool_limits(1, "blas"):  # on a busy machine, its threads make the small products ten times slower
+            found = run.identify(options, plot)
     print_json(found) if as_json else print_report(found)
 
 
