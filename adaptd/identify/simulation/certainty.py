@@ -44,7 +44,8 @@ def certainty(solution: Solution, prior_stds: np.ndarray) -> Certainty:
 def _without_first_states(solution: Solution, noise: np.ndarray) -> np.ndarray:
     """The slopes by the values and the delay, and then the errors, less what other first states would explain."""
     stretches, states = solution.stretches, solution.states.shape[1]
-    columns = np.dstack([solution.linear.slopes, solution.errors]) / noise[:, None]
+    by_delay = stretches.delay_slopes(solution.values, solution.states)
+    columns = np.dstack([solution.linear.slopes, by_delay, solution.errors]) / noise[:, None]
     products, diagonal = stretches.products(columns), np.arange(states)
     products[:, diagonal, diagonal] = products[:, diagonal, diagonal] * (1 + 1e-9) + 1e-300  # a state may not show
     parts = np.split(columns, np.cumsum(stretches.lengths)[:-1])

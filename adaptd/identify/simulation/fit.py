@@ -88,10 +88,15 @@ def _few_stretches(model: Simulated, recording: Recording, length: int) -> Stret
 
 def _best_start(stretches: Stretches, rounds: list[Solution]) -> np.ndarray:
     """The last round's values, unless its few samples have led them further astray than `init` is."""
-    starts = [*(each.values for each in rounds[-1:]), stretches.model.init]
-    if len(starts) == 1:
-        return starts[0]
-    return min(starts, key=lambda values: _share(stretches, stretches.errors(values, stretches.first_states(values))))
+    if not rounds:
+        return stretches.model.init
+
+    def share(values: np.ndarray) -> float:
+        return _share(stretches, stretches.errors(values, stretches.first_states(values)))
+
+    learned, init = rounds[-1].values, stretches.model.init
+    is_good = (missed := share(learned)) <= _ADRIFT or missed <= share(init)
+    return learned if is_good else init
 
 
 def _is_too_long(solution: Solution, shortest: Solution) -> bool:

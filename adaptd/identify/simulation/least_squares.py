@@ -54,8 +54,7 @@ def solve(stretches: Stretches, values: np.ndarray, prior_stds: np.ndarray | Non
 
     for _ in range(_MOST_STEPS if linear.is_finite else 0):
         variances, persistences = noise_levels(stretches, best.errors)
-        slopes = best.linear.slopes[..., : state_weights.size + value_weights.size]
-        products = stretches.products(np.dstack([slopes, best.errors]) / np.sqrt(variances)[:, None])
+        products = stretches.products(np.dstack([best.linear.slopes, best.errors]) / np.sqrt(variances)[:, None])
         _add_prior(products, 0, state_weights, guesses - best.states)
         _add_prior(products[:1], state_weights.size, value_weights, (model.init - best.values)[None, free])
         room, before = ((model.low - best.values)[free], (model.high - best.values)[free]), cost(best, variances)
@@ -70,7 +69,7 @@ def solve(stretches: Stretches, values: np.ndarray, prior_stds: np.ndarray | Non
         tried = best._replace(values=values, states=states, errors=stretches.errors(values, states))
         if cost(tried, variances) < before:
             best, damping = tried, damping / 10 if damping > _LEAST_DAMPING else 0.0
-            if _is_as_predicted(anchor, best, slopes, variances):
+            if _is_as_predicted(anchor, best, variances, persistences):
                 continue
         elif best is anchor:
             damping = max(10 * damping, _LEAST_DAMPING)
@@ -81,11 +80,13 @@ def solve(stretches: Stretches, values: np.ndarray, prior_stds: np.ndarray | Non
     return best
 
 
-def _is_as_predicted(anchor: Solution, point: Solution, slopes: np.ndarray, variances: np.ndarray) -> bool:
+def _is_as_predicted(anchor: Solution, point: Solution, variances: np.ndarray, persistences: np.ndarray) -> bool:
+    """Whether the anchor's slopes miss by only a small share of the change, or by less than a standard error."""
+    slopes = anchor.linear.slopes
     moves = np.hstack([point.states - anchor.states, np.tile(point.values - anchor.values, (len(point.states), 1))])
     predicted = (slopes @ np.repeat(moves[:, : slopes.shape[2], None], point.stretches.lengths, axis=0))[..., 0]
-    missed = anchor.errors - predicted - point.errors
-    return np.sum(missed**2 / variances) < _STALE**2 * np.sum(predicted**2 / variances)
+    missed = np.sum((anchor.errors - predicted - point.errors) ** 2 / variances)
+    return missed < max(_STALE**2 * np.sum(predicted**2 / variances), persistences.min())
 
 
 def noise_levels(stretches: Stretches, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

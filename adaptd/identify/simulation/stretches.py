@@ -12,7 +12,7 @@ from adaptd.models.simulated import Members, Simulated, delayed
 
 class Linearised(NamedTuple):
     errors: np.ndarray  # (samples, outputs): measured minus simulated; 0 if not measured, and NaN if diverged
-    slopes: np.ndarray  # (samples, outputs, ·): of the outputs, by the first state, the values and the inputs' delay
+    slopes: np.ndarray  # (samples, outputs, ·): of the outputs, by the first state and then the values
     growths: np.ndarray  # (stretches,): the factor by which an error in the first state grows up to the last
     state_sizes: np.ndarray  # (states,): the largest of each
 
@@ -55,19 +55,21 @@ class Stretches:
 
     def linearised(self, values: np.ndarray, states: np.ndarray, by_values: bool) -> Linearised:
         size = states.shape[1]
-        members = self.model.members(values, np.abs(states).max(axis=0), self.recording.samples.t)
-        if not by_values:
-            members = Members(*(part[: 1 + size] for part in members))._replace(steps=members.steps[:size])
+        members = self._members(values, states, np.arange(size + by_values * values.size))
         paths, batches = zip(*self._simulated(members, states), strict=True)
-        outputs = np.concatenate(batches)
-        slopes = members.slopes(self.recording.angles.wrapped(outputs - outputs[:, :1]))
-        slopes[~self.is_measured] = 0.0
+        slopes = self._slopes(members, outputs := np.concatenate(batches))
         transitions = members.slopes(np.concatenate([path[:, -1] for path in paths]))[..., :size]
         growths = np.full(len(states), np.inf)
         is_finite = np.isfinite(transitions).all(axis=(1, 2))
         growths[is_finite] = np.abs(np.linalg.eigvals(transitions[is_finite])).max(axis=1, initial=0.0)
         sizes = np.max([np.abs(path[:, :, 0]).max(axis=(0, 1)) for path in paths], axis=0)
         return Linearised(self._errors(outputs[:, 0]), slopes, growths, sizes)
+
+    def delay_slopes(self, values: np.ndarray, states: np.ndarray) -> np.ndarray:
+        """(samples, outputs): how the outputs would change if the inputs acted later, per second."""
+        members = self._members(values, states, np.array([states.shape[1] + values.size]))
+        slopes = self._slopes(members, np.concatenate([outputs for _, outputs in self._simulated(members, states)]))
+        return np.nan_to_num(slopes[..., 0], posinf=0.0, neginf=0.0)
 
     def products(self, columns: np.ndarray) -> np.ndarray:
         """From (samples, outputs, n) to (stretches, n, n): the sums of outer products."""
@@ -76,6 +78,17 @@ class Stretches:
             part.reshape(len(batch), -1, part.shape[2]) for part, batch in zip(parts, self._batches, strict=True)
         )
         return np.concatenate([each.transpose(0, 2, 1) @ each for each in stacked])
+
+    def _members(self, values: np.ndarray, states: np.ndarray, unknowns: np.ndarray) -> Members:
+        """The model, and a copy for the slope by each of these unknowns."""
+        *parts, steps = self.model.members(values, np.abs(states).max(axis=0), self.recording.samples.t)
+        offsets, moved, delays = (part[np.append(0, 1 + unknowns)] for part in parts)
+        return Members(offsets, moved, delays, steps[unknowns])
+
+    def _slopes(self, members: Members, outputs: np.ndarray) -> np.ndarray:
+        slopes = members.slopes(self.recording.angles.wrapped(outputs - outputs[:, :1]))
+        slopes[~self.is_measured] = 0.0
+        return slopes
 
     def _simulated(self, members: Members, states: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each batch, the states (stretches, length, members, ·) and the outputs (samples, members, ·)."""
