@@ -1,12 +1,17 @@
-"""Runs `adaptd` in real processes that start in milliseconds, by forking a server that has imported everything."""
+"""Runs `adaptd` or a script in real processes that start in milliseconds, by forking a server that has imported all."""
 
 import multiprocessing
 import os
+import runpy
 import subprocess
 import sys
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["tests.preloaded"])
+
+
+def is_script(arguments):
+    return bool(arguments) and arguments[0].endswith(".py")
 
 
 def _run(arguments, environment, folder, stdout, stderr):
@@ -18,8 +23,12 @@ def _run(arguments, environment, folder, stdout, stderr):
     for descriptor, path in ((1, stdout), (2, stderr)):
         with open(path, "w") as file:
             os.dup2(file.fileno(), descriptor)
-    sys.argv = ["adaptd", *arguments]
-    main()
+    if is_script(arguments):
+        sys.argv, sys.path = arguments, [os.path.dirname(os.path.abspath(arguments[0])), *sys.path]
+        runpy.run_path(arguments[0], run_name="__main__")
+    else:
+        sys.argv = ["adaptd", *arguments]
+        main()
 
 
 class Forked:

@@ -13,7 +13,7 @@ import pytest
 import tomli_w
 
 import adaptd
-from tests.forking import Forked
+from tests.forking import Forked, is_script
 
 ROOT = Path(__file__).parents[1]
 ADAPTD = [sys.executable, "-m", "adaptd"]
@@ -40,14 +40,15 @@ def missing(what):
 
 
 def start(arguments, stdout, stderr, fresh=False, **popen):
-    """`adaptd` as a process that writes to those two paths.
+    """`adaptd` as a process that writes to those two paths; or a script, if the first argument is a Python file.
 
     It is forked, which saves its imports. With `fresh`, or any option of `Popen`, it gets a new interpreter.
     """
     arguments = list(map(str, arguments))
     with open(stdout, "w") as out, open(stderr, "w") as errors:
         if fresh or popen:
-            return subprocess.Popen([*ADAPTD, *arguments], stdout=out, stderr=errors, **popen)
+            program = [sys.executable] if is_script(arguments) else ADAPTD
+            return subprocess.Popen([*program, *arguments], stdout=out, stderr=errors, **popen)
     return Forked(arguments, stdout, stderr)
 
 

@@ -1,10 +1,9 @@
 """Runs the examples in the docs, and follows their links."""
 
+import os
 import re
 import shlex
 import shutil
-import subprocess
-import sys
 from contextlib import ExitStack
 from importlib.util import find_spec
 
@@ -15,7 +14,7 @@ import adaptd
 from adaptd.cli import app
 from adaptd.protocol.toml import tomllib
 from adaptd.schema.config import load_config
-from tests.support import ADAPTD, ROOT, cli, missing, until
+from tests.support import ROOT, cli, missing, start, until
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TUTORIAL = ROOT / "docs/tutorial.md"
@@ -45,7 +44,8 @@ def anchors(page):
     }
 
 
-def test_the_tutorial_takes_its_lift_from_shadow_to_live(folder):
+def test_the_tutorial_takes_its_lift_from_shadow_to_live(folder, monkeypatch):
+    monkeypatch.chdir(folder)
     (folder / "lift.toml").write_text(*blocks(TUTORIAL, "toml"))
     (folder / "lift.py").write_text(*blocks(TUTORIAL, "python"))
     lines = [shlex.split(line, comments=True) for line in "".join(blocks(TUTORIAL, "sh")).splitlines()]
@@ -59,9 +59,7 @@ def test_the_tutorial_takes_its_lift_from_shadow_to_live(folder):
 
         for program, *words in lines[1:]:  # the first one installs
             if words[-1] == "&":
-                process = subprocess.Popen(
-                    [*{"adaptd": ADAPTD, "python": [sys.executable]}[program], *words[:-1]], cwd=folder
-                )
+                process = start(words[:-1], os.devnull, folder / f"{program}.log")
                 stack.callback(process.wait)
                 stack.callback(process.kill)
                 lift.status()  # waits for the daemon
@@ -71,7 +69,7 @@ def test_the_tutorial_takes_its_lift_from_shadow_to_live(folder):
                 assert shown("candidate") == truth and shown("value") == [20.0, 30.0]
             if words[0] == "keep":
                 until(lambda: lift.status()["mode"] != "settling")
-            cli(*words, cwd=folder)
+            cli(*words)
 
         assert (folder / "shadow-replay.png").exists() and (folder / "shadow-what-if.png").exists()
         assert shown("value") == truth
@@ -88,8 +86,8 @@ def test_python_examples_run(page, folder, monkeypatch):
     (folder / "example.py").write_text(program)
     with adaptd.Daemon(ROOT / "configs/minimal.toml") as daemon:
         monkeypatch.setenv("ADAPTD_ENDPOINT", daemon.endpoint)
-        done = subprocess.run([sys.executable, "example.py"], cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+        monkeypatch.chdir(folder)
+        cli("example.py")
 
 
 @pages_with("toml")

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+import adaptd.identify.plot  # noqa: F401  # or the process that each command forks would import Matplotlib again
 from adaptd.cli import main
 
 

@@ -1,19 +1,15 @@
 import re
 import runpy
-import subprocess
-import sys
 from importlib.util import find_spec
 
 import pytest
 
 import adaptd
-from tests.support import ROOT, missing
+from tests.support import ROOT, cli, missing
 
 
-def output_of(example):
-    done = subprocess.run([sys.executable, ROOT / "clients/python" / example], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+def output_of(example, **options):
+    return cli(ROOT / "clients/python" / example, **options).stdout
 
 
 def numbers(text):
@@ -52,7 +48,7 @@ def test_the_way_to_a_real_machine():
 
 def test_lockstep_is_identical_from_run_to_run():
     first = output_of("lockstep.py")
-    assert "checksum" in first and first == output_of("lockstep.py")
+    assert "checksum" in first and first == output_of("lockstep.py", fresh=True)
     learned, true = numbers(first)
     assert abs(learned - true) < 0.02
 

@@ -1,22 +1,19 @@
 """The EMPS node, on a made-up recording in the real one's format."""
 
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 from scipy import io
 
-from tests.support import ROOT
+from tests.support import ROOT, cli
 
 TRUE = {"mass": 80.0, "viscous": 150.0, "coulomb": 15.0, "offset": 2.0}
 SAMPLES, DROPPED = 15_000, 202
 
 
 def emps(*arguments):
-    command = [sys.executable, ROOT / "clients/python/emps.py", *arguments]
-    return subprocess.run(command, capture_output=True, text=True)
+    return cli(ROOT / "clients/python/emps.py", *arguments, check=False)
 
 
 @pytest.fixture

@@ -1,6 +1,4 @@
 import re
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -13,14 +11,15 @@ CONFIG, EXAMPLES = ROOT / "configs" / "arm_gains.toml", ROOT / "clients" / "pyth
 
 @pytest.mark.slow
 def test_the_example_improves_the_live_set():
-    done = subprocess.run([sys.executable, EXAMPLES / "tune_arm.py"], capture_output=True, text=True, check=True)
+    done = cli(EXAMPLES / "tune_arm.py")
     before, after = (float(line.split()[-1]) for line in done.stdout.splitlines())
     assert after < before / 5
 
 
-def test_the_commands_tune_the_arm_and_import_its_gains(folder):
+def test_the_commands_tune_the_arm_and_import_its_gains(folder, monkeypatch):
+    monkeypatch.chdir(folder)
     arguments = ("tune", CONFIG, "gains", f"{EXAMPLES}/arm_rollout.py:cost", "-n", 60, "--own")
-    result = cli_json(*arguments, cwd=folder)
+    result = cli_json(*arguments)
     assert result["best_cost"] < result["first_cost"] / 3
     with adaptd.Daemon(CONFIG) as daemon, adaptd.connect(daemon.endpoint) as client:
         cli("import", "live", folder / "tune-gains" / "best.json", "-e", daemon.endpoint)
@@ -29,7 +28,7 @@ def test_the_commands_tune_the_arm_and_import_its_gains(folder):
 
 
 def test_a_fit_reaches_the_robot_with_its_uncertainty():
-    done = subprocess.run([sys.executable, EXAMPLES / "fit_arm.py"], capture_output=True, text=True, check=True)
+    done = cli(EXAMPLES / "fit_arm.py")
     rows = [np.array(re.findall(r"\d\.\d+", line), float) for line in done.stdout.splitlines()[-5:]]
     truth, (before, imported, soon, later) = rows[0], (row.reshape(-1, 2).T for row in rows[1:])
     assert np.all(imported[1] < before[1] / 3) and np.all(later[1][1:] < imported[1][1:])
