@@ -1,1 +1,1 @@
-"""Identifies an arm from a recorded log. See docs/arm.md."""
+"""Fits a model's values to a recorded log. See docs/identify.md."""

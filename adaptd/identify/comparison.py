@@ -16,7 +16,7 @@ class Comparison(NamedTuple):
     predicted: dict[str, np.ndarray]  # of that shape, by model; among them "before" and "after"
     counted: np.ndarray  # of that shape: what is scored
     sizes: np.ndarray  # for each output, what its errors are divided by before all are added up
-    mean_squares: np.ndarray  # of each output's own signal, which an error in percent is a share of
+    mean_squares: np.ndarray  # of each output's own signal, against which errors are given in percent
 
     def errors(self, before: str = "before", after: str = "after") -> Errors:
         signal = self.mean_squares * self.counted.sum(axis=0)

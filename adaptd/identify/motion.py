@@ -1,9 +1,9 @@
-"""Finds where in a log something happens, so that no part that is chosen from it is only a rest."""
+"""Measures progress through a log by motion and not by time, so that no part cut from it is all standstill."""
 
 import numpy as np
 
-_BLOCKS = 200  # between every two samples, a sensor's noise would count as motion
-LEARNED_SHARE = 0.8  # of the motion; the rest is held out, to check the result
+_BLOCKS = 200  # motion is measured between the means of blocks, or a sensor's noise would count as motion
+LEARNED_SHARE = 0.8  # of the motion; the remainder is held out, to check the result
 
 
 def reached_at(signals: np.ndarray, shares: np.ndarray | float) -> np.ndarray:

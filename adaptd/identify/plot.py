@@ -29,7 +29,7 @@ def save_plot(comparison: Comparison, title: str, file: BinaryIO) -> None:
             predicted = np.where(comparison.counted[shown, index], comparison.predicted[model][shown, index], np.nan)
             label = f"{model}: {percents[model]:.1f}% off" if math.isfinite(percents[model]) else f"{model}: diverges"
             axes.plot(times, predicted, color=colour, linewidth=1.2, label=label)
-        if shown.size and (span := np.ptp(measured)):  # a wild first guess must not flatten the rest
+        if shown.size and (span := np.ptp(measured)):  # a wild first guess must not squash the other curves
             low, high = axes.get_ylim()
             axes.set_ylim(max(low, measured.min() - span), min(high, measured.max() + span))
         title_and_grid(axes, comparison.names[index])

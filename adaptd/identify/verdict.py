@@ -8,7 +8,7 @@ import numpy as np
 from adaptd.protocol.errors import listing
 
 _MOST_PERCENT = 50.0  # a model that is further off than this describes some other machine
-_CHANCE, _TRIFLE = 0.1, 0.005  # an error may grow by this share of itself, and of the signal, and not count as worse
+_CHANCE, _TRIFLE = 0.1, 0.005  # an error is worse once it grows by this share of itself plus this share of the signal
 
 
 class Errors(NamedTuple):

@@ -24,7 +24,7 @@ from adaptd.protocol.layout import numbers
 _CUTOFF_HZ = 5.0  # above an arm's motion, and below its vibration
 _FILLS_S, _FORGETS_S = 0.15, 0.4  # how long that filter takes to settle, and to forget a wrong input
 _BATCH_SAMPLES = 128  # at the longest steps that a batch takes, `LowPass.steps` would overflow past 200
-_KNOWN, _MEASURED = -2, -1  # the columns after a regressor's: the torque that is not being learned, and the whole
+_KNOWN, _MEASURED = -2, -1  # the columns after a regressor's: the torque that is not being learned, and the measured
 
 
 class Rows(NamedTuple):
@@ -195,7 +195,7 @@ class ArmObserver(tracking.Observer):
         return tracking.Rows(*map(np.array, zip(*found, strict=True)))
 
     def restart(self) -> None:
-        """The filters find gaps by themselves, and bridge those that are short beside an arm's motion."""
+        """Nothing to do: the filters find gaps by themselves, and bridge the short ones."""
 
     def step(self, t: float, state: np.ndarray) -> Rows | None:
         """`state` has a row each of positions, velocities and torques. It is changed and kept."""

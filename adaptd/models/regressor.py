@@ -11,7 +11,7 @@ from adaptd.models.priors import BODY_SIZE, JOINT_TERMS
 
 
 class Regressor:
-    """Fills `sides` in place, which has a row for each joint, and two spare columns after the regressor's.
+    """Fills `sides` in place: a row for each joint, with the regressor and two spare columns for the torque's side.
 
     nominal: the URDF's flat values
     samples: () for one state at a time, or (count,) for so many at once

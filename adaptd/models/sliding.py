@@ -1,7 +1,7 @@
-"""Tells which joints slide.
+"""Tells which joints slide, that is, have broken free of stiction and are moving.
 
-A joint that stands still holds any torque within its stiction, which on a geared arm is worth kilograms. Only while it
-slides is its friction known.
+A joint that stands still holds any torque within its stiction, which on a geared arm can hide kilograms of payload.
+Its friction is known only while it slides.
 """
 
 import math

@@ -2,7 +2,7 @@
 
 Each joint's effort is fitted as `ratio × the URDF's torque + rotor inertia + friction`. The ratio should be near 1, and
 friction should resist the motion. How near depends on how much the URDF's errors or an unknown load could move each of
-the two. That is much for a light wrist, whose torque is nearly all friction.
+the two. A light wrist gets a wide margin, since its torque is nearly all friction.
 """
 
 from collections.abc import Sequence
@@ -15,17 +15,17 @@ from adaptd.models.arm import Arm
 from adaptd.models.priors import BODY_SIZE, JOINT_TERMS, flat_stds, payload_params
 from adaptd.protocol.errors import listing
 
-LEAST_S = 1.0  # of sliding, before a joint is judged
+LEAST_S = 1.0  # a joint is judged once it has moved for this long
 _FITTED_TERMS = [JOINT_TERMS.index(term) for term in ("rotor_inertia", "viscous_friction", "dry_friction")]
-_LEAST_FACTOR = 2.0  # a smaller mismatch may always be the URDF's
+_LEAST_FACTOR = 2.0  # a ratio within this factor of 1 is always put down to errors in the URDF
 _PRIOR_STDS, _NOISE_STDS = 2.0, 3.0
-_ROUGHLY = 0.5  # a ratio tells a joint's scale only if it is known within this share
+_ROUGHLY = 0.5  # a scale is suggested from a ratio only if the URDF's errors move that ratio by less than this
 
 
 class _Fit(NamedTuple):
     ratio: float
     is_off: bool  # the ratio is further from 1 than the URDF's errors, a load or noise explain
-    has_wrong_size: bool  # it would be so with either sign
+    has_wrong_size: bool  # the ratio would be off even with its sign flipped
     is_telling: bool  # one over the ratio is roughly the right scale
     friction_sign: int  # 1 if friction resists the motion, -1 if it drives it, and 0 if that does not show
 
@@ -51,7 +51,7 @@ def effort_fault(arm: Arm, products: RowProducts, scales: Sequence[float], optio
 
 
 def _mending_factors(joints: Sequence[str], fits: dict[str, _Fit]) -> np.ndarray:
-    """A driver treats all joints alike, so what most joints need is the best guess for one that does not tell."""
+    """What to multiply each effort by. A joint with an unclear fit gets the usual factor, as they share a driver."""
     signs = {name: np.sign(fit.ratio) if fit.is_telling else fit.friction_sign for name, fit in fits.items()}
     usual_sign = -1.0 if sum(signs.values()) < 0 else 1.0
     sizes = {name: 1 / abs(fit.ratio) for name, fit in fits.items() if fit.is_telling}
@@ -71,7 +71,7 @@ def _fit(arm: Arm, row_products: RowProducts, joint: int) -> _Fit:
     normal = terms.T @ products @ terms
     norms = np.sqrt(np.diag(normal)) + 1e-30
     inverse = np.linalg.pinv(normal / np.outer(norms, norms), 1e-9) / np.outer(norms, norms)
-    fitted = inverse @ terms.T @ products  # the last column is the fit, and the others are its slopes by true values
+    fitted = inverse @ terms.T @ products  # last column: the fit; the others: how each true value would move it
     noise = max(products[-1, -1] - fitted[:, -1] @ normal @ fitted[:, -1], 0.0) / seconds * ERROR_S
 
     # The ratio, and the mean torque with which friction resists.
@@ -84,7 +84,7 @@ def _fit(arm: Arm, row_products: RowProducts, joint: int) -> _Fit:
     lowered, raised = _moved_by_load(arm, slopes)
     below, above = (_PRIOR_STDS * (by_urdf + load) + _NOISE_STDS * scatter for load in (lowered, raised))
 
-    shows = abs(slopes[0] @ terms[:-1, 0] - 1) < 1e-3  # not where a rotor's inertia could stand in for the URDF's
+    shows = abs(slopes[0] @ terms[:-1, 0] - 1) < 1e-3  # false if rotor inertia alone can mimic the URDF's torque
     low, high = min(1 - below[0], 1 / _LEAST_FACTOR), max(1 + above[0], _LEAST_FACTOR)
     is_off, has_wrong_size = (shows and not low < each < high for each in (ratio, abs(ratio)))
     is_telling = shows and (is_off or by_urdf[0] < _ROUGHLY) and _NOISE_STDS * scatter[0] < abs(ratio)

@@ -23,7 +23,7 @@ _FOLDS = 4
 _MARGIN = 2.0  # on the noise's variance, for what changes more slowly than one log shows, such as temperature
 _MEDIAN_STDS = 0.675  # the median size of a normal error
 _EXACT = 1e-5  # of a joint's torque; no error is taken to be smaller
-_FROM_PRIOR = 0.25  # an element is unidentified while priors, its own or others', decide this share of its variance
+_FROM_PRIOR = 0.25  # an element is unidentified if the priors account for more than this share of its variance
 
 
 class Fit(NamedTuple):
@@ -51,10 +51,10 @@ class _Joint:
         self.weights, self.noise = np.ones(target.size), 1.0
 
     def reweigh(self, point: np.ndarray) -> None:
-        """By the errors at `point`, as if they were independent."""
+        """Sets the weights and the noise from the errors at `point`, as if those were independent."""
         errors = np.abs(self._target - self._regressor @ point[self._columns])
         std = np.median(errors) / _MEDIAN_STDS + self._least_error
-        # A weight never reaches 0, so that a quick move which only the URDF gets wrong can still win the fit over.
+        # No weight is 0: rows that look like outliers only because the URDF is wrong must be able to correct it.
         weights = np.maximum(errors / (_OUTLIER_STDS * std), 1.0) ** -4
         # The filter spreads a glitch over several rows, and some of those have a small error only by chance.
         self.weights = sliding_window_view(np.pad(weights, _NEIGHBOURS, "edge"), 2 * _NEIGHBOURS + 1).min(axis=1)
@@ -102,7 +102,7 @@ def fit(arm: Arm, rows: LogRows) -> Fit:
     root = np.linalg.inv(np.linalg.cholesky(information))
     covariance = root.T @ root
     unidentified = np.square(covariance).sum(axis=1) > _FROM_PRIOR * np.diag(covariance)
-    # Rows that pull a value past its bound disagree with it, so that distance widens its std.
+    # Where the data would put a value past its bound, that distance is added to its std.
     unbounded = covariance @ pull
     widened = covariance + np.diag((unbounded - np.clip(unbounded, down, up)) ** 2)
     stds = np.sqrt(np.diag(widened))

@@ -55,7 +55,7 @@ class JointLog:
         means = states.mean(axis=1)
         wraps = (np.ptp(states[:, :, POSITION], axis=1) > np.pi).any(axis=1)
         means[wraps, POSITION] = np.unwrap(states[wraps, :, POSITION], axis=1).mean(axis=1)
-        for quantity in (VELOCITY, TORQUE):  # a number that is missing must not take its neighbours with it
+        for quantity in (VELOCITY, TORQUE):  # where a number is missing, average the others
             lacks = ~np.isfinite(means[:, quantity]).all(axis=1)
             present = np.isfinite(part := states[lacks, :, quantity])
             counts = np.where(present.any(axis=1), present.sum(axis=1), np.nan)

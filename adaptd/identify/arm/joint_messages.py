@@ -20,7 +20,7 @@ def message_state(message: Any, joints: Sequence[str]) -> np.ndarray:
 
 
 class Merger:
-    """Gives a sample whenever every joint has been heard anew. Where stamps differ, it interpolates to the oldest."""
+    """Gives a sample once every joint has a new position, interpolated to the oldest of their stamps."""
 
     def __init__(self, joints: int) -> None:
         self._times, self._states = np.full((2, joints), -math.inf), np.full((2, 3, joints), np.nan)  # the last two

@@ -1,4 +1,4 @@
-"""A summary of an arm's rows, whose size does not grow with their number."""
+"""Sums an arm's rows into normal equations, whose size does not grow with the number of rows."""
 
 import numpy as np
 

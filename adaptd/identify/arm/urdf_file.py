@@ -76,7 +76,7 @@ def write(robot: Element, file: BinaryIO) -> None:
 def _share_out(model: Any, index: int, whole: np.ndarray, matrices: dict[str, np.ndarray]) -> None:
     """Changes the `matrices` of the links that joint `index` carries, so that they add up to `whole`.
 
-    Links that are fixed together were learned as one body. Each gets the one linear map that takes their sum to it.
+    Links that are fixed together were learned as one body. One linear map stretches them all, so each stays possible.
     """
     placements = {
         name: np.roll(placement.homogeneous, 1, axis=(0, 1))

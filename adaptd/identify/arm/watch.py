@@ -19,7 +19,7 @@ _JUDGED_S = 5.0  # of motion, for each verdict on the values
 
 
 class Watch:
-    """`arm` makes the rows. `whole_arm` has the same joints and no `payload_of`; None trusts `scales`."""
+    """`arm` makes the rows. `whole_arm` is the same without `payload_of`, to check the efforts; None skips that."""
 
     def __init__(self, arm: Arm, whole_arm: Arm | None, scales: Sequence[float]) -> None:
         self._arm, self._whole_arm, self._scales, count = arm, whole_arm, scales, len(arm.joints)
@@ -31,9 +31,9 @@ class Watch:
         self._products = RowProducts(count, whole_arm.flat(whole_arm.nominal).size if whole_arm else 0)
         self._squares, self._judged_s, self._last_time = np.zeros((3, count)), 0.0, 0.0
         self.values = self._nominal = arm.flat(arm.nominal)  # the owner keeps `values` up to date
-        self.lacking = "nothing has come on joint_states"  # why there were no rows of late
+        self.lacking = "nothing has come on joint_states"  # why the last message gave no rows
         self.fault: str | None = None  # why the values are of no use
-        self.worse: list[str] = []  # the joints whose torque they predict worse than no learning does
+        self.worse: list[str] = []  # the joints whose torque they predict worse than the starting values do
 
     def rows(self, t: float, message: Any) -> Rows | None:
         """Raises `Invalid` for efforts that are not torques, and gives no rows until it has checked that."""

@@ -1,1 +1,1 @@
-"""Reads CSV files and ROS bags, whatever machine they are of."""
+"""Reads CSV files and ROS bags, for any kind of model."""

@@ -40,14 +40,14 @@ class CellReader:
         for number, line in lines:
             if line in self._above or line.startswith("#") or not line.strip(f'{delimiter}" \t\n'):
                 continue  # a comment, an empty row, or the header again where two files were joined
-            if fault:  # a faulty line is forgiven only as the last, which may have been cut short
+            if fault:  # only the last line may be faulty, since it may have been cut short
                 raise fault
             if delimiter == " " or '"' in line or line.count(delimiter) + 1 != len(headings):
                 row = cells(line, delimiter)
                 if len(row) < least or any(row[len(headings) :]):
                     fault = Invalid(f"line {number}: it has {len(row)} fields, but the table has {least}")
                     continue
-            if line.endswith("\n") or line[-1] not in "+-eE":  # or the file ends within a number
+            if line.endswith("\n") or line[-1] not in "+-eE":  # otherwise the file ends within a number
                 yield number, line
 
     def _table(self, lines: dict[int, str], numbers: Sequence[int], texts: Sequence[int]) -> pandas.DataFrame:

@@ -65,7 +65,7 @@ def _count_filled(row: list[str]) -> int:
 
 
 def _is_data(row: list[str], sample: list[str]) -> bool:
-    """A line such as "Rate,500" is not: a spreadsheet may pad it to the table's width, but it starts with a word."""
+    """False for a line such as "Rate,500", which a spreadsheet may pad to full width, but which starts with a word."""
     return not row[0][:1].isalpha() or sample[0][:1].isalpha()
 
 

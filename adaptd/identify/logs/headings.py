@@ -1,4 +1,4 @@
-"""What a CSV file's headings say whatever the machine is: their words, their units, and which is the time."""
+"""Splits a CSV file's headings into words and units, and finds the column of the time."""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from adaptd.identify.logs.headings import factor, name_and_unit, words
 from adaptd.protocol.errors import Invalid, listing, quoted
 
-# The first three are also the rows of a joint state. A column of names tells the joint of those with its number.
+# The first three are also the rows of a joint state. A NAME column, as "name2", says whose "position2" is.
 POSITION, VELOCITY, TORQUE, CURRENT, NAME = range(5)
 _QUANTITIES = {
     **dict.fromkeys(("q", "pos", "position", "angle"), POSITION),

@@ -1,4 +1,4 @@
-"""How far a fit can be trusted. Errors that persist over many samples count as one."""
+"""How far a fit can be trusted. An error that persists over many samples counts as one measurement."""
 
 import math
 from typing import NamedTuple
@@ -34,7 +34,7 @@ def certainty(solution: Solution, prior_stds: np.ndarray) -> Certainty:
     delay, delay_std = 0.0, math.inf
     if (information := np.sum(unexplained * delays)) > 1e-6 * np.sum(delays**2):
         delay = np.sum(unexplained * errors) / information
-        rest = errors - delay * unexplained  # the delay itself is no noise
+        rest = errors - delay * unexplained  # what the delay explains must not count as noise
         scores = np.sum(unexplained * rest, axis=1)
         by_persistence = information * np.sum(rest**2) / max(np.sum(errors**2), 1e-300)
         delay_std = math.sqrt(max(by_persistence, len(scores) * float(long_run_variance(scores)))) / information
@@ -47,7 +47,8 @@ def _without_first_states(solution: Solution, noise: np.ndarray) -> np.ndarray:
     by_delay = stretches.delay_slopes(solution.values, solution.states)
     columns = np.dstack([solution.linear.slopes, by_delay, solution.errors]) / noise[:, None]
     products, diagonal = stretches.products(columns), np.arange(states)
-    products[:, diagonal, diagonal] = products[:, diagonal, diagonal] * (1 + 1e-9) + 1e-300  # a state may not show
+    # A state may affect no output, which would make the products singular.
+    products[:, diagonal, diagonal] = products[:, diagonal, diagonal] * (1 + 1e-9) + 1e-300
     parts = np.split(columns, np.cumsum(stretches.lengths)[:-1])
     solved = without_states(products, states)[1]
     return np.concatenate(

@@ -19,8 +19,8 @@ from adaptd.schema.params import ParamSpec
 _SHORTEST, _LONGER = 16, 4
 _TRIED_STRETCHES, _TRIED_SHARE = 8, 1 / 6  # the most that a round simulates, in number and of the recording
 _ROUGH, _FINE = Precision(stds=3.0, gain=0.1), Precision(stds=0.1, gain=0.01)  # of a round, and of the last fit
-_UNSTABLE, _REMEMBERS = 10.0, 0.5  # growths of an error in the first state, over one stretch
-_ADRIFT = 0.25  # of the outputs' sizes
+_UNSTABLE, _REMEMBERS = 10.0, 0.5  # factors by which an error in the first state grows over a stretch
+_ADRIFT = 0.25  # an error above this share of the outputs' sizes means that the simulation has left the log
 _MOST_NUMBERS = 10**8
 
 
@@ -66,7 +66,7 @@ def refit(earlier: Fit, recording: Recording, values: np.ndarray | None = None) 
 
 
 def prior_stds(model: Simulated) -> np.ndarray:
-    """As a live set has them."""
+    """The stds that a daemon's set with these parameters would start from."""
     specs = (ParamSpec.check(param) for param in model.params.values())
     stds = (
         spec.prior_std(screen=True) * (spec.flat("init") if spec.log else 1.0) * np.ones(spec.size) for spec in specs
@@ -87,7 +87,7 @@ def _few_stretches(model: Simulated, recording: Recording, length: int) -> Stret
 
 
 def _best_start(stretches: Stretches, rounds: list[Solution]) -> np.ndarray:
-    """The last round's values, unless its few samples have led them further astray than `init` is."""
+    """The last round's values, unless they fit these stretches badly and `init` fits them better."""
     if not rounds:
         return stretches.model.init
 

@@ -1,7 +1,7 @@
 """Fits the values and each stretch's first state, by the Levenberg-Marquardt method within the bounds.
 
 Slopes cost one simulation for each unknown, so they are kept for as long as they predict what a step does. Each output
-counts by the inverse of its own mean squared error.
+is weighted by the inverse of its own mean squared error.
 """
 
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from adaptd.identify.simulation.stretches import Linearised, Stretches
 _MOST_STEPS = 60
 _LEAST_DAMPING = 1e-3
 _STALE = 0.1  # slopes are taken anew once the outputs have left their prediction by this share of its size
-_EXACT = 1e-6  # of an output's size; a smaller error is the integrator's
+_EXACT = 1e-6  # of an output's size; errors below this come from the integrator, so no noise is taken to be smaller
 
 
 class Precision(NamedTuple):
@@ -40,12 +40,12 @@ class _Step(NamedTuple):
 
 
 def solve(stretches: Stretches, values: np.ndarray, prior_stds: np.ndarray | None, precision: Precision) -> Solution:
-    """The prior is about `init`. Without one, the values stay and only the first states are fitted."""
+    """The prior is centred on `init`. Without `prior_stds`, only the first states are fitted."""
     model, guesses, learns = stretches.model, stretches.first_states(values), prior_stds is not None
     value_weights = np.zeros(0) if prior_stds is None else prior_stds**-2.0
     free, linear = slice(value_weights.size), stretches.linearised(values, guesses, learns)
     best = anchor = Solution(stretches, values, guesses, linear.errors, linear)  # the slopes are taken at the anchor
-    # The first states' prior only keeps those that the outputs hardly show within the sizes that occur.
+    # A weak prior on the first states keeps one that hardly affects the outputs from running away.
     state_weights, damping = np.where(linear.state_sizes > 0, linear.state_sizes, 1.0) ** -2.0, 0.0
 
     def cost(point: Solution, variances: np.ndarray) -> float:

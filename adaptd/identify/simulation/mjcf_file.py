@@ -16,7 +16,7 @@ from adaptd.protocol.errors import Invalid, listing, quoted
 
 _USUAL = ("body.*.mass", "joint.*.damping", "joint.*.frictionloss", "joint.*.armature")
 _FACTOR = 5.0  # by which the truth may differ from the file's number
-# The largest of each, as a multiple of the inertia that the joint moves: per 1, s, s² and s² rad.
+# Default upper bounds, as multiples of the inertia that the joint moves, in SI units.
 _PER_INERTIA = {"armature": 5.0, "damping": 50.0, "frictionloss": 50.0, "stiffness": 1000.0}
 _LONGEST_DELAY_S = 0.2
 _CONTROL_WORDS = {"u", "ctrl", "control", "command", "cmd"}

@@ -11,7 +11,7 @@ from adaptd.models.angles import Angles
 from adaptd.protocol.errors import Invalid
 
 _FEWEST_SAMPLES = 8  # between two gaps
-_SPIKE = 20.0  # times the largest steps that are common
+_SPIKE = 20.0  # times the 90th percentile of the steps between measurements
 
 
 @dataclass(frozen=True)

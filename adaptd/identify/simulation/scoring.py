@@ -20,7 +20,7 @@ def compare(found: Fit, unseen: Recording, signals: Signals) -> Comparison:
     stretches, shown = solutions["after"].stretches, [index for index, name in enumerate(signals.names) if name]
     if not stretches.is_measured.any():
         raise Invalid("the part that is to check the result has no outputs")
-    # A short stretch starts where the machine is, so only the motion within it is a test.
+    # Each stretch starts from a fitted state, so errors are compared only with the motion within a stretch.
     sizes = _motion_within(stretches) if found.longest else unseen.sizes
     return Comparison(
         names=[signals.names[index] for index in shown],
@@ -35,7 +35,7 @@ def compare(found: Fit, unseen: Recording, signals: Signals) -> Comparison:
 
 
 def beyond_noise(comparison: Comparison) -> Errors:
-    """The errors without what changes from each measurement to the next, which no model could explain."""
+    """The errors less the sensors' noise, which is estimated from the differences of successive errors."""
     errors, misses = comparison.errors(), (comparison.measured - comparison.predicted["after"]) / comparison.sizes
     steps = (np.diff(column[is_counted]) for column, is_counted in zip(misses.T, comparison.counted.T, strict=True))
     noise = np.array([np.nansum(each**2) / 2 for each in steps])

@@ -22,7 +22,7 @@ class Linearised(NamedTuple):
 
 
 class Stretches:
-    """`batches` has first samples and their common length. Arrays of samples follow `indices`."""
+    """A batch is the starts of some stretches, and their one length. Arrays of samples are ordered as `indices`."""
 
     def __init__(self, model: Simulated, recording: Recording, batches: Iterable[tuple[np.ndarray, int]]) -> None:
         self.model, self.recording = model, recording
