@@ -107,12 +107,12 @@ class Arm(tracking.Model):
     def observer(self) -> "ArmObserver":
         return ArmObserver(self)
 
-    def sample(self, inputs: Any, outputs: Any) -> tuple[np.ndarray, np.ndarray]:
+    def sample(self, inputs: Any, outputs: Any) -> tuple[bytes, bytes]:
         """The inputs are the torques, and the outputs are `(q, dq)`."""
         if not isinstance(outputs, tuple | list | np.ndarray) or len(outputs) != 2 or np.isscalar(outputs[0]):
             raise Invalid("an arm's outputs are the pair (q, dq), where dq may be None")
         state = self._state(outputs[0], outputs[1], inputs)
-        return state[2], state[:2].ravel()
+        return state[2].tobytes(), state[:2].tobytes()
 
     def rows(self, t: float, q: Any, dq: Any, torque: Any) -> Rows | None:
         """For a loop that calls `observe` or `fit` itself: takes in the sample at `t` seconds, and returns their

@@ -31,9 +31,14 @@ class Innovations(Observer):
         self.restart()
 
     def restart(self) -> None:
+        self._has_been_measured = np.zeros(0, bool)  # each output, since the state started afresh
         self._log: Samples | None = None  # samples still to do, after as many earlier ones as the delay needs
         self._next = 0  # the first of them to do
         self._state: np.ndarray | None = None  # of the simulated path, at the last sample that was done
+
+    def expect_change(self) -> None:
+        """The state's slopes would blame the new values for what the old ones did, so it starts afresh where it is."""
+        self._has_been_measured = np.zeros_like(self._has_been_measured)
 
     def findings(self) -> list[Finding]:
         return self._diagnosis.findings

@@ -3,7 +3,12 @@
 The loop sleeps until halfway between two publications at 1 kHz, then reads and sends. A loop that has just woken has
 cold caches, so calls cost more here than back to back. The peer receives from a conflating socket and sends a prepared
 frame to the same daemon, and decodes nothing. The row by name has four named parameters. The large set runs at 4 Hz.
+
+`tracker.add` gets a sample of the car in `clients/python/car.py`, whose worker runs meanwhile. Its peer is `observe`
+with one row of as many elements. Samples leave in batches, so the mean is given too.
 """
+
+import itertools
 
 import numpy as np
 
@@ -13,6 +18,7 @@ from benchmarks.harness.checked_set import CheckedSet
 from benchmarks.harness.peer_clients import BARE, bare_calls
 from benchmarks.harness.timing import paced
 from benchmarks.peers.settings import RATE_HZ
+from clients.python import car
 
 NAMES = 4
 LARGE_RATE_HZ = 4
@@ -20,7 +26,7 @@ LARGE_RATE_HZ = 4
 
 def measure(bench: Bench) -> None:
     served = bench.serve({})
-    for part in (_small, _large):
+    for part in (_small, _tracked, _large):
         with bench.scope():
             part(bench, served)
 
@@ -45,6 +51,28 @@ def _small(bench: Bench, served: Served) -> None:
         bench.report(name, ours, "s", BARE, bare, better=better, headline=better == 2)
     ours, bare = (float(np.percentile(times[who], 99.9)) for who in ("`latest` + `push`", BARE))
     bench.report("`latest` + `push`, p99.9", ours, "s", BARE, bare)
+
+
+def _tracked(bench: Bench, served: Served) -> None:
+    size, ticks, rounds = len(car.PARAMS), 20, bench.scaled(120)
+    axis = CheckedSet(bench, served, work.spec(size, rule="rls"), "axis")
+    tracker = bench.connect(served).track("car", car.CAR)
+    bench.at_end(tracker.close)
+    t, inputs, outputs = car.drive(seconds=(ticks + 1) * rounds // RATE_HZ + 1, rate_hz=RATE_HZ)
+    samples = list(zip(t.tolist(), inputs, outputs, strict=True))
+    tracker.add(*samples[0])  # the first is checked against the model
+    loops = {
+        "ours": [itertools.starmap(tracker.add, samples[1:]).__next__],
+        "observe": [axis.fed(axis.open().observe, work.observations(size))],
+    }
+    times = paced(loops, RATE_HZ, ticks, rounds)
+    axis.check()
+    tracker.flush()
+    if (status := tracker.status())["samples"] != 1 + (ticks + 1) * rounds or tracker.findings:
+        raise RuntimeError(f"the tracker did not learn from its samples: {status}, {tracker.findings}")
+    for name, average in (("`tracker.add`", np.median), ("`tracker.add`, mean", np.mean)):
+        ours, bare = (float(average(times[who])) for who in loops)
+        bench.report(name, ours, "s", "`observe`", bare, within=1.5)
 
 
 def _large(bench: Bench, served: Served) -> None:

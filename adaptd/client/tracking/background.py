@@ -3,17 +3,16 @@
 import contextlib
 import fcntl
 import os
+import pickle
 import queue
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Callable
 from importlib import import_module
 from multiprocessing.connection import Pipe
 from pathlib import Path
-
-import numpy as np
+from time import monotonic, sleep
 
 from adaptd.client.dialer import Dialer
 from adaptd.client.tracking import worker
@@ -25,14 +24,15 @@ _PROGRAM = f"import sys; sys.path[0] = sys.argv[3]; from {worker.__name__} impor
 
 
 class Background:
-    """It has a `Feeder`'s calls. `on_report` is called from a thread of its own."""
+    """Stands in for the `Feeder` in the worker process. `on_report` is called from a thread of its own."""
 
     def __init__(
         self, model: Model, name: str, dialer: Dialer, timeout: float, on_report: Callable[[Report], None]
     ) -> None:
         pickled = _pickled(model)
         self._on_report, self._owner = on_report, os.getpid()
-        self._count, self._unwritten, self._is_closed = 0, b"", False
+        self._batch: list[worker.Item] = []
+        self._next_write, self._skipped, self._unwritten, self._is_closed = 0.0, 0, b"", False
         self._answers: queue.SimpleQueue[AdaptdError | None] = queue.SimpleQueue()
         self._connection, theirs = Pipe()
         reading, self._samples = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -56,23 +56,24 @@ class Background:
             self.close()
             raise
 
-    def start(self, inputs: np.ndarray, outputs: np.ndarray) -> None:
-        self._request("start", inputs, outputs)
+    def start(self, inputs: bytes, outputs: bytes) -> None:
+        self._batch.append(("start", inputs, outputs))
 
-    def add(self, row: np.ndarray) -> None:
-        """While the pipe is full, samples are left out, which the worker sees by their count."""
-        if self._unwritten:
-            self._write()
-        if not self._unwritten:
-            self._unwritten = worker.HEADER.pack(self._count, time.monotonic()) + row.tobytes()
-            self._write()
-        self._count += 1
+    def add(self, sample: bytes) -> None:
+        """Samples are written in batches, since a system call would cost more than all the rest of `Tracker.add`."""
+        self._batch.append(sample)
+        if monotonic() > self._next_write:
+            self._write_batch()
+
+    def expect_change(self, *names: str) -> None:
+        self._batch.append(("expect_change", *names))
+        self._write_batch()
 
     def flush(self) -> None:
-        while self._unwritten and self._process.poll() is None:
-            time.sleep(0.001)
-            self._write()
-        self._request("flush", self._count)
+        self._drain()
+        self._write_batch()
+        self._drain()
+        self._request("flush")
         self._await_answer()
 
     def close(self) -> None:
@@ -83,11 +84,28 @@ class Background:
             os.close(self._samples)
             os.close(self._reading)
 
-    def _write(self) -> None:
-        try:  # noqa: SIM105 (suppress would double the cost)
+    def _write_batch(self) -> None:
+        """While the pipe is full, samples are counted and dropped. The other calls wait for the next batch."""
+        now = monotonic()
+        self._next_write = now + worker.BATCH_S
+        if self._unwritten and not self._write():
+            self._skipped += sum(type(item) is bytes for item in self._batch)
+            self._batch = list(dict.fromkeys(item for item in self._batch if type(item) is not bytes))
+            return
+        pickled = pickle.dumps(self._batch)
+        self._unwritten = worker.HEADER.pack(len(pickled), self._skipped, now) + pickled
+        self._batch, self._skipped = [], 0
+        self._write()
+
+    def _write(self) -> bool:
+        """Returns whether the pipe has taken everything."""
+        with contextlib.suppress(BlockingIOError):
             self._unwritten = self._unwritten[os.write(self._samples, self._unwritten) :]
-        except BlockingIOError:
-            pass
+        return not self._unwritten
+
+    def _drain(self) -> None:
+        while not self._write() and self._process.poll() is None:
+            sleep(0.001)
 
     def _request(self, *request: object) -> None:
         with contextlib.suppress(OSError):  # the listener reports a worker that has gone

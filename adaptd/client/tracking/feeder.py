@@ -13,7 +13,10 @@ from adaptd.protocol.errors import AdaptdError, Refused, Unavailable
 
 COUNTERS = ("samples", "windows", "restarts", "failed", "skipped", "lost", "unsent")
 _STANDS_FOR = 100  # windows that must go well before a trouble is no longer reported
-_MOST_REPEATS = 100
+_MOST_REPEATS = 100  # samples in a row that may lack an input, or share a stamp, before that is reported
+# Calls that are sent before waiting for an answer. Waiting after each would keep two cores busy, this process's and the
+# engine's, for a millisecond at a time, and a control loop would find neither free.
+_GROUP = 32
 
 
 class Report(NamedTuple):
@@ -29,16 +32,17 @@ class Feeder:
         self._counts: Counter[str] = Counter()
         self._troubles: dict[str, tuple[Finding, int]] = {}  # by kind, with the window of the last time
         self._cpu_s, self._is_under_way, self._lost_in_a_row = 0.0, False, 0
-        self._is_unreachable = False
+        self._unreachable: Unavailable | None = None
 
-    def start(self, inputs: np.ndarray, outputs: np.ndarray) -> None:
+    def start(self, inputs: bytes, outputs: bytes) -> None:
         """Takes the first sample, for its sizes."""
-        self._model.check(inputs, outputs)
-        self._windows, self._inputs = Windows(inputs.size), slice(1, 1 + inputs.size)
+        self._model.check(first := np.frombuffer(inputs).copy(), np.frombuffer(outputs).copy())
+        self._windows, self._inputs = Windows(first.size), slice(1, 1 + first.size)
 
-    def add(self, row: np.ndarray) -> bool:
-        """Takes a stamp, inputs and outputs in one array. Returns whether there is something new to report."""
+    def add(self, sample: bytes) -> bool:
+        """Takes a stamp, inputs and outputs as float64. Returns whether there is something new to report."""
         assert self._windows
+        row = np.frombuffer(sample)
         self._counts["samples"] += 1
         if self._model.needs_every_input and not np.isfinite(row[self._inputs]).all():
             self._counts["lost"] += 1
@@ -52,6 +56,15 @@ class Feeder:
         elif self._windows.repeats == _MOST_REPEATS:
             self._note("stamps", "the stamps stand still; give each sample its time in seconds")
         return bool(pieces) or self._windows.repeats == _MOST_REPEATS
+
+    def expect_change(self, *names: str) -> None:
+        """The samples so far are learned first, or they would teach the old values again."""
+        self.flush()
+        self._observer.expect_change()
+        try:
+            self._opened.expect_change(*names)
+        except AdaptdError as error:
+            self._note_unsent(0, error)
 
     def flush(self) -> None:
         if self._windows:
@@ -97,18 +110,28 @@ class Feeder:
         self._cpu_s += time.thread_time() - started
 
     def _send(self, rows: Rows) -> None:
-        """One call for each sample, since the learner gives each place in a call its own noise level."""
-        if self._is_unreachable and self._opened.latest().stale:
-            self._counts["unsent"] += len(rows.target)
-            self._note("unsent", self._troubles["unsent"][0].message)
+        """Makes one call for each sample, since the learner gives each place in a call its own noise level."""
+        opened, calls = self._opened, list(zip(*rows, strict=True))
+        if self._unreachable and opened.latest().stale:  # asking would cost a timeout for every window
+            self._note_unsent(len(calls), self._unreachable)
             return
-        self._is_unreachable = False
-        for sent, call in enumerate(zip(*rows, strict=True)):
+        self._unreachable = None
+        for first in range(0, len(calls), _GROUP):
+            *others, last = calls[first : first + _GROUP]
+            refused_before = opened.refused
             try:
-                self._opened.fit(*call)
+                for call in others:
+                    if not opened.observe(*call):
+                        opened.fit(*call)
+                opened.fit(*last)
             except AdaptdError as error:
-                self._counts["unsent"] += len(rows.target) - sent
-                self._is_unreachable = isinstance(error, Unavailable)
-                if not (isinstance(error, Refused) and error.reason in ("frozen", "settling")):
-                    self._note("unsent", str(error))
+                self._unreachable = error if isinstance(error, Unavailable) else None
+                self._note_unsent(len(calls) - first, error)
                 return
+            if refused := opened.refused - refused_before:
+                self._note_unsent(refused, opened.last_refusal)
+
+    def _note_unsent(self, samples: int, error: AdaptdError | None) -> None:
+        self._counts["unsent"] += samples
+        if not (isinstance(error, Refused) and error.reason in ("frozen", "settling")):
+            self._note("unsent", str(error))

@@ -8,6 +8,8 @@ import numpy as np
 from adaptd.protocol.errors import AdaptdError
 from adaptd.protocol.layout import numbers
 
+_FLOAT64 = np.dtype(float)
+
 
 class Samples(NamedTuple):
     """Consecutive samples, with rising stamps and no gap. An output of NaN was not measured."""
@@ -51,6 +53,9 @@ class Observer(ABC):
     def restart(self) -> None:
         """The next samples do not follow on from the last ones."""
 
+    def expect_change(self) -> None:  # noqa: B027
+        """The machine's values may have changed between the last samples and the next ones."""
+
     def findings(self) -> list[Finding]:
         return []
 
@@ -65,9 +70,15 @@ class Model(ABC):
     def observer(self) -> Observer:
         """A fresh one. Slow preparations, such as compiling, belong here."""
 
-    def sample(self, inputs: Any, outputs: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The arguments of `add` as two flat arrays. It runs in the control loop, so it must be quick."""
-        return numbers(inputs, "inputs").ravel(), numbers(outputs, "outputs").ravel()
+    def sample(self, inputs: Any, outputs: Any) -> tuple[bytes, bytes]:
+        """The arguments of `add`, each flat and as float64. It runs in the control loop, so it must be quick."""
+        return _float64_bytes(inputs, "inputs"), _float64_bytes(outputs, "outputs")
 
     def check(self, inputs: np.ndarray, outputs: np.ndarray) -> None:  # noqa: B027
         """Raises `Invalid` if the first sample does not have the sizes that the model needs."""
+
+
+def _float64_bytes(given: Any, what: str) -> bytes:
+    if type(given) is not np.ndarray or given.dtype is not _FLOAT64:
+        given = np.asarray(numbers(given, what), _FLOAT64)
+    return given.tobytes()

@@ -2,9 +2,10 @@
 
 import contextlib
 import logging
-import math
+import struct
 import weakref
 from collections.abc import Mapping
+from math import isfinite
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,10 +24,11 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("adaptd")
 _RATE_HZ = 100.0
+_pack_stamp = struct.Struct("d").pack
 
 
 class Tracker:
-    """`add`, `latest` and `flush` are for one thread at a time.
+    """`add`, `expect_change`, `latest` and `flush` are for one thread at a time.
 
     opened: the set, for `freeze`, `promote` and the like
     """
@@ -37,7 +39,7 @@ class Tracker:
         if "params" in settings:
             raise Invalid("track takes the parameters from the model; give them to it instead")
         self.opened, self._model = _created_or_opened(client, name, model, settings), model
-        self._sizes: tuple[int, int] | None = None
+        self._sizes: tuple[int, int] | None = None  # the bytes of a sample's inputs and outputs, while running
         self._reports = _Reports(name)
         self._work: Feeder | Background
         if self.opened.spec()["clock"] == "steps":
@@ -54,18 +56,30 @@ class Tracker:
         It never blocks, except on the steps clock, where it does the work itself so that every run is the same.
         """
         inputs, outputs = self._model.sample(inputs, outputs)
-        if not self._close.alive:
-            raise Refused(f"the tracker of set {quoted(self.opened.name)} is closed", "closed")
-        if (inputs.size, outputs.size) != self._sizes:
-            self._start(inputs.astype(float), outputs.astype(float))
+        if (len(inputs), len(outputs)) != self._sizes:
+            self._start(inputs, outputs)
         try:
-            is_time = math.isfinite(t)
+            is_time = isfinite(t)
         except TypeError:
             is_time = False
         if not is_time:
             raise Invalid(f"t must be the sample's time, as a finite number of seconds, not {quoted(t)}")
-        if self._work.add(np.concatenate(([t], inputs, outputs), dtype=float)):
+        if self._work.add(_pack_stamp(t) + inputs + outputs):
             self._take_report()
+
+    def expect_change(self, *names: str) -> None:
+        """Says that these parameters, or all, may have changed since the last sample, to have them followed at once.
+
+        It keeps its place among the samples, and blocks only where `add` does.
+        """
+        self._require_open()
+        for name in names:
+            if not isinstance(name, str):
+                raise Invalid(f"give each parameter's name as an argument of its own, not {quoted(name)}")
+            if layout := self.opened.opened_layout:
+                layout.known(name)
+        self._work.expect_change(*names)
+        self._take_report()
 
     def latest(self) -> Values:
         """The set's newest values. Never blocks."""
@@ -73,6 +87,7 @@ class Tracker:
 
     def flush(self) -> Values:
         """Waits until all that was added has been learned, and returns the values."""
+        self._require_open()
         self._work.flush()
         self._take_report()
         return self.latest() if isinstance(self._work, Feeder) else self._values_from_now_on()
@@ -88,6 +103,7 @@ class Tracker:
 
     def close(self) -> None:
         """Stops the work, without a `flush`. The set stays, and so does `opened`."""
+        self._sizes = None
         self._close()
 
     def __enter__(self) -> Self:
@@ -96,17 +112,22 @@ class Tracker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start(self, inputs: np.ndarray, outputs: np.ndarray) -> None:
+    def _require_open(self) -> None:
+        if not self._close.alive:
+            raise Refused(f"the tracker of set {quoted(self.opened.name)} is closed", "closed")
+
+    def _start(self, inputs: bytes, outputs: bytes) -> None:
+        self._require_open()
         if self._sizes:
             raise Invalid(
-                f"this sample has {inputs.size} inputs and {outputs.size} outputs, but the first had {self._sizes[0]} "
-                f"and {self._sizes[1]}; give NaN for an output that was not measured"
+                f"this sample has {len(inputs) // 8} inputs and {len(outputs) // 8} outputs, but the first had "
+                f"{self._sizes[0] // 8} and {self._sizes[1] // 8}; give NaN for an output that was not measured"
             )
-        if not outputs.size:
+        if not outputs:
             raise Invalid("a sample needs at least one output")
-        self._model.check(inputs, outputs)
+        self._model.check(np.frombuffer(inputs).copy(), np.frombuffer(outputs).copy())
         self._work.start(inputs, outputs)
-        self._sizes = inputs.size, outputs.size
+        self._sizes = len(inputs), len(outputs)
 
     def _take_report(self) -> None:
         if isinstance(self._work, Feeder):

@@ -2,8 +2,8 @@
 
 A thread would not do. While it ran a Python model, the control loop would wait 5 ms at a time for the GIL.
 
-Samples come through a pipe, as records of float64: a count, the time of `add`, the stamp, the inputs and the outputs.
-The model and the requests come through a connection, on which the reports go back.
+Samples and the calls between them come through a pipe that never blocks its writer, in batches: a `HEADER`, and then a
+pickled list of `Item`s. The model and the requests to flush come through a connection, on which the reports go back.
 """
 
 import contextlib
@@ -15,8 +15,6 @@ import sys
 import time
 from multiprocessing.connection import Connection
 
-import numpy as np
-
 from adaptd.client.client import Client
 from adaptd.client.dialer import Dialer
 from adaptd.client.opened import OpenedSet
@@ -24,11 +22,11 @@ from adaptd.client.tracking.feeder import Feeder
 from adaptd.client.tracking.model import Model
 from adaptd.protocol.errors import AdaptdError, Invalid
 
-COUNT, ADDED_AT, STAMP = range(3)
-HEADER = struct.Struct("dd")  # what comes before the stamp
+Item = bytes | tuple  # a sample, or the name of a `Feeder`'s method and its arguments
+HEADER = struct.Struct("qqd")  # the list's size in bytes, the samples that were dropped before it, and the time
 PIPE_BYTES = 2**20
+BATCH_S = 0.02  # between two writes, and two reads. The worker polls, since waking it would cost the control loop time
 _LATEST_S = 2.0  # a sample that has waited for longer is skipped
-_NAP_S = 0.02  # it polls, since waking it for each sample would cost the control loop time
 _NICENESS = 5
 
 
@@ -37,20 +35,16 @@ class Worker:
         self._samples, self._parent = samples, parent
         opened.timeout = min(opened.timeout, _LATEST_S / 2)  # or a daemon that has gone would look like slow work
         self._feeder = Feeder(model, opened)
-        self._record_bytes, self._unread, self._count = 0, b"", 0
+        self._unread, self._skipped = bytearray(), 0
 
     def run(self) -> None:
         """Until the parent closes the connection, or dies."""
         self._report(is_answer=True)
         while True:
-            request, *arguments = self._parent.recv() if self._parent.poll(_NAP_S) else (None,)
-            if request == "start":
-                self._feeder.start(*arguments)
-                self._record_bytes = 8 * (STAMP + 1 + arguments[0].size + arguments[1].size)
-            if self._record_bytes:
-                self._read()
-            if request == "flush":
-                self._skip_to(arguments[0])
+            must_flush = self._parent.poll(BATCH_S) and self._parent.recv()
+            self._read()
+            if must_flush:
+                self._note_skipped()
                 self._feeder.flush()
                 self._report(is_answer=True)
 
@@ -60,21 +54,29 @@ class Worker:
     def _read(self) -> None:
         with contextlib.suppress(BlockingIOError):
             self._unread += os.read(self._samples, PIPE_BYTES)
-        whole = len(self._unread) - len(self._unread) % self._record_bytes
-        records = np.frombuffer(self._unread[:whole]).reshape(-1, self._record_bytes // 8)
-        self._unread = self._unread[whole:]
-        for record in records:
-            if time.monotonic() - record[ADDED_AT] > _LATEST_S:
-                return  # the next record's count shows how many were left out
-            self._skip_to(int(record[COUNT]))
-            self._count += 1
-            if self._feeder.add(record[STAMP:]):
+        while len(self._unread) >= HEADER.size:
+            size, dropped, written_at = HEADER.unpack_from(self._unread)
+            if len(self._unread) < (end := HEADER.size + size):
+                return
+            self._skipped += dropped
+            for item in pickle.loads(self._unread[HEADER.size : end]):
+                self._take(item, written_at)
+            del self._unread[:end]
+
+    def _take(self, item: Item, written_at: float) -> None:
+        if isinstance(item, tuple):
+            getattr(self._feeder, item[0])(*item[1:])
+        elif time.monotonic() - written_at > _LATEST_S:
+            self._skipped += 1
+        else:
+            self._note_skipped()
+            if self._feeder.add(item):
                 self._report()
 
-    def _skip_to(self, count: int) -> None:
-        if count > self._count:
-            self._feeder.skip(count - self._count)
-            self._count = count
+    def _note_skipped(self) -> None:
+        if self._skipped:
+            self._feeder.skip(self._skipped)
+            self._skipped = 0
             self._report()
 
 

@@ -57,9 +57,9 @@ class Line(Model):
         return Rowwise()
 
 
-def feed_line(tracker, first, count):
+def feed_line(tracker, first, count, slope=3):
     for k in range(first, first + count):
-        tracker.add(k / 1000, math.sin(k / 30), 3 * math.sin(k / 30) + 0.01 * math.sin(k * k))
+        tracker.add(k / 1000, math.sin(k / 30), slope * math.sin(k / 30) + 0.01 * math.sin(k * k))
 
 
 def test_a_lambda_is_learned_in_the_worker_process(client):
@@ -85,16 +85,38 @@ def test_the_steps_clock_gives_the_same_bits_on_every_run(client):
     assert runs[0] == runs[1] == pytest.approx([0.9, 0.25], rel=0.05)
 
 
+@pytest.mark.parametrize("clock", ["wall", "steps"])
+def test_an_announced_change_keeps_its_place_among_samples_that_still_wait(client, clock):
+    with client.track("line", Line(), clock=clock, rate_hz=1000) as tracker:
+        feed_line(tracker, 0, 390)
+        tracker.expect_change("slope")
+        feed_line(tracker, 390, 30, slope=2)
+        assert tracker.flush()["slope"] == pytest.approx(2, rel=0.01) and not tracker.findings
+        with pytest.raises(adaptd.Invalid, match='"slop"'):
+            tracker.expect_change("slop")
+        with pytest.raises(adaptd.Invalid, match="an argument of its own"):
+            tracker.expect_change(["slope"])
+
+
+def test_rows_that_the_daemon_refuses_are_counted(client):
+    tracker = client.track("line", Line(), clock="steps")
+    feed_line(tracker, 0, 10)
+    tracker.add(0.01, 1.0, 1e300)
+    feed_line(tracker, 11, 10)
+    assert tracker.flush()["slope"] == pytest.approx(3, rel=0.05) and tracker.status()["unsent"] == 1
+    assert [finding.kind for finding in tracker.findings] == ["unsent"]
+
+
 def test_add_does_not_wait_for_work_that_is_stuck_and_the_skipped_samples_are_reported(client, folder, caplog):
     with client.track("line", Line(folder / "gate")) as tracker:
         tracker.add(-0.001, 99, 297)
-        feed_line(tracker, 0, 60_000)  # more than the pipe and one read of it hold
+        feed_line(tracker, 0, 100_000)  # more than the pipe and one read of it hold
         (folder / "gate").touch()
         tracker.flush()
         status = tracker.status()
-        assert status["skipped"] > 0 and status["skipped"] + status["samples"] == 60_001
+        assert status["skipped"] > 0 and status["skipped"] + status["samples"] == 100_001
         assert [finding.kind for finding in tracker.findings] == ["skipped"] and "too slow" in caplog.text
-        feed_line(tracker, 60_000, 200)
+        feed_line(tracker, 100_000, 200)
         assert tracker.flush()["slope"] == pytest.approx(3, rel=0.01)
         assert tracker.status()["samples"] == status["samples"] + 200
 
