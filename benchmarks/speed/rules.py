@@ -2,9 +2,10 @@
 
 `adaptd.optim.Optimizer` is the engine's own learner without its flight recorder, called from Python. It has the screen
 on, a guard, `scale`, `clip_norm`, `max_rate` and bounds. The peers check, scale, clip, limit the rate and bound too,
-but have no screen and no guard, and must first reach the same values as adaptd. Each may use every core. torch is fused
-wherever it has a fused rule. optax is one jitted function with donated buffers, and gets its gradient as a JAX array.
-Each row names the faster peer.
+and must first reach the same values as adaptd. optax also screens for spikes and keeps a second array for the output.
+Neither has a guard or counts anything for telemetry. Each may use every core. torch is fused wherever it has a fused
+rule. optax is one jitted function with donated buffers, and gets its gradient as a JAX array. Each row names the faster
+peer. For the lightest rules, a further row shows "bare optax", which has no screen and no output.
 
 `rls` tunes itself, and its peers have a fixed forgetting factor. An observation is one row. padasip and filterpy
 multiply whole matrices, so their cost grows with the cube of the size.
@@ -26,6 +27,7 @@ from benchmarks.peers.settings import CLIP_NORM, LR, RATE_HZ
 MILLION = 1_000_000
 TIMES_FASTER = {work.SIZE: 10, 1024: 10, 20_000: 2, MILLION: 1}  # the target, by size
 ALSO_AT_THE_LARGEST_SIZE = ("sgd", "adam")  # the lightest rule, and the usual one
+ALSO_AGAINST_BARE_OPTAX = ("sgd", "momentum")  # at a million elements, where a second array costs them most
 OBSERVING_SIZES = (4, 84, 256)
 HEADLINES = ("`rls`, 84", "`adam`, 1,024 float32", "`adam`, 1,000,000 float32")
 
@@ -54,7 +56,10 @@ def _compare_gradients(bench: Bench, name: str, rule: str, size: int, dtype: str
     bursts = {"ours": _stepping(ours, ours.step, work.with_losses(gradients))}
     for _ in range(3):
         ours.step(gradients[0], work.LOSS)
-    for peer_name, peer in {"torch": TorchRule(size, rule, dtype), "optax": OptaxRule(size, rule, dtype)}.items():
+    peers: dict[str, Any] = {"torch": TorchRule(size, rule, dtype), "optax": OptaxRule(size, rule, dtype)}
+    if rule in ALSO_AGAINST_BARE_OPTAX and size == MILLION:
+        peers["bare optax"] = OptaxRule(size, rule, dtype, bare=True)
+    for peer_name, peer in peers.items():
         prepared = [peer.prepare(gradient) for gradient in gradients]
         for _ in range(3):
             peer.step(prepared[0])
@@ -65,7 +70,10 @@ def _compare_gradients(bench: Bench, name: str, rule: str, size: int, dtype: str
     seconds, turn_s = (0.4, 0.04) if size >= MILLION else (0.2, 0.015) if size > 1024 else (0.1, 0.002)
     better = 2 if (rule, size) == ("adam", MILLION) else TIMES_FASTER.get(size, 1)
     took = burst_medians(bursts, bench.scaled(seconds), turn_s)
+    bare = took.pop("bare optax", None)
     _report(bench, name, took, better=better, point=(f"{rule} {dtype}", size), headline=name in HEADLINES)
+    if bare:
+        bench.report(f"{name}, against the bare rule", took["ours"], "s", "bare optax", bare)
 
 
 def _compare_observations(bench: Bench, name: str, rule: str, size: int) -> None:
@@ -96,5 +104,5 @@ def _stepping(ours: Optimizer, call: Callable[..., Any], arguments: list[Any]) -
 
 
 def _report(bench: Bench, name: str, took: dict[str, float], **details: Any) -> None:
-    ours, fastest = took.pop("ours"), min(took, key=took.__getitem__)
-    bench.report(name, ours, "s", fastest, took[fastest], **details)
+    fastest = min(took.keys() - {"ours"}, key=took.__getitem__)
+    bench.report(name, took["ours"], "s", fastest, took[fastest], **details)
