@@ -1,5 +1,6 @@
 import ctypes
 import math
+from functools import cache
 
 import numpy as np
 
@@ -8,17 +9,21 @@ from adaptd.optim.commands.apply import CommandKind, CommandResult
 from adaptd.optim.learner import Learner
 from adaptd.optim.state.records import Screened
 from adaptd.protocol.frames import Reason
+from adaptd.protocol.layout import converted
 from adaptd.protocol.observations import observation_payload
 from adaptd.schema.sets import SetSpec
 
 WORD = ctypes.c_int64
+FOLLOW = cache(ctypes.CFUNCTYPE(WORD, WORD, WORD))
+SUBMIT = cache(ctypes.CFUNCTYPE(WORD, WORD, ctypes.c_char_p, WORD, WORD, ctypes.c_double, WORD))
 
 
 class Driven:
     """Drives a learner as the engine does, on a clock that the test moves."""
 
     def __init__(self, table):
-        self.learner, self.now = Learner(SetSpec.check(table)), 10**9
+        self.now = 10**9
+        self._drive(Learner(SetSpec.check(table)))
         for stamp in ("clock", "input_at", "watched_at", "ramp_started"):
             self.record("stamps")[stamp] = self.now
 
@@ -33,28 +38,27 @@ class Driven:
     output = property(lambda self: self.learner.state.output.copy())
     estimate = property(lambda self: self.learner.state.arrays["estimate"].copy())
 
-    def _call(self, learner, kernel, *arguments):
-        kinds = [ctypes.c_double if isinstance(argument, float) else WORD for argument in arguments]
-        function = ctypes.CFUNCTYPE(WORD, WORD, *kinds, WORD)(int(learner.record[kernel]))
-        return function(learner.address, *arguments, self.now)
+    def _drive(self, learner):
+        self.learner, self._shape = learner, (learner.spec.features, learner.dtype, learner.spec.targets)
+        self._follow, self._submit = FOLLOW(int(learner.record["follow"])), SUBMIT(int(learner.record["submit"]))
+
+    def submit(self, payload, rows, weighted, loss=math.nan):
+        return Reason(self._submit(self.learner.address, payload.tobytes(), rows, weighted, loss, self.now))
 
     def wait(self, seconds):
         """Lets time pass, and publishes."""
         self.now += round(seconds * 1e9)
-        self._call(self.learner, "follow")
+        self._follow(self.learner.address, self.now)
         return self.output
 
     def step(self, gradient, loss=math.nan, after=0.0):
         self.now += round(after * 1e9)
-        with np.errstate(over="ignore"):
-            payload = np.array(gradient, float).astype(self.learner.dtype)
-        return Reason(self._call(self.learner, "submit", payload.ctypes.data, 0, 0, float(loss)))
+        return self.submit(converted(np.asarray(gradient, float), self.learner.dtype), 0, 0, loss)
 
     def observe(self, regressor, target, weights=None, after=0.0):
         self.now += round(after * 1e9)
-        spec = self.learner.spec
-        payload, rows = observation_payload(regressor, target, weights, spec.features, spec.numpy_dtype, spec.targets)
-        return Reason(self._call(self.learner, "submit", payload.ctypes.data, rows, weights is not None, math.nan))
+        payload, rows = observation_payload(regressor, target, weights, *self._shape)
+        return self.submit(payload, rows, weights is not None)
 
     def command(self, kind, *names, values=None, **flags):
         if kind == CommandKind.RESET:
@@ -70,7 +74,8 @@ class Driven:
     def adopt(self, spec):
         successor = Learner(spec)
         outcome = successor.apply(successor.adopt_command(self.learner), self.now)
-        self.learner = successor if outcome == CommandResult.DONE else self.learner
+        if outcome == CommandResult.DONE:
+            self._drive(successor)
         return outcome
 
 

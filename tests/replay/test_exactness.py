@@ -97,7 +97,8 @@ def use_at_random(opened, other, random, count):
             choices[random.integers(len(choices))]()
 
 
-@pytest.mark.parametrize("seed", range(14))
+# The first seven seeds have every setting of `table` among them.
+@pytest.mark.parametrize("seed", [*range(7), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(7, 14))])
 def test_a_replay_ends_with_the_bits_of_the_live_run(seed, daemon, client, folder, monkeypatch):
     if wraps := seed % 2:  # so that the replay starts from a checkpoint in mid-run
         monkeypatch.setattr(rings, "_MOST_WANTED", 2**18)

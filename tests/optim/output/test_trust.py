@@ -41,7 +41,7 @@ class Arm(Driven):
 
     def expect_change(self, *marks):
         payload = np.array(marks, self.learner.dtype)
-        assert self._call(self.learner, "submit", payload.ctypes.data, 0, 1, math.nan) == Reason.ACCEPTED
+        assert self.submit(payload, 0, 1) == Reason.ACCEPTED
 
 
 def test_trust_comes_once_and_only_for_values_within_their_tolerance():

@@ -103,17 +103,18 @@ def test_assigning_makes_that_parameter_as_sure_as_its_std_and_keeps_what_is_kno
 
 
 @pytest.mark.parametrize("still", [[0, 0, 0, 0], [9.81, 0, 1, 1]], ids=["nothing", "gravity"])
-def test_the_covariance_stays_positive_and_bounded_through_an_hour_of_standing_still(still):
+# After 150,000 rows, the root of 0.99 ** rows is below the smallest float. An hour at 1 kHz is 3.6 million.
+@pytest.mark.parametrize("rows", [200_000, pytest.param(3_600_000, marks=pytest.mark.slow)])
+def test_the_covariance_stays_positive_and_bounded_through_a_long_standstill(still, rows):
     regressors, targets = problem(200, 4, noise=0.0)
     optimizer = Optimizer(np.zeros(4), "rls", forgetting=0.99, scale=10.0)
     truth = optimizer.observe(regressors, targets).copy()
-    # One row, prepared once: an hour at 1 kHz is 3.6 million calls.
     payload = np.array([*still, np.dot(still, truth)], float)
     submit, address = optimizer._submit, optimizer._address
-    for _ in range(3_600_000):
+    for _ in range(rows):
         submit(address, payload, 1, 0, 0.0)
     factor = unpacked(optimizer._learner.state.arrays["information"], 4)[:, :4]
-    assert optimizer.steps == 3_600_001
+    assert optimizer.steps == rows + 1
     assert np.linalg.svd(factor, compute_uv=False).min() >= 0.75 / 1e5  # the prior's std is 10,000 times scale
     np.testing.assert_allclose(optimizer.x, truth, atol=1e-3)
     for row, target in zip(np.tile(regressors, (10, 1)), np.tile(2 * targets, 10), strict=True):
