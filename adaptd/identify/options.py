@@ -35,10 +35,12 @@ class IdentifyOptions:
     payload_of: Path | None
     topic: str | None
 
-    def chosen(self, elapsed: np.ndarray) -> np.ndarray:
+    def chosen(self, elapsed: np.ndarray) -> np.ndarray | slice:
         """Which of the log's samples are between --from and --to."""
         is_outside = (elapsed < self.start_s) | (elapsed > self.stop_s)
-        if is_outside.any() and is_outside[np.isfinite(elapsed)].all():
+        if not is_outside.any():
+            return slice(None)  # which copies nothing
+        if is_outside[np.isfinite(elapsed)].all():
             problem = f"it lasts {np.nanmax(elapsed):.4g} s, and has nothing between --from and --to"
             raise Invalid(f"{problem}, which count from its first sample")
         return ~is_outside

@@ -67,7 +67,7 @@ class JointLog:
         """Whole samples of `joints`, with scaled torques. Raises `Invalid` where units look wrong."""
         if len(scales) not in (1, len(joints)):
             raise Invalid(f"--scale needs one number, or one for each of {listing(joints)}, not {len(scales)}")
-        times, states = self.times, self.states[:, :, [self.joints.index(name) for name in joints]]
+        times, states = self.times, self.states.T[[self.joints.index(name) for name in joints]].T
         found = np.isfinite(states[:, POSITION]) & np.isfinite(times)[:, None]
         if missing := [name for name, count in zip(joints, found.sum(axis=0), strict=True) if count < 2]:
             raise self.invalid(f"it has no positions of {listing(missing)}; name their columns with --columns")
