@@ -88,6 +88,8 @@ class Client:
 
 
 class _Managed(Managing):
+    _reads_values = False
+
     def __init__(self, client: Client, name: str) -> None:
         self._client, self.name = client, name
 

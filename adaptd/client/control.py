@@ -14,7 +14,7 @@ from typing import Any
 import zmq
 
 from adaptd.client.dialer import Dialer, closed
-from adaptd.protocol import wire
+from adaptd.protocol import long_messages, wire
 from adaptd.protocol.endpoints import Port
 from adaptd.protocol.errors import AdaptdError, Invalid, Refused, Unavailable
 from adaptd.protocol.limits import MAX_MESSAGE_BYTES
@@ -80,7 +80,7 @@ class Control:
 
     def request(self, op: str, timeout: float, reach_timeout: float | None = None, /, **body: Any) -> dict[str, Any]:
         """With `reach_timeout`, it gives up that soon if nothing is listening."""
-        message = wire.pack({"op": op, "by": _caller(), **body})
+        message = long_messages.pack({"op": op, "by": _caller(), **body})
         if len(message) > MAX_MESSAGE_BYTES:
             raise Invalid(f"the request is {len(message):,} bytes, past the limit of {MAX_MESSAGE_BYTES:,}")
         with self._dialer.in_use():
@@ -107,7 +107,7 @@ class Control:
             return line
         return None
 
-    def _exchange(self, line: _Line, message: bytes, timeout: float) -> bytes:
+    def _exchange(self, line: _Line, message: bytes | memoryview, timeout: float) -> bytes:
         with suppress(zmq.Again):
             line.socket.send(message, zmq.DONTWAIT, copy=False)
             line.wait(time.monotonic() + timeout)

@@ -33,7 +33,10 @@ def is_quick_to_pack(reply: dict[str, Any]) -> bool:
 
 
 def pack(message: dict[str, Any]) -> bytes | memoryview:
-    pieces = list(_pieces(message))
+    try:
+        pieces = list(_pieces(message))
+    except RecursionError:
+        raise Invalid("this cannot be sent: it is nested too deeply") from None
     if sum(map(len, pieces)) < LONG_BYTES:
         return b"".join(pieces)
     return np.concatenate([np.frombuffer(piece, np.uint8) for piece in pieces]).data
@@ -89,7 +92,7 @@ def _weight(value: Any, enough: int) -> int:
 
 
 def unpack(data: memoryview) -> Any:
-    """As `wire.unpack`, except that a long list of numbers becomes an array, which is also quicker to free."""
+    """As `wire.unpack`, but a long list of numbers becomes an array, and an array is an unaligned view of `data`."""
     try:
         reader = _Reader(data)
         value = reader.read(0)
@@ -115,7 +118,7 @@ class _Reader:
             (code,) = struct.unpack_from("b", self._data, self.offset + head_bytes)
             start = self.offset + head_bytes + 1
             self.offset = start + length
-            return wire.decode_array(code, np.frombuffer(self._data, np.uint8, length, start).copy().data)
+            return wire.decode_array(code, np.frombuffer(self._data, np.uint8, length, start).data)
         if kind not in (_MAP32, _ARRAY32) or depth > _DEEPEST or length > self._steps_left:
             return self._streamed()
         self.offset += head_bytes

@@ -18,6 +18,7 @@ class Caller(NamedTuple):
     role: Role
     key: str = ""  # public
     op: str = ""
+    wants_frame: bool = True  # the new values, in the reply to a command
     takes_sections: bool = False  # in the values frames that it is given
 
 

@@ -103,7 +103,8 @@ class ControlServer:
 
     def _answer(self, body: Any, grant: Grant | None, key: str) -> Answer:
         op, caller = body.pop("op"), _caller(grant, key, body.pop("by", None))
-        caller = caller._replace(op=op, takes_sections=body.pop("sections", False) is True)
+        wants_frame, takes_sections = body.pop("frame", True) is not False, body.pop("sections", False) is True
+        caller = caller._replace(op=op, wants_frame=wants_frame, takes_sections=takes_sections)
         if op not in self._request_types:
             raise Invalid(f"no operation {quoted(op)}; there are {listing(self._request_types, 40)}")
         request_type = self._request_types[op]

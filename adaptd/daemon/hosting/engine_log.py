@@ -18,11 +18,9 @@ INTERVAL = 0.5
 _QUIET_ROUNDS = 20  # after a line about a set's refusals, before the next
 
 
-def record_trial_endings(saver: Saver, hosted: HostedSet | None) -> None:
-    """A command calls it too, before it records itself, so that the history is in order."""
-    if hosted:
-        for ending in hosted.trials.take_unreported():
-            saver.record(hosted.name, "daemon", "end_trial", explained(ending))
+def record_trial_endings(saver: Saver, hosted: HostedSet) -> None:
+    for ending in hosted.trials.take_unreported():
+        saver.record(hosted.name, "daemon", "end_trial", explained(ending))
 
 
 class EngineLog:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from adaptd.daemon.hosting.jobs import Capture, Reading, SetOnEngine
+from adaptd.daemon.hosting.jobs import Capture, SetOnEngine
 from adaptd.daemon.hosting.trials import Trials
 from adaptd.daemon.hosting.validation import checked_values
 from adaptd.engine.contents import packed_settings
@@ -56,8 +56,8 @@ class HostedSet(SetOnEngine):
         """One flag for each element. It takes no lock, since `freeze` must not wait for one."""
         return self.learner.state.arrays["frozen"].astype(bool)
 
-    def freeze(self, names: Collection[str]) -> Reading:
-        return self.apply(self.learner.hold_command(CommandKind.FREEZE, names))
+    def freeze(self, names: Collection[str]) -> None:
+        self.apply(self.learner.hold_command(CommandKind.FREEZE, names))
 
     def restore_trip(self, trip: np.ndarray, values: Mapping[str, np.ndarray]) -> None:
         """Repeats a trip, a TRIP record, which left the named parameters at `values`. For start-up."""
@@ -68,19 +68,22 @@ class HostedSet(SetOnEngine):
         moved = [name for name in values if np.any(fields[name].of(goal) != fields[name].of(learner.state.goal))]
         self.apply(learner.restore_trip_command(trip, moved, goal))
 
-    def apply_or_try(self, command: Command, for_s: float | None) -> Reading:
-        """With `for_s`, the command's values are only on trial, for so many seconds."""
-        return self.apply(command) if for_s is None else self.trials.begin(command, for_s)
+    def apply_or_try(self, command: Command, for_s: float | None) -> int | None:
+        """With `for_s`, the command's values are only on trial for so many seconds, and it returns the trial's id."""
+        if for_s is not None:
+            return self.trials.begin(command, for_s)
+        self.apply(command)
+        return None
 
     def assign(
         self, values: Any, immediate: bool, uncertainty: Uncertainty | None = None, for_s: float | None = None
-    ) -> Reading:
+    ) -> int | None:
         """Without `uncertainty`, the values count as having their declared `std`."""
         with self.lock:
             names, flat = checked_values(self, values)
             return self.apply_or_try(self.learner.assign_command(names, flat, immediate, uncertainty), for_s)
 
-    def reconfigure(self, spec: SetSpec) -> Reading:
+    def reconfigure(self, spec: SetSpec) -> None:
         """Hands the engine a learner with the new settings, which carries on from the present one.
 
         That ends a trial, unless it is refused.
@@ -90,7 +93,7 @@ class HostedSet(SetOnEngine):
         with self.lock:
             command = successor.adopt_command(self.learner)
             self._successor = successor
-            result, reading = self._run(JobKind.INSTALL, settings, learner=successor.address, command=command.address)
+            result = self._run(JobKind.INSTALL, settings, learner=successor.address, command=command.address)
             if way_out := _WAYS_INSIDE_BOUNDS.get(CommandResult(result)):
                 self._successor = None
                 message = f"set {quoted(self.name)} has a value outside the new bounds; {way_out}"
@@ -99,4 +102,3 @@ class HostedSet(SetOnEngine):
                 self.ring.settings = settings
             self.learner, self._successor = successor, None
             self.revision += 1
-        return reading

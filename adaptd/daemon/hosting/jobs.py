@@ -32,6 +32,11 @@ class Capture(NamedTuple):
     state: State
     traffic: Any  # a copy of the engine's SET record: counts of inputs and publications
 
+    @property
+    def whole_state(self) -> State:
+        """The copy, or where that has only the counters, the live state, whose elements may be from different steps."""
+        return self.state if self.state.is_whole else self.learner.state
+
     def uncertainty_of(self, values: np.ndarray) -> Uncertainty | None:
         return uncertainty_of(values, self.learner, self.state)
 
@@ -40,7 +45,6 @@ class Reading(NamedTuple):
     frame: np.ndarray  # a values frame with its sections, as bytes
     header: Any
     values: np.ndarray
-    trial_id: int = 0  # of the trial that the command began
 
     def frame_for(self, takes_sections: bool) -> memoryview:
         return self.frame[: None if takes_sections else OUTPUT_BYTES + self.values.nbytes].data
@@ -64,14 +68,14 @@ class SetOnEngine:
         return max_frame_bytes(self.spec.layout.size, self.learner.dtype.itemsize)
 
     def read(self) -> Reading:
-        return self._run(JobKind.READ)[1]
+        return self._read(JobKind.READ)[1]
 
     def publish(self) -> Reading:
-        return self._run(JobKind.PUBLISH)[1]
+        return self._read(JobKind.PUBLISH)[1]
 
     def submit(self, frame: bytes) -> Reading:
         buffer = np.frombuffer(frame, np.uint8)
-        reason, reading = self._run(JobKind.SUBMIT, buffer=address_of(buffer), buffer_bytes=buffer.size)
+        reason, reading = self._read(JobKind.SUBMIT, buffer=address_of(buffer), buffer_bytes=buffer.size)
         if reason:
             raise refusal(self.name, reason)
         return reading
@@ -84,24 +88,28 @@ class SetOnEngine:
     def remove(self) -> None:
         self.engine.run([Job(JobKind.REMOVE, self.set_id)])
 
-    def apply(self, command: Command) -> Reading:
+    def apply(self, command: Command) -> None:
         content = packed_command(command, self.learner) if self.ring else None
-        result, reading = self._run(JobKind.APPLY, content, command=command.address)
+        result = self._run(JobKind.APPLY, content, command=command.address)
         if result == CommandResult.GUARD_TRIPPED:
             way_out = "find the cause, then resume with --clear-guard, or clear_guard=True"
             message = f"the guard of set {quoted(self.name)} has tripped; {way_out}"
             raise Refused(message, "guard")
         if result == CommandResult.FROZEN:
             raise Refused(f"a trial would move frozen values of set {quoted(self.name)}; resume it first", "frozen")
-        return reading
 
-    def _run(self, kind: JobKind, content: Content | None = None, **fields: int) -> tuple[int, Reading]:
-        reply = np.empty(1 + self.max_frame_bytes // 8, np.int64)
+    def _run(self, kind: JobKind, content: Content | None = None, **fields: int) -> int:
+        """`content` is what the flight recorder keeps of the job."""
         if content is not None:
             fields.update(content=address_of(content), content_bytes=content.size)
-        (result,) = self.engine.run([Job(kind, self.set_id, reply=address_of(reply), **fields)])
+        (result,) = self.engine.run([Job(kind, self.set_id, **fields)])
         if result == GONE:
             raise self._gone()
+        return result
+
+    def _read(self, kind: JobKind, **fields: int) -> tuple[int, Reading]:
+        reply = np.empty(1 + self.max_frame_bytes // 8, np.int64)  # the frame's length, and then the frame
+        result = self._run(kind, None, reply=address_of(reply), **fields)
         frame = reply[1:].view(np.uint8)[: reply[0]]
         values = np.frombuffer(frame.data, self.learner.dtype, self.spec.layout.size, OUTPUT_BYTES)
         return result, Reading(frame, frame[:OUTPUT_BYTES].view(OUTPUT_RECORD)[0], values)

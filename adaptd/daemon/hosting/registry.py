@@ -4,7 +4,6 @@ import secrets
 
 from adaptd.daemon.hosting.engines import Engines
 from adaptd.daemon.hosting.hosted import HostedSet
-from adaptd.daemon.hosting.jobs import Reading
 from adaptd.daemon.recorder.rings import RingAllowance
 from adaptd.engine.records import SLOT_MASK
 from adaptd.optim.learner import Learner, memory_needed
@@ -70,12 +69,11 @@ class Registry:
         self._changed(cost)
         return hosted
 
-    def reconfigure(self, hosted: HostedSet, spec: SetSpec) -> Reading:
+    def reconfigure(self, hosted: HostedSet, spec: SetSpec) -> None:
         growth = _cost(spec) - _cost(hosted.spec)
         self.check_room(f"changing set {quoted(hosted.name)}", growth)
-        reading = hosted.reconfigure(spec)
+        hosted.reconfigure(spec)
         self._changed(growth)
-        return reading
 
     def remove(self, hosted: HostedSet) -> None:
         hosted.remove()

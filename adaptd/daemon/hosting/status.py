@@ -12,7 +12,7 @@ from adaptd.optim.state.parts import Arrays
 from adaptd.optim.state.records import Screened
 from adaptd.protocol.frames import MODE_NAMES, Mode, Reason
 from adaptd.protocol.layout import Field
-from adaptd.protocol.summary import summary
+from adaptd.protocol.summary import SAMPLE_SIZE, sample_of, summary
 from adaptd.schema.sets import GuardSpec
 
 LISTED_ELEMENTS = 256  # a larger parameter is summarised
@@ -106,8 +106,8 @@ def overview(capture: Capture) -> dict[str, Any]:
 
 
 def set_status(capture: Capture, full: bool) -> dict[str, Any]:
-    learner, state = capture.learner, capture.state
-    arrays = {"value": state.output, "effective_lr": learner.estimator.effective_lr(learner, state)}
+    learner, state = capture.learner, capture.whole_state
+    arrays = {"value": state.output}
     if learner.spec.has_separate_output:
         arrays["estimate"] = state.goal
     if learner.spec.shadow:
@@ -118,7 +118,7 @@ def set_status(capture: Capture, full: bool) -> dict[str, Any]:
         arrays["std"] = knowledge.uncertainty.std
         known["unidentified"] = layout.element_names(knowledge.unidentified)
         known |= {"uncertainty": knowledge.uncertainty.table(layout)} if full else {}
-    moments, counts = learner.estimator.moments(state), learner.estimator.step_counts(state)["t"]
+    moments, counts = learner.estimator.moments(state), learner.estimator.step_counts(capture.state)["t"]
 
     def reported(part: Any) -> Any:
         if isinstance(part, float):
@@ -127,6 +127,11 @@ def set_status(capture: Capture, full: bool) -> dict[str, Any]:
             return np.asarray(part).tolist()
         return part if full else summary(part.ravel())
 
+    # Working the rate out for millions of elements would take longer than all the rest, so those are sampled.
+    is_sampled = not full and layout.size > SAMPLE_SIZE
+    if not is_sampled:
+        arrays["effective_lr"] = learner.estimator.effective_lr(learner, state)
+    rates = _sampled_rates(capture) if is_sampled else []
     params = {}
     for index, (name, field) in enumerate(layout.fields.items()):
         param = learner.spec.params[name]
@@ -137,12 +142,26 @@ def set_status(capture: Capture, full: bool) -> dict[str, Any]:
             "moments": {key: reported(field.of(array)) for key, array in moments.items()},
             "shape": list(field.shape),
             "unit": field.unit,
-            "frozen": bool(state.tallies["frozen"][index]),
+            "frozen": bool(capture.state.tallies["frozen"][index]),
             "frozen_elements": _frozen_elements(state, index, field),
             "t": int(counts[index]),
         }
+        if is_sampled:
+            params[name]["effective_lr"] = reported(rates[index])
         params[name].setdefault("estimate", params[name]["value"])
     return {**overview(capture), **known, "params": params}
+
+
+def _sampled_rates(capture: Capture) -> list[np.ndarray]:
+    """By parameter, the effective learning rates: all of a small one in its shape, and a sample of a large one."""
+    learner, fields = capture.learner, capture.learner.spec.layout.fields.values()
+    picks = [field.start + sample_of(field.stop - field.start) for field in fields]
+    rates = learner.estimator.effective_lr(learner, capture.whole_state, np.concatenate(picks))
+    parts = np.split(rates, np.cumsum([pick.size for pick in picks])[:-1])
+    return [
+        part.reshape(field.shape) if part.size <= LISTED_ELEMENTS else part
+        for part, field in zip(parts, fields, strict=True)
+    ]
 
 
 def _frozen_elements(state: Arrays, index: int, field: Field) -> list[int]:

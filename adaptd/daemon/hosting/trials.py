@@ -5,7 +5,7 @@ import time
 import weakref
 from typing import Any
 
-from adaptd.daemon.hosting.jobs import Reading, SetOnEngine
+from adaptd.daemon.hosting.jobs import SetOnEngine
 from adaptd.optim.commands import Command
 from adaptd.optim.commands.apply import CommandKind
 from adaptd.optim.output.trial import Ending
@@ -54,31 +54,31 @@ class Trials:
         self._losses: dict[int, Losses] = {}
         self._unreported: list[str] = []
 
-    def begin(self, command: Command, for_s: float) -> Reading:
-        """Applies a command that moves values as a trial, which the engine ends after `for_s` seconds."""
+    def begin(self, command: Command, for_s: float) -> int:
+        """Applies a command as a trial, which the engine ends after `for_s` seconds. Returns the trial's id."""
         trial_id = secrets.randbits(52) + 1  # unlike any from before a restart, and exact as a float
         with self._hosted.lock:
-            reading = self._hosted.apply(command.but(trial_id=trial_id, trial_ns=max(1, round(for_s * 1e9))))
+            self._hosted.apply(command.but(trial_id=trial_id, trial_ns=max(1, round(for_s * 1e9))))
             self._keep_command = command.but(trial_id=trial_id, immediate=False)
             self._update()
-        return reading._replace(trial_id=trial_id)
+        return trial_id
 
-    def keep(self, trial_id: int) -> Reading:
+    def keep(self, trial_id: int) -> None:
         with self._hosted.lock:
             if not self.ending(trial_id) and self._keep_command:
-                reading = self._hosted.apply(self._keep_command)
+                self._hosted.apply(self._keep_command)
                 if self.ending(trial_id) == "kept":
-                    return reading
+                    return
             why = explained(self.ending(trial_id) or "time")
             raise Refused(f"the trial on set {quoted(self._hosted.name)} is over: {why}", "trial_over")
 
-    def end(self, trial_id: int) -> Reading | None:
-        """None if it had ended already."""
+    def end(self, trial_id: int) -> bool:
+        """False if it had ended already."""
         with self._hosted.lock:
             if self.ending(trial_id):
-                return None
-            reading = self._hosted.apply(Command(CommandKind.END_TRIAL, ending=Ending.CLIENT.value))
-            return reading if self.ending(trial_id) == "client" else None
+                return False
+            self._hosted.apply(Command(CommandKind.END_TRIAL, ending=Ending.CLIENT.value))
+            return self.ending(trial_id) == "client"
 
     def newest(self) -> int:
         if trial_id := int(self._hosted.learner.state.record("trial")["id"]):

@@ -11,8 +11,8 @@ from adaptd.daemon.control.replies import Answer, TimeLimit
 from adaptd.daemon.control.request_thread import RequestThread
 from adaptd.daemon.hosting.freezes import note_command
 from adaptd.daemon.hosting.hosted import HostedSet
-from adaptd.daemon.hosting.jobs import Reading
 from adaptd.daemon.hosting.registry import Registry
+from adaptd.daemon.requests.receipts import new_values
 from adaptd.daemon.store.saver import Saver
 from adaptd.protocol.errors import Refused
 from adaptd.protocol.keys import Role
@@ -53,9 +53,9 @@ class Freezer:
         self._request_thread.submit(lambda: wait([frozen]))  # a later `resume` must not get there first
         return frozen
 
-    def repeat_overtaking(self, hosted: HostedSet) -> Reading | None:
+    def repeat_overtaking(self, hosted: HostedSet) -> None:
         """Follows each command. It repeats the freezes that arrived after it but ran before it, which it may undo."""
-        return self._repeat(hosted, self._ahead_of_turn.copy())
+        self._repeat(hosted, self._ahead_of_turn.copy())
 
     def overtakable(self, request_type: RequestType) -> RequestType:
         """Adds what `repeat_overtaking` does to a request that moves a set from the store's thread."""
@@ -82,24 +82,20 @@ class Freezer:
             for freeze in [freeze for freeze in freezes if freeze[0].set == name and freeze not in later]:
                 freezes.remove(freeze)
 
-    def _repeat(self, hosted: HostedSet, freezes: Iterable[_Freeze]) -> Reading | None:
-        reading = None
+    def _repeat(self, hosted: HostedSet, freezes: Iterable[_Freeze]) -> None:
         overtaking = {tuple(r.params): (r, caller) for r, caller in freezes if r.set == hosted.name}
         for request, caller in overtaking.values():
             with suppress(Refused):  # its caller has been told
-                reading = self._apply(hosted, request, caller)
-        return reading
+                self._apply(hosted, request, caller)
 
     def _answer(self, hosted: HostedSet, request: requests.OfParams, caller: Caller) -> Answer:
-        reading = self._apply(hosted, request, caller)
+        self._apply(hosted, request, caller)
         is_locked = not self._request_thread.is_idle and _is_locked(hosted)
-        reply = {"frame": reading.frame_for(caller.takes_sections)}
-        return self._saver.once_saved_unless_behind(hosted.name, reply, is_locked)
+        return self._saver.once_saved_unless_behind(hosted.name, new_values(hosted, caller), is_locked)
 
-    def _apply(self, hosted: HostedSet, request: requests.OfParams, caller: Caller) -> Reading:
+    def _apply(self, hosted: HostedSet, request: requests.OfParams, caller: Caller) -> None:
         shows_trial = hosted.learner.state.shows_trial
-        reading = hosted.freeze(request.params)
+        hosted.freeze(request.params)
         if not shows_trial:  # a client whose values lag behind must go on until it has left the trial's
             note_command(self._registry, hosted, "freeze", request.params)
         self._saver.record(hosted.name, caller.name, "freeze", ", ".join(request.params) or "all")
-        return reading

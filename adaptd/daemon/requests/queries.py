@@ -19,7 +19,6 @@ from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.hosting.sharing import Sharing
 from adaptd.daemon.hosting.status import overview, refusal_counts, seconds_since, set_status
 from adaptd.daemon.hosting.trials import seconds_left
-from adaptd.daemon.requests.commands import with_frame
 from adaptd.daemon.store.saver import Saver
 from adaptd.daemon.telemetry.thread import TelemetryThread
 from adaptd.protocol.errors import Refused, quoted
@@ -126,9 +125,12 @@ class Queries:
         if request.set is None:
             return self._worker.submit(self._daemon_status)
         hosted = self._registry.get(request.set)
-        return self._by_size(hosted, lambda: self._set_status(hosted, hosted.capture(), request.full))
+        return self._by_size(hosted, lambda: self._set_status(hosted, request.full))
 
-    def _set_status(self, hosted: HostedSet, capture: Capture, full: bool) -> Reply:
+    def _set_status(self, hosted: HostedSet, full: bool) -> Reply:
+        with hosted.lock:
+            is_copied = full or not hosted.spec.is_large or hosted.learner.estimator.has_knowledge
+            capture = hosted.capture(arrays=is_copied)
         return {**set_status(capture, full), **self._findings(hosted, capture), "store": self._saver.status()}
 
     def _findings(self, hosted: HostedSet, capture: Capture) -> Reply:
@@ -222,7 +224,9 @@ def _trial_reply(hosted: HostedSet, trial_id: int, caller: Caller) -> Reply:
         ended, losses = hosted.trials.ending(trial_id), hosted.trials.losses(trial_id)
         arrived = not ended and bool(reading.header["mode"] != Mode.SETTLING)
         reply: Reply = {"ended": ended, "arrived": arrived, "seconds_left": 0.0 if ended else left, **losses}
-        return {**reply, **with_frame(hosted.publish(), caller)} if ended or arrived else reply
+        if (ended or arrived) and caller.wants_frame:
+            reply["frame"] = hosted.publish().frame_for(caller.takes_sections)
+        return reply
 
 
 def _values_reply(hosted: HostedSet, reading: Reading, binary: bool) -> Reply:

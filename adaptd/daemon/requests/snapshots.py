@@ -9,13 +9,12 @@ import pydantic
 
 from adaptd.daemon.control.handlers import Caller, RequestType, handles, request_types
 from adaptd.daemon.control.replies import Answer, Reply, TimeLimit, unless_late
-from adaptd.daemon.hosting.engine_log import record_trial_endings
 from adaptd.daemon.hosting.freezes import note_command
 from adaptd.daemon.hosting.hosted import HostedSet
 from adaptd.daemon.hosting.registry import Registry
 from adaptd.daemon.hosting.status import LISTED_ELEMENTS
 from adaptd.daemon.hosting.validation import checked_values
-from adaptd.daemon.requests.commands import history_detail, once_saved, with_frame
+from adaptd.daemon.requests.receipts import history_detail, receipt, record
 from adaptd.daemon.store.machines import is_foreign
 from adaptd.daemon.store.saver import DISK_PATIENCE, Saver
 from adaptd.daemon.store.snapshots import Snapshot
@@ -90,9 +89,9 @@ class SnapshotRequests:
         snapshot = self._snapshots.named(hosted.name, request.name)
         if as_prior := is_foreign(snapshot.machine, self._saver.machine):
             snapshot = snapshot._replace(uncertainty=None)
-        reply = _go_back(self._registry, hosted, snapshot, request.params, request, caller)
-        detail = f"{request.name}: {_chosen(reply, request)}{' (as a prior)' * as_prior}"
-        return self._recorded(hosted.name, caller, detail, {**reply, "as_prior": as_prior})
+        reply = _go_back(self._registry, hosted, snapshot, request.params, request)
+        record(self._saver, hosted, caller, f"{request.name}: {_chosen(reply, request)}{' (as a prior)' * as_prior}")
+        return receipt(self._saver, hosted, caller, **reply, as_prior=as_prior)
 
     @handles(Role.OPERATOR)
     def rollback(self, request: Rollback, caller: Caller) -> Answer:
@@ -103,9 +102,9 @@ class SnapshotRequests:
             raise Refused(f"set {quoted(hosted.name)} has persist = false, so it has no automatic saves", "no_save")
         snapshot = self._snapshots.before(hosted.name, time.time() - request.ago)
         names = request.params or [name for name in names if name in snapshot.layout.fields] or names
-        reply, ago = _go_back(self._registry, hosted, snapshot, names, request, caller), time.time() - snapshot.time
-        detail = f"to {ago:.1f} s ago: {_chosen(reply, request)}"
-        return self._recorded(hosted.name, caller, detail, {**reply, "ago": ago})
+        reply, ago = _go_back(self._registry, hosted, snapshot, names, request), time.time() - snapshot.time
+        record(self._saver, hosted, caller, f"to {ago:.1f} s ago: {_chosen(reply, request)}")
+        return receipt(self._saver, hosted, caller, **reply, ago=ago)
 
     @handles(Role.MONITOR)
     def snapshots(self, request: ListSnapshots, caller: Caller) -> Reply:
@@ -148,11 +147,6 @@ class SnapshotRequests:
         self._saver.save_history()
         return {"saved": self._saver.on_disk}
 
-    def _recorded(self, name: str, caller: Caller, detail: str, reply: Reply) -> Answer:
-        record_trial_endings(self._saver, self._registry.find(name))
-        self._saver.record(name, caller.name, caller.op, detail)
-        return once_saved(self._saver, name, reply)
-
 
 def _chosen(reply: Reply, request: requests.Move) -> str:
     return history_detail(reply["params"] if reply["left"] else [], request)
@@ -164,9 +158,7 @@ def _present(hosted: HostedSet) -> Snapshot:
     return Snapshot(hosted.spec.layout, values, time.time(), steps, capture.uncertainty_of(values))
 
 
-def _go_back(
-    registry: Registry, hosted: HostedSet, snapshot: Snapshot, names: list[str], how: requests.Move, caller: Caller
-) -> Reply:
+def _go_back(registry: Registry, hosted: HostedSet, snapshot: Snapshot, names: list[str], how: requests.Move) -> Reply:
     """Without `names`, restores each parameter that both the set and the snapshot have."""
     layout, kept = hosted.spec.layout, snapshot.layout.fields
     chosen = [layout.known(name) for name in names] or [name for name in layout.fields if name in kept]
@@ -176,13 +168,13 @@ def _go_back(
     values = {name: kept[name].of(snapshot.values) for name in chosen}
     uncertainty = snapshot.uncertainty and snapshot.uncertainty.moved(snapshot.layout, layout, chosen)
     try:
-        reading = hosted.assign(values, how.immediate, uncertainty, how.for_s)
+        trial_id = hosted.assign(values, how.immediate, uncertainty, how.for_s)
     except Invalid as error:
         way_out = "widen its bounds, or name the parameters to restore"
         raise Invalid(f"the saved values do not fit: {error}; {way_out}", error.reason) from None
     note_command(registry, hosted, "assign", values)
     left = [name for name in layout.fields if name not in values]
-    return {**with_frame(reading, caller), "params": list(values), "left": left}
+    return {"trial_id": trial_id, "params": list(values), "left": left}
 
 
 def _reported(part: Any) -> Any:

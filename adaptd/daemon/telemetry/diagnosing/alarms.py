@@ -4,7 +4,6 @@ import numpy as np
 
 from adaptd.daemon.hosting.jobs import Capture
 from adaptd.daemon.telemetry.diagnosing.findings import Finding, for_each
-from adaptd.daemon.telemetry.measuring.tally import arrays_of
 from adaptd.display.values import number, subscript
 from adaptd.protocol.errors import quoted
 from adaptd.schema.params import ParamSpec
@@ -29,7 +28,7 @@ class Alarms:
         return list(for_each(np.ones(len(findings), bool), findings.__getitem__))
 
     def _judge(self, capture: Capture, seconds: float) -> None:
-        learner, state, spec = capture.learner, arrays_of(capture), capture.learner.spec
+        learner, state, spec = capture.learner, capture.whole_state, capture.learner.spec
         raised, sure_for, margins = {}, {}, None
         for (name, param), bounds in zip(spec.params.items(), learner.bounds, strict=True):
             if not param.alarm:

@@ -13,7 +13,7 @@ from adaptd.daemon.telemetry.diagnosing.alarms import Alarms
 from adaptd.daemon.telemetry.diagnosing.findings import Finding
 from adaptd.daemon.telemetry.diagnosing.traffic import Spikes, Traffic, waits_for_motion
 from adaptd.daemon.telemetry.diagnosing.windows import Window, Windows
-from adaptd.daemon.telemetry.measuring.tally import Tally, arrays_of, seconds_of
+from adaptd.daemon.telemetry.measuring.tally import Tally, seconds_of
 from adaptd.optim.learner import Learner
 
 _WINDOW_SECONDS, _WINDOW_STEPS = 0.45, 4  # looks are half a second apart, give or take
@@ -109,14 +109,14 @@ class Diagnosis:
         yield from stalls.in_dead_zone(windows, stretch, baseline)
         if not learner.spec.optimizer.has_rate_to_tune or not (lr := capture.state.progress["lr"]):
             return
-        rates = learner.estimator.effective_lr(learner, arrays_of(capture), windows.selection.where)
+        rates = learner.estimator.effective_lr(learner, capture.whole_state, windows.selection.where)
         yield from stalls.rounded_away(windows, stretch, baseline, rates)
         if learner.spec.optimizer.normalises and (halved := windows.last(2.8, 20, 2)):
             # Times a gradient, these gains give the step as a share of `lr * scale`.
             yield from stalls.decayed(windows, halved, rates / (lr * windows.scale))
 
     def _values(self, capture: Capture) -> np.ndarray:
-        return arrays_of(capture).arrays["estimate"][self._windows.selection.where].astype(float)
+        return capture.whole_state.arrays["estimate"][self._windows.selection.where].astype(float)
 
 
 def verdict(capture: Capture, activity: str, findings: list[Finding]) -> dict[str, Any]:

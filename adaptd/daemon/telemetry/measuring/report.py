@@ -11,7 +11,7 @@ import numpy as np
 from adaptd.daemon.hosting.jobs import Capture
 from adaptd.daemon.hosting.status import overview, refusal_counts
 from adaptd.daemon.telemetry.measuring.selection import Selection
-from adaptd.daemon.telemetry.measuring.tally import Column, Tally, arrays_of
+from adaptd.daemon.telemetry.measuring.tally import Column, Tally
 from adaptd.optim.estimators.interface import Knowledge
 from adaptd.optim.learner import Learner
 from adaptd.protocol.long_messages import pack_with_map
@@ -62,7 +62,7 @@ class Reporter:
             "lateness": _lateness(tally, capture.traffic),
             **judged,
         }
-        knowledge = self.learner.estimator.knowledge(self.learner, arrays_of(capture))
+        knowledge = self.learner.estimator.knowledge(self.learner, capture.whole_state)
         if knowledge:
             entry["unidentified"] = self.learner.spec.layout.element_names(knowledge.unidentified)
         return pack_with_map(
@@ -81,7 +81,7 @@ class Reporter:
     ) -> Iterator[tuple[str, dict[str, Any]]]:
         """A generator, since holding thousands of dicts at once would set off a full garbage collection."""
         learner, where = self.learner, self._selection.where
-        state = arrays_of(capture)
+        state = capture.whole_state
         rows = {"value": state.output[where], "estimate": state.goal[where]}
         if learner.spec.shadow:
             rows["candidate"] = state.candidate[where]

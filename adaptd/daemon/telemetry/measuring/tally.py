@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adaptd.daemon.hosting.jobs import Capture
-from adaptd.optim.state.parts import State
 from adaptd.optim.state.records import Screened
 
 _SECONDS = 10.0
@@ -95,11 +94,6 @@ class Tally(NamedTuple):
     def estimate_loss(self) -> float | None:
         """The loss of the values being learned: the candidate's in a shadow set, and otherwise `loss`."""
         return self.candidate_loss_sum / self.candidate_loss_count if self.candidate_loss_count else self.loss
-
-
-def arrays_of(capture: Capture) -> State:
-    """The captured state if it has the arrays. For a set too large to copy often, the live state."""
-    return capture.state if capture.state.is_whole else capture.learner.state
 
 
 def seconds_of(capture: Capture, tally: Tally) -> float:
