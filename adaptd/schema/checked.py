@@ -88,8 +88,7 @@ def _numbers(value: object) -> float | np.ndarray:
         raise ValueError("must not be empty")
     if np.isnan(array).any():
         raise ValueError("must not hold nan")
-    dtype = np.float32 if array.dtype == np.float32 else float
-    return np.require(np.asarray(array, dtype), requirements="A") if array.ndim else float(array)  # aligned
+    return np.asarray(array, np.float32 if array.dtype == np.float32 else float) if array.ndim else float(array)
 
 
 def folded(text: object) -> object:

@@ -7,7 +7,7 @@ import numpy as np
 
 _FALSE_ALARMS = 0.05  # at most this chance that a sound fleet has any robot named
 _UNSURE = 10.0  # times the std of the second surest robot
-_BISECTIONS = 60
+_BISECTIONS = 40
 _ROUNDING = 1e-9  # of a value
 
 
@@ -29,7 +29,7 @@ def mean_and_spread(values: np.ndarray, std: np.ndarray, counted: np.ndarray) ->
     for _ in range(_BISECTIONS):
         between = np.exp(middle := (low + high) / 2)
         weights = counted / (between + own)
-        mean = np.average(values, axis=0, weights=weights)
+        mean = (weights * values).sum(axis=0) / weights.sum(axis=0)
         is_too_small = (weights * np.square(values - mean)).sum(axis=0) > low_chi_square
         low, high = np.where(is_too_small, middle, low), np.where(is_too_small, high, middle)
     variance = np.maximum(between + 1 / weights.sum(axis=0), own.min(axis=0))
@@ -43,26 +43,22 @@ def outliers(values: np.ndarray, std: np.ndarray, elements_in_all: int) -> np.nd
     The furthest are set aside one by one, and each is tested against those left, so that two faults cannot hide each
     other (Rosner's test).
     """
+    from scipy.special import stdtrit  # slow to import, and export and import do without it
+
     robots, columns = len(values), np.arange(values.shape[1])
     left, flagged = np.ones(values.shape, bool), np.zeros(values.shape, bool)
     own, rounds = _own_variance(values, std), max(1, robots // 4) if robots > 2 else 0
+    mean, variance = values.mean(axis=0), values.var(axis=0)
     for others in range(robots - 1, robots - 1 - rounds, -1):
-        mean, variance = values.mean(axis=0, where=left), values.var(axis=0, where=left)
         furthest = np.where(left, np.square(values - mean) / (variance + own), -1.0).argmax(axis=0)
         left[furthest, columns] = False
-        mean, variance = values.mean(axis=0, where=left), values.var(axis=0, ddof=1, where=left)
+        mean = (values * left).sum(axis=0) / others
+        variance = (np.square(values - mean) * left).sum(axis=0) / others
         distance = np.abs(values[furthest, columns] - mean)
-        t = distance / np.sqrt(variance * (1 + 1 / others) + own[furthest, columns])
-        flagged |= ~left & (t > _student_limit(others - 1, _FALSE_ALARMS / (robots * elements_in_all)))
+        t = distance / np.sqrt(variance * (others + 1) / (others - 1) + own[furthest, columns])
+        flagged |= ~left & (t > -stdtrit(others - 1, _FALSE_ALARMS / (2 * robots * elements_in_all)))
     return flagged
 
 
 def _own_variance(values: np.ndarray, std: np.ndarray) -> np.ndarray:
     return np.square(std) + np.square(_ROUNDING * np.abs(values).max(axis=0)) + 1e-100
-
-
-def _student_limit(freedom: int, chance: float) -> float:
-    """What |t| exceeds with this chance. With t = √freedom / tan(angle), the density is a power of the sine."""
-    angles = np.geomspace(1e-15, np.pi / 2, 100_000)
-    tail = np.cumsum(np.sin(angles) ** (freedom - 1) * angles)
-    return float(np.sqrt(freedom) / np.tan(np.interp(chance * tail[-1], tail, angles)))
