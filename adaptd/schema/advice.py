@@ -7,10 +7,12 @@ from adaptd.schema.sets import SetSpec
 
 _UNEVEN = 10.0
 _LARGE_STEP = 0.01
-_FEWEST_GAPS = 3.0  # gaps between floats that lr * scale must span, since noise makes most steps smaller
+_FEWEST_GAPS = 3.0  # lr * scale must be this many times the gap between floats, since most steps are smaller
 
 
 def advice(name: str, spec: SetSpec) -> list[str]:
+    if "optimizer" not in spec.model_fields_set:  # a set that is only tuned or assigned to has no step size to choose
+        return []
     return [f"set {quoted(name)}: {note}" for note in (*_on_ranges(spec), *_on_rounding(spec))]
 
 

@@ -23,7 +23,7 @@ from adaptd.schema.checked import (
     distinct_names,
     folded,
 )
-from adaptd.schema.optimizers import AnyOptimizer, AnySchedule, ScheduleSpec
+from adaptd.schema.optimizers import Adam, AnyOptimizer, AnySchedule, ScheduleSpec
 from adaptd.schema.params import ParamSpec, largest_value, require, resolution
 
 
@@ -48,7 +48,7 @@ def _countable(params: Any) -> Any:
 
 class SetSpec(Checked):
     rate_hz: Annotated[Finite, Field(ge=0.1, le=10_000)]
-    optimizer: AnyOptimizer
+    optimizer: AnyOptimizer = Adam(name="adam")
     params: Annotated[dict[Name, ParamSpec], BeforeValidator(_countable)]
     dtype: Annotated[Literal["float64", "float32"], BeforeValidator(folded)] = "float64"
     batch: PositiveCount = 1
@@ -79,7 +79,7 @@ class SetSpec(Checked):
 
     @property
     def targets(self) -> int:
-        """For each regressor."""
+        """How many targets go with one regressor."""
         return getattr(self.optimizer, "outputs", None) or 1
 
     @property

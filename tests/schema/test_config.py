@@ -114,6 +114,13 @@ def test_advice_points_out_uneven_ranges_and_large_steps():
     assert 'move "friction" by 2.0% of its range' in large
 
 
+def test_a_set_without_an_optimizer_gets_adam_and_no_advice_on_its_steps():
+    params = {"gain": {"init": 0, "min": 0, "max": 100}, "friction": {"init": 0, "min": 0, "max": 0.05}}
+    tuned = SetSpec.check({"rate_hz": 100, "params": params})
+    assert tuned.table() == SetSpec.check({"rate_hz": 100, "optimizer": "adam", "params": params}).table()
+    assert advice("gains", tuned) == []
+
+
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.toml")), ids=lambda path: path.name)
 def test_the_shipped_configs_are_valid(path):
     assert load_config(path).sets
