@@ -12,7 +12,7 @@ from adaptd.protocol.limits import MAX_LIST_LENGTH, MAX_MESSAGE_ITEMS
 
 ARRAY_EXTENSION = 1
 _ARRAY_HEADER = struct.Struct("<II")  # bytes a float, dimensions; then the shape as uint64, then the floats
-MALFORMED = (ValueError, TypeError, OverflowError, struct.error, msgpack.UnpackException)
+_MALFORMED = (ValueError, TypeError, OverflowError, struct.error, msgpack.UnpackException)
 
 
 def pack(message: object) -> bytes:
@@ -24,18 +24,15 @@ def pack(message: object) -> bytes:
 
 def unpack(data: bytes | memoryview) -> Any:
     # One byte can stand for an empty list, which takes 60 bytes in Python. That matters only in a long message.
-    hook = ItemBudget() if len(data) > MAX_LIST_LENGTH else None
+    hook = _ItemBudget() if len(data) > MAX_LIST_LENGTH else None
     try:
-        return msgpack.unpackb(data, list_hook=hook, object_hook=hook, **UNPACKING)
-    except MALFORMED as error:
-        raise malformed(error) from None
+        return msgpack.unpackb(data, list_hook=hook, object_hook=hook, **_UNPACKING)
+    except _MALFORMED as error:
+        why = str(error)[:200] or type(error).__name__
+        raise Refused(f"the message is not valid msgpack: {why}", "malformed") from None
 
 
-def malformed(error: Exception) -> Refused:
-    return Refused(f"the message is not valid msgpack: {str(error)[:200] or type(error).__name__}", "malformed")
-
-
-class ItemBudget:
+class _ItemBudget:
     def __init__(self) -> None:
         self._left = MAX_MESSAGE_ITEMS
 
@@ -73,4 +70,4 @@ def decode_array(code: int, data: bytes | memoryview) -> np.ndarray:
     return np.frombuffer(data, f"<f{itemsize}", offset=_ARRAY_HEADER.size + 8 * ndim).reshape(shape)
 
 
-UNPACKING = {"ext_hook": decode_array, "max_array_len": MAX_LIST_LENGTH, "max_map_len": 2**16}
+_UNPACKING = {"ext_hook": decode_array, "max_array_len": MAX_LIST_LENGTH, "max_map_len": 2**16}

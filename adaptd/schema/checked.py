@@ -64,7 +64,7 @@ def _name(text: str) -> str:
 
 
 def distinct_names(table: Any) -> Any:
-    """Two spellings of one name would otherwise merge without a word."""
+    """Refuses two Unicode spellings of one name, which would otherwise merge silently."""
     if isinstance(table, Mapping):
         seen: set[str] = set()
         for name in (canonical(key) for key in table if isinstance(key, str)):
@@ -92,7 +92,7 @@ def _numbers(value: object) -> float | np.ndarray:
 
 
 def folded(text: object) -> object:
-    """A keyword as people type it: `AdamW`, `Inverse-Sqrt`."""
+    """Turns a keyword as people type it, such as `AdamW` or `Inverse-Sqrt`, into its plain form."""
     return text.strip().lower().replace("-", "_").replace(" ", "_") if isinstance(text, str) else text
 
 

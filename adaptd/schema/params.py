@@ -20,7 +20,7 @@ def _as_list(shape: object) -> object:
 
 
 class AlarmSpec(Checked):
-    """The values of a healthy machine. They limit nothing."""
+    """The range that a healthy machine's value stays in. Leaving it raises a finding, and stops nothing."""
 
     min: Numbers | None = None
     max: Numbers | None = None
@@ -75,7 +75,7 @@ class ParamSpec(Checked):
         return np.where((width > 0) & (width < STD_RANGE[1]), width, 4 * self.flat("scale"))
 
     def prior_std(self, screen: bool) -> Any:
-        """`std` as it applies. Without the screen the default is a nearly flat prior, as in a textbook."""
+        """`std`, or its default. With `screen = false` that is a nearly flat prior, as in textbook least squares."""
         if self.std is not None:
             return self.flat("std")
         return np.maximum(self.span / 4, STD_RANGE[0]) if screen else _FLAT_PRIOR * self.flat("scale")

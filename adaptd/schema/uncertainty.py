@@ -15,7 +15,7 @@ _ROUNDING = 1e-6  # by which a correlation matrix that went through text may be 
 
 
 class Uncertainty(NamedTuple):
-    """Of a flat vector of values, in their declared units. The std is NaN where it is unknown."""
+    """The uncertainty of a flat vector of values, in their declared units. The std is NaN where it is unknown."""
 
     std: np.ndarray
     correlation: np.ndarray | None = None  # None where the elements are independent
@@ -33,7 +33,7 @@ class Uncertainty(NamedTuple):
         return Uncertainty(std, correlation)
 
     def moved(self, source: Layout, target: Layout, names: Sequence[str]) -> "Uncertainty | None":
-        """That of the parameters in `names`, in the order of another layout."""
+        """The uncertainty of the parameters in `names`, in the order of another layout."""
         table = self.table(source, names)
         return UncertaintyTable.model_construct(**table).placed(target) if table else None
 
@@ -72,7 +72,7 @@ class UncertaintyTable(Checked):
                 f"the correlation needs shape ({count}, {count}) for the elements with a std, not {matrix.shape}"
             )
         if layout.size > MAX_RLS_ELEMENTS or count > MAX_RLS_ELEMENTS:
-            return Uncertainty(std)  # no estimator of that size has a use for it
+            return Uncertainty(std)  # no estimator uses the correlations of so many elements
         valid = np.allclose(matrix, matrix.T, atol=_ROUNDING) and np.allclose(np.diagonal(matrix), 1, atol=_ROUNDING)
         if not (valid and np.isfinite(matrix).all() and np.linalg.eigvalsh(matrix)[0] > -count * 1e3 * _ROUNDING):
             raise Invalid("the correlation must be symmetric and positive, with ones on its diagonal")

@@ -30,7 +30,6 @@ def plain(value):
 @given(MESSAGES)
 def test_pieces_mean_the_same_as_the_whole(message):
     assert plain(wire.unpack(long_messages.pack({"a": message}))) == {"a": plain(message)}
-    assert plain(long_messages.unpack(memoryview(wire.pack(message)))) == plain(message)
 
 
 def test_a_long_frame_travels_as_bytes():
@@ -45,7 +44,6 @@ BROKEN = {
     "number as key": msgpack.packb({1: 2}),
     "list as key": b"\x81\x90\x00",
     "deep": b"\x81\xa1a" * 100_000 + b"\0",
-    "long text": msgpack.packb({"set": "x" * 2**21}),
     "other extension": msgpack.packb(msgpack.ExtType(5, bytes(2**17))),
 }
 
@@ -53,4 +51,4 @@ BROKEN = {
 @pytest.mark.parametrize("data", BROKEN.values(), ids=BROKEN)
 def test_a_broken_message_is_refused(data):
     with pytest.raises(Refused, match="not valid msgpack"):
-        long_messages.unpack(memoryview(data))
+        wire.unpack(memoryview(data))

@@ -15,7 +15,7 @@ from adaptd.daemon.control.replies import Answer, Packed, Replies, attempt, pack
 from adaptd.daemon.control.request_thread import RequestThread
 from adaptd.daemon.control.waiting import call_from_thread, until_done, until_readable
 from adaptd.daemon.security.keyring import Grant, Keyring
-from adaptd.protocol import long_messages, wire
+from adaptd.protocol import wire
 from adaptd.protocol.errors import Invalid, Refused, listing, quoted
 from adaptd.protocol.keys import Role
 from adaptd.protocol.long_messages import LONG_BYTES
@@ -129,7 +129,7 @@ def _op_of(body: Any) -> str:
 
 
 def _unpacked(message: memoryview) -> Any:
-    body = long_messages.unpack(message) if len(message) > LONG_BYTES else wire.unpack(message)
+    body = wire.unpack(message)
     if _op_of(body) in _URGENT:
         raise Invalid(f"a {body['op']} request is at most {LONG_BYTES >> 20} MiB long")
     return body

@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
+from adaptd.daemon.control import server
 from adaptd.daemon.hosting import engine_log, registry
 from adaptd.daemon.hosting.hosted import HostedSet
 from adaptd.daemon.requests import queries
 from adaptd.daemon.store import saved_sets, saver
 from adaptd.daemon.store.snapshots import Snapshots
-from adaptd.protocol import long_messages, wire
+from adaptd.protocol import wire
 from adaptd.protocol.limits import SMALL_SET_ELEMENTS
 from tests.daemon.holding import held, peer_of
 from tests.daemon.store.helpers import running
@@ -26,7 +27,7 @@ SLOW = {
     "configure": (HostedSet, "reconfigure", {"op": "configure", "set": "s", "changes": {"lr": 0.5}}),
     "assign": (HostedSet, "assign", {"op": "assign", "set": "s", "values": [1, 2, 3]}),
     "status": (queries, "set_status", {"op": "status", "set": "s"}),
-    "long request": (long_messages, "unpack", {"op": "assign", "set": "large", "values": np.ones(2**18)}),
+    "long request": (server, "_unpacked", {"op": "assign", "set": "large", "values": np.ones(2**18)}),
     "long reply": (wire, "array_parts", {"op": "get", "set": "large", "binary": True}),
     "chore": (engine_log.EngineLog, "_log_refusals", {"op": "sets"}),
 }
