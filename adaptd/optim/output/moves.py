@@ -1,7 +1,9 @@
 """Moves the values directly, without a step: for commands, trials and the guard."""
 
+import numpy as np
+
 from adaptd.native.jit import compiled
-from adaptd.native.memory import Address, Record, call, location
+from adaptd.native.memory import Address, Floats, Record, call, location, pointer
 from adaptd.optim.envelope.limits import clear_idle_time
 from adaptd.optim.output.ramp import ramp_at
 from adaptd.optim.state.records import (
@@ -9,7 +11,6 @@ from adaptd.optim.state.records import (
     flags,
     param_at,
     progress_at,
-    set_element,
     stamps_at,
     tally_at,
 )
@@ -18,12 +19,20 @@ from adaptd.optim.state.records import (
 @compiled
 def overwrite(learner: Record, array: Address, source: Address, chosen: Address) -> bool:
     """Copies the `chosen` elements, or with 0 all, and returns whether that changed any."""
+    if learner.itemsize == 8:
+        return _overwrite(pointer(array, np.float64), pointer(source, np.float64), chosen, learner.size)
+    return _overwrite(pointer(array, np.float32), pointer(source, np.float32), chosen, learner.size)
+
+
+@compiled
+def _overwrite(array: Floats, source: Floats, chosen: Address, size: int) -> bool:
+    """For one dtype and without branches, so that the loop is vectorised."""
     changed = False
-    for i in range(learner.size):
-        if not chosen or flags(chosen)[i]:
-            value = element(learner, source, i)
-            changed |= element(learner, array, i) != value
-            set_element(learner, array, i, value)
+    for i in range(size):
+        old, given = array[i], source[i]
+        new = given if not chosen or flags(chosen)[i] else old
+        changed |= new != old
+        array[i] = new
     return changed
 
 

@@ -79,6 +79,9 @@ def follow(learner: Record, now: int, real: Real) -> None:
         copy_bytes(learner.output, learner.goal, learner.size * learner.itemsize)
         _note_reading(ramp, ticks, last, True, False)
         return
+    if ticks == 0 and ramp.settling and ramp.output_is_origin:  # a straight line starts where the output is
+        _note_reading(ramp, ticks, last, False, True)
+        return
     origin = pointer(follower_at(learner.follower).origin, real)
     if ramp.output_is_origin:
         copy_bytes(location(origin), learner.output, learner.size * learner.itemsize)
@@ -87,11 +90,13 @@ def follow(learner: Record, now: int, real: Real) -> None:
     moved = behind = False
     if ramp.settling and seconds < ramp.seconds:
         # Elements that arrived one by one would pass through combinations that nobody has tested.
+        share = seconds / ramp.seconds
         for i in range(learner.size):
             start, goal = np.float64(origin[i]), np.float64(goals[i])
-            output[i] = clamped(start + (goal - start) * (seconds / ramp.seconds), min(start, goal), max(start, goal))
-            moved |= output[i] != origin[i]
-            behind |= output[i] != goals[i]
+            value = real(clamped(start + (goal - start) * share, min(start, goal), max(start, goal)))
+            moved |= value != start
+            behind |= value != goal
+            output[i] = value
     else:
         for index in range(learner.param_count):
             param = param_at(learner.params, index)
