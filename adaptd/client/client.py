@@ -14,6 +14,7 @@ from adaptd.client.dialer import Dialer, closed, forked
 from adaptd.client.managing import Managing, Receipt, receipt
 from adaptd.client.opened import OpenedSet
 from adaptd.client.reconnector import Reconnector
+from adaptd.protocol.long_messages import LONG_BYTES
 
 if TYPE_CHECKING:
     from adaptd.client.tracking.model import Model
@@ -88,8 +89,6 @@ class Client:
 
 
 class _Managed(Managing):
-    _reads_values = False
-
     def __init__(self, client: Client, name: str) -> None:
         self._client, self.name = client, name
 
@@ -98,6 +97,11 @@ class _Managed(Managing):
 
     def _by_name(self, values: Any) -> Any:
         return values
+
+    def _heard(self, frame: bytes, moved: bool) -> None:
+        # This handle reads no values, and a large set's would be half of a command's time. It does not decline them
+        # from the start, since a daemon of an earlier release would refuse the command.
+        self._wants_frames = len(frame) <= LONG_BYTES
 
 
 _clients: weakref.WeakSet[Client] = weakref.WeakSet()

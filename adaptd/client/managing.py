@@ -46,7 +46,7 @@ class Managing(ABC):
     """
 
     name: str
-    _reads_values = True
+    _wants_frames = True  # the new values, in the reply to each command
 
     @abstractmethod
     def _request(self, op: str, **body: Any) -> dict[str, Any]: ...
@@ -59,8 +59,8 @@ class Managing(ABC):
         """Called with the values just after a command, and whether it was one that moves them."""
 
     def _command(self, op: str, moves: bool = False, **body: Any) -> Receipt:
-        if not self._reads_values and (moves or op == "trial"):
-            body["frame"] = False  # of a large set, the new values would be most of the work
+        if not self._wants_frames and (moves or op == "trial"):
+            body["frame"] = False
         reply = self._request(op, **body)
         if frame := reply.pop("frame", None):
             self._heard(frame, moves)

@@ -44,7 +44,7 @@ class Trial:
     @property
     def result(self) -> TrialResult:
         """So far, or in all once it has ended."""
-        reply = self._command("trial", trial=self.id)
+        reply = self._command("trial", trial=self.id, frame=False)
         return TrialResult(reply["loss_before"], reply["loss_during"])
 
     def wait(self, timeout: float | None = None) -> bool:

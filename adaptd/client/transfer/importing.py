@@ -12,6 +12,7 @@ from adaptd.client.transfer.entries import Entries, Entry
 from adaptd.client.transfer.value_files import read_values
 from adaptd.protocol.errors import Invalid, listing, quoted
 from adaptd.protocol.layout import canonical, mismatch
+from adaptd.schema.changes import same
 from adaptd.schema.params import ParamSpec, require
 from adaptd.schema.sets import SetSpec
 
@@ -78,7 +79,7 @@ def _check_fits(name: str, entry: Entry, spec: SetSpec, other_bounds: bool) -> N
 
 
 def _check_bound(name: str, key: str, stated: Any, param: ParamSpec) -> None:
-    if stated is None:
+    if stated is None or same(stated, getattr(param, key)):
         return
     if np.shape(stated) not in ((), param.dimensions, (param.size,)):
         raise Invalid(f"the {key} of {quoted(name)} has shape {np.shape(stated)}, not {param.dimensions}")

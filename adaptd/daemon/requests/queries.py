@@ -218,11 +218,14 @@ def _own_values_reply(hosted: HostedSet) -> Reply:
 
 
 def _trial_reply(hosted: HostedSet, trial_id: int, caller: Caller) -> Reply:
-    """Its frame is published too, as a command's is, since that is how a client over shared memory gets it."""
+    """The frame in it is published too, since that is how a client over shared memory gets it."""
     with hosted.lock:
-        reading, left = hosted.read(), seconds_left(hosted.learner.state.record("trial"))
+        state = hosted.learner.state
+        # A reading brings the ramp up to date, but copies all the values too.
+        is_settling = state.record("ramp")["settling"] and hosted.read().header["mode"] == Mode.SETTLING
+        left = seconds_left(state.record("trial"))
         ended, losses = hosted.trials.ending(trial_id), hosted.trials.losses(trial_id)
-        arrived = not ended and bool(reading.header["mode"] != Mode.SETTLING)
+        arrived = not ended and not is_settling
         reply: Reply = {"ended": ended, "arrived": arrived, "seconds_left": 0.0 if ended else left, **losses}
         if (ended or arrived) and caller.wants_frame:
             reply["frame"] = hosted.publish().frame_for(caller.takes_sections)

@@ -10,7 +10,7 @@ import adaptd
 from adaptd.client.transfer import export_values, import_values
 from adaptd.schema.config import load_config
 from tests.daemon.store.helpers import running
-from tests.support import cli
+from tests.support import cli, until
 
 A, B = {"init": [1.0, 1.0], "min": 0.0, "max": 20.0}, {"init": 1.0, "min": 0.1, "max": 10.0, "log": True}
 SPEC = {"rate_hz": 1000, "clock": "steps", "optimizer": "rls", "params": {"a": A, "b": B}}
@@ -131,6 +131,7 @@ def test_status_shows_what_was_screened_unidentified_and_frozen(daemon, client):
     opened.freeze("a[1]")
     status = opened.status()
     assert (status["screened"]["spike"], status["refused"], status["params"]["a"]["frozen_elements"]) == (1, {}, [1])
+    until(lambda: "spike" in opened.status()["screened_share"])  # the command shows what telemetry has seen
     shown = cli("--endpoint", daemon.endpoint, "status", "s").stdout
     assert "spike" in shown and 'by the data: "a"' in shown
     assert learn(opened, 10, 1).latest()["a"][1] == before["a"][1]
