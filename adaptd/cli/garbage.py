@@ -5,7 +5,7 @@ import gc
 
 
 def skip_collection_at_exit() -> None:
-    """It takes up to half a second. No command relies on it: `with` blocks close whatever must be closed."""
+    """The last collection takes up to half a second, and is needless: `with` blocks close what must be closed."""
     atexit.register(gc.freeze)
 
 

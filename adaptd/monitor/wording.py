@@ -41,7 +41,7 @@ def urgency(findings: list[dict[str, Any]]) -> int:
 
 
 def recent_loss(status: Entry, key: str = "loss") -> float | None:
-    """None if the loss is old. A status itself keeps the last one for as long as the daemon runs."""
+    """The last loss, or None if it is old. A status would otherwise show it long after the inputs stopped."""
     age = status["since_loss"]
     return status[key] if age is not None and age <= max(_RECENT_SECONDS, _RECENT_PERIODS / status["rate_hz"]) else None
 

@@ -62,7 +62,7 @@ def _state(found: dict[str, Any]) -> str:
 
 
 def _loss(found: dict[str, Any]) -> str:
-    """The last input's, until the daemon has taken a mean."""
+    """The mean loss, or the last input's until the daemon has a mean."""
     mean = "" if found.get("mean_loss") is None else "mean_"
     return losses(recent_loss(found, f"{mean}loss"), recent_loss(found, f"{mean}candidate_loss"), 4)
 

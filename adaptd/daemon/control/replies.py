@@ -23,7 +23,7 @@ Packed = bytes | memoryview
 _MOST_PENDING = 1024  # of one client
 _MOST_PENDING_IN_ALL = 4096
 _MOST_WAITING_BYTES = MAX_MESSAGE_BYTES  # of all requests under way, and of one client's unread replies
-_UNCOUNTED_BYTES = _MOST_WAITING_BYTES // _MOST_PENDING_IN_ALL  # the limit on their number covers shorter requests
+_UNCOUNTED_BYTES = _MOST_WAITING_BYTES // _MOST_PENDING_IN_ALL  # shorter requests are limited by their number alone
 
 
 class TimeLimit(NamedTuple):
@@ -105,7 +105,7 @@ class Replies:
                 await self._wait(answer, math.inf, client, request_bytes)
                 answer = attempt(answer.result)
             else:
-                # Limits that follow each other share the earliest deadline, to stay within the client's timeout.
+                # If one time limit leads to another, the earlier deadline holds, or the client would time out.
                 deadline, so_far = min(deadline, time.monotonic() + answer.seconds), answer.so_far or so_far
                 if self.has_room(client, size := request_bytes + len(so_far.get("frame", b""))):
                     await self._wait(answer.future, deadline, client, size)

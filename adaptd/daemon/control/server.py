@@ -59,7 +59,7 @@ class ControlServer:
             while not self._stopping:
                 if int(self._socket.get(_EVENTS)) & _READABLE:
                     self._serve(self._socket.recv_multipart(copy=False))
-                    await asyncio.sleep(0)  # lets its task begin, which counts it as pending, and others finish
+                    await asyncio.sleep(0)  # starts the reply's task, so that `has_room` counts it
                 else:
                     self._may_have_input.clear()
                     await self._may_have_input.wait()
@@ -98,7 +98,7 @@ class ControlServer:
                 return _packed_answer(lambda: self._answer(body, grant, key))
         if not self._replies.has_room(client, len(message)):
             raise too_busy()
-        # It waits in its packed form, whose size is what `has_room` counts. Unpacked, it may be many times larger.
+        # The request waits packed, since `has_room` counts that size. Unpacked, it may be many times larger.
         return self._request_thread.submit(lambda: _packed_answer(lambda: self._answer(_unpacked(message), grant, key)))
 
     def _answer(self, body: Any, grant: Grant | None, key: str) -> Answer:

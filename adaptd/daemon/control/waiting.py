@@ -13,14 +13,14 @@ def call_from_thread(loop: asyncio.AbstractEventLoop, callback: Callable[[], obj
 
 
 async def until_done(future: Future, deadline: float = math.inf) -> None:
-    """Or until `deadline` on the monotonic clock. Unlike `asyncio.wrap_future`, it lets `future` outlive the loop."""
+    """Waits for `future` or the monotonic `deadline`. Unlike `asyncio.wrap_future`, it lets that outlive the loop."""
     loop, done = asyncio.get_running_loop(), asyncio.Event()
     future.add_done_callback(lambda _: call_from_thread(loop, done.set))
     await _until_set(done, deadline)
 
 
 async def until_readable(descriptor: int | None, deadline: float) -> None:
-    """Or until `deadline`, which is all that it waits for without a descriptor."""
+    """Waits until `descriptor`, if there is one, is readable, or until `deadline`."""
     loop, readable = asyncio.get_running_loop(), asyncio.Event()
     if descriptor is not None:
         loop.add_reader(descriptor, readable.set)

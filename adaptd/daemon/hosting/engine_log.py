@@ -15,7 +15,7 @@ from adaptd.protocol.frames import EXPLANATIONS, Reason
 log = logging.getLogger("adaptd")
 
 INTERVAL = 0.5
-_QUIET_ROUNDS = 20  # after a line about a set's refusals, before the next
+_QUIET_ROUNDS = 20  # at least so many rounds lie between two log lines about one set's refusals
 
 
 def record_trial_endings(saver: Saver, hosted: HostedSet) -> None:
@@ -55,7 +55,7 @@ class EngineLog:
         self._saver.save_soon(name)
 
     def _log_refusals(self, key: object, who: str, counts: dict[str, int], logged: dict) -> None:
-        counts.pop("frozen", None)  # a sender need not stop for a freeze
+        counts.pop("frozen", None)  # sending to a frozen set is no fault
         if not counts:
             return
         before, next_line = self._logged[key] = logged.get(key, (Counter(), 0))

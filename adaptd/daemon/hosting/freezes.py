@@ -1,6 +1,7 @@
 """When each element was last frozen.
 
-Under `max_rate` a client's values can lag behind the daemon's. It learns from these times that it must stop too.
+A client that is catching up with the daemon's values within `max_rate` must stop at a freeze too. These times tell it
+that there has been one.
 """
 
 import time
@@ -32,7 +33,7 @@ def freezes_of(hosted: HostedSet) -> Freezes:
 
 
 def note_command(registry: Registry, hosted: HostedSet, op: str, names: Iterable[str]) -> None:
-    """After a command that freezes, resumes or moves the parameters in `names`, or all if that is empty."""
+    """Updates the times after a command that froze, resumed or moved the parameters in `names` (none means all)."""
     freezes, fields, now = freezes_of(hosted), hosted.spec.layout.fields, float(time.monotonic_ns())
     if op != "freeze" and not freezes.stamps:
         return

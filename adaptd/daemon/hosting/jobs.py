@@ -34,7 +34,7 @@ class Capture(NamedTuple):
 
     @property
     def whole_state(self) -> State:
-        """The copy, or where that has only the counters, the live state, whose elements may be from different steps."""
+        """The copied state. If only its counters were copied, the live one, which the engine may be changing."""
         return self.state if self.state.is_whole else self.learner.state
 
     def uncertainty_of(self, values: np.ndarray) -> Uncertainty | None:

@@ -3,8 +3,8 @@
 A client asks over the control socket and gets a ticket. It shows that at a Unix socket, and receives the
 memory and a doorbell as descriptors. The connection then stays open, and its closing shows that the client is gone.
 
-Most clients could use ZeroMQ instead, and say so. Their channels must never be why a set cannot be created, so like
-ZeroMQ's queues they come on top of the memory budget, within a limit of their own.
+A channel is optional if its client can fall back on ZeroMQ, as most can. Optional channels must never be why a set
+cannot be created, so they do not count against the memory budget, and have a limit of their own.
 """
 
 import itertools
@@ -41,7 +41,7 @@ log = logging.getLogger("adaptd")
 _TICKET_SECONDS = 5.0
 _LINGER_SECONDS = 0.2  # for the engine to take what a client had pushed before it left
 _BACKLOG = 64  # of the listening socket
-_OPTIONAL_SHARE = 4  # optional channels take at most the memory budget, and MAX_CHANNELS, over this
+_OPTIONAL_SHARE = 4  # optional channels get at most a quarter of the memory budget, and of MAX_CHANNELS
 _hidden_processes = itertools.count()
 
 

@@ -47,7 +47,7 @@ def guard_reason(state: Arrays) -> str | None:
 
 
 def _limit(guard: GuardSpec | None, levels: Any) -> float | None:
-    """The smoothed loss above which the guard counts bad time."""
+    """The limit that the smoothed loss must stay under, or the guard trips after `for_s`."""
     limits = [] if guard is None or guard.max_loss is None else [guard.max_loss]
     if guard and guard.ratio and levels is not None:
         limits.append(float(levels["good_level"] + (guard.ratio - 1) * abs(levels["good_level"])))
@@ -127,7 +127,7 @@ def set_status(capture: Capture, full: bool) -> dict[str, Any]:
             return np.asarray(part).tolist()
         return part if full else summary(part.ravel())
 
-    # Working the rate out for millions of elements would take longer than all the rest, so those are sampled.
+    # The learning rates of millions of elements would take longer than all the rest, so they are sampled.
     is_sampled = not full and layout.size > SAMPLE_SIZE
     if not is_sampled:
         arrays["effective_lr"] = learner.estimator.effective_lr(learner, state)

@@ -19,7 +19,7 @@ class TripKeeper:
     def __init__(self, registry: Registry, saver: Saver, notes: TripNotes) -> None:
         self._registry, self._saver, self._notes = registry, saver, notes
         for note in notes.read_all():
-            if note.name not in registry.dormant:  # its note waits with it
+            if note.name not in registry.dormant:  # a dormant set's note is kept until a config has the set again
                 self._repeat(note)
                 saver.save_soon(note.name)
         self._bell, self._is_stopping = os.eventfd(0, os.EFD_CLOEXEC), False
@@ -33,7 +33,7 @@ class TripKeeper:
                 engine.note_trips(self._note)
 
     def stop(self) -> None:
-        """Only once the engines take no more input."""
+        """Call it only once the engines take no more input, since they wait for this thread at a trip."""
         self._is_stopping = True
         os.eventfd_write(self._bell, 1)
 

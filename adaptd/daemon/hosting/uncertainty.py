@@ -1,4 +1,4 @@
-"""How sure the values are that leave a set, for a snapshot, a save or a file."""
+"""The uncertainty that goes with a set's values into a snapshot, a save or a file."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from adaptd.schema.uncertainty import Uncertainty
 
 
 def uncertainty_of(values: np.ndarray, learner: Learner, state: Arrays) -> Uncertainty | None:
-    """The estimator's, with each element's squared distance from its best fit added to its variance.
+    """The estimator's uncertainty, with each value's squared distance from the best fit added to its variance.
 
     The estimator is sure only of that fit. Published values differ from it on a ramp, in shadow and after a freeze.
     """

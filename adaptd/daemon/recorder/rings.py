@@ -10,7 +10,7 @@ from adaptd.native.memory import address_of
 from adaptd.protocol.entries import ENTRY_BYTES
 from adaptd.protocol.limits import MAX_SETS
 
-_BUDGET_SHARE = 8  # all rings together take at most the memory budget over this
+_BUDGET_SHARE = 8  # all rings together take at most an eighth of the memory budget
 _LEAST_WANTED, _MOST_WANTED = 8 * 2**20, 32 * 2**20
 _INPUTS_WANTED = 60_000  # of one row each
 _CHECKPOINTS_THAT_FIT = 5  # a smaller ring would hold little else, and writing them would slow the set

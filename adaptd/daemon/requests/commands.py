@@ -146,7 +146,7 @@ class Commands:
         return self._saver.once_saved(request.set, {})
 
     def _apply(self, hosted: HostedSet, command: Command, request: requests.OfParams, caller: Caller) -> Answer:
-        """All that a command on named parameters needs: the engine, a trial with `for_s`, the history and the save."""
+        """Runs a command on named parameters, as a trial if it has `for_s`, and records, saves and answers it."""
         trial_id = hosted.apply_or_try(command, getattr(request, "for_s", None))
         note_command(self._registry, hosted, caller.op, request.params)
         self._record(hosted, caller, history_detail(request.params, request))

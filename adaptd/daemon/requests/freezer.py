@@ -34,7 +34,7 @@ class Freezer:
         # Freezes that skipped the queue. Each stays until its turn would have come, so that the command that is
         # running finds here exactly those that arrived after it.
         self._ahead_of_turn: deque[_Freeze] = deque()
-        self._since: dict[object, list[_Freeze]] = {}  # the same, for each request in the store's thread
+        self._since: dict[object, list[_Freeze]] = {}  # for each `restore` or `rollback` under way, later freezes
 
     @handles(Role.NODE)
     def freeze(self, request: requests.OfParams, caller: Caller) -> Answer:
@@ -54,7 +54,7 @@ class Freezer:
         return frozen
 
     def repeat_overtaking(self, hosted: HostedSet) -> None:
-        """Follows each command. It repeats the freezes that arrived after it but ran before it, which it may undo."""
+        """Call it after each command, which may have undone a freeze that overtook it. It repeats such freezes."""
         self._repeat(hosted, self._ahead_of_turn.copy())
 
     def overtakable(self, request_type: RequestType) -> RequestType:
@@ -76,7 +76,7 @@ class Freezer:
         return request_type._replace(handler=handler)
 
     def note_resume(self, name: str) -> None:
-        """An earlier freeze of this set is over, and must not be repeated."""
+        """Forgets this set's freezes from before a `resume`, so that none is repeated after it."""
         later = self._ahead_of_turn.copy()
         for freezes in self._since.copy().values():
             for freeze in [freeze for freeze in freezes if freeze[0].set == name and freeze not in later]:
@@ -96,6 +96,6 @@ class Freezer:
     def _apply(self, hosted: HostedSet, request: requests.OfParams, caller: Caller) -> None:
         shows_trial = hosted.learner.state.shows_trial
         hosted.freeze(request.params)
-        if not shows_trial:  # a client whose values lag behind must go on until it has left the trial's
+        if not shows_trial:  # noting it would stop a lagging client on the trial's values
             note_command(self._registry, hosted, "freeze", request.params)
         self._saver.record(hosted.name, caller.name, "freeze", ", ".join(request.params) or "all")

@@ -54,7 +54,7 @@ class Connections:
         self._keys_to_come += 1
 
     def note_closed(self, descriptor: int) -> None:
-        """It stays among the newest, since the question about its key may still be on its way."""
+        """It stays in `_newest`, since ZeroMQ's request to check its key may still be on its way."""
         self._open.pop(descriptor, None)
 
     def note_key(self, key: str | None) -> None:

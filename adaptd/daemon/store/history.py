@@ -43,7 +43,7 @@ class History:
             entries, self._written = list(self._unsaved), self._added
         for entry in entries:
             self._database.execute("INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?)", *entry)
-        # Only newer changes push a change out, so that a script's many commands cannot erase a machine's past.
+        # Noticed changes have a limit of their own, so that a script's many commands cannot push them out.
         old = "DELETE FROM history WHERE id <= (SELECT max(id) FROM history) - ?2 AND action != ?1"
         self._database.execute(old, NOTICED_CHANGE, HISTORY_ROWS)
         if any(entry.action == NOTICED_CHANGE for entry in entries):

@@ -20,7 +20,7 @@ def checked_machine(machine: str | None) -> str | None:
 
 
 def is_foreign(saved_on: str | None, machine: str | None) -> bool:
-    """What was saved without a name belongs to the machine that has it."""
+    """Whether it was saved on another machine. State that names no machine counts as this one's."""
     return saved_on not in (None, machine)
 
 

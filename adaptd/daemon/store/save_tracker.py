@@ -27,7 +27,7 @@ class _OnDisk:
 
 
 def _on_disk(set_id: int, revision: int, state: Arrays) -> _OnDisk:
-    """Whatever an input, a ramp or the guard does to a set changes one of these."""
+    """Counters that show whether a set needs saving: any input, move of the output or trip changes one."""
     return _OnDisk(
         set_id, revision, int(state.progress["inputs"]), int(state.record("ramp")["version"]), state.is_tripped
     )
@@ -69,7 +69,7 @@ class SaveTracker:
         self._on_disk[name] = _OnDisk()
 
     def note_unchanged(self, hosted: HostedSet, saved: Arrays) -> None:
-        """The store has this state. Revision -1 has its next save describe this release's layout of it too."""
+        """The store has this state already. Revision -1 makes the next save rewrite its description too."""
         self._on_disk[hosted.name] = _on_disk(hosted.set_id, -1, saved)
 
     def has_changed(self, hosted: HostedSet, final: bool) -> bool:
@@ -140,7 +140,7 @@ class SaveTracker:
         if revision != old.revision:
             saved_sets.write_description(self._database, capture, declared, hosted.origin, self._machine)
         if not final:
-            state.arrays["batched"][0] = 0  # after a crash, a partial batch would be input from before the restart
+            state.arrays["batched"][0] = 0  # a partial batch is dropped: after a crash its input is too old
         saved_sets.write_state(self._database, capture)
         if new.version != old.version:
             self._snapshots.add_automatic(

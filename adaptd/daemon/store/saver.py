@@ -42,7 +42,7 @@ class Saver:
         self._commanded: set[str] = set()  # sets that a command has changed, which are saved at once
         self._failures: dict[str, str] = {}  # why each of these sets is not on disk
         self._busy_since: float | None = None
-        # It stays true after a delete, since erasing a large set, or its snapshots, is as slow as saving it.
+        # Stays true once the large set is deleted, since erasing it or its snapshots is as slow as saving it.
         self._has_met_large_set = any(hosted.spec.is_large for hosted in registry.all())
         # Not a SimpleQueue, whose `get` can wait for ever when its timeout is near 0.
         self._tasks: queue.Queue[tuple[Future, Callable[[], Any]] | None] = queue.Queue()

@@ -106,7 +106,7 @@ class Snapshots:
     def before(self, set_name: str, moment: float) -> Snapshot:
         """Nothing is saved while nothing changes, so the newest save before a moment holds its values."""
         snapshot = self._first("set_name = ? AND name ISNULL AND time <= ? ORDER BY id DESC", set_name, moment)
-        if snapshot and not is_foreign(snapshot.machine, self._machine):  # a failing disk may still hold those
+        if snapshot and not is_foreign(snapshot.machine, self._machine):  # on a failing disk, those may remain
             return snapshot
         query = "SELECT min(time) FROM snapshots WHERE set_name = ? AND name ISNULL"
         (oldest,) = self._database.execute(query, set_name).fetchone()

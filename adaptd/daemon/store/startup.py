@@ -60,7 +60,7 @@ def _read(database: Database, name: str, saver: Saver) -> SavedSet:
 
 
 def _start_afresh(saved: SavedSet, declared: SetSpec, origin: str, registry: Registry, saver: Saver) -> None:
-    """Nothing that another machine learned, or was told, holds for this one."""
+    """Starts a set from its config, since its saved values and live changes are another machine's."""
     why = (
         f"its state was saved on machine {quoted(saved.machine)}, and this is {quoted(saver.machine)}, so it starts "
         f"from its config; the other values are kept as snapshot {quoted(_rescue(saved, 'other-machine', saver))}"

@@ -17,7 +17,7 @@ def log_of(path: Path) -> Path:
 
 
 def is_damaged(log: Path) -> bool:
-    """Each save is on disk before the next begins, so a crash can have torn only the last."""
+    """Whether any save but the last is damaged. A crash can tear only the last, since each is synced in turn."""
     if not log.exists() or log.stat().st_size <= _HEADER.itemsize:
         return False
     header = np.fromfile(log, _HEADER, 1)

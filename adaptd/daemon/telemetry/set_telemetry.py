@@ -1,4 +1,4 @@
-"""All that the telemetry thread keeps about one set."""
+"""All that the telemetry thread keeps about one set. A "look" is one sample of the set's counters and values."""
 
 from adaptd.daemon.hosting.hosted import HostedSet
 from adaptd.daemon.hosting.jobs import Capture
@@ -34,7 +34,7 @@ class SetTelemetry:
 
     @property
     def copies_arrays(self) -> bool:
-        """Whether a look copies the whole state. Least squares needs that: mid-step, its matrix is nonsense."""
+        """Whether a look copies the whole state. Least squares needs that, as a step rewrites its matrix."""
         learner = self.hosted.learner
         return learner.state_layout.total_bytes <= _COPIED_BYTES or learner.estimator.has_knowledge
 

@@ -148,7 +148,7 @@ def _encoded(track: Track, since: float) -> dict[str, Any]:
 
 
 def _graded(findings: list[Message]) -> list[Message]:
-    """Each with its urgency, the gravest first."""
+    """The findings, each with its urgency, the gravest first."""
     graded = [{**finding, "urgency": wording.urgency([finding])} for finding in findings]
     return sorted(graded, key=lambda finding: -finding["urgency"])
 

@@ -41,7 +41,7 @@ class SealedFile:
         self._commit(_ending())
 
     def finish(self) -> None:
-        """Call it after the writer has added its own ending. That is the longer one, so it covers ours."""
+        """Call it after the writer has added its own ending. That is longer than ours, so it overwrites all of it."""
         self._commit(b"")
 
     def close(self) -> None:

@@ -16,7 +16,7 @@ from adaptd.daemon.telemetry.diagnosing.windows import Window, Windows
 from adaptd.daemon.telemetry.measuring.tally import Tally, seconds_of
 from adaptd.optim.learner import Learner
 
-_WINDOW_SECONDS, _WINDOW_STEPS = 0.45, 4  # looks are half a second apart, give or take
+_WINDOW_SECONDS, _WINDOW_STEPS = 0.45, 4  # a window's least length; sets are sampled about every 0.5 s
 _EXPIRY = 30.0  # seconds without a new window, after which the findings about learning are dropped
 _MISFIT = 0.5  # the share of recent blocks of rows that the values do not explain
 _HOLDS = {"loss_rising": 4, "rate_collapsed": 4}  # windows for which a finding stays after its evidence ends
@@ -112,7 +112,7 @@ class Diagnosis:
         rates = learner.estimator.effective_lr(learner, capture.whole_state, windows.selection.where)
         yield from stalls.rounded_away(windows, stretch, baseline, rates)
         if learner.spec.optimizer.normalises and (halved := windows.last(2.8, 20, 2)):
-            # Times a gradient, these gains give the step as a share of `lr * scale`.
+            # gain * gradient is the step, as a share of `lr * scale`.
             yield from stalls.decayed(windows, halved, rates / (lr * windows.scale))
 
     def _values(self, capture: Capture) -> np.ndarray:

@@ -11,8 +11,8 @@ from adaptd.daemon.telemetry.measuring.tally import Column
 
 # Shares of `Windows.yardstick` below which a motion is ignored: a slow swing, noise, and a turn on every step.
 _SWING, _JITTER, _ALTERNATION = 0.1, 0.3, 0.02
-_LEGS = 4  # from turn to turn: two whole swings
-_LEAST_WINDOWS = 20  # noise can pass for a few quick swings, so those must be more
+_LEGS = 4  # stretches between a peak and a trough, so two whole swings
+_LEAST_WINDOWS = 20  # that the swings must last, since noise can look like a few quick ones
 _REPEATING = 0.93  # the correlation of a value with itself one period earlier
 _MANY_JUMPS, _JUMP_SECONDS = 10, 20.0
 _TRACED = 16  # parameters that are searched for a slow swing, those that move most
@@ -21,7 +21,7 @@ _SURE_CLIMB = {8: 27.0, 16: 9.5, WINDOWS: 6.7}
 
 
 class Jumps:
-    """Counts the changes of the plant that an estimator notices. Each clears the findings, so many are a finding."""
+    """Reports frequent noticed changes. Each one clears the other findings, so they would hide a swing."""
 
     def __init__(self) -> None:
         self._now = 0.0
@@ -60,7 +60,7 @@ def oscillating(windows: Windows, stretch: Stretch) -> Iterator[Finding]:
         return
     for path, net in zip(paths, stretch.net_moves(), strict=True):
         flagged &= rms(net) < 0.4 * path
-    # One leap among small steps makes a long path too, but only in its own half.
+    # Both halves must show it, since a single jump also makes a long path.
     flagged &= (before > 0.1 * swing) | (turn_share > 0.9)
 
     def describe(index: int) -> Finding:
@@ -128,10 +128,10 @@ def _steady_swing(
     sizes, period = np.abs(np.diff(values[turns])), float(np.mean(times[turns][2:] - times[turns][:-2]))
     if sizes[-2:].sum() < 0.7 * sizes[:2].sum() or times[-1] - times[turns[-1]] > period:
         return None
-    # A value that follows changes in the world arrives and stays.
+    # Not a swing: a value that follows changes of the plant rests between its moves.
     moves = np.abs(np.diff(values[turns[0] : turns[-1] + 1]))
     stays = np.mean((moves < 0.1 * moves.max()) & ~on_bound[turns[0] : turns[-1]]) > 1 / 3
-    # One that wanders on noise does not repeat itself.
+    # Nor is a value that wanders on noise, which does not repeat from one period to the next.
     later = times >= times[turns[0]] + period
     repeats = np.corrcoef(values[later], np.interp(times[later] - period, times, values))[0, 1] > _REPEATING
     return (float(sizes.mean()), period) if repeats and not stays else None

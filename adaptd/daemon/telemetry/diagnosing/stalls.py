@@ -10,9 +10,9 @@ from adaptd.daemon.telemetry.diagnosing.findings import Finding, for_each
 from adaptd.daemon.telemetry.diagnosing.windows import Stretch, Windows
 from adaptd.daemon.telemetry.measuring.tally import Column, Tally
 
-_FALLEN = 0.1  # of the first loss, or of the first squared gradient
-_RISEN = 100.0  # times the lowest loss
-_NEGLIGIBLE = 1e-6  # of the first loss
+_FALLEN = 0.1  # the share of its first level below which a loss or squared gradient has fallen
+_RISEN = 100.0  # a loss has risen again at this multiple of its lowest
+_NEGLIGIBLE = 1e-6  # the share of the first loss below which a loss counts as zero
 _NEAR = 1e-4  # of a value's size; nearer to its optimum than this, it has converged
 _ONE_SIDED = 0.6  # the balance of a gradient that points one way on four steps in five
 
@@ -132,7 +132,7 @@ def pinned(windows: Windows, stretch: Stretch) -> Iterator[Finding]:
         return Finding("pinned", message, key, selection.names[index])
 
     flagged = all_near | (windows.enough(on) & (stopped >= _ALWAYS * windows.quorum))
-    # A value that is thrown from one bound to the other can be on the same one at each look.
+    # A value that bounces between its bounds can happen to be on the same one whenever it is sampled.
     yield from for_each(flagged & ~thrown, describe)
 
 
@@ -143,7 +143,7 @@ def rate_limited(windows: Windows, stretch: Stretch) -> Iterator[Finding]:
     spec = windows.spec
     seconds = stretch.inputs / spec.rate_hz if spec.clock == "steps" else stretch.seconds
     flat_out = np.abs(stretch.values[-1] - stretch.values[0]) >= _LIMITED * windows.max_rate * seconds
-    # A step into a bound can be cut short by both, and then the bound is the cause.
+    # Where both a bound and max_rate cut a step short, the bound is to blame.
     unbounded = stopped - _least_share(stretch, Column.AT_BOUND)
     flagged = (unbounded >= _LIMITED * selection.sizes) | (windows.enough(flat_out) & (stopped >= _LIMITED))
 

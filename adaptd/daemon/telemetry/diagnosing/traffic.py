@@ -34,8 +34,8 @@ _WAYS_OUT: dict[Reason, tuple[str | None, str]] = {
 }
 
 _BATCH_SECONDS, _BATCH_INPUTS = 0.45, 50  # inputs are judged in batches of at least this length
-_COMMON = 0.02  # of a batch's inputs
-# Of the last batches, so many must have common spikes to raise the finding, and to keep it. One bump fills one or two.
+_COMMON = 0.02  # the share of spikes from which a batch is spiky
+# How many of the last batches must be spiky to raise the finding, and to keep it. A single bump spoils one or two.
 _BATCHES, _TO_RAISE, _TO_KEEP = 6, 4, 2
 _EXPIRY = 30.0  # seconds without an input
 
@@ -103,7 +103,7 @@ class Traffic:
                 (reason == Reason.STALE and count < _STALE_SHARE * arrived)
                 or (reason in _PASSING and not (lasted and count >= _PASSING_SHARE * arrived))
                 or (reason == Reason.SETTLING and not capture.state.record("ramp")["settling"])
-                or reason == Reason.FROZEN  # a sender need not stop for a freeze
+                or reason == Reason.FROZEN  # sending to a frozen set is no fault
             ):
                 continue
             setting, way_out = _WAYS_OUT.get(reason, (None, ""))

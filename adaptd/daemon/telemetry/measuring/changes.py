@@ -86,7 +86,7 @@ def _fit_of(capture: Capture) -> _Fit:
 
 
 def _surest(fits: deque[_Fit]) -> _Fit | None:
-    """Each element where it was surest. In the newest fits, doubt has already widened and moved it."""
+    """Each element from the fit in which its std was least. The newest fits have already felt the change."""
     if not fits:
         return None
     values, std = np.array([fit.values for fit in fits]), np.array([fit.std for fit in fits])
@@ -104,7 +104,7 @@ def _moved(settling: _Settling) -> np.ndarray:
     before, after = settling.before, settling.after
     if not before:
         return np.ones(after.values.size, bool)
-    # On a bound, the std holds how far the data pull past it, which casts no doubt on the way there.
+    # On a bound the std grows with the data's pull past it. That is no reason to doubt that the value moved.
     spread = np.hypot(*(np.where(_on_bound(fit), 0.0, fit.std) for fit in (before, after)))
     return np.abs(after.values - before.values) > _SURE * spread
 
