@@ -6,8 +6,8 @@ from adaptd.native.jit import compiled
 from adaptd.native.memory import Address, Record, copy_bytes, pointer, record_view
 from adaptd.optim.output.ramp import ramp_at
 from adaptd.optim.output.trial import own_values, trial_at
-from adaptd.optim.output.trust import appraisal_at, trust_at, trust_flags
-from adaptd.optim.state.records import flags, param_at, set_element, stamps_at
+from adaptd.optim.output.trust import trust_at, trust_flags
+from adaptd.optim.state.records import doubles, flags, param_at, set_element, stamps_at
 from adaptd.protocol.sections import ALIGNMENT, MAX_TRUST_ELEMENTS, SECTION, SECTION_BYTES, SectionKind
 
 _section_at = record_view(SECTION)
@@ -36,11 +36,11 @@ def append_sections(learner: Record, frame: Address, length: int) -> int:
 
 @compiled
 def _write_trust(learner: Record, content: Address) -> None:
-    appraisals, flag_bytes = trust_at(learner.trust).appraisals, flags(content + learner.size * learner.itemsize)
+    stds, flag_bytes = doubles(trust_at(learner.trust).stds), flags(content + learner.size * learner.itemsize)
     for index in range(learner.param_count):
         param, verdict = param_at(learner.params, index), trust_flags(learner, index)
         for i in range(param.start, param.stop):
-            set_element(learner, content, i, appraisal_at(appraisals, i).std)
+            set_element(learner, content, i, stds[i])
             flag_bytes[i] = verdict
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from adaptd.native.jit import compiled, inlined
-from adaptd.native.memory import Address, Floats, Real, Record, pointer, record_view
+from adaptd.native.memory import Address, Floats, Real, Record, pointer, record_view, summed
 from adaptd.optim.state.parts import Part, Per, Scratch, Stage
 from adaptd.optim.state.records import (
     ADDRESS,
@@ -205,24 +205,30 @@ def count_step(learner: Record, index: int, at_bound: int, at_rate: int, move: f
 @compiled
 def place(learner: Record, step: Record, index: int, goals: Address, share: float, real: Real) -> int:
     """Moves one parameter's estimate `share` of the way to float64 `goals`. Returns whether it changed."""
-    param, estimate = param_at(learner.params, index), pointer(learner.estimate, real)
+    param, envelope = param_at(learner.params, index), envelope_at(learner.envelope)
+    # The loop vectorises only if it reads no record, which a store might change, and if it may read every array. So
+    # `goals` stands in for those that the set lacks.
+    uniform, has_rates, has_skips, rate_limited = envelope.uniform, step.max_rate, step.skipped, learner.rate_limited
+    lows, highs = pointer(goals if uniform else envelope.low, real), pointer(goals if uniform else envelope.high, real)
+    rates, skipped = pointer(step.max_rate or goals, real), flags(step.skipped or goals)
+    estimate, output = pointer(learner.estimate, real), pointer(learner.output if rate_limited else goals, real)
+    param_low, param_high, param_rate = param.low, param.high, real(param.max_rate)
+    lead_seconds = real(doubles(step.lead_seconds)[index])
     at_bound = at_rate = changed = 0
     move = squares = 0.0
     for i in range(param.start, param.stop):
-        if step.skipped and flags(step.skipped)[i]:
+        low, high, rate = np.float64(lows[i]), np.float64(highs[i]), rates[i]
+        if skipped[i] and has_skips:
             continue
-        low, high = bounds_of(learner, param, i)
+        low, high = (param_low, param_high) if uniform else (low, high)
         before, goal = estimate[i], clamped(doubles(goals)[i], low, high)
         x = wanted = real(goal if share == 1.0 else before + share * (goal - before))
-        if learner.rate_limited:
-            rate = pointer(step.max_rate, real)[i] if step.max_rate else real(param.max_rate)
-            lead = rate * real(doubles(step.lead_seconds)[index])
-            x = within_lead(x, before, pointer(learner.output, real)[i], lead, real)
+        if rate_limited:
+            x = within_lead(x, before, output[i], (rate if has_rates else param_rate) * lead_seconds, real)
         estimate[i] = x = real(clamped(x, low, high))
         at_rate += x != wanted
-        at_bound += not low < goal < high
+        at_bound += not ((low < goal) & (goal < high))
         changed |= x != before
-        move += x - before
-        squares += (np.float64(x) - before) ** 2
+        move, squares = summed(move, np.float64(x - before)), summed(squares, (np.float64(x) - before) ** 2)
     count_step(learner, index, at_bound, at_rate, move, squares)
     return changed

@@ -4,10 +4,11 @@ Trust is lost at once, but regained only after the error has stayed well within 
 does not flicker. It is judged only at inputs and commands: between them the output can only get closer to the fit.
 """
 
+import numpy as np
 from numba import types
 
 from adaptd.native.jit import Kernel, compiled, inlined
-from adaptd.native.memory import Address, Record, call, location, record_view
+from adaptd.native.memory import Address, Record, call, larger, location, record_view
 from adaptd.optim.output.ramp import ramp_at
 from adaptd.optim.output.trial import own_values, trial_at
 from adaptd.optim.state.parts import Part, Per, Stage
@@ -29,22 +30,35 @@ from adaptd.protocol.sections import CANDIDATE_TRUSTED, TRUSTED
 
 _ROOM_TO_SPARE = 0.9  # of the tolerance
 _PROBATION_S, _PROBATION_INPUTS = 0.5, 8  # both must pass
+_UNFIT = 2.0  # as a share of the tolerance
 
-# What the estimator says of an element, in the element's own units.
-APPRAISAL = record(
-    std=FLOAT,
-    dispute=FLOAT,  # how far from the fit the newest rows put it, if they disagree with the fit
-    is_vouched_for=FLAG,  # the model explains the rows, and they do not pull it past a bound
+# For each element. They change only when the estimator appraises it, so that judging an input is one quick loop.
+_APPRAISALS = (
+    "stds",
+    "fit_errors",  # how far off the fit may be, as a share of the tolerance
+    "per_tolerance",  # one over the tolerance
 )
 VERDICT = record(is_trusted=FLAG, sound_s=FLOAT)  # a parameter's; `sound_s` is its time within tolerance
-TRUST = record(judge=ADDRESS, appraisals=ADDRESS, verdicts=ADDRESS, candidate_verdicts=ADDRESS)
-appraisal_at, _verdict_at, trust_at = map(record_view, (APPRAISAL, VERDICT, TRUST))
+TRUST = record(**dict.fromkeys(("judge", *_APPRAISALS, "verdicts", "candidate_verdicts"), ADDRESS))
+_verdict_at, trust_at = map(record_view, (VERDICT, TRUST))
 
 
 def stage() -> Stage:
     verdicts = Part(VERDICT, Per.PARAM, resets=True, lasts_restart=False)  # a machine can change while it is off
-    parts = {"appraisals": Part(APPRAISAL, Per.ELEMENT), "verdicts": verdicts, "candidate_verdicts": verdicts}
-    return Stage(TRUST, {"judge": JUDGE}, parts, {})
+    appraisals = dict.fromkeys(_APPRAISALS, Part(np.float64, Per.ELEMENT))
+    return Stage(TRUST, {"judge": JUDGE}, {**appraisals, "verdicts": verdicts, "candidate_verdicts": verdicts}, {})
+
+
+@inlined
+def set_appraisal(learner: Record, i: int, std: float, dispute: float, is_vouched_for: bool) -> None:
+    """Takes the estimator's word on an element. `dispute` is how far from the fit the newest rows put it."""
+    trust, prior = trust_at(learner.trust), prior_at(learner.priors, i)
+    tolerance = prior.tolerance * (doubles(estimator_at(learner.estimator).solution)[i] if prior.log else 1.0)
+    doubles(trust.stds)[i], doubles(trust.per_tolerance)[i] = std, min(1.0 / tolerance, 1e300)
+    share = max(2 * std, dispute) / tolerance
+    # A frozen element is not learned, so nothing would show that its value has become wrong.
+    is_fit = is_vouched_for and share < _UNFIT and not flags(learner.frozen)[i]
+    doubles(trust.fit_errors)[i] = share if is_fit else _UNFIT
 
 
 @inlined
@@ -79,7 +93,7 @@ def _judge(address: Address, seconds: float) -> int:
     for index in range(learner.param_count):
         param = param_at(learner.params, index)
         _update(_verdict_at(trust.verdicts, index), _share_of_tolerance(learner, param, values), seconds)
-        share = _share_of_tolerance(learner, param, learner.estimate) if learner.shadow else 2.0
+        share = _share_of_tolerance(learner, param, learner.estimate) if learner.shadow else _UNFIT
         _update(_verdict_at(trust.candidate_verdicts, index), share, seconds)
     return 0
 
@@ -95,17 +109,11 @@ def _update(verdict: Record, share: float, seconds: float) -> None:
 
 @compiled
 def _share_of_tolerance(learner: Record, param: Record, values: Address) -> float:
-    """The likely error of `values` over the tolerance, in the parameter's worst element; 2 if one cannot be trusted."""
-    appraisals, solution = trust_at(learner.trust).appraisals, doubles(estimator_at(learner.estimator).solution)
-    worst = 0.0
+    """The likely error of `values` over the tolerance, in the parameter's worst element."""
+    trust, solution, worst = trust_at(learner.trust), doubles(estimator_at(learner.estimator).solution), 0.0
     for i in range(param.start, param.stop):
-        appraisal, prior = appraisal_at(appraisals, i), prior_at(learner.priors, i)
-        error = max(2 * appraisal.std, appraisal.dispute) + abs(element(learner, values, i) - solution[i])
-        share = error / (prior.tolerance * (solution[i] if prior.log else 1.0))
-        # A frozen element is not learned, so nothing would show that its value has become wrong.
-        if flags(learner.frozen)[i] or not (appraisal.is_vouched_for and share <= 1.0):
-            return 2.0
-        worst = max(worst, share)
+        lag = abs(element(learner, values, i) - solution[i])
+        worst = larger(worst, doubles(trust.fit_errors)[i] + lag * doubles(trust.per_tolerance)[i])
     return worst
 
 

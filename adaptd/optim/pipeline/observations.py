@@ -35,8 +35,9 @@ def learn_rows(learner: Record, observation: Observation, real: Real) -> int:
                 regressor = sample_of(learner, observation, sample, real)[0]
                 slope = real(-2.0 * row.weight * row.error / (observation.rows * learner.targets))
                 own = pointer(pipeline.own_gradient + target * learner.features * learner.itemsize, real)
-                for i in range(learner.features):  # the screen may have taken noise out of its copy of the regressor
-                    own[i] += slope * (real(doubles(row.regressor)[i]) if learner.row_screen else regressor[i])
+                screened = row.regressor if learner.row_screen else 0  # the screen may have taken noise out of its copy
+                for i in range(learner.features):
+                    own[i] += slope * (real(doubles(screened)[i]) if screened else regressor[i])
                 step.power += row.weight * measure(learner, regressor, 0, real)[1] if estimator.needs_power else 0.0
                 passed, stepping = True, 1
             elif row.verdict != Verdict.EMPTY.value:

@@ -26,7 +26,7 @@ class Arm(Driven):
         self.random, self.t = np.random.default_rng(0), 0.0
 
     trusted = property(lambda self: self.learner.state.arrays["verdicts"]["is_trusted"].tolist())
-    published_std = property(lambda self: self.learner.state.arrays["appraisals"]["std"])
+    published_std = property(lambda self: self.learner.state.arrays["stds"])
 
     def run(self, seconds, payload=1.0, friction=2.0, noise=NOISE):
         """Returns the output and the flags after each row."""

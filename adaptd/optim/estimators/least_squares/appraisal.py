@@ -12,7 +12,7 @@ from adaptd.native.memory import Address
 from adaptd.optim.estimators.least_squares.bounded import pause_if_slow
 from adaptd.optim.estimators.least_squares.state import feature_at, fit_at, rival_at, state_at, target_weight
 from adaptd.optim.estimators.least_squares.systems import solve, variance_of
-from adaptd.optim.output.trust import appraisal_at, trust_at
+from adaptd.optim.output.trust import set_appraisal
 from adaptd.optim.state.records import doubles, learner_at, prior_at
 
 _MOSTLY_UNEXPLAINED = 0.5  # of the recent blocks
@@ -36,10 +36,12 @@ def _appraise(address: Address) -> int:
             pause_if_slow(learner)
         prior, value = prior_at(learner.priors, i), doubles(fit.base)[i] + free[i]
         beyond, variance = max(prior.low - value, value - prior.high, 0.0), variance + doubles(fit.doubts)[i]
-        appraisal, total = appraisal_at(trust_at(learner.trust).appraisals, i), variance + beyond * beyond
-        appraisal.std = math.sqrt(total if total < 1e250 else 1e250)
-        appraisal.dispute = abs(doubles(fit.offsets)[i]) if is_disputed else 0.0
-        appraisal.is_vouched_for = is_explained and beyond * beyond <= _PINNED * variance
+        total, is_pinned = variance + beyond * beyond, not beyond * beyond <= _PINNED * variance
+        std, dispute = (
+            math.sqrt(total if total < 1e250 else 1e250),
+            abs(doubles(fit.offsets)[i]) if is_disputed else 0.0,
+        )
+        set_appraisal(learner, i, std, dispute, is_explained and not is_pinned)
     return 0
 
 

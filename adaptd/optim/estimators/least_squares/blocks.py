@@ -33,7 +33,7 @@ from adaptd.optim.estimators.least_squares.triangular import clear
 from adaptd.optim.state.records import doubles, learner_at
 
 FIRST_GUESS = 0.1  # the share of the first squared errors that is taken for noise until that has been measured
-# Within the first rows, regressors with this many times the mean square of the next block's were a glitch.
+# If the very first regressors have this many times the mean square of the next block's, they were a glitch.
 _FIRST_ROWS, _FIRST_GLITCH = 64, 1e4
 _PRIOR_ROUNDS = 2
 _BLOCK_WORDS, _SUMS_WORDS = BLOCK.itemsize // 8, CHANNEL_SUMS.itemsize // 8
@@ -42,7 +42,7 @@ _BLOCK_WORDS, _SUMS_WORDS = BLOCK.itemsize // 8, CHANNEL_SUMS.itemsize // 8
 class Ending(IntEnum):
     WHOLE = 0
     SHORT = 1  # one of the very first: it joins the fit unjudged
-    RETURN = 2  # the ousted fit has come back within it, so it is dropped
+    RETURN = 2  # the values from before the last change fit again, and the block is dropped
     NONE = 3  # the block goes on, and only the fit is made anew
     CUT = 4  # by a command or a sudden step: it is judged, since it may be a push, but no rival takes over
     SUDDEN = 5  # it is the first row after a step that is beyond doubt
@@ -86,7 +86,7 @@ def _learn_from_block(learner: Record, is_whole: bool, is_cut: bool) -> None:
 
     if fit.rivals:
         own_noise = max(state.noise, state.least_noise)
-        if state.white and block.rows - rank >= 3 and not block.impulses:  # it may disagree with itself more than most
+        if state.white and block.rows - rank >= 3 and not block.impulses:  # this block may be noisier than the others
             own_noise = max(own_noise, block.residual / (block.rows - rank) / 2)
         weight = state.noise / own_noise
         if state.white and (is_whole or (is_cut and state.age)):
@@ -101,13 +101,15 @@ def _learn_from_block(learner: Record, is_whole: bool, is_cut: bool) -> None:
     errors.note_block(fit, learner.channels)
     earlier_noise = state.noise
     if noise.update_noise(fit, block.rows >= 4 * rank):
-        fade(learner, fit.past, min(state.noise / earlier_noise, 1.0))  # those rows really were noisier
+        fade(
+            learner, fit.past, min(state.noise / earlier_noise, 1.0)
+        )  # the earlier rows keep the small weight that they had
         rivals.drop_all(learner)
     if not state.white:
         # A layer needs many rows to measure its noise. Until then, its errors are the most that the noise can be.
         guess = block.misses / block.rows if learner.is_layer else FIRST_GUESS * min(block.errors, block.unknown)
         state.noise = max(guess, state.least_noise)
-    if state.noise < earlier_noise / BRANCHES:  # the fit leaves its prior because of this, which is no trend
+    if state.noise < earlier_noise / BRANCHES:  # the fit will now move away from its prior, and that is no drift
         clear(doubles(fit.trend), learner.features)
     if fit.rivals or learner.is_layer:
         channels.update_weights(learner)
@@ -116,7 +118,7 @@ def _learn_from_block(learner: Record, is_whole: bool, is_cut: bool) -> None:
 
 @compiled
 def _had_false_start(state: Record, block: Record) -> bool:
-    """Whether all rows so far were a rest that has now ended, or began with a glitch, as a differenced signal may."""
+    """Whether the rows so far must go: the machine was parked and now moves, or the first regressors were a glitch."""
     if state.holds and state.blocks > 2:
         return block.errors > USUAL * block.rows * state.error_power
     return state.rows <= _FIRST_ROWS and _FIRST_GLITCH * block.unknown < block.rows * state.unknown_power
@@ -144,14 +146,14 @@ def _join_spans(learner: Record, weight: float, moving: bool) -> None:
     for level in range(1, LEVELS):
         span, rows = span_at(fit.spans, level), level_of(learner, fit.span_rows, level)
         part, seconds = level_of(learner, fit.span_rows, level - 1), block_at(fit.open_block).seconds
-        for i in range(n):  # what a declared `drift` explains is no disagreement
+        for i in range(n):  # a declared `drift` must not be measured as noise
             doubles(fit.variances)[i] = drift.declared_variance(learner, i, seconds * BRANCHES ** (level - 1))
         loosen(learner, rows, fit.variances, 1.0 / state_at(fit.fit_state).noise)
         freedom = freedom_of(learner, rows) + freedom_of(learner, part)
         squares = merge(learner, rows, part, scale)
         span.moving |= moving
         if span.parts:
-            # Weights keep pushes out of long spans, but must not make a disagreement look small.
+            # A block with a low weight adds little to `squares`, so the sample is scaled back up.
             unweighted = (span.parts / weight + span.parts / span.weight) / (span.parts + 1)
             noise.note_sample(fit, span.moving, level, squares * unweighted, freedom - freedom_of(learner, rows))
         span.parts, span.weight = span.parts + 1, span.weight + weight

@@ -17,7 +17,7 @@ _LARGEST_LOG_WEIGHT = 30.0
 
 @inlined
 def root_weight(state: Record, channel: Record, sums: Record) -> float:
-    """A channel that joins later counts for no more than its errors so far allow."""
+    """A channel whose noise is not known yet is weighted by its errors in the open block, but at most by 1."""
     if channel.root_weight or not state.blocks:
         return channel.root_weight or 1.0
     return math.sqrt(min(1.0, math.exp(state.loudest) * sums.rows / (sums.squares + 1e-300)))
@@ -37,17 +37,18 @@ def update_weights(learner: Record) -> None:
             channel.blocks += 1
             share = max(3.0 / (channel.blocks + 2), 1.0 / _MEMORY)
             if channel.blocks > 2 and abs(rise) > _LARGEST_RISE:
-                # A quiet channel's first errors are those of the first values, and must soon be forgotten.
+                # A channel's first errors come from a wrong `init`, so they are forgotten quickly.
                 is_early_fall = rise < 0 and channel.blocks < _MEMORY
                 rise, share = min(rise, _LARGEST_RISE), max(share, 0.5) if is_early_fall else share
             channel.log_noise += share * rise
             least_rise, most_rise = min(least_rise, share * rise), max(most_rise, share * rise)
         if channel.blocks:
             loudest, count = max(loudest, channel.log_noise), count + 1
-    # The first rows all had weight 1, which must be the least. A layer's rows are stored without their weights.
+    # The first rows were stored with weight 1, so at first the loudest channel keeps that weight. A layer's rows are
+    # stored without weights, so there it always can.
     if state.blocks <= _FIRST_BLOCKS or count == 1 or learner.is_layer:
         state.loudest = loudest
-    elif state.blocks <= 4 * _MEMORY and least_rise <= most_rise:  # what all channels share applies to past rows too
+    elif state.blocks <= 4 * _MEMORY and least_rise <= most_rise:  # a rise or fall in all channels is left to `noise`
         state.loudest += max(least_rise, 0.0) + min(most_rise, 0.0)
     state.largest_weight = 0.0
     for index in range(learner.channels):

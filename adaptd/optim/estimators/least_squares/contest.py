@@ -24,9 +24,10 @@ from adaptd.optim.estimators.least_squares.systems import copy_system, correctio
 from adaptd.optim.estimators.least_squares.triangular import product, row_of
 from adaptd.optim.state.records import doubles
 
-_NORMAL_TAILS = 1e3  # for errors that are skewed, whose mean heavy tails would miss
-_LONGEST_BLOCK, _UNDISTURBED = 1.25, 2.0  # in votes: a block of a slow sender, and any block with `disturbance_s` 0
-_CHANCE = 1.5  # the factor by which any rival may predict a smooth error better
+_NORMAL_TAILS = 1e3  # for skewed errors: a fit that assumes heavy tails would miss their mean
+# The most that a block counts, in votes: one that lasts longer than usual, and any block if `disturbance_s` is 0.
+_LONGEST_BLOCK, _UNDISTURBED = 1.25, 2.0
+_CHANCE = 1.5  # even a wrong rival may predict a smooth error this many times better
 _GLITCH = 100.0  # times the regressors' usual mean square
 _QUICKER, _MOST_RETURNS = 4.0, 4  # each time that an ousted fit has come back, it is believed this much sooner
 
@@ -52,7 +53,7 @@ def judge_block(learner: Record, rank: int, noise: float) -> float:
         if rival.blocks > 0 and rival.score > -PROOF:
             theirs = _surprise(learner, offsets_of(learner, level), noise)
             vote = max(-2 * most, min((tails + rank) / 2 * math.log((tails + surprise) / (tails + theirs)), most))
-            # A push is mostly an offset. A rival that predicts the errors' course too is no push, and need not wait.
+            # A push mostly adds an offset. If the rival also predicts how the errors vary, it may win sooner.
             is_clear = level == 0 and vote > 0 and rival.jump > ABRUPT and state.is_settled and not rival.is_glitch
             if is_clear and not learner.is_layer:
                 vote = max(vote, _vote_on_course(learner, rank) * most / VOTE)
@@ -75,7 +76,7 @@ def judge_block(learner: Record, rank: int, noise: float) -> float:
         left = min(merge(learner, fit.workspace, fit.span_rows, weight / noise), 1e200)
         if attempt or left < 2 * (tails + 3 * rank):
             break
-        weight *= (tails + 3 * rank) / left  # an unsure fit would give way even to the lightened block
+        weight *= (tails + 3 * rank) / left  # an uncertain fit would still follow it, so it is lowered again
     if not learner.is_layer:  # its weights are too dependent on one another to have a trend each
         drift.follow_trend(learner, weight / noise)
     return weight
@@ -102,7 +103,7 @@ def _surprise(learner: Record, offset: Address, noise: float) -> float:
 
 @compiled
 def _vote_on_course(learner: Record, rank: int) -> float:
-    """Compares the errors about their means. It can be proof by itself only if the fit's errors have both signs."""
+    """A vote that ignores offsets. It can decide alone only if the fit's errors are not mostly an offset."""
     fit = fit_at(learner.estimator)
     ours = theirs = offset = targets = 0.0
     for index in range(learner.channels):
@@ -120,11 +121,11 @@ def _vote_on_course(learner: Record, rank: int) -> float:
 
 @compiled
 def vote_on_ousted(fit: Record, ours: float, theirs: float, seconds: float) -> None:
-    """Takes one row's errors. The ousted fit is known already, so each row that fits either can vote."""
+    """Takes one row's errors under the fit and the ousted fit. Neither needs fitting, so single rows can vote."""
     state, ousted = state_at(fit.fit_state), ousted_at(fit.ousted)
     usual = min(state.error_power, max(ousted.error_power, state.white))
     largest, noise = USUAL * usual, usual * max(state.noise / state.error_power, 1.0)
-    # To be the less wrong of two wrong fits is not enough.
+    # Our error is capped, so that the ousted fit wins only by being right, and not by being less wrong.
     vote = (min(ours * ours, largest) - theirs * theirs) / (2 * noise)
     most = min(
         _largest_vote(fit, seconds) * _QUICKER ** min(ousted.returns, _MOST_RETURNS), VOTE, largest / (2 * noise)

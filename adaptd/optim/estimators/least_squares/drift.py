@@ -11,7 +11,7 @@ from adaptd.optim.state.records import doubles, prior_at
 _NOTICEABLE = 0.02  # of an element's variance: a random walk is taken in once it has added up to this
 _MOST_IN_A_BLOCK = 0.2  # and a block is kept short enough for a declared one to add no more than this
 _FASTEST = 16.0  # times the mean square of an element's moves
-_JUST_VISIBLE = 10.0  # times an element's variance: no larger step is taken for a part of a drift
+_JUST_VISIBLE = 10.0  # times an element's variance: a larger step predicts no more drift than this
 
 
 @inlined
@@ -48,7 +48,7 @@ def follow_trend(learner: Record, weight: float) -> None:
 
 @compiled
 def note_step(learner: Record, variances: Address, is_abrupt: bool) -> None:
-    """A step that crept up is a part of a drift, so more of it is expected."""
+    """A step that was not abrupt is probably a part of a drift, so more of it is expected."""
     fit = fit_at(learner.estimator)
     state = state_at(fit.fit_state)
     for i in range(learner.features):

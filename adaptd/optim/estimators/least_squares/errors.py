@@ -1,4 +1,4 @@
-"""What the fit's errors are usually like. They say what is abrupt or a misfit, and give smooth noise a floor."""
+"""Keeps running statistics of the fit's errors, to tell an abrupt change, a misfit and filtered rows by."""
 
 from adaptd.native.jit import compiled, inlined
 from adaptd.native.memory import Record

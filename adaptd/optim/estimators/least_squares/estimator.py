@@ -63,7 +63,7 @@ class LeastSquares(Estimator):
 
     def knowledge(self, learner: Declared, state: Arrays) -> Knowledge:
         if learner.spec.is_layer:  # its weights serve only together, so none is missed for being unidentified
-            std = state.arrays["appraisals"]["std"]
+            std = state.arrays["stds"]
             return Knowledge(Uncertainty(std.copy()), np.zeros(std.size, bool))
         solution, prior_std = state.arrays["solution"], learner.priors["std"] * learner.slopes(state.arrays["solution"])
         system = unpacked(state.arrays["information"], solution.size)

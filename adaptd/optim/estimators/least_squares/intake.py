@@ -31,7 +31,7 @@ from adaptd.optim.estimators.least_squares.systems import add_bundle, add_waitin
 from adaptd.optim.estimators.least_squares.triangular import BUNDLE, add_equation, back_substitute, equation_of
 from adaptd.optim.state.records import doubles, flags, learner_at, param_at, step_at
 
-_OUTDATED = 0.64  # the share of the priors that `forgetting` may leave before they are put back
+_OUTDATED = 0.64  # `forgetting` fades the priors too, so they are put back once only this share is left
 _LARGEST_ERROR = 1e90
 
 
@@ -45,8 +45,9 @@ def _absorb(address: Address, step_address: Address, rows: Address, count: int, 
         passed += row_at(rows, index).verdict == Verdict.PASSED.value
     if not passed or (learner.is_layer and not flags(step.active)[0]):
         return 1 if passed or is_behind(learner) else 0
+    point, solution, base = doubles(fit.point), doubles(fit.solution), doubles(fit.base)
     for i in range(learner.size):
-        doubles(fit.point)[i] = doubles(fit.solution)[i] - doubles(fit.base)[i]
+        point[i] = solution[i] - base[i]
 
     if is_sudden:
         sudden.note_step(state, count)
@@ -120,8 +121,9 @@ def _write_slopes(learner: Record, step: Record, row: Record, slopes: Floats) ->
     regressor, frozen, root = doubles(row.regressor), flags(learner.frozen), math.sqrt(row.weight)
     for index in range(learner.param_count):
         param, gain = param_at(learner.params, index), root if flags(step.active)[index] else 0.0
+        can_freeze = not learner.is_layer
         for i in range(param.start, min(param.stop, learner.features)):
-            slopes[i] = 0.0 if frozen[i] and not learner.is_layer else gain * regressor[i]
+            slopes[i] = 0.0 if can_freeze and frozen[i] else gain * regressor[i]
 
 
 @inlined
@@ -137,7 +139,7 @@ def _take_row(
     channel, sums, root = channel_at(fit.channels, index), sums_at(fit.channel_sums, index), math.sqrt(row.weight)
     miss = step.clip * root * row.error
     equation[n + target] = miss + dot(equation, of_target(learner, fit.point, target), n)
-    # A layer's `mean` is from the block's start, and its errors there would mostly show how new the place is.
+    # `mean` dates from the block's start. A layer's errors there would mostly show that the features are new.
     error = _tame(miss if learner.is_layer else equation[n] - dot(equation, doubles(fit.mean), n))
     sums.moving, sums.targets = sums.moving + row.moving, sums.targets + root * row.target
     sums.target_squares += row.weight * row.target**2
@@ -173,17 +175,19 @@ def _provisional_gain(learner: Record, row: Record, squared: float, least: float
     state = state_at(fit.fit_state)
     if not state.noise:
         state.noise = max(FIRST_GUESS * min(squared, row.weight * row.prior_variance), least)
-    if fit.forgetting and least > 1e4 * state.noise:  # with `forgetting`, rows keep their weights whatever their size
+    if fit.forgetting and least > 1e4 * state.noise:  # far larger rows than before, so the noise level is outdated
         state.noise, state.kept, state.calls = least, 0.0, learner.features
     variance = max(state.noise, least)
-    if fit.rivals and state.white and squared > USUAL * state.error_power:  # it may be the start of a push
+    if (
+        fit.rivals and state.white and squared > USUAL * state.error_power
+    ):  # it may be the start of a push, so it counts less
         variance *= squared / (USUAL * state.error_power)
     return 1.0 / math.sqrt(variance)
 
 
 @compiled
 def _add_group(learner: Record, system: Address, count: int, gains: Address) -> float:
-    """Adds the group's equations, each times its gain if there are any. For one, it is as `add_equation`."""
+    """Adds the group's equations, each times its gain if there are any. For one, returns `add_equation`'s factor."""
     fit, (n, width), shrinkage = fit_at(learner.estimator), shape_of(learner), 0.0
     for start in range(0, count, BUNDLE):
         is_single = count - start == 1

@@ -10,16 +10,16 @@ LEVELS, BRANCHES = 5, 4
 
 # The noise.
 SAMPLES = 12  # of each level's variance that are kept
-STEEPEST_NOISE = 2.0 * BRANCHES  # colour multiplies the variance by BRANCHES a level, and drift by its square
-SMOOTH = 0.65  # errors that keep their direction on more of the rows have been filtered; white noise does on a third
-USUAL = 3.0**2  # times the usual squared error: the most that is no surprise
+STEEPEST_NOISE = 2.0 * BRANCHES  # from level to level, coloured noise grows by BRANCHES, and drift by its square
+SMOOTH = 0.65  # filtered errors keep rising or falling on more than this share of the rows; white ones on a third
+USUAL = 3.0**2  # an error is surprising if its square is over this many times the usual one
 
 # The contest. Scores and votes are logarithms of likelihood ratios.
 TAILS = 4.0  # the degrees of freedom of a block's error
-VOTE = 1.5  # the most that one block can say for a change
-PROOF = 6.5  # what a change needs: more than four votes, and so more than `disturbance_s`
+VOTE = 1.5  # the most that one block can add to a rival's score
+PROOF = 6.5  # the score at which a rival wins. It takes over four votes, and so longer than `disturbance_s`
 ABRUPT = 5.0  # errors whose mean square jumps by this factor mark a change of the machine, rather than drift
 
 # Drift.
 TREND = 2.0**2  # a squared trend beyond this many variances is drift
-MORE_DRIFT = 3.0  # after a change that crept up, this many times its variance is expected again in the same time
+MORE_DRIFT = 3.0  # after a gradual change, this many times its variance is expected again in the same time

@@ -1,8 +1,8 @@
 """Measures the noise from the rows themselves, so that neither a bad `init` nor a change can pass for noise.
 
-What two stretches of rows disagree by, when they are merged, is a sample of the noise at their length, as in an Allan
-variance. White noise gives the same variance at each length. Colour and misfit make it rise to a plateau, and a row
-counts with that. A variance that goes on rising steeply is drift.
+Two stretches of rows fit slightly different values. That difference is a sample of the noise at their length, as in an
+Allan variance. White noise gives the same variance at each length. With coloured noise or misfit it rises to a plateau,
+and rows are weighted by that plateau. A variance that goes on rising steeply is drift.
 """
 
 import math
@@ -67,7 +67,7 @@ def _read_curve(fit: Record, first: int, is_smooth: bool) -> tuple[float, float,
             continue
         variance = max(own.variance, state.least_noise)
         white = variance if white < 0 else white
-        largest = max(largest, white, variance / (1.0 + math.sqrt(2.0 / own.freedom)))  # the largest of several is high
+        largest = max(largest, white, variance / (1.0 + math.sqrt(2.0 / own.freedom)))  # less its own error
         is_noise = last < 0 or level <= 1 or variance <= STEEPEST_NOISE * last
         noise = largest if is_noise or not is_settled or fit.is_drift_declared else min(largest, BRANCHES * noise)
         if last >= 0:
@@ -80,9 +80,10 @@ def _read_curve(fit: Record, first: int, is_smooth: bool) -> tuple[float, float,
 
 @compiled
 def _is_smooth(fit: Record, has_spare_rows: bool) -> bool:
-    """Wrong values make errors smooth too, but leave the first levels of white noise alike.
+    """Whether the rows have been low-pass filtered.
 
-    Those levels say little where a block has hardly more rows than it takes to fit it.
+    Wrong values give smooth errors too, but then the noise is the same at the first levels. That test needs blocks
+    with many more rows than unknowns.
     """
     state, within = state_at(fit.fit_state), samples_at(fit.noise_samples, 0)
     between = max(samples_at(fit.noise_samples, 1).variance, samples_at(fit.noise_samples, 2).variance)
@@ -116,7 +117,7 @@ def update_noise(fit: Record, has_spare_rows: bool) -> bool:
 
 @compiled
 def discount_samples(fit: Record, blocks: int) -> None:
-    """The disagreements of the last `blocks` have turned out to be a step, so earlier samples take their place."""
+    """The last `blocks` held a step, which spoiled their noise samples. Earlier samples take their place."""
     for level in range(1, LEVELS):
         own, spoiled = samples_at(fit.noise_samples, level), min(1 + blocks // BRANCHES ** (level - 1), SAMPLES // 2)
         for index in range(own.count - spoiled, own.count if own.count >= 2 * spoiled else 0):

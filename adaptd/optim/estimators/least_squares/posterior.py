@@ -34,7 +34,7 @@ from adaptd.optim.state.records import doubles, learner_at, prior_at
 
 # An element differs from zero if it does so by four of its stds, and by a noticeable part of its range.
 _DISTINCT, _NEXT_TO_ZERO = 4.0**2, 0.02**2
-_FAR_OFF = 2.0  # a factor on the prior's variance
+_FAR_OFF = 2.0  # a prior whose variance changes by this factor needs a new fit at once
 
 
 @inlined
@@ -51,7 +51,7 @@ def range_variance(learner: Record, i: int) -> float:
 
 @inlined
 def prior_share(state: Record) -> float:
-    """Until a layer has learned it, it gives the quietest target the declared prior, and the others a wider one."""
+    """The factor on a layer's prior variance. Until it is learned, no target's prior is narrower than declared."""
     return state.prior_share or state.largest_weight or 1.0
 
 
@@ -100,13 +100,13 @@ def _find_posterior(address: Address, system: Address, rows: Address) -> int:
 
 @inlined
 def find_posterior(learner: Record, system: Address, rows: Address) -> None:
-    """Fills `system` with the priors, what commands brought, and `rows`."""
+    """Fills `system` with the priors, `known` and `rows`."""
     call(fit_at(learner.estimator).find_posterior, (location(learner), system, rows))
 
 
 @compiled
 def take_random_step(learner: Record, rows: Address, variances: Address) -> None:
-    """Lets the values take a random step, in `rows` and in what commands brought."""
+    """Lets the values take a random step, in `rows` and in `known`."""
     fit = fit_at(learner.estimator)
     loosen(learner, rows, variances, row_weight(fit))
     loosen(learner, fit.known, variances, 1.0)
@@ -117,7 +117,7 @@ def take_random_step(learner: Record, rows: Address, variances: Address) -> None
 
 @compiled
 def widen_priors(learner: Record, variances: Address) -> None:
-    """A step makes a narrow prior wider, up to what the bounds alone say, or without bounds what the value needs."""
+    """After a step, a narrow prior would pull the values back. It widens to at most a quarter of the range."""
     fit = fit_at(learner.estimator)
     for i in range(learner.features):
         prior, own = prior_at(learner.priors, i), feature_at(fit.features, i)
@@ -208,8 +208,8 @@ def mix(learner: Record) -> None:
 def _hold_while_parked(learner: Record) -> None:
     """Keeps a machine that starts parked from learning zeros.
 
-    Its speeds and accelerations are sensor noise, which the target does not follow, so their elements fit as zero.
-    While all columns that only scatter about zero fit so, those of them that cannot change sign stay at their prior.
+    Its measured speeds and accelerations are only sensor noise, so a mass or a friction would be fitted as zero. While
+    that is so for every such column, the elements whose bounds rule out a change of sign are kept at their priors.
     """
     fit, n = fit_at(learner.estimator), learner.size
     state, variances = state_at(fit.fit_state), doubles(fit.variances)

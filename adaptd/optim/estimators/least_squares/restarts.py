@@ -49,7 +49,7 @@ def _notify(address: Address, notice: int, chosen: Address, knowledge: Address) 
 
 @compiled
 def _begin(learner: Record) -> None:
-    """Of a state under other settings or of an earlier release, only `information` is carried over."""
+    """Starts from `information`, which is all that is carried over from other settings or an earlier release."""
     fit = fit_at(learner.estimator)
     copy_system(learner, fit.known, fit.information)
     copy_bytes(fit.centres, fit.solution, 8 * learner.size)
@@ -62,7 +62,7 @@ def _begin(learner: Record) -> None:
 def _stay_where_frozen(learner: Record) -> None:
     """Drops the move that was pending when the elements froze, as a gradient rule drops its momentum.
 
-    The rows vouch only for where the fit was, so the square of that move is added to the variance.
+    The rows do not support the frozen values, so the square of that move is added to their variance.
     """
     fit, n = fit_at(learner.estimator), learner.features
     variances = doubles(fit.variances)
@@ -106,7 +106,7 @@ def _reopen(learner: Record, knowledge: Address) -> None:
                 doubles(fit.centres)[at] = doubles(fit.base)[at] = doubles(fit.solution)[at]
     for index in range(n if knowledge else 0):
         equation = doubles(fit.bundle)
-        clear(equation, width)  # what is known is about the values that the command brought, which are the base now
+        clear(equation, width)  # the targets are 0, since the command's values are the base now
         for i in range(n):
             equation[i] = equation_of(knowledge, n + 1, index)[i] / slope_of(learner, i)
         add_equation(fit.known, n, width, equation)

@@ -23,9 +23,9 @@ from adaptd.optim.estimators.least_squares.triangular import clear
 from adaptd.optim.state.records import doubles, progress_at
 
 RETURN_PROOF = 0.6 * PROOF  # values that have held before need less
-# Blocks for which a fit must have held: for its end to count as a change, and to replace an ousted fit.
+# How many blocks a fit must have lasted: for its end to be reported as a change, and to replace the ousted fit.
 _REPORTED, _ESTABLISHED = 8, 16
-_HELD_BEFORE_SUDDEN = 2  # both of those, where blocks are long
+_HELD_BEFORE_SUDDEN = 2  # the same before a sudden step, which only sets with long blocks take
 _UNMISTAKABLE = 1e3  # a jump of the errors that is abrupt even while the noise is not yet known well
 
 
@@ -41,7 +41,7 @@ def drop(rival: Record) -> None:
 
 @inlined
 def is_losing(rival: Record, maturity: float) -> bool:
-    """A rival that is getting nowhere must make room for a newer one. More is asked of it as `maturity` nears 1."""
+    """Whether it should make room for a newer rival. The score that it needs grows as `maturity` nears 1."""
     return rival.score < PROOF / 4 * min(1.0, maturity)
 
 
@@ -90,7 +90,7 @@ def let_winner_take_over(learner: Record, block_weight: float) -> None:
         rows = level_of(learner, fit.span_rows, below)
         merge(learner, level_of(learner, fit.sinces, level), rows, 1.0 if below else block_weight)
     is_abrupt = newest.score > 0 and newest.jump > (ABRUPT if state.is_settled else _UNMISTAKABLE)
-    # A fit that hardly held is not worth keeping in the place of one that did.
+    # A short-lived fit must not replace an ousted one that lasted.
     has_held = state.age - newest.blocks >= (_ESTABLISHED if ousted.is_kept else BRANCHES)
     if level == 0 and newest.jump > ABRUPT and has_held:
         _keep_as_ousted(learner, fit.befores, newest.earlier_power)
@@ -153,7 +153,7 @@ def bring_back(learner: Record) -> None:
 
 @compiled
 def drop_all(learner: Record) -> None:
-    """For when the rows to come may be unlike any so far."""
+    """Drops the rivals and the ousted fit, as after a command that has changed the values."""
     fit = fit_at(learner.estimator)
     _start_all(learner, True)
     if fit.rivals:
@@ -162,7 +162,7 @@ def drop_all(learner: Record) -> None:
 
 @compiled
 def _start_all(learner: Record, is_abrupt: bool) -> None:
-    """An abrupt change must not be measured as noise, so the open spans are dropped. One that crept up may be noise."""
+    """Starts new rivals. After an abrupt change the open spans go too, or the change would be measured as noise."""
     fit = fit_at(learner.estimator)
     clear(doubles(fit.trend), learner.features)
     for level in range(LEVELS):

@@ -47,12 +47,8 @@ def update_solution(learner: Record, step: Record) -> None:
 def _takes_unbounded(learner: Record, target: int) -> bool:
     """Gives a layer's target its unbounded fit, if that is allowed. Returns whether the target needs no search."""
     fit, n, param = fit_at(learner.estimator), learner.features, param_at(learner.params, 0)
-    base, unbounded, outside, frozen = (
-        of_target(learner, fit.base, target),
-        of_target(learner, fit.unbounded, target),
-        0,
-        0,
-    )
+    base, unbounded = of_target(learner, fit.base, target), of_target(learner, fit.unbounded, target)
+    solution, outside, frozen = of_target(learner, fit.solution, target), 0, 0
     for i in range(n if tally_at(learner.tallies, 0).frozen_count else 0):
         frozen += flags(learner.frozen)[n * target + i]
     for i in range(n):
@@ -60,7 +56,7 @@ def _takes_unbounded(learner: Record, target: int) -> bool:
         value = base[i] + unbounded[i]
         outside += not ((low <= value) & (value <= high) & (abs(value) <= _LARGEST_VALUE))
     for i in range(0 if outside or frozen else n):
-        of_target(learner, fit.solution, target)[i] = base[i] + unbounded[i]
+        solution[i] = base[i] + unbounded[i]
     return frozen == n or not (outside or frozen)
 
 
@@ -69,19 +65,20 @@ def _solve_inside_bounds(learner: Record, step: Record, system: Address, first: 
     """For the elements from `first` on, whose `system` has one target."""
     fit, stop = fit_at(learner.estimator), first + learner.features
     solution, base, point = doubles(fit.solution), doubles(fit.base), doubles(fit.point)
+    priors, limits, frozen = learner.priors, fit.limits, flags(learner.frozen)
     for index in range(learner.param_count):
-        param = param_at(learner.params, index)
+        param, is_active = param_at(learner.params, index), flags(step.active)[index]
         for i in range(max(param.start, first), min(param.stop, stop)):
-            prior, limit, value = prior_at(learner.priors, i), limit_at(fit.limits, i - first), tame(solution[i])
+            prior, limit, value = prior_at(priors, i), limit_at(limits, i - first), tame(solution[i])
             low, high = tame(prior.low), tame(prior.high)
             if prior.log:
                 low, high = max(low, value / _LARGEST_RATIO), min(high, value * _LARGEST_RATIO)
-            held = not flags(step.active)[index] or flags(learner.frozen)[i] or low == high
+            held = not is_active or frozen[i] or low == high
             limit.place = HELD if held else AT_LOW if value <= low else AT_HIGH if value >= high else FREE
             limit.low, limit.high, point[i - first] = low - base[i], high - base[i], value - base[i]
     call(fit.search, (location(learner), system, fit.limits, fit.point, fit.workspace))
     for i in range(first, stop):
-        prior, place = prior_at(learner.priors, i), limit_at(fit.limits, i - first).place
+        prior, place = prior_at(priors, i), limit_at(limits, i - first).place
         value = base[i] + point[i - first]
         if place != FREE and not prior.log:  # the sum above may round to just inside the bound
             value = prior.low if place == AT_LOW else prior.high

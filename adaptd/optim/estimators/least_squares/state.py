@@ -1,7 +1,7 @@
 """What `rls` keeps. docs/estimator.md gives the model that these names come from.
 
-Every system is about `x - base`, so that moving the fit moves one vector. Rows are not divided by the noise when they
-are stored, so that a better noise level applies to all past rows at once.
+The unknowns of every system are `x - base`, so a command can move the whole fit by changing `base` alone.
+Rows are stored without dividing them by the noise, so that a better noise level applies to all past rows at once.
 
 A layer has several targets, each with values of its own. They share the regressor and R, so a target's covariance is
 the common one over that target's weight. Its rows are counted for each target, and each target is a channel.
@@ -21,15 +21,15 @@ from adaptd.optim.state.records import ADDRESS, COMMON_FIELDS, FLAG, FLOAT, INTE
 from adaptd.schema.params import ParamSpec
 
 FIT_STATE = record(
-    begun=FLAG,  # the systems are whole
+    begun=FLAG,  # false until the first command has set the systems up
     rows=INTEGER,  # since the start
     blocks=INTEGER,
     age=INTEGER,  # whole blocks since the last change
-    last_age=INTEGER,  # as that change came
-    was_abrupt=FLAG,  # that change
+    last_age=INTEGER,  # the `age` at which the last change came
+    was_abrupt=FLAG,  # the last change was
     block_s=FLOAT,  # shorter than the setting where a declared `drift` needs that
     kept=FLOAT,  # the share that `forgetting` has left since `information` was made
-    calls=INTEGER,  # since then
+    calls=INTEGER,  # since `information` was made
     rate_factor=FLOAT,  # an element's effective learning rate, over its variance
     misfit=FLOAT,  # the recent share of blocks that the values did not explain
     prior_share=FLOAT,  # what a layer has learned to multiply its prior's variance by; 0 until then
@@ -39,15 +39,15 @@ FIT_STATE = record(
     sudden_score=FLOAT,
     sudden_s=FLOAT,
     sudden_wait=INTEGER,  # rows that the open block needs before another sudden step
-    # A start in a rest.
+    # For a machine that starts parked.
     has_moved=FLAG,
-    holds=FLAG,  # some elements are held until it does
+    holds=FLAG,  # some elements are kept at their priors until it moves
     # Variances of one row.
-    noise=FLOAT,  # what it counts with; 0 before the first row
-    white=FLOAT,  # its own; 0 until that has been measured
+    noise=FLOAT,  # what rows are weighted by, correlation included; 0 before the first row
+    white=FLOAT,  # the scatter of single rows; 0 until that has been measured
     white_peak=FLOAT,
-    least_noise=FLOAT,  # what rounding allows
-    is_settled=FLAG,  # the noise has been seen to reach its plateau
+    least_noise=FLOAT,  # below this, errors are only rounding
+    is_settled=FLAG,  # the variance has stopped rising with the length of the span
     loudest=FLOAT,  # the logarithm of the noise that a channel of weight 1 has
     # Usual mean squares.
     error_power=FLOAT,
@@ -55,7 +55,7 @@ FIT_STATE = record(
     slow_power=FLOAT,  # of a block's summed errors, over its rows
     impulse_power=FLOAT,  # of spikes that are too common to drop
     unknown_power=FLOAT,
-    # The share of the errors that keep their direction: from row to row, and within each channel.
+    # How often the errors go on rising, or falling: from row to row, and within each channel.
     runs_by_row=FLOAT,
     runs_by_channel=FLOAT,
     last_error=FLOAT,
@@ -100,7 +100,7 @@ NOISE_SAMPLES = record(
     freedoms=(FLOAT, SAMPLES),
     variance=FLOAT,  # the level's, from these and earlier ones
     freedom=FLOAT,
-    is_plateau=FLAG,  # it has once been no larger than the level below, give or take
+    is_plateau=FLAG,  # its variance has once been close to that of the level below
 )
 RIVAL = record(
     blocks=INTEGER,  # since the step; 0 for no rival, and -1 until its level's next span begins
@@ -113,16 +113,16 @@ RIVAL = record(
     jump=FLOAT,  # and the factor by which that rose
     is_glitch=FLAG,  # its regressors are far larger than any before
 )
-OUSTED = record(is_kept=FLAG, score=FLOAT, returns=INTEGER, error_power=FLOAT)  # as it was while that fit held
+OUSTED = record(is_kept=FLAG, score=FLOAT, returns=INTEGER, error_power=FLOAT)  # the fit from before the last change
 FEATURE = record(  # one column of the regressor: an element, or in a layer one element of each target
     widening=FLOAT,  # what changes have added to its prior's variance
-    is_known=FLAG,  # `known` stands in for its prior
+    is_known=FLAG,  # `known` replaces its prior
     is_held=FLAG,
     variance=FLOAT,  # in `posterior`
     # Variances of a random walk.
     move_power=FLOAT,  # the mean square of its moves from block to block
     expected_drift=FLOAT,  # for each block
-    wander=FLOAT,  # what the systems have yet to take in
+    wander=FLOAT,  # gathered, and not yet added to the systems
 )
 
 sums_at = record_view(CHANNEL_SUMS)
@@ -156,7 +156,7 @@ def parts(n: int, targets: int, channels: int, finds_changes: bool) -> dict[str,
     return {
         "solution": Part(np.float64, Per.ELEMENT),  # what the estimate goes to, inside the bounds
         "base": Part(np.float64, Per.ELEMENT),
-        "anchored": Part(np.uint8, Per.ELEMENT, basis=shape, param_basis=_prior_settings),  # 0 where it starts afresh
+        "anchored": Part(np.uint8, Per.ELEMENT, basis=shape, param_basis=_prior_settings),  # 0: restart from the prior
         # All that is known, the open block too.
         "information": Part(np.float64, Per.PAIR if targets == 1 else Per.LAYOUT, system_floats(n, width), shape),
         "unbounded": table(np.float64, size),  # the solution of `information`; kept up to date only in a layer
@@ -164,7 +164,7 @@ def parts(n: int, targets: int, channels: int, finds_changes: bool) -> dict[str,
         "fit_state": table(FIT_STATE)._replace(is_counter=True),
         "features": table(FEATURE, n),
         "centres": table(np.float64, size),  # of the priors
-        "known": systems(),  # what commands brought
+        "known": systems(),  # the uncertainty that came with restored or imported values
         "past": systems(),  # the rows of closed blocks
         "posterior": systems(),  # the priors, `known` and `past` together
         "mean": table(np.float64, size),  # the solution of `posterior`
@@ -199,9 +199,9 @@ FIT = record(
     **COMMON_FIELDS,
     forgetting=FLOAT,  # 0 for none
     longest_block_s=FLOAT,
-    is_drift_declared=FLAG,  # for every element, so that what else differs over time is noise or a step
+    is_drift_declared=FLAG,  # for every element. Any other slow variation is then noise or a step
     learns_prior=FLAG,
-    block_rows=INTEGER,  # the fewest
+    block_rows=INTEGER,  # the fewest rows in a block
     **{
         name: ADDRESS
         for name in (*KERNEL_FIELDS, *parts(1, 1, 1, True), *scratch(1, 1, 1))
@@ -240,7 +240,7 @@ def of_target(learner: Record, vector: Address, target: int) -> Floats:
 
 @inlined
 def target_weight(learner: Record, target: int) -> float:
-    """What its squared errors count with. It cannot go into the equation, which a layer's targets share."""
+    """The weight of its squared errors. A layer's targets share one equation, so it cannot be applied to that."""
     return channel_at(fit_at(learner.estimator).channels, target).root_weight ** 2 or 1.0 if learner.is_layer else 1.0
 
 

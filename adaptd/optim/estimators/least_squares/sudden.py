@@ -1,6 +1,6 @@
 """Notices a large step within a block.
 
-A block of a large set lasts longer than `disturbance_s` asks, because it has to pay for its n³ work. So each call also
+A large set's blocks are longer than `disturbance_s` asks, to spread their n³ work over many rows. So each call also
 votes on whether its errors are far larger than the noise and the fit's uncertainty explain, in a CUSUM test (Page,
 1954). A run that proves this, and outlasts any disturbance, need not wait for the blocks' votes.
 """

@@ -17,6 +17,9 @@ from adaptd.native.memory import Address, Floats, location, plus_product, pointe
 BUNDLE = 4  # equations that `reflect` adds in one pass over a system
 _NEGLIGIBLE = 1e-140  # a smaller entry's square would vanish, or be slow to compute with
 _ROUNDING = 1e-24  # of a column's squared length: what is left of it where the other columns explain it wholly
+_LARGEST_SCALE = 1e60  # of a scaled equation's square
+
+Rotation = tuple[float, float, float]  # two factors for the system's row, and one for the equation
 
 
 @inlined
@@ -79,6 +82,61 @@ def _rotate(pivot: Floats, other: Floats, column: int, start: int, width: int) -
     return cosine, sine
 
 
+@fused
+def _scaled_rotation(pivot: Floats, other: Floats, column: int, stop: int, part: float, before: float) -> Rotation:
+    """For an `other` that is too large by the root of `before`. It is applied to the columns up to `stop`."""
+    after = before + part * part
+    cosine = math.sqrt(before / after)
+    rotation = cosine, part / (after * cosine), part
+    for j in range(column, stop):
+        other[j] = _turn(rotation, pivot, j, other[j])
+    other[column] = rotation[1]
+    return rotation
+
+
+@fused
+def _turn(rotation: Rotation, pivot: Floats, j: int, other: float) -> float:
+    cosine, sine, part = rotation
+    old = pivot[j]
+    pivot[j] = cosine * old + sine * other
+    return other - part * old
+
+
+@fused
+def _rotate_in_fours(system: Address, n: int, width: int, equation: Floats) -> tuple[int, float]:
+    """Does the first of `add_equation`'s rotations, and returns how many, and the product of their cosines.
+
+    Each plain rotation has to wait for the root in the one before. These leave the equation too large by a known
+    factor (Gentleman, 1973), so that four can be found at once. They stop at a row that is empty, or nearly so.
+    """
+    done, square = 0, 1.0  # of that factor
+    while done + 4 <= n:
+        row_a, row_b = row_of(system, width, done), row_of(system, width, done + 1)
+        row_c, row_d = row_of(system, width, done + 2), row_of(system, width, done + 3)
+        i, j, k, last = done, done + 1, done + 2, done + 3
+        a = equation[i] * (1.0 / row_a[i])
+        b = (equation[j] - a * row_a[j]) * (1.0 / row_b[j])
+        c = (equation[k] - a * row_a[k] - b * row_b[k]) * (1.0 / row_c[k])
+        d = (equation[last] - a * row_a[last] - b * row_b[last] - c * row_c[last]) * (1.0 / row_d[last])
+        after_a = square + a * a
+        after_b = after_a + b * b
+        after_c = after_b + c * c
+        if not after_c + d * d < _LARGEST_SCALE:
+            break
+        done += 4
+        first = _scaled_rotation(row_a, equation, i, done, a, square)
+        second = _scaled_rotation(row_b, equation, j, done, b, after_a)
+        third = _scaled_rotation(row_c, equation, k, done, c, after_b)
+        fourth, square = _scaled_rotation(row_d, equation, last, done, d, after_c), after_c + d * d
+        for j in range(done, width):
+            left = _turn(second, row_b, j, _turn(first, row_a, j, equation[j]))
+            equation[j] = _turn(fourth, row_d, j, _turn(third, row_c, j, left))
+    cosines = 1.0 / math.sqrt(square)
+    for j in range(done, width):
+        equation[j] *= cosines
+    return done, cosines
+
+
 @compiled
 def add_equation(system: Address, n: int, width: int, equation: Floats) -> float:
     """Adds one equation, and returns a factor c.
@@ -86,8 +144,8 @@ def add_equation(system: Address, n: int, width: int, equation: Floats) -> float
     Each of the equation's targets becomes c times its error at the old solution. Its slopes a become the solution of
     Rᵀ u = a for the new R, so that the solution has moved by R⁻¹ u times that error.
     """
-    cosines = 1.0
-    for column in range(n):
+    done, cosines = _rotate_in_fours(system, n, width, equation)
+    for column in range(done, n):
         if _is_information(system, width, column, equation[column] ** 2):
             cosine, sine = _rotate(row_of(system, width, column), equation, column, column, width)
             equation[column], cosines = sine * cosines, cosine * cosines
@@ -194,20 +252,22 @@ def back_substitute(system: Address, n: int, width: int, vector: Floats) -> None
 
     It takes four rows at a time, since one row's sum would have to wait for the unknown just before it.
     """
-    for stop in range(n, 0, -4):
-        start = max(stop - 4, 0)
-        row_a, row_b = row_of(system, width, start), row_of(system, width, start + 1)
-        row_c, row_d = row_of(system, width, start + 2), row_of(system, width, start + 3)
+    for start in range(n - 4, -1, -4):
+        i, j, k, last = start, start + 1, start + 2, start + 3
+        row_a, row_b = row_of(system, width, i), row_of(system, width, j)
+        row_c, row_d = row_of(system, width, k), row_of(system, width, last)
         a = b = c = d = 0.0
-        for j in range(stop, n):
-            a, b = plus_product(a, row_a[j], vector[j]), plus_product(b, row_b[j], vector[j])
-            c, d = plus_product(c, row_c[j], vector[j]), plus_product(d, row_d[j], vector[j])
-        for index in range(stop - 1, start - 1, -1):
-            row = row_of(system, width, index)
-            left = vector[index] - (a, b, c, d)[index - start]
-            for j in range(stop - 1, index, -1):
-                left -= row[j] * vector[j]
-            vector[index] = left * (1.0 / row[index])  # the division need not wait for `left`
+        for known in range(start + 4, n):
+            a, b = plus_product(a, row_a[known], vector[known]), plus_product(b, row_b[known], vector[known])
+            c, d = plus_product(c, row_c[known], vector[known]), plus_product(d, row_d[known], vector[known])
+        # Written with reciprocals, the divisions wait for nothing.
+        d = vector[last] = (vector[last] - d) * (1.0 / row_d[last])
+        c = vector[k] = (vector[k] - c - row_c[last] * d) * (1.0 / row_c[k])
+        b = vector[j] = (vector[j] - b - row_b[last] * d - row_b[k] * c) * (1.0 / row_b[j])
+        vector[i] = (vector[i] - a - row_a[last] * d - row_a[k] * c - row_a[j] * b) * (1.0 / row_a[i])
+    for index in range(n % 4 - 1, -1, -1):
+        left, vector[index] = vector[index], 0.0
+        vector[index] = (left - product(system, n, width, index, vector)) / row_of(system, width, index)[index]
 
 
 @compiled
