@@ -6,6 +6,7 @@ from itertools import compress, cycle, repeat, starmap
 from operator import length_hint
 from typing import Any
 
+from adaptd.schema.sets import SetSpec
 from benchmarks.harness import work
 from benchmarks.harness.bench import Bench, Served
 from benchmarks.harness.processes import until
@@ -26,7 +27,7 @@ class CheckedSet:
         self.description = self.client.request("open", set=name)
         self.most_screened = MOST_SCREENED
         self._countdowns: list[repeat] = []
-        if spec["optimizer"] != "rls":
+        if SetSpec.check(spec).optimizer.name != "rls":
             # Several senders' gradients arrive shuffled, like noise. The screen passes them once it has seen a signal.
             for gradient in 2 * work.gradients(self.description["size"]):
                 self.client.request("step", set=name, gradient=gradient, loss=work.LOSS, binary=True)

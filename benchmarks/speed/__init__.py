@@ -27,6 +27,7 @@ GROUPS = (
     "neighbours",
     "monitors",
     "rules",
+    "layers",
     "scaling",
     "footprint",
     "startup",

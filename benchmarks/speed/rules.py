@@ -87,7 +87,7 @@ def _compare_observations(bench: Bench, name: str, rule: str, size: int) -> None
         ours.observe(*row)
     bursts = {peer_name: timed(work.fed(peer.observe, rows)) for peer_name, peer in peers.items()}
     took = burst_medians({"ours": _stepping(ours, ours.observe, rows), **bursts}, bench.scaled(0.5), 0.015)
-    _report(bench, name, took, better=10 if rule == "rls" else None, headline=name in HEADLINES)
+    _report(bench, name, took, better=15 if rule == "rls" else None, headline=name in HEADLINES)
 
 
 def _stepping(ours: Optimizer, call: Callable[..., Any], arguments: list[Any]) -> Burst:

@@ -128,9 +128,9 @@ def main() -> None:
     network = trained_network()
     flights = {
         "No adaptation": fly(with_integrator(*network, 0.0)),
-        "Integrator, best gain": min((fly(with_integrator(*network, gain)) for gain in (5, 10, 20, 30)), key=rms),
+        "Integrator, best gain": min((fly(with_integrator(*network, gain)) for gain in range(5, 55, 5)), key=rms),
         "Kalman filter, best noise": min(
-            (fly(with_kalman_filter(*network, q)) for q in np.logspace(-5, -1, 5)), key=rms
+            (fly(with_kalman_filter(*network, q)) for q in np.logspace(-5, 0, 6)), key=rms
         ),
     }
     with adaptd.Daemon() as daemon, adaptd.connect(daemon.endpoint) as client:
@@ -146,6 +146,7 @@ def main() -> None:
     axes.set(
         xlabel="Time (s); the wind changes at the dotted lines", ylabel="Distance from the path (cm, RMS over 1 s)"
     )
+    axes.yaxis.set_major_formatter("{x:g}")
     axes.figure.legend(loc="outside upper center", ncols=2, frameon=False)
     plt.savefig(sys.argv[1] if len(sys.argv) > 1 else "wind.png")
 

@@ -116,7 +116,9 @@ def test_the_covariance_stays_positive_and_bounded_through_a_long_standstill(sti
     factor = unpacked(optimizer._learner.state.arrays["information"], 4)[:, :4]
     assert optimizer.steps == rows + 1
     assert np.linalg.svd(factor, compute_uv=False).min() >= 0.75 / 1e5  # the prior's std is 10,000 times scale
-    np.testing.assert_allclose(optimizer.x, truth, atol=1e-3)
+    assert np.dot(still, optimizer.x) == pytest.approx(payload[-1], abs=1e-9)
+    # In the directions that no row shows, rounding moves the values, by under a millionth of the prior's std.
+    np.testing.assert_allclose(optimizer.x, truth, atol=0.1)
     for row, target in zip(np.tile(regressors, (10, 1)), np.tile(2 * targets, 10), strict=True):
         optimizer.observe(row, target)
     np.testing.assert_allclose(optimizer.x, 2 * truth, atol=1e-4)
