@@ -6,7 +6,7 @@ docs/protocol.md has the argument for each ordering.
 import ctypes
 import mmap
 import os
-from collections.abc import Callable
+from typing import Any
 
 from adaptd.client.link import Frame
 from adaptd.client.ordering import REORDERS, Fence, Futex, libc_with_gil
@@ -101,12 +101,11 @@ class DoubleBufferReader:
     """For one thread at a time. Frames are numbered from 1, and frame n lies in buffer n % 2."""
 
     def __init__(self, memory: mmap.mmap, words: int, buffers: int, shape: Geometry) -> None:
-        """`words` and `buffers` are offsets."""
+        """`words` is the offset of its counter and the words after that, and `buffers` that of its two buffers."""
         self.counter, self._waiting = word(memory, words + COUNTER), word(memory, words + WAITING)
-        self._buffers = [slice(at, at + shape.frame_bytes) for at in (buffers, buffers + shape.buffer_bytes)]
+        self._values = [(at, at + shape.frame_bytes) for at in (buffers, buffers + shape.buffer_bytes)]  # start, stop
         self._sections_bytes = memoryview(memory)[words + SECTIONS_BYTES :][: 2 * _WORD_BYTES].cast("q")
-        self._parts = [(0, part) for part in self._buffers]  # each last frame's bytes of sections, and its place
-        self.copy: Callable[[slice], Frame] = memory.__getitem__
+        self.memory: Any = memory  # a slice of it is a copy
         self._fence, self._futex = Fence(), Futex(self.counter)
         self.next_counter = 2  # what the counter reaches once there is a frame that has not been returned
 
@@ -117,11 +116,8 @@ class DoubleBufferReader:
             return None
         if REORDERS:
             self._fence()
-        more, part = self._parts[index := counter >> 1 & 1]
-        if more != self._sections_bytes[index]:
-            more, plain = self._sections_bytes[index], self._buffers[index]
-            self._parts[index] = more, (part := slice(plain.start, plain.stop + more))
-        frame = self.copy(part)
+        start, stop = self._values[index := counter >> 1 & 1]
+        frame = self.memory[start : stop + self._sections_bytes[index]]
         if REORDERS:
             self._fence()
         next_counter = (counter | 1) + 1

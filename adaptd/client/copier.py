@@ -21,7 +21,7 @@ class Copier:
     def __init__(self, memory: mmap.mmap, shape: Geometry) -> None:
         # One reader for the thread, and one for the caller.
         self._ahead, self._direct = (DoubleBufferReader(memory, PUBLICATIONS, BUFFERS, shape) for _ in range(2))
-        self._ahead.copy = _RecycledCopies(memory).copy
+        self._ahead.memory = _RecycledCopies(memory)
         self._ready: deque[Frame] = deque(maxlen=1)
         self._arrived, self._is_closed = threading.Event(), False
         self._copy_newest()
@@ -61,7 +61,7 @@ class _RecycledCopies:
         # Each array, with the view of it that all values from it keep alive.
         self._lent: deque[tuple[np.ndarray, weakref.ref[np.ndarray]]] = deque(maxlen=_MOST_KEPT)
 
-    def copy(self, part: slice) -> Frame:
+    def __getitem__(self, part: slice) -> Frame:
         array = self._take_unused()
         if array is None or array.size != part.stop - part.start:
             array = np.empty(part.stop - part.start, np.uint8)

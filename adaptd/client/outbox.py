@@ -1,4 +1,4 @@
-"""Makes a channel's ring take input as a socket does, for a program that did not ask for shared memory."""
+"""Queues inputs in front of a channel's ring, so that a burst may be as long as over ZeroMQ."""
 
 import queue
 import threading
@@ -10,7 +10,7 @@ from adaptd.protocol.frames import INPUT_BYTES
 
 
 class Outbox:
-    """A push reaches the engine without delay, and a burst may be as long as a socket's queue.
+    """The ring holds 1 MiB, which is only eight gradients of 16,000 elements.
 
     What does not fit in the ring waits in a backlog, which a thread moves to the ring. The ring takes one writer at
     a time, so while there is a backlog the caller only adds to it.

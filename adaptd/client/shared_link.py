@@ -31,7 +31,7 @@ class NoSharedMemory(Exception):
 
 class SharedLink(Link):
     def __init__(self, description: dict[str, Any], offer: dict[str, Any], is_optional: bool, timeout: float) -> None:
-        """`offer` is the daemon's reply to `share`. `is_optional` says that ZeroMQ would have done as well."""
+        """`offer` is the daemon's reply to `share`. `is_optional` lets the daemon decline if it is short of room."""
         super().__init__(description)
         shape = channel.geometry(description["size"], self.dtype.itemsize, description["max_frame_bytes"])
         ticket = offer["ticket"] + channel.OPTIONAL if is_optional else offer["ticket"]
@@ -47,14 +47,11 @@ class SharedLink(Link):
         self._replies = DoubleBufferReader(memory, channel.REPLIES, replies_at, shape)
         self.newest = self._publications.newest
 
-        ring = RingWriter(memory, shape)
-        self._outbox = Outbox(ring, self._doorbell, queue_length(description["large"])) if is_optional else None
-        self._inputs = self._outbox or ring
-        self.push = self._outbox.push if self._outbox else ring.put
+        self._inputs = Outbox(RingWriter(memory, shape), self._doorbell, queue_length(description["large"]))
+        self.push = self._inputs.push
 
     def note_description(self, description: dict[str, Any]) -> None:
-        if self._outbox:
-            self._outbox.wakes_engine = description["rate_hz"] < _FAST_RATE_HZ
+        self._inputs.wakes_engine = description["rate_hz"] < _FAST_RATE_HZ
 
     def hurry_input(self) -> None:
         if not self._inputs.is_empty():
@@ -100,12 +97,12 @@ class SharedLink(Link):
         """The memory stays mapped for as long as this object lives, so a call that is under way comes to no harm."""
         if wait:
             self._await(self._inputs.is_empty, LINGER)
-        elif self._outbox and self._outbox.has_backlog() and not self.is_cut():
+        elif self._inputs.has_backlog() and not self.is_cut():
             return False
         self._close_descriptors()
-        for part in (self._outbox, self._copier):
-            if part:
-                part.close()
+        self._inputs.close()
+        if self._copier:
+            self._copier.close()
         return True
 
     def leave_to_parent(self) -> None:

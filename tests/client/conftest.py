@@ -5,7 +5,6 @@ import adaptd
 
 @pytest.fixture(params=[False, None], ids=["zeromq", "default"])
 def shared_memory(request):
-    """The default is shared memory with an outbox before the ring, so it covers `shared_memory=True` too."""
     return request.param
 
 

@@ -1,4 +1,4 @@
-"""On the default connection, input behaves as it does on a socket."""
+"""Over shared memory, input behaves as it does on a socket."""
 
 import math
 import signal
@@ -40,10 +40,11 @@ def test_a_burst_that_overflows_the_ring_arrives_whole_and_in_order(serve, then,
         until(lambda: client.open("s").latest().values.tolist() == expected.tolist())
 
 
-def test_a_push_wakes_the_engine_unless_a_publication_soon_will(serve, monkeypatch):
+@pytest.mark.parametrize("insists", [None, True])
+def test_a_push_wakes_the_engine_unless_a_publication_soon_will(serve, monkeypatch, insists):
     rings = []
     monkeypatch.setattr(channel, "_add_to_eventfd", lambda *arguments: rings.append(arguments))
-    with serve({"slow": spec(rate_hz=100), "fast": spec(rate_hz=500)}).connect() as client:
+    with serve({"slow": spec(rate_hz=100), "fast": spec(rate_hz=500)}).connect(shared_memory=insists) as client:
         slow, fast = client.open("slow"), client.open("fast")
         until(lambda: fast.push([1, 0, 0]))
         assert not rings

@@ -24,6 +24,20 @@ def shared_memory():
     return True
 
 
+@pytest.fixture
+def pushes_wake_nobody(monkeypatch):
+    """As for a set of 500 Hz or more, but with periods long enough to aim a push between two publications."""
+    monkeypatch.setattr("adaptd.client.shared_link._FAST_RATE_HZ", 0)
+
+
+class Sliced:
+    def __init__(self, copy):
+        self.copy = copy
+
+    def __getitem__(self, part):
+        return self.copy(part)
+
+
 def test_it_needs_nothing_that_python_from_conda_forge_lacks(daemon, monkeypatch):
     for module, prefixes in ((os, ("memfd_", "MFD_")), (fcntl, ("F_ADD_SEALS", "F_SEAL_"))):
         for name in [name for name in dir(module) if name.startswith(prefixes)]:
@@ -70,7 +84,7 @@ def test_a_reader_never_sees_torn_values(client):
         return first_half + memory[part.start + 4000 : part.stop]
 
     publish()
-    reader._link._publications.copy = overtaken_copy
+    reader._link._publications.memory = Sliced(overtaken_copy)
     p = reader.latest()
     assert (p.version, set(p.values.tolist())) == (3, {-3})
 
@@ -176,7 +190,7 @@ def test_long_values_are_read_directly_while_their_thread_is_behind(client, monk
 
 def test_a_processor_that_reorders_gets_a_fence_wherever_the_argument_needs_one(client, monkeypatch):
     opened, seen = client.create("s", spec(rate_hz=0.1, max_age=math.inf)), []
-    ring, publications = opened._link._inputs, opened._link._publications
+    ring, publications = opened._link._inputs._ring, opened._link._publications
     monkeypatch.setattr("adaptd.client.channel.REORDERS", True)
     assert opened.step([1, 2, 3]).values.tolist() == [-1, -2, -3]
 
@@ -188,8 +202,8 @@ def test_a_processor_that_reorders_gets_a_fence_wherever_the_argument_needs_one(
 
     seen.clear()
     client.manage("s").freeze()
-    publications._fence, copy = lambda: seen.append("fence"), publications.copy
-    publications.copy = lambda part: seen.append("copy") or copy(part)
+    publications._fence, memory = lambda: seen.append("fence"), publications.memory
+    publications.memory = Sliced(lambda part: seen.append("copy") or memory[part])
     assert opened.latest().mode == "frozen" and seen == ["fence", "copy", "fence"]
 
 
@@ -210,12 +224,12 @@ def published_with_the_next(opened, send, tries):
     return count
 
 
-def test_a_push_shows_in_the_next_publication(client):
+def test_a_push_shows_in_the_next_publication(client, pushes_wake_nobody):
     opened = client.create("s", spec(rate_hz=100, screen=False))
     assert published_with_the_next(opened, lambda: opened.push([0.01] * 3), 60) > 20
 
 
-def test_a_slow_step_waits_until_after_the_publication(client):
+def test_a_slow_step_waits_until_after_the_publication(client, pushes_wake_nobody):
     opened = client.create("s", spec(200, {"name": "rls", "forgetting": 0.99}, rate_hz=100, screen=False))
     random = np.random.default_rng(0)
 

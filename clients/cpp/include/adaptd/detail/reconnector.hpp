@@ -232,7 +232,7 @@ private:
             throw NoSharedMemory("it named a socket that is not adaptd's");
         }
         const std::string ticket = offer["ticket"].text() + (is_optional ? optional_mark : "");
-        return std::make_shared<SharedLink>(set, redeem(address, ticket, timeout), is_optional);
+        return std::make_shared<SharedLink>(set, redeem(address, ticket, timeout));
     }
 
     static void post(const Followed& followed, Mailbox& mailbox, std::shared_ptr<Link> link, const RoundTrip& trip) {

@@ -72,16 +72,14 @@ inline ChannelFiles redeem(const std::string& path, const std::string& ticket, s
 
 class SharedLink final : public Link {
 public:
-    /// `is_optional` says that ZeroMQ would have done as well.
-    SharedLink(const Description& set, ChannelFiles files, bool is_optional)
+    SharedLink(const Description& set, ChannelFiles files)
         : Link(set, checked(files.memory.get(), set), std::move(files.doorbell), spin),
-          lifeline_(std::move(files.lifeline)),
-          is_optional_(is_optional) {}
+          lifeline_(std::move(files.lifeline)) {}
 
     ~SharedLink() override { disconnect(); }
 
     void note_description(const Description& set) override {
-        if (is_optional_ && set.rate_hz < fast_rate_hz && !waker_.joinable()) waker_ = std::thread([this] { wake(); });
+        if (set.rate_hz < fast_rate_hz && !waker_.joinable()) waker_ = std::thread([this] { wake(); });
     }
 
     /// Not needed here: the engine publishes a command's values before the daemon replies.
@@ -126,7 +124,6 @@ private:
     }
 
     const Descriptor lifeline_;
-    const bool is_optional_;
     std::thread waker_;
 };
 
