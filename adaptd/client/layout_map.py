@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from adaptd.client.ramp import Envelope
-from adaptd.client.values import BY_NAME, Sections, Vector
+from adaptd.client.values import BY_NAME, Vector
 from adaptd.protocol.errors import Invalid, Refused, quoted
 from adaptd.protocol.frames import OUTPUT_BYTES
 from adaptd.protocol.layout import Layout, canonical, converted, mismatch, numbers
-from adaptd.protocol.sections import ALIGNMENT, SectionKind, sections_in
+from adaptd.protocol.sections import ALIGNMENT
 
 _from_buffer = np.frombuffer
-_OWN_VALUES, _CANDIDATE = int(SectionKind.OWN_VALUES), int(SectionKind.CANDIDATE)
 
 
 def fallback_vector(fallback: object) -> Vector:
@@ -71,26 +70,10 @@ class LayoutMap:
         values.flags.writeable = False
         return self.layout, values, values[: self.opened_size]
 
-    def sections(self, frame: Any) -> Sections:
-        found = Sections()
-        for kind, stamp, offset in sections_in(frame, self.frame_bytes):
-            if kind == _OWN_VALUES:
-                found.own, found.trial_deadline = self.vector(frame, offset), stamp
-            elif kind == _CANDIDATE:
-                found.candidate, found.candidate_version = self.vector(frame, offset), stamp
-        return found
-
-    def section(self, frame: Any, kind: int) -> tuple[int, int] | None:
-        """The stamp of the frame's section of that kind, and the offset of its content."""
-        for found, stamp, offset in sections_in(frame, self.frame_bytes):
-            if found == kind:
-                return stamp, offset
-        return None
-
-    def trust_flags(self, frame: Any, offset: int, element: int) -> int:
-        """An element's, from the trust section at `offset`."""
-        place = element if self.places is None else int(self.places[element])
-        return frame[offset + self.size * self.dtype.itemsize + place]
+    def trust_flags(self, frame: Any, offset: int) -> Any:
+        """Each element's byte of flags, from the trust section whose content is at `offset`."""
+        flags = memoryview(frame)[offset + self.size * self.dtype.itemsize :]
+        return flags if self.places is None else _from_buffer(flags, np.uint8)[self.places].data
 
     def marks(self, names: tuple[str, ...]) -> np.ndarray:
         """Flat, in the daemon's type and order: 1 for each element of these parameters, or without any of all."""

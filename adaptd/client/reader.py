@@ -14,15 +14,14 @@ from adaptd.client.clock import DaemonClock, RoundTrip
 from adaptd.client.layout_map import LayoutMap
 from adaptd.client.link import Frame
 from adaptd.client.ramp import Ramp
-from adaptd.client.values import Extras, Sections, Values, Vector
+from adaptd.client.values import Sections, Values, Vector
 from adaptd.protocol.frames import MODE_NAMES
-from adaptd.protocol.sections import TRUSTED, SectionKind
+from adaptd.protocol.sections import TRUSTED, SectionKind, find_section
 
 _STALE_PERIODS, _STALE_AT_LEAST = 10, 100_000_000
 _GAP_PERIODS = 3  # frames have been lost if two lie this much further apart than the caller's two reads
 _NEVER = -math.inf
-# These sections are read only when the caller asks. They come last, so a frame that starts with one has no others.
-_ON_DEMAND = frozenset({int(SectionKind.TRUST), int(SectionKind.STEPS_CLOCK)})
+_OWN_VALUES = int(SectionKind.OWN_VALUES)  # the first section of a frame that shows a trial
 _blank = object.__new__
 
 
@@ -33,6 +32,16 @@ class Source:
     layout_map: LayoutMap
     clock: DaemonClock
     checked_at: int  # when the daemon last confirmed the map, with its bounds and freezes
+
+
+@dataclass(slots=True)
+class ShownTrial:
+    """All that the client needs to end a trial without the daemon."""
+
+    layout_map: LayoutMap
+    own: Vector  # the values to go back to
+    ends_at: float  # when its time is up, or infinite if it is on its way back
+    left_at: float | None = None  # set once `own` has replaced the newest frame's values
 
 
 @dataclass(slots=True)
@@ -48,8 +57,6 @@ class Newest:
     stepped_at: float = _NEVER
     stale_at: float = _NEVER
     sections: Sections | None = None
-    layout_map: Any = None  # by which its sections were read
-    extras: Extras | None = None
 
 
 class Reader:
@@ -70,7 +77,7 @@ class Reader:
         self._jumped = 0  # a bit for each parameter that an immediate command has moved since the last read
         self._version_shift = 0  # of what is shown against the daemon's, since a ramp makes versions of its own
         self._shown: Any = None  # the last read
-        self._left_trial_at: float | None = None  # set while the set's own values stand in for the newest frame's
+        self._trial: ShownTrial | None = None  # if the newest frame shows one
         if fallback:
             self.read(now)
 
@@ -96,10 +103,12 @@ class Reader:
             return
         offset = source.clock.offset(stamp, now)
         has_new_values = is_first or version != last_version
-        if self._left_trial_at is not None:
-            self._left_trial_at, has_new_values = None, True
-            if self.ramp is None:
-                self._start_ramp(last_stamp, layout_map)
+        if self._trial is not None:
+            if self._trial.left_at is not None:
+                has_new_values = True
+                if self.ramp is None:
+                    self._start_ramp(last_stamp, layout_map)
+            self._trial = None
         vector = layout_map.vector(frame) if has_new_values else newest.vector
         if is_first:
             self._start_ramp(stamp, layout_map)
@@ -120,28 +129,27 @@ class Reader:
         newest.sent_at = sent_at = stamp + offset
         newest.stale_at = sent_at + newest.stale_after
         newest.stepped_at = stepped_at + offset if stepped_at else _NEVER
-        if len(frame) <= (start := layout_map.sections_start):
-            newest.sections = newest.extras = None
-        elif frame[start] in _ON_DEMAND:
-            newest.sections, newest.extras = None, (layout_map, frame, TRUSTED)
+        if len(frame) <= layout_map.sections_start:
+            newest.sections = None
         else:
-            newest.sections, newest.layout_map = layout_map.sections(frame), layout_map
-            newest.extras = layout_map, frame, TRUSTED
+            newest.sections = layout_map, frame, TRUSTED
+            if frame[layout_map.sections_start] == _OWN_VALUES:
+                self._note_trial(layout_map, frame, offset)
 
     def read(self, now: int) -> Values:
         values, newest = _blank(Values), self.newest  # filled in here, since a constructor would double its cost
-        values.sections = sections = newest.sections
-        values.extras = newest.extras
-        if sections is not None and sections.own and self._left_trial_at is None:
-            self._leave_trial_if_due(sections, now)
+        values.sections = newest.sections
+        if self._trial is not None:
+            self._leave_trial_if_due(self._trial, now)
         if self.ramp is None:
-            values.vector, values.basis = newest.vector, newest.basis
-            values.version, self._jumped = newest.basis[1] + self._version_shift, 0
+            vector, basis = newest.vector, newest.basis
+            values.version, self._jumped = basis[1] + self._version_shift, 0
         else:
-            values.vector, values.version, values.basis = self._catch_up(self.ramp, now)
-            if self.ramp and newest.extras:  # the daemon's verdict is on values that have not been reached
-                values.extras = *newest.extras[:2], 0
-        values.values, values.mode, values.stale = values.vector[2], newest.mode, now > newest.stale_at
+            vector, values.version, basis = self._catch_up(self.ramp, now)
+            if self.ramp and newest.sections:  # the daemon trusts its own values, not those on the way to them
+                values.sections = *newest.sections[:2], 0
+        values.vector, values.values, values.basis = vector, vector[2], basis
+        values.mode, values.stale = newest.mode, now > newest.stale_at
         values.read_at, values.sent_at, values.stepped_at = now, newest.sent_at, newest.stepped_at
         self._shown = values
         return values
@@ -151,13 +159,17 @@ class Reader:
         if self.ramp is None and self._shown is not None and lost > now - self._shown.read_at:
             self._start_ramp(last_stamp, self._source.layout_map)
 
-    def _leave_trial_if_due(self, sections: Sections, now: int) -> None:
-        newest, stamp = self.newest, self.newest.basis[2]
-        deadline = newest.sent_at + (sections.trial_deadline - stamp) if sections.trial_deadline else math.inf
-        if now > (due := min(newest.stale_at, deadline)):
-            self._left_trial_at, newest.vector = due, sections.own
+    def _note_trial(self, layout_map: LayoutMap, frame: Frame, clock_offset: int) -> None:
+        if section := find_section(frame, layout_map.sections_start, _OWN_VALUES):
+            deadline, content = section
+            ends_at = deadline + clock_offset if deadline else math.inf
+            self._trial = ShownTrial(layout_map, layout_map.vector(frame, content), ends_at)
+
+    def _leave_trial_if_due(self, trial: ShownTrial, now: int) -> None:
+        if trial.left_at is None and now > (due := min(self.newest.stale_at, trial.ends_at)):
+            trial.left_at, self.newest.vector = due, trial.own
             if self.ramp is None:
-                self._start_ramp(stamp, newest.layout_map)
+                self._start_ramp(self.newest.basis[2], trial.layout_map)
 
     def _start_ramp(self, stamp: int, layout_map: LayoutMap) -> None:
         if self._shown is not None:
@@ -166,8 +178,9 @@ class Reader:
 
     def _catch_up(self, ramp: Ramp, now: int) -> tuple[Vector, int, Basis]:
         """Advances the ramp, and ends it once it has arrived. Returns the vector, version and basis to show."""
-        shown, newest, left_at = self._shown, self.newest, self._left_trial_at
-        layout_map = self._source.layout_map if left_at is None else newest.layout_map
+        shown, newest, layout_map, left_at = self._shown, self.newest, self._source.layout_map, None
+        if self._trial and self._trial.left_at is not None:
+            layout_map, left_at = self._trial.layout_map, self._trial.left_at
         if now > newest.stale_at and left_at is None:
             return shown.vector, shown.version, shown.basis
         (layout, goal, _), (old_layout, old_values, _) = newest.vector, shown.vector

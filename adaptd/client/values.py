@@ -1,8 +1,7 @@
 """One reading of a set's values."""
 
 import math
-from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping
-from dataclasses import dataclass
+from collections.abc import ItemsView, Iterator, KeysView, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,23 +9,14 @@ import numpy as np
 from adaptd.client.basis import NO_BASIS, Basis
 from adaptd.protocol.errors import Invalid
 from adaptd.protocol.layout import Field, Layout
-from adaptd.protocol.sections import CANDIDATE_TRUSTED, SectionKind
+from adaptd.protocol.sections import CANDIDATE_TRUSTED, SectionKind, find_section
 
-# A layout, all of its values, and those of them that the set was opened with. The two differ once it has gained some.
+# A layout, all of its values, and the leading part of those that existed when the set was opened.
 Vector = tuple[Layout, np.ndarray, np.ndarray]
-# A layout map, a frame whose sections it reads on demand, and the trust flag that applies to the values shown, or 0.
-Extras = tuple[Any, Any, int]
-_TRUST, _STEPS_CLOCK = int(SectionKind.TRUST), int(SectionKind.STEPS_CLOCK)
-
-
-@dataclass(slots=True)
-class Sections:
-    """What a frame had beside its values."""
-
-    own: Vector | None = None  # the values to go back to, where the frame's are a trial's
-    trial_deadline: int = 0  # a stamp; 0 once the trial has ended
-    candidate: Vector | None = None
-    candidate_version: int = 0
+# A frame's sections are parsed only on demand. This has the layout map, the frame, and the trust flag to look for:
+# TRUSTED, CANDIDATE_TRUSTED, or 0 if the values are not to be trusted whatever the frame says.
+Sections = tuple[Any, Any, int]
+_CANDIDATE, _TRUST, _STEPS_CLOCK = map(int, (SectionKind.CANDIDATE, SectionKind.TRUST, SectionKind.STEPS_CLOCK))
 
 
 class UnknownName(Invalid, KeyError):
@@ -34,23 +24,19 @@ class UnknownName(Invalid, KeyError):
         return str(self.args[0])
 
 
-class ByName(Mapping[str, Any]):
-    """Something of each parameter, which is looked up only when it is asked for."""
+class _ByName(Mapping[str, Any]):
+    """A read-only view, by parameter name, of one entry for each element. `flat` is None if there are none."""
 
-    __slots__ = ("_look_up", "_values")
+    __slots__ = ("_flag", "_flat", "_layout")
 
-    def __init__(self, values: "Values", look_up: Callable[[Field], Any]) -> None:
-        self._values, self._look_up = values, look_up
-
-    def __getitem__(self, name: str) -> Any:
-        layout = self._values.vector[0]
-        return self._look_up(layout.fields.get(name) or _field_of(layout, name))
+    def __init__(self, layout: Layout, flat: Any, flag: int = 0) -> None:
+        self._layout, self._flat, self._flag = layout, flat, flag
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
+        return iter(self._layout.fields)
 
     def __len__(self) -> int:
-        return len(self._values)
+        return len(self._layout.fields)
 
     def __bool__(self) -> bool:
         """Or `if p.trusted:` would always pass."""
@@ -58,6 +44,22 @@ class ByName(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         return repr(dict(self))
+
+
+class _Trusted(_ByName):
+    __slots__ = ()
+
+    def __getitem__(self, name: str) -> bool:
+        field = self._layout.fields.get(name) or _field_of(self._layout, name)
+        return self._flat is not None and self._flat[field.start] & self._flag != 0
+
+
+class _Stds(_ByName):
+    __slots__ = ()
+
+    def __getitem__(self, name: str) -> Any:
+        field = self._layout.fields.get(name) or _field_of(self._layout, name)
+        return None if self._flat is None else field.of(self._flat)
 
 
 def _field_of(layout: Layout, name: str) -> Field:
@@ -82,7 +84,6 @@ class Values:
 
     __slots__ = (
         "basis",
-        "extras",
         "mode",
         "read_at",
         "sections",
@@ -100,8 +101,7 @@ class Values:
     mode: str
     # The rest is for the client itself. Times are nanoseconds on this process's clock.
     vector: Vector
-    sections: Sections | None
-    extras: Extras | None
+    sections: Any  # `Sections`, or None if the frame has none
     basis: Basis
     read_at: int
     sent_at: float
@@ -112,7 +112,6 @@ class Values:
         self.vector, self.values, self.basis = (layout, everything, values), values, NO_BASIS
         self.version, self.stale, self.mode, self.sections = 0, False, "learning", None
         self.read_at = self.sent_at = self.stepped_at = 0
-        self.extras = None
 
     @property
     def age(self) -> float:
@@ -120,34 +119,29 @@ class Values:
 
     @property
     def since_step(self) -> float:
-        extras = self.extras
-        if extras and self.stepped_at > -math.inf and (section := extras[0].section(extras[1], _STEPS_CLOCK)):
+        if self.stepped_at > -math.inf and (section := self._section(_STEPS_CLOCK)):
             return section[0] * 1e-9
         return (self.read_at - self.stepped_at) * 1e-9
 
     @property
     def std(self) -> Mapping[str, Any]:
         """By name, the fit's standard deviation in the parameter's shape; None where the rule knows none."""
-        return ByName(self, self._std_of)
+        layout, stds = self.vector[0], None
+        if section := self._section(_TRUST):
+            layout_map, frame, _ = self.sections
+            # Stale values can be from before a restart that changed the layout.
+            if layout_map.layout is layout or layout_map.layout.fields == layout.fields:
+                stds = layout_map.vector(frame, section[1])[1]
+        return _Stds(layout, stds)
 
     @property
     def trusted(self) -> Mapping[str, bool]:
         """By name, whether the value is surely within its `tolerance` of the truth."""
-        return ByName(self, self._is_trusted)
-
-    def _std_of(self, field: Field) -> Any:
-        extras = self.extras
-        if extras and (section := extras[0].section(extras[1], _TRUST)):
-            layout, stds, _ = extras[0].vector(extras[1], section[1])
-            # Stale values can be from before a restart that changed the layout.
-            return field.of(stds) if layout is self.vector[0] or layout.fields == self.vector[0].fields else None
-        return None
-
-    def _is_trusted(self, field: Field) -> bool:
-        extras = self.extras
-        if extras and extras[2] and not self.stale and (section := extras[0].section(extras[1], _TRUST)):
-            return extras[0].trust_flags(extras[1], section[1], field.start) & extras[2] != 0
-        return False
+        if not self.stale and (section := self._section(_TRUST)):
+            layout_map, frame, flag = self.sections
+            if flag:
+                return _Trusted(self.vector[0], layout_map.trust_flags(frame, section[1]), flag)
+        return _Trusted(self.vector[0], None)
 
     @property
     def candidate(self) -> "Values":
@@ -155,15 +149,20 @@ class Values:
 
         A shadow set's has a `version` of its own, which changes with every step and command.
         """
-        sections = self.sections
-        if sections is None or sections.candidate is None:
+        section = self._section(_CANDIDATE)
+        if section is None or self.sections[2] == CANDIDATE_TRUSTED:
             return self
-        candidate = Values(*sections.candidate)
-        candidate.version, candidate.basis = sections.candidate_version, self.basis
+        (layout_map, frame, _), candidate = self.sections, object.__new__(Values)
+        candidate.vector = vector = layout_map.vector(frame, section[1])
+        candidate.values, candidate.version, candidate.basis = vector[2], section[0], self.basis
         candidate.stale, candidate.mode = self.stale, self.mode
         candidate.read_at, candidate.sent_at, candidate.stepped_at = self.read_at, self.sent_at, self.stepped_at
-        candidate.extras = self.extras and (*self.extras[:2], CANDIDATE_TRUSTED)
+        candidate.sections = layout_map, frame, CANDIDATE_TRUSTED
         return candidate
+
+    def _section(self, kind: int) -> tuple[int, int] | None:
+        sections = self.sections
+        return sections and find_section(sections[1], sections[0].sections_start, kind)
 
     def __getitem__(self, name: str) -> Any:
         layout, everything, _ = self.vector

@@ -28,7 +28,10 @@ class Field(NamedTuple):
 
     def of(self, flat: np.ndarray) -> Any:
         """This parameter's part of `flat`, in its shape: a view, or a NumPy scalar."""
-        return flat[self.start : self.stop].reshape(self.shape) if self.shape else flat[self.start]
+        start, stop, shape, _ = self
+        if len(shape) > 1:
+            return flat[start:stop].reshape(shape)
+        return flat[start:stop] if shape else flat[start]
 
 
 def mismatch(name: str, offered: Field | None, wanted: Field) -> str | None:

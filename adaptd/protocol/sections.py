@@ -4,7 +4,6 @@ They come in the order of their kinds. A reader skips the kinds that it does not
 """
 
 import struct
-from collections.abc import Iterator
 from enum import IntEnum
 
 import numpy as np
@@ -38,13 +37,15 @@ def max_frame_bytes(size: int, itemsize: int) -> int:
     return OUTPUT_BYTES + 3 * values_bytes + trust_bytes + len(SectionKind) * SECTION_BYTES
 
 
-def sections_in(frame: bytes | memoryview, values_end: int) -> Iterator[tuple[int, int, int]]:
-    """Each section's kind and stamp, and the offset of its content."""
-    start = _aligned(values_end)
+def find_section(frame: bytes | memoryview, start: int, kind: int) -> tuple[int, int] | None:
+    """The stamp of the section of that kind, and the offset of its content. The first section is at `start`."""
     while start + SECTION_BYTES <= len(frame):
-        kind, length, stamp = _unpack(frame, start)
-        yield kind, stamp, start + SECTION_BYTES
-        start += SECTION_BYTES + _aligned(length)
+        found, length, stamp = _unpack(frame, start)
+        start += SECTION_BYTES
+        if found == kind:
+            return stamp, start
+        start += length + -length % ALIGNMENT
+    return None
 
 
 def _aligned(count: int) -> int:

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import adaptd
 from adaptd.protocol.frames import OUTPUT_BYTES, WANTS_REPLY, WITH_SECTIONS, Kind, Reason
-from adaptd.protocol.sections import SECTION_BYTES, SectionKind, sections_in
+from adaptd.protocol.sections import SECTION_BYTES, SectionKind, find_section
 from tests.support import ROOT, spec, until
 
 COUNT_ALLOCATIONS = """
@@ -239,6 +239,6 @@ def test_only_a_peer_that_asks_for_sections_gets_them(raw, client):
         sender.send(raw.frame("s", [1, 1, 1, 6], kind=Kind.OBSERVATION, rows=1, flags=flags))
         frame = sender.recv()
         assert len(frame) == len(client.request("trial", set="s", sections=asks)["frame"]) == length
-    own, candidate = sections_in(frame, plain_bytes)
-    assert (own[0], candidate[0]) == (SectionKind.OWN_VALUES, SectionKind.CANDIDATE)
-    assert (own[1] - time.monotonic_ns()) * 1e-9 == pytest.approx(trial.seconds_left, abs=5)
+    own, candidate = (find_section(frame, plain_bytes, k) for k in (SectionKind.OWN_VALUES, SectionKind.CANDIDATE))
+    assert (own[1], candidate[1]) == (plain_bytes + SECTION_BYTES, longest - 3 * 8)
+    assert (own[0] - time.monotonic_ns()) * 1e-9 == pytest.approx(trial.seconds_left, abs=5)
