@@ -43,10 +43,12 @@ class Ros:
 
         return remote
 
-    def run_bridge(self, *arguments, **popen):
+    def run(self, *command, **popen):
         enter = ["nsenter", "--target", str(self.process.pid), "--user", "--preserve-credentials", "--net", "--mount"]
-        program = self.folder / "install/adaptd_ros/lib/adaptd_ros/bridge"
-        return subprocess.Popen([*enter, program, "--ros-args", *arguments], env=self.environment, **popen)
+        return subprocess.Popen([*enter, *command], env=self.environment, **popen)
+
+    def run_bridge(self, *arguments, **popen):
+        return self.run(self.folder / "install/adaptd_ros/lib/adaptd_ros/bridge", "--ros-args", *arguments, **popen)
 
 
 class Bridge:

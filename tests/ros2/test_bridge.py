@@ -1,4 +1,5 @@
 import math
+import re
 import signal
 import subprocess
 import time
@@ -10,7 +11,7 @@ import pytest
 
 import adaptd
 from adaptd.client.transfer import export_values
-from tests.support import spec, until
+from tests.support import ROOT, spec, until
 
 OK, WARN, ERROR = range(3)
 MASS = {"init": 1.0, "min": 0.0, "max": 5.0, "unit": "kg"}
@@ -133,6 +134,33 @@ def test_observations_teach_a_shadow_set_whose_candidate_is_tried_and_kept(bridg
     until(lambda: opened.status()["steps"] == 3)
     assert node.call("promote") == done
     shows(node, [3.0, 3.0, 4.0])
+
+
+def test_a_layers_row_ends_with_a_target_for_each_output(bridge, daemon, client):
+    truth, random = np.array([[1.0, -2.0, 0.5], [3.0, 0.0, -1.0]]), np.random.default_rng(0)
+    params = {"w": {"init": 0.0, "shape": [2, 3], "min": -5.0, "max": 5.0}}
+    opened = client.create("arm", arm(params=params, optimizer={"name": "rls", "outputs": 2}, clock="steps"))
+    node = bridge(daemon.endpoint)
+    node.ready()
+    for features in random.normal(size=(20, 2, 3)):
+        rows = np.c_[features, features @ truth.T + 1e-3 * random.normal(size=(2, 2))]
+        node.observe(rows.ravel().tolist())
+        node.observe([*rows[0].tolist(), 1.0, *[9.0] * 5, 0.0], [2, 6])  # the second row has no weight
+    until(lambda: opened.status()["accepted"] == 40 and opened.latest()["w"] == pytest.approx(truth, abs=0.01))
+    start = len(node.heard("diagnostics"))
+    node.observe([1.0] * 7)
+    reports(node, start, WARN, "an observation is rows of 5 numbers, or of 6 with weights")
+
+
+def test_the_manuals_node_learns(ros, bridge, daemon, client):
+    (program,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs/ros2.md").read_text(), re.DOTALL)
+    opened = client.create("arm", spec(4, {"name": "sgd", "lr": 0.1}, rate_hz=50, max_age=math.inf))
+    node = bridge(daemon.endpoint)
+    with ros.run(ROOT / ".venv-ros/bin/python", "-c", program.replace("/adaptd/", f"/{node.node}/")) as learner:
+        try:
+            until(lambda: opened.latest().values[0] == pytest.approx(1.5, abs=0.05), 60)
+        finally:
+            learner.kill()
 
 
 def test_the_services(bridge, daemon, client):

@@ -78,7 +78,7 @@ class Inputs:
             if not (match := _LABEL.fullmatch(label)) or max(map(int, match.groups())) >= 2**63:
                 raise adaptd.Refused("the label must be a copy of one from the values topic", "malformed")
             return int(match[1]), int(match[2]), int(match[3])
-        # The earlier of the two, so that neither a queue nor a clock that runs ahead makes it look fresh.
+        # Take the earlier time, so that neither a queue nor a sender's fast clock makes the gradient look fresh.
         sent = min(filter(None, (info["source_timestamp"], info["received_timestamp"])), default=2**63)
         if basis := self._values.newest_at(sent):
             return basis
@@ -86,14 +86,16 @@ class Inputs:
 
 
 def _observe(sender: adaptd.OpenedSet, message: Float64MultiArray) -> bool:
-    """Each row is a regressor, its target and perhaps a weight. Only a layout can say that there are weights."""
+    """Each row is a regressor, its targets and perhaps a weight. Only `layout.dim` can say that there are weights."""
     assert sender.opened_layout
-    data, size, shape = np.frombuffer(message.data), sender.opened_layout.size, [dim.size for dim in message.layout.dim]
+    data, shape = np.frombuffer(message.data), [dim.size for dim in message.layout.dim]
+    features = sender.opened_layout.size // sender.targets
+    plain = features + sender.targets  # the width of a row without a weight
     if message.layout.data_offset:
         raise adaptd.Refused("layout.data_offset must be 0 for an observation", "malformed")
-    rows, width = shape if len(shape) == 2 else (data.size // (size + 1), size + 1)
-    if width not in (size + 1, size + 2) or not rows or rows * width != data.size:
-        expected = f"rows of {size + 1} numbers, or of {size + 2} with weights and layout.dim as [rows, {size + 2}]"
+    rows, width = shape if len(shape) == 2 else (data.size // plain, plain)
+    if width not in (plain, plain + 1) or not rows or rows * width != data.size:
+        expected = f"rows of {plain} numbers, or of {plain + 1} with weights and layout.dim as [rows, {plain + 1}]"
         raise adaptd.Refused(f"an observation is {expected}, not {data.size} numbers with dim {shape}", "wrong_size")
     table = data.reshape(rows, width)
-    return sender.observe(table[:, :size], table[:, size], table[:, -1] if width == size + 2 else None)
+    return sender.observe(table[:, :features], table[:, features:plain], table[:, plain] if width > plain else None)
