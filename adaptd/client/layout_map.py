@@ -38,6 +38,7 @@ class LayoutMap:
         self.set_id, self._revision = description["set_id"], _revision(description)
         self.dtype = np.dtype(description["dtype"])
         daemons = Layout((name, param["shape"], param["unit"]) for name, param in params.items())
+        self._daemons_fields, self._one = daemons.fields, np.ones(1, self.dtype).tobytes()
         if opened:
             _check_fits(description["set"], opened, daemons)
         # A parameter that was opened without a unit takes the daemon's, which later daemons must then keep.
@@ -46,7 +47,7 @@ class LayoutMap:
         names = [*self.opened.fields, *(name for name in params if name not in self.opened.fields)]
         self.layout = Layout((name, params[name]["shape"], params[name]["unit"]) for name in names)
         self.size, self.opened_size = self.layout.size, self.opened.size
-        self.targets = description.get("outputs", 1)  # for each regressor
+        self.targets = description.get("outputs", 1)  # in each row of an observation
         self.features = self.size // self.targets
         self.frame_bytes = OUTPUT_BYTES + self.size * self.dtype.itemsize  # without sections
         self.sections_start = self.frame_bytes + -self.frame_bytes % ALIGNMENT
@@ -75,15 +76,21 @@ class LayoutMap:
         flags = memoryview(frame)[offset + self.size * self.dtype.itemsize :]
         return flags if self.places is None else _from_buffer(flags, np.uint8)[self.places].data
 
-    def marks(self, names: tuple[str, ...]) -> np.ndarray:
-        """Flat, in the daemon's type and order: 1 for each element of these parameters, or without any of all."""
-        marks = np.full(self.size, not names, self.dtype)
+    def marks(self, names: tuple[str, ...]) -> bytes:
+        """A vector in the daemon's type and order: 1 for each element of these parameters, and otherwise 0.
+
+        No names stand for all. It is built without NumPy, whose code is out of the cache for so rare a call.
+        """
+        if not names:
+            return self._one * self.size
+        width = len(self._one)
+        marks = bytearray(width * self.size)
         for name in names:
             if not isinstance(name, str):
                 raise Invalid(f"give each parameter's name as an argument of its own, not {quoted(name)}")
-            field = self.layout.fields[self.layout.known(name)]
-            marks[field.start : field.stop] = 1
-        return self._in_daemons_order(marks)
+            start, stop, _, _ = self._daemons_fields[self.layout.known(name)]
+            marks[width * start : width * stop] = self._one * (stop - start)
+        return bytes(marks)
 
     def gradient(self, gradient: Any) -> np.ndarray:
         """Flat, in the daemon's type and order. One of the wrong size stays so, for the daemon to refuse."""

@@ -1,4 +1,8 @@
-"""Turns the arguments of `push` and `observe` into the header and payload of an input frame."""
+"""Turns the arguments of `push` and `observe` into the header and payload of an input frame.
+
+The usual arguments, which need no converting, take the `_plain` short cuts. Those are two to three times as quick as
+the general way, and leave every error to it.
+"""
 
 import math
 import struct
@@ -13,10 +17,10 @@ from adaptd.protocol.errors import Invalid, Refused, quoted
 from adaptd.protocol.frames import INPUT_BYTES, INPUT_HEADER, MAGIC, PROTOCOL, WEIGHTED, Kind
 from adaptd.protocol.observations import observation_payload
 
-_GRADIENT, _OBSERVATION = int(Kind.GRADIENT), int(Kind.OBSERVATION)
+_GRADIENT, _OBSERVATION, _EXPECT_CHANGE = map(int, (Kind.GRADIENT, Kind.OBSERVATION, Kind.EXPECT_CHANGE))
 _LONGEST_COPIED = 2**13  # bytes; up to here, copying an array is quicker than making a view of it
 _SCALARS = (float, np.float64, np.float32, int)
-_ARRAY, _pack_header = np.ndarray, INPUT_HEADER.pack
+_ARRAY, _pack_header, _pack_double = np.ndarray, INPUT_HEADER.pack, struct.Struct("<d").pack
 
 
 class Packer:
@@ -28,6 +32,9 @@ class Packer:
         self._dtype, self.targets = layout_map.dtype, layout_map.targets
         is_plain = layout_map.places is None and layout_map.size * self._dtype.itemsize <= _LONGEST_COPIED
         self._plain_size = layout_map.size if is_plain else None
+        is_plain_row = layout_map.places is None and layout_map.features * self._dtype.itemsize <= _LONGEST_COPIED
+        self._plain_row_shape = (layout_map.features,) if is_plain_row else None
+        self._takes_one_double = self.targets == 1 and self._dtype == np.float64
         fields = layout_map.layout.fields if is_plain else {}
         self._plain_params = [
             (param, field.shape, struct.Struct(f"<{field.stop - field.start}{self._dtype.char}").pack)
@@ -49,31 +56,43 @@ class Packer:
     def observation(
         self, regressor: Any, target: Any, weights: Any, flags: int, sequence: int, basis: Basis
     ) -> tuple[bytes, Frame]:
-        layout_map = self._map
-        regressor = regressor if layout_map.places is None else layout_map.regressor(regressor)
-        payload, rows = observation_payload(
-            regressor, target, weights, layout_map.features, self._dtype, layout_map.targets
-        )
-        if INPUT_BYTES + payload.nbytes > self._max_bytes:
-            most = (self._max_bytes - INPUT_BYTES) * rows // payload.nbytes
-            raise Invalid(f"{rows:,} rows are past the limit of {most:,} in one call for this set", "wrong_size")
-        flags |= 0 if weights is None else WEIGHTED
-        set_id, version, stamp = self._checked(basis)
+        rows = 1
+        if weights is not None or not (payload := self._plain_row(regressor, target)):
+            payload, rows = self._any_rows(regressor, target, weights)
+            flags |= 0 if weights is None else WEIGHTED
+        set_id, version, stamp = basis
+        if set_id != self._set_id or not self._may_send:
+            set_id, version, stamp = self._checked(basis)
         header = _pack_header(MAGIC, PROTOCOL, _OBSERVATION, flags, set_id, sequence, rows, version, stamp, math.nan)
-        return header, _as_bytes(payload)
+        return header, payload
 
     def expected_change(self, names: tuple[str, ...], sequence: int, basis: Basis) -> tuple[bytes, Frame]:
         set_id, version, stamp = self._checked(basis)
-        header = _pack_header(MAGIC, PROTOCOL, Kind.EXPECT_CHANGE, 0, set_id, sequence, 0, version, stamp, math.nan)
-        return header, _as_bytes(self._map.marks(names))
+        header = _pack_header(MAGIC, PROTOCOL, _EXPECT_CHANGE, 0, set_id, sequence, 0, version, stamp, math.nan)
+        return header, self._map.marks(names)
 
     def _checked(self, basis: Basis) -> Basis:
         if not self._may_send:
             raise Refused(f"a monitor key may read set {quoted(self._name)}, but not feed it", "forbidden")
-        return basis if basis[0] == self._set_id else outdated(self._set_id)  # it is from before a restart
+        return basis if basis[0] == self._set_id else outdated(self._set_id)  # values from before a restart
+
+    def _any_rows(self, regressor: Any, target: Any, weights: Any) -> tuple[Frame, int]:
+        regressor = self._map.regressor(regressor)
+        payload, rows = observation_payload(regressor, target, weights, self._map.features, self._dtype, self.targets)
+        if INPUT_BYTES + payload.nbytes > self._max_bytes:
+            most = (self._max_bytes - INPUT_BYTES) * rows // payload.nbytes
+            raise Invalid(f"{rows:,} rows are past the limit of {most:,} in one call for this set", "wrong_size")
+        return _as_bytes(payload), rows
+
+    def _plain_row(self, regressor: Any, target: Any) -> Frame | None:
+        if type(regressor) is _ARRAY and regressor.dtype is self._dtype and regressor.shape == self._plain_row_shape:
+            if self._takes_one_double and isinstance(target, float):
+                return regressor.tobytes() + _pack_double(target)
+            if type(target) is _ARRAY and target.dtype is self._dtype and target.shape == (self.targets,):
+                return regressor.tobytes() + target.tobytes()
+        return None
 
     def _plain_by_name(self, gradient: Any) -> bytes | None:
-        """The payload of a dict whose entries need no converting. Anything else is for the layout map to judge."""
         if type(gradient) is not dict or len(gradient) != len(self._plain_params):
             return None
         parts = []

@@ -7,14 +7,13 @@ import numpy as np
 from adaptd.protocol.errors import Invalid
 from adaptd.protocol.layout import converted, numbers
 
-_SCALARS = (float, np.float32)
 _FLOAT64 = np.dtype(np.float64)
 
 
 def observation_payload(
     regressor: Any, target: Any, weights: Any, size: int, dtype: np.dtype, targets: int = 1
 ) -> tuple[np.ndarray, int]:
-    """Returns the flat payload and its number of rows. Each row has `size` slopes, and so many `targets`."""
+    """Returns the flat payload and its number of rows. Each row has `size` regressors and `targets` targets."""
     matrix = regressor if type(regressor) is np.ndarray and regressor.dtype is dtype else None
     if matrix is None:
         matrix = converted(numbers(regressor, "the regressor"), dtype)
@@ -22,10 +21,7 @@ def observation_payload(
     start, stop = matrix.size, matrix.size + rows * targets
     payload = np.empty(stop if weights is None else stop + rows, dtype)
     payload[:start] = matrix if matrix.ndim == 1 else matrix.ravel()
-    if stop - start == 1 and isinstance(target, _SCALARS) and (dtype.itemsize == 8 or abs(float(target)) < 3e38):
-        payload[size] = target
-    else:
-        payload[start:stop] = _for_each_row(target, rows, targets, "target", dtype)
+    payload[start:stop] = _for_each_row(target, rows, targets, "target", dtype)
     if weights is not None:
         each = np.full(rows, weights) if np.ndim(weights) == 0 else weights
         payload[stop:] = _for_each_row(each, rows, 1, "weights", dtype)

@@ -24,7 +24,7 @@ def measure(bench: Bench) -> None:
     rows = [np.append(regressor, target) for regressor, target in work.observations()]
     ours = adaptd_sink(CheckedSet(bench, bench.serve({}), work.spec(rule="rls")), rows, rows=1)
     rate = rates(bench, {"ours": ours, "padasip": peer_sink(bench, "padasip", rows)})
-    bench.report("Observations absorbed", rate["ours"], "/s", "pyzmq daemon on padasip", rate["padasip"], better=10)
+    bench.report("Observations absorbed", rate["ours"], "/s", "pyzmq daemon on padasip", rate["padasip"], better=15)
 
 
 def _gradients(bench: Bench) -> None:

@@ -1,5 +1,6 @@
 """The packer's short cuts give the bytes, or the error, of the general way."""
 
+import itertools
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import adaptd
 from adaptd.client.layout_map import LayoutMap
 from adaptd.client.packer import Packer
+from adaptd.protocol.observations import observation_payload
 
 SHAPES = {"a": [], "b": [2], "c": [2, 3]}
 MATRIX = np.arange(6.0).reshape(2, 3) / 7
@@ -19,9 +21,9 @@ PARTS = [
 ]
 
 
-def outcome(pack, gradient):
+def outcome(pack, given):
     try:
-        return bytes(pack(gradient))
+        return bytes(pack(given))
     except adaptd.Invalid as error:
         return str(error)
 
@@ -38,3 +40,14 @@ def test_every_kind_of_gradient_is_packed_as_the_layout_map_would(dtype):
     for gradient in (*named, *misnamed, *flat):
         expected = outcome(lambda given: layout_map.gradient(given).tobytes(), gradient)
         assert outcome(lambda given: packer.gradient(given, None, 0, 1, (1, 0, 0))[1], gradient) == expected, gradient
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_every_kind_of_row_is_packed_as_the_general_way_would(dtype, outputs):
+    params = [{"name": "w", "shape": [outputs, 2], "unit": None, "max_rate": None}]
+    layout_map = LayoutMap({"set_id": 1, "params": params, "dtype": dtype, "clock": "wall", "outputs": outputs})
+    packer = Packer("s", SimpleNamespace(set_id=1, may_send=True, max_bytes=2**20), layout_map)
+    for row in itertools.product(PARTS, [*PARTS, np.ones(1, dtype)], [None, 0.5]):
+        expected = outcome(lambda given: observation_payload(*given, 2, np.dtype(dtype), outputs)[0].tobytes(), row)
+        assert outcome(lambda given: packer.observation(*given, 0, 1, (1, 0, 0))[1], row) == expected, row
