@@ -99,12 +99,12 @@ inline Data replay(const Data& call) {
 
 /// What a double buffer's reader gets when both buffers are written in the middle of its copy. Frame n is full of n.
 /// The copy runs into a protected page, and the fault's handler does the writing.
-inline Data overtaken_copy(const Data&) {
+inline Data overtaken_copy(const Data& call) {
     static const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
     static const Geometry geometry(page / 4 - sizeof(OutputHeader) / 8, 8, 0);
     static const Mapping buffers(2 * geometry.buffer_bytes), copy(2 * page);
     static DoubleBufferWords words;
-    static const DoubleBuffer frames(words, buffers.get(), geometry);
+    static const DoubleBuffer frames(words, buffers.get(), geometry, false);
     static std::vector<Word> frame(geometry.frame_bytes / sizeof(Word));
     static const auto write = [](Word number) {
         std::fill(frame.begin(), frame.end(), number);
@@ -117,7 +117,7 @@ inline Data overtaken_copy(const Data&) {
         ::mprotect(copy.get() + page, page, PROT_READ | PROT_WRITE);
     });
     Word seen = 0, *const copied = reinterpret_cast<Word*>(copy.get());
-    frames.read(seen, copied);
+    DoubleBuffer(words, buffers.get(), geometry, call["is_shared"].flag()).read(seen, copied);
     std::signal(SIGSEGV, SIG_DFL);
     return List{seen, copied[0], copied[frame.size() - 1]};
 }

@@ -53,8 +53,8 @@ def test_channels_have_pythons_geometry(cpp):
             assert cpp.sizes(size=size, itemsize=itemsize, max_frame_bytes=longest) == expected
 
 
-def test_a_copy_that_the_writer_overtakes_is_made_again(cpp):
-    assert cpp.overtaken_copy() == [3, 3, 3]
+def test_a_copy_that_the_writer_overtakes_is_made_again(cpp, shared_memory):
+    assert cpp.overtaken_copy(is_shared=shared_memory) == [3, 3, 3]
 
 
 def test_reasons_have_pythons_words(cpp):

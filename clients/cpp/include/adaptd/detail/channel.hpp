@@ -59,14 +59,16 @@ struct Geometry {
 };
 
 /// Frame n lies in buffer n % 2. One thread writes, and never waits; one reads.
-/// A copy may overlap a write, and is then thrown away. It goes by atomic words, so that this is no data race.
+/// A copy may overlap a write, and is then thrown away. If the writer is a thread of this process, both go by atomic
+/// words, so that this is no data race. Against another process, memcpy is safe and quicker.
 class DoubleBuffer {
 public:
-    DoubleBuffer(DoubleBufferWords& words, char* buffers, const Geometry& geometry) noexcept
+    DoubleBuffer(DoubleBufferWords& words, char* buffers, const Geometry& geometry, bool is_shared) noexcept
         : words_(words),
           buffers_(reinterpret_cast<Word*>(buffers)),
           stride_(geometry.buffer_bytes / sizeof(Word)),
-          frame_bytes_(geometry.frame_bytes) {}
+          frame_bytes_(geometry.frame_bytes),
+          is_shared_(is_shared) {}
 
     /// Copies the newest frame to `copy`, which has a buffer's size, and returns it.
     /// The result is empty if that frame is number `seen`, or the writer keeps overtaking the copy.
@@ -77,8 +79,12 @@ public:
             const Word* buffer = buffers_ + number % 2 * stride_;
             const Word more = load_acquire(words_.sections_bytes[number % 2]);
             const std::size_t length = std::min<Word>(frame_bytes_ + more, stride_ * sizeof(Word));
-            for (std::size_t at = 0, end = round_up(length, sizeof(Word)) / sizeof(Word); at < end; ++at) {
-                copy[at] = __atomic_load_n(buffer + at, __ATOMIC_RELAXED);
+            if (is_shared_) {
+                std::memcpy(copy, buffer, length);
+            } else {
+                for (std::size_t at = 0, end = round_up(length, sizeof(Word)) / sizeof(Word); at < end; ++at) {
+                    copy[at] = __atomic_load_n(buffer + at, __ATOMIC_RELAXED);
+                }
             }
             acquire_fence();
             if (load_acquire(words_.counter) <= 2 * number + 2) {
@@ -137,6 +143,7 @@ private:
     DoubleBufferWords& words_;
     Word* buffers_;
     std::size_t stride_, frame_bytes_;
+    bool is_shared_;
 };
 
 /// Each frame in the ring follows its length, and is padded to whole words.

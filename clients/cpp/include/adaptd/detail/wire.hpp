@@ -5,7 +5,9 @@
 #define MSGPACK_NO_BOOST
 #endif
 #include <cstring>
-#include <msgpack.hpp>
+#include <msgpack/pack.hpp>
+#include <msgpack/sbuffer.hpp>
+#include <msgpack/unpack.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
