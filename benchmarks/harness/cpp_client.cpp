@@ -6,27 +6,15 @@
 
 #include <adaptd/adaptd.hpp>
 #include <cstdio>
-#include <ctime>
 #include <string>
 #include <vector>
 
+#include "pacing.hpp"
+
 namespace {
 
-constexpr std::int64_t period_ns = 1'000'000, second_ns = 1'000'000'000;
 constexpr double loss_per_ns = 1e-15, usual_loss = 1.0;
 constexpr int same_sign_calls = 128;  // the screen would hold back a quicker alternation as noise
-
-std::int64_t now_ns() {
-    timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * second_ns + time.tv_nsec;
-}
-
-void sleep_until_half_period() {
-    const std::int64_t deadline = (now_ns() + period_ns / 2) / period_ns * period_ns + period_ns / 2;
-    const timespec alarm{deadline / second_ns, deadline % second_ns};
-    clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &alarm, nullptr);
-}
 
 }  // namespace
 

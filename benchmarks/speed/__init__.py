@@ -22,6 +22,7 @@ GROUPS = (
     "control_loop",
     "first_open",
     "cpp",
+    "readings",
     "throughput",
     "lateness",
     "neighbours",
