@@ -1,6 +1,12 @@
 import pytest
 
 import adaptd
+from tests.clients.python_driver import QUICK_RECONNECTION
+
+
+@pytest.fixture(autouse=True)
+def _quick_reconnection(monkeypatch):
+    monkeypatch.setattr("adaptd.client.reconnector._INTERVAL", QUICK_RECONNECTION)
 
 
 @pytest.fixture(params=[False, None], ids=["zeromq", "default"])

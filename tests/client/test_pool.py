@@ -18,6 +18,12 @@ SET = spec(3, "rls", {"min": -10.0, "max": 10.0}, clock="steps")
 PRIOR_STD = 5.0
 
 
+@pytest.fixture
+def shared_memory():
+    """Files go through the control socket, so one transport is enough."""
+    return None
+
+
 def std_of(client):
     return client.manage("s").status()["params"]["x"]["std"]
 

@@ -10,6 +10,12 @@ from adaptd.protocol.keys import Role
 from tests.support import spec, until
 
 
+@pytest.fixture
+def shared_memory():
+    """Telemetry has a socket of its own, so one transport is enough."""
+    return None
+
+
 @pytest.fixture(autouse=True)
 def _impatient(monkeypatch):
     monkeypatch.setattr(module, "SILENCE", 0.5)

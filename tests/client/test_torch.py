@@ -13,6 +13,12 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 @pytest.fixture
+def shared_memory():
+    """A module only calls its opened set, so one transport is enough."""
+    return None
+
+
+@pytest.fixture
 def torch():
     if not find_spec("torch"):
         missing("torch")

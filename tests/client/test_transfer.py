@@ -16,6 +16,12 @@ from tests.support import cli, cli_json, spec
 LEARNED = {"mass": 0.1 + 0.2, "file": [1e-5, -2.5e20], "größe/x": [[1.0, 2.0, 3.0], [4.0, 5.0, 1 / 3]]}
 
 
+@pytest.fixture
+def shared_memory():
+    """Files go through the control socket, so one transport is enough."""
+    return None
+
+
 def arm(**changes):
     params = {
         "mass": {"init": 1.0, "min": 0.0, "max": 5.0, "unit": "kg"},

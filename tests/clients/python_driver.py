@@ -1,12 +1,17 @@
 """Makes the Python client's calls for the tests, as cpp/driver.cpp makes the C++ client's."""
 
+import atexit
+import multiprocessing
 import os
-import sys
+import socket
 
 import numpy as np
 
 import adaptd
+from adaptd.client import reconnector
 from adaptd.protocol import wire
+
+QUICK_RECONNECTION = 0.04  # seconds between the client's questions to the daemon, which many tests wait for
 
 
 def shown(p):
@@ -101,19 +106,52 @@ class Calls:
             os._exit(reasons != ["forked"] * 3)
 
 
-def main():
+def serve(requests, answers):
     calls = Calls()
-    while length := int.from_bytes(sys.stdin.buffer.read(8), "little"):
-        call = wire.unpack(sys.stdin.buffer.read(length))
+    while length := int.from_bytes(requests.read(8), "little"):
+        call = wire.unpack(requests.read(length))
         try:
             answer = {"result": getattr(calls, call.pop("op"))(**call)}
         except adaptd.AdaptdError as error:
             reason = [error.reason] if isinstance(error, adaptd.Refused) else []
             answer = {"type": type(error).__name__, "arguments": [str(error), *reason]}
         message = wire.pack(answer)
-        sys.stdout.buffer.write(len(message).to_bytes(8, "little") + message)
-        sys.stdout.buffer.flush()
+        answers.write(len(message).to_bytes(8, "little") + message)
+        answers.flush()
 
 
-if __name__ == "__main__":
-    main()
+def _main(connection, environment, log):
+    os.environ.clear()
+    os.environ.update(environment)
+    with open(log, "w") as file:
+        os.dup2(file.fileno(), 2)
+    reconnector._INTERVAL = QUICK_RECONNECTION
+    serve(connection.makefile("rb"), connection.makefile("wb"))
+    atexit._run_exitfuncs()  # closes the client, as the end of a program does
+
+
+class PythonProcess:
+    """What `Driver` needs of `subprocess.Popen`. It is forked from the server of tests/forking.py, to skip imports."""
+
+    def __init__(self, log):
+        log.touch()
+        self._connection, far_end = socket.socketpair()
+        with far_end:
+            arguments = far_end, dict(os.environ), log
+            self._process = multiprocessing.get_context("forkserver").Process(target=_main, args=arguments)
+            self._process.start()
+        self.stdin, self.stdout = self._connection.makefile("wb"), self._connection.makefile("rb")
+        self.pid, self.kill = self._process.pid, self._process.kill
+
+    @property
+    def returncode(self):
+        return self._process.exitcode
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        return self.returncode
+
+    def communicate(self, timeout):
+        for end in (self.stdin, self.stdout, self._connection):
+            end.close()
+        self.wait(timeout)

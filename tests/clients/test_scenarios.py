@@ -170,7 +170,7 @@ def test_a_reader_that_pauses_gets_the_newest_values(node, daemon, client, share
         goal = opened.status()["published"] + count
         until(lambda: opened.status()["published"] > goal)
 
-    await_publications(11_000 if size == 3 else 150)  # more than all the queues hold
+    await_publications(10 if shared_memory else 11_000 if size == 3 else 150)  # more than all the queues hold
     opened.assign({"x": [7.0] * size})
     await_publications(rate_hz // 4)
     assert node.latest()["values"][0] == 7
@@ -261,7 +261,7 @@ def test_a_late_answer_does_not_pass_for_the_next(node, serve, shared_memory):
 def test_a_paused_daemon_is_told_from_an_absent_one(node, serve):
     served = serve({"s": spec()})
     served.pause()
-    node.connect(served.endpoint, timeout=1)
+    node.connect(served.endpoint, timeout=0.5)
     with pytest.raises(adaptd.Unavailable, match="is it paused"):
         node.sets()
 

@@ -8,10 +8,11 @@ FetchContent_MakeAvailable(adaptd)
 
 add_executable(driver driver.cpp)
 target_link_libraries(driver PRIVATE adaptd::adaptd)
-target_compile_options(driver PRIVATE -O1 -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror)
+set(WARNINGS -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror)
+target_compile_options(driver PRIVATE ${WARNINGS})  # optimising would double the build's time
 
 add_executable(driver_tsan driver.cpp)
 target_link_libraries(driver_tsan PRIVATE adaptd::adaptd)
 # ThreadSanitizer ignores fences, and GCC warns of that. Ignoring them can only add reports.
-target_compile_options(driver_tsan PRIVATE -g1 -fsanitize=thread -Wno-tsan)
+target_compile_options(driver_tsan PRIVATE ${WARNINGS} -O1 -g1 -fsanitize=thread -Wno-tsan)
 target_link_options(driver_tsan PRIVATE -fsanitize=thread)

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from adaptd.protocol import errors, wire
+from tests.clients.python_driver import PythonProcess
 from tests.support import ROOT, missing
 
 CLIENT = ROOT / "clients/cpp"
@@ -43,6 +44,7 @@ def built(tmp_path_factory, target):
     with (shared / f"cpp-{target}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (build / target).exists():
+            assert not build.exists(), f"the build of {target} has failed; the first test that needed it says why"
             configure(Path(__file__).parent, build, f"-DROOT={ROOT}")
             run("cmake", "--build", build, "--target", target)
     return build / target
@@ -52,7 +54,11 @@ class Driver:
     """`driver.step(numbers=[1, 2])` makes that call in C++, and raises what it threw."""
 
     def __init__(self, command, log):
+        """Without a `command`, the client is Python's."""
         self._log = log
+        if command is None:
+            self.process = PythonProcess(log)
+            return
         with log.open("w") as errors_out:
             self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors_out)
 
