@@ -6,13 +6,13 @@ within `max_age` or its version is still the present one.
 
 Basis = tuple[int, int, int]  # the set id, version and stamp of a values frame
 
-NO_BASIS = (0, 0, 0)  # of a fallback; no set has this id
+NO_BASIS = (0, 0, 0)  # for fallback values; no set has the id 0
 _UNPUBLISHED_VERSION = -1  # never the present one, so only the stamp counts
 _BEFORE_ANY_COMMAND = 0  # as a stamp
 
 
 def outdated(set_id: int) -> Basis:
-    """One that the daemon refuses."""
+    """A basis with which the daemon refuses any gradient."""
     return set_id, _UNPUBLISHED_VERSION, _BEFORE_ANY_COMMAND
 
 

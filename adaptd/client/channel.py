@@ -17,7 +17,7 @@ FULL_RING_NAP = 0.0005  # seconds between two looks at a full ring
 
 _WORD_BYTES = 8
 _BEFORE_PAYLOAD = LENGTH_BYTES + INPUT_BYTES
-_TRIES = 3  # at a copy that the engine does not overwrite meanwhile
+_TRIES = 3  # attempts to copy a frame before the engine overwrites it
 _ONE, _add_to_eventfd = ctypes.c_uint64(1), libc_with_gil.eventfd_write
 
 

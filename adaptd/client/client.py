@@ -133,7 +133,7 @@ def _close(reconnector: Reconnector, control: Control, dialer: Dialer) -> None:
 
 
 def _interrupts_a_call() -> bool:
-    """Whether a signal handler or the garbage collector has cut into one of our calls, which cannot end first."""
+    """Whether a signal handler or the garbage collector has interrupted one of our calls. If so, waiting would hang."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
     return any(module.startswith(f"{__package__}.") and module != __name__ for module in modules)
 

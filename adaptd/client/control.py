@@ -27,7 +27,7 @@ _MISTAKES = ("invalid", "unknown_param", "out_of_bounds")
 _RETRY = 0.05
 _MOST_IDLE = 2  # connections that are kept for later requests
 _SLICE = 0.1  # seconds of waiting, between looks at whether the client was closed
-_HANG_UPS = 3  # during handshakes, before the key is blamed: a daemon that is stopping hangs up too, once
+_HANG_UPS = 3  # failed handshakes before the key is blamed; a single one may only be a daemon that is stopping
 
 
 @cache

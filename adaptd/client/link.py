@@ -9,7 +9,7 @@ import numpy as np
 from adaptd.client.clock import RoundTrip
 from adaptd.protocol.frames import OUTPUT_RECORD, max_input_bytes
 
-Frame = bytes | memoryview  # or a part of one
+Frame = bytes | memoryview  # a whole frame, or only its payload
 
 SEQUENCE, REASON = (list(OUTPUT_RECORD.fields or ()).index(name) for name in ("sequence", "reason"))
 LINGER = 0.2  # seconds that closing waits for the daemon to take what `push` has accepted
@@ -23,7 +23,7 @@ def queue_length(is_large: bool) -> int:
 class Link(ABC):
     """For one thread at a time, but any may close it. Only the calls with a timeout block."""
 
-    # These two are attributes, so that a link can hand them to one of its parts without the cost of a call.
+    # These two are attributes, so that a link can bind them to a helper's methods and save a Python call.
     newest: Callable[[], Frame | None]  # the newest publication, unless it has been returned before
     push: Callable[[bytes, Frame], bool]  # sends a header and its payload, if there is room
 
@@ -48,7 +48,7 @@ class Link(ABC):
 
     @abstractmethod
     def close(self, wait: bool) -> bool:
-        """Without `wait`, False means that it is still in use, and to close it again later."""
+        """Returns whether it is closed. Without `wait` it stays open while in use, so call it again later."""
 
     def is_cut(self) -> bool:
         """Whether the daemon has hung up on a link that cannot connect again by itself. For any thread."""
@@ -58,10 +58,10 @@ class Link(ABC):
         """Wakes the engine if something that was pushed is waiting for it. For any thread."""
 
     def note_round_trip(self, trip: RoundTrip) -> None:  # noqa: B027
-        """Gives it the daemon's time, from any thread."""
+        """Tells the link the daemon's time. For any thread."""
 
     def note_description(self, description: dict[str, Any]) -> None:  # noqa: B027
-        """Gives it the set's present settings, from any thread."""
+        """Tells the link the set's present settings. For any thread."""
 
     def leave_to_parent(self) -> None:  # noqa: B027
         """In a forked child, lets go of what only the parent should hold."""

@@ -1,4 +1,4 @@
-"""How other threads reach the control loop that uses an opened set. It takes no lock, so signal handlers may too."""
+"""How other threads pass news to an opened set's control loop. It takes no lock, so signal handlers may use it."""
 
 from typing import Any, NamedTuple
 
@@ -50,5 +50,6 @@ class Mailbox:
         return self.inbox.get("end", mail), reply
 
     def has_lagged_since(self, time: int) -> bool:
+        """Whether the loop has read values that were still catching up with the daemon's."""
         ramp = self._reader.ramp
         return ramp is not None and ramp.lagged_at > time

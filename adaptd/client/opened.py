@@ -24,7 +24,7 @@ _unpack = OUTPUT_HEADER.unpack_from
 _ASKING = WANTS_REPLY | WITH_SECTIONS
 _NAP = 0.05  # seconds that a blocking call waits before it looks for a new link
 _UNLINKED_NAP = 0.002
-_RECEIVE_EVERY = 50_000  # nanoseconds; nothing is published faster, so a sender need not look more often
+_RECEIVE_EVERY = 50_000  # nanoseconds between a sender's looks for new values; nothing is published faster
 
 
 class OpenedSet(Managing):
@@ -49,7 +49,7 @@ class OpenedSet(Managing):
         self._packer: Any = None
         self._sequences = chain.from_iterable(repeat(range(1, 2**32)))
         self._last_read: Values | None = None
-        self._basis: Basis | None = None  # of the values last read; None has gradients use the newest frame's
+        self._basis: Basis | None = None  # of the values last read; if None, a gradient gets the newest frame's
         self._received_at = 0  # when the link was last looked at
         self._loop_thread = 0  # the one that last read
         self._earlier_refusals = self._counted = 0  # refusals on earlier links, and on this one
@@ -57,7 +57,7 @@ class OpenedSet(Managing):
 
     @property
     def targets(self) -> int:
-        """For each regressor: the set's `outputs`, or 1."""
+        """How many targets go with each row of an observation: a layer's `outputs`, or else 1."""
         return self._packer.targets if self._packer else 1
 
     @property
@@ -138,7 +138,7 @@ class OpenedSet(Managing):
         return self._ask(header, payload, sequence)
 
     def expect_change(self, *names: str) -> bool:
-        """Says that these parameters, or all, may just have changed, so that they are doubted and followed at once.
+        """Says that these parameters, or all, may just have changed, so that they are learned again at once.
 
         Never blocks, and keeps its place among this handle's inputs. False as for `push`.
         """
@@ -148,7 +148,7 @@ class OpenedSet(Managing):
 
     @property
     def refused(self) -> int:
-        """How many of this handle's inputs the daemon has refused, as far as word has come back."""
+        """How many of this handle's inputs were refused, not counting refusals that are still on their way."""
         if self._inbox:
             self._read_mail()
         self._count_refusals()
@@ -186,7 +186,7 @@ class OpenedSet(Managing):
             raise Unavailable(f"the daemon did not answer a step on set {quoted(self.name)}")
         reason = answer[0][REASON]
         if reason in (Reason.STALE, Reason.OUTDATED, Reason.SETTLING, Reason.UNKNOWN_SET):
-            # Or a caller that reads only through `step` would have every later gradient refused as well.
+            # Forget the old reading. A caller that reads only through `step` would otherwise be refused for ever.
             self._basis = None
         raise refusal(self.name, reason)
 
@@ -201,6 +201,7 @@ class OpenedSet(Managing):
         return now
 
     def _is_alive(self, now: int) -> bool:
+        """Whether there is a link, and the daemon's values are not stale."""
         if self._inbox or now - self._received_at > _RECEIVE_EVERY:
             now = self._receive()
         return now <= self._newest.stale_at and self._link is not None
@@ -242,7 +243,7 @@ class OpenedSet(Managing):
             self._counted, self._last_refusal = count, refusal(self.name, reason)
 
     def start(self) -> None:
-        """For the client, once it has linked the set: takes in the first values."""
+        """Takes in the first values. The client calls it once it has linked the set."""
         self._reader.read(self._receive())
 
     def _request(self, op: str, **body: Any) -> dict[str, Any]:
@@ -258,7 +259,7 @@ class OpenedSet(Managing):
         self.mailbox.post_reply(frame)
         if self._reader.ramp:
             self._refresh()  # so that the very next read obeys a freeze or a new bound
-        # After its own command, a loop's next gradient is taken to be for the new values. After another
-        # thread's, the loop is still working on the old ones, and that gradient must be refused.
+        # If the loop itself moved the values, its next gradient counts as computed from the new ones. If another
+        # thread did, the loop is still working on the old ones, and that gradient must be refused.
         if moved and self._loop_thread == get_ident():
             self._basis = None

@@ -15,7 +15,7 @@ class Envelope(NamedTuple):
     max_rate: np.ndarray
     low: np.ndarray
     high: np.ndarray
-    frozen_at: np.ndarray  # the stamp of a freeze that still stands, or 0
+    frozen_at: np.ndarray  # the stamp of the element's freeze, or 0 if it is not frozen
     jump_bits: np.ndarray  # which bit of a frame's `jumped` stands for the element's parameter
 
     @classmethod
@@ -61,7 +61,7 @@ class Ramp:
         self.froze_at = self.lagged_at = 0  # when a frame last turned to frozen, and when a read last lagged
 
     def note_new_goal(self, goal: np.ndarray, old_goal: np.ndarray, old_stamp: int) -> None:
-        """Only a command can move a frozen element, so the ramp follows one whose goal moves after its freeze."""
+        """Releases the frozen elements whose goal has moved, since only a command can have moved them."""
         self._goal_moved_after = np.where(goal != old_goal, float(old_stamp), self._goal_moved_after)
 
     def advance(

@@ -19,7 +19,8 @@ from adaptd.protocol.frames import MODE_NAMES
 from adaptd.protocol.sections import TRUSTED, SectionKind, find_section
 
 _STALE_PERIODS, _STALE_AT_LEAST = 10, 100_000_000
-_GAP_PERIODS = 3  # frames have been lost if two lie this much further apart than the caller's two reads
+# Frames count as lost if the time between two of them exceeds that between the caller's reads by this many periods.
+_GAP_PERIODS = 3
 _NEVER = -math.inf
 _OWN_VALUES = int(SectionKind.OWN_VALUES)  # the first section of a frame that shows a trial
 _blank = object.__new__
@@ -75,7 +76,7 @@ class Reader:
         self.newest = Newest(fallback)
         self.ramp: Ramp | None = None
         self._jumped = 0  # a bit for each parameter that an immediate command has moved since the last read
-        self._version_shift = 0  # of what is shown against the daemon's, since a ramp makes versions of its own
+        self._version_shift = 0  # the shown version minus the daemon's; they differ since a ramp adds versions
         self._shown: Any = None  # the last read
         self._trial: ShownTrial | None = None  # if the newest frame shows one
         if fallback:
@@ -155,7 +156,7 @@ class Reader:
         return values
 
     def _ramp_if_gap(self, lost: int, last_stamp: int, now: int) -> None:
-        """A caller that has not read for as long as the frames were missing expects the values to have moved."""
+        """No ramp is needed if the caller was not reading either: it expects the values to have moved meanwhile."""
         if self.ramp is None and self._shown is not None and lost > now - self._shown.read_at:
             self._start_ramp(last_stamp, self._source.layout_map)
 

@@ -24,7 +24,7 @@ from adaptd.protocol.frames import PROTOCOL
 log = logging.getLogger("adaptd")
 
 _INTERVAL = 0.2  # seconds between two questions to the daemon
-_RAMP_INTERVAL = 0.01  # the same while a set is catching up, which a freeze or a new bound must stop
+_RAMP_INTERVAL = 0.01  # the same while a set is catching up, so that a freeze or a new bound stops it soon
 _PATIENCE = 2.0
 
 
@@ -66,7 +66,7 @@ class Reconnector:
 
     @contextmanager
     def deleting(self, name: str) -> Iterator[None]:
-        """Around this client's own `delete`, after which a missing set is nothing to warn of."""
+        """Wraps this client's own `delete`, so that no warning is logged when the set then goes missing."""
         own = [f for f in self._sets.copy() if f.link and (mailbox := f.mailbox()) and mailbox.name == name]
         for followed in own:
             followed.deleted_id = followed.layout_map.set_id

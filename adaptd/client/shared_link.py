@@ -35,7 +35,7 @@ class SharedLink(Link):
         super().__init__(description)
         shape = channel.geometry(description["size"], self.dtype.itemsize, description["max_frame_bytes"])
         ticket = offer["ticket"] + channel.OPTIONAL if is_optional else offer["ticket"]
-        # The daemon frees the channel when the lifeline closes, however this process ends.
+        # The lifeline is a Unix socket. The daemon frees the channel when it closes, even if this process crashes.
         self._lifeline, memory, self._doorbell = _redeem(offer["socket"], ticket, shape, timeout)
         self._memory = memory
         self._listening, self._refused = word(memory, channel.LISTENING), word(memory, channel.REFUSED)
@@ -75,7 +75,7 @@ class SharedLink(Link):
         while not (frame := replies.newest()) or (answer := _unpack(frame))[SEQUENCE] != sequence:
             if deadline is None:
                 deadline = monotonic() + timeout
-                if is_listening:  # that was read without a fence, so the engine may just have fallen asleep
+                if is_listening:  # it was read without a fence, so the engine may have fallen asleep after all
                     self._wake_engine()
             elif monotonic() > deadline or self.is_cut():
                 return None
@@ -113,7 +113,7 @@ class SharedLink(Link):
         self._doorbell.close()
 
     def _wake_engine(self) -> bool:
-        """Returns whether the engine last ran on another CPU. If not, spinning would only keep it from running."""
+        """Returns whether to spin for its answer: on the engine's own CPU, that would only keep it from running."""
         self._own_cpu[0] = cpu = 1 + _current_cpu()  # 0 stands for none
         self._doorbell.ring()
         return self._engine_cpu[0] != cpu

@@ -30,7 +30,7 @@ class SocketLink(Link):
         self._large: bool = description["large"]
         self._refused = self._reason = self._pushes = 0
         self._timeout = 0.0
-        # Only `close` ever contends for it. Closing a socket that another thread is in aborts the process.
+        # Only `close` ever waits for this lock. Closing a socket while another thread uses it aborts the process.
         self._in_use, self._open = threading.RLock(), True
         inputs, outputs = engine_ports(self._large)
         lengths = OUTPUT_BYTES + description["size"] * self.dtype.itemsize, description["max_frame_bytes"]

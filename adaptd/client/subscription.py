@@ -20,10 +20,10 @@ from adaptd.client.dialer import Dialer
 from adaptd.protocol.endpoints import Port
 
 _DRAIN_INTERVAL = 0.025  # seconds
-_QUEUE_BYTES = 2**26  # that libzmq keeps for us while no Python thread gets to run
+_QUEUE_BYTES = 2**26  # how much libzmq may queue while no Python thread gets to run
 _BATCH_BYTES = 2**13  # libzmq reads into blocks of this size, and even a short frame keeps one alive
 _LONGEST_COPIED = 2**14
-_SHORT_PERIOD = 2_000_000  # nanoseconds; up to this period, the extra publication after a command may wait a read
+_SHORT_PERIOD = 2_000_000  # nanoseconds; `_is_current` can miss the extra publication after a command, by one period
 _TRIP_LASTS = 500_000_000  # nanoseconds for which a round trip is trusted to tell the daemon's time
 _stamp_and_period = struct.Struct("<32xq16xq").unpack_from
 _DONT_WAIT = int(zmq.DONTWAIT)

@@ -21,7 +21,7 @@ class Transports:
     def link(self, description: dict[str, Any], control: Control, timeout: float) -> Link:
         self._dialer.require_descriptors()
         is_optional = self._shared_memory is None
-        # A channel takes input, so a monitor key gets none.
+        # A monitor key may not send, and every channel has a ring for input, so such a key reads over ZeroMQ.
         if description["may_send"] and (is_optional or self._shared_memory):
             try:
                 return SharedLink(description, self._offer(description, control, timeout), is_optional, timeout)

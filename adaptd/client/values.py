@@ -39,7 +39,7 @@ class _ByName(Mapping[str, Any]):
         return len(self._layout.fields)
 
     def __bool__(self) -> bool:
-        """Or `if p.trusted:` would always pass."""
+        """Raises, since `if p.trusted:` would otherwise always pass."""
         raise TypeError('name a parameter, as in p.trusted["mass"], or ask all(p.trusted.values())')
 
     def __repr__(self) -> str:

@@ -25,7 +25,7 @@ _FRAMES_A_TURN = 32  # from one channel, before the next sender's turn
 _SMALL_STEP = 50_000  # nanoseconds by which reading the channels may delay a publication
 _LISTEN = 50_000  # nanoseconds of spinning after a step, in case another follows
 _BACK_TO_BACK = 250_000  # nanoseconds; a sender whose steps come closer than this is polled for
-_POLL_PAUSE = 2_000_000  # nanoseconds without polling, after polling in vain
+_POLL_PAUSE = 2_000_000  # nanoseconds without polling, after polling found no frame
 
 
 @compiled
@@ -35,7 +35,7 @@ def read_socket(engine: Record) -> None:
     for _ in range(refusals.FRAMES_A_ROUND):
         sender_bytes = messages.receive(engine.inputs, engine.sender)
         if sender_bytes < 0:
-            engine.inputs_ready = count > 0  # sending the refusals can consume the descriptor's edge
+            engine.inputs_ready = count > 0  # look again, since sending refusals can swallow the next wake-up
             break
         length = messages.receive(engine.inputs, engine.incoming)
         frame, whole = messages.data(engine.incoming), not messages.has_more(engine.incoming)
@@ -81,7 +81,10 @@ def _expect_next_step(engine: Record) -> None:
 
 @compiled
 def keeps_polling(engine: Record) -> bool:
-    """After polling in vain it pauses, since it may have kept ZeroMQ's thread from running."""
+    """Whether to poll the socket instead of sleeping.
+
+    If no frame came, polling stops for a while: it may be what kept ZeroMQ's own thread from delivering one.
+    """
     if engine.poll_until and engine.now >= engine.poll_until:
         engine.poll_until, engine.may_poll_from = 0, engine.now + _POLL_PAUSE
     return engine.poll_until != 0
@@ -101,7 +104,7 @@ def read_channels(engine: Record) -> bool:
 
 @compiled
 def read_before_publishing(engine: Record) -> None:
-    """Takes what was pushed while the engine slept, but no frame that is expected to end after _SMALL_STEP."""
+    """Takes what was pushed while the engine slept, as far as that is expected to fit in _SMALL_STEP."""
     until = engine.now + _SMALL_STEP
     for _ in range(engine.channel_count):
         end = _next_channel(engine)
@@ -135,7 +138,7 @@ def _read_channel(engine: Record, end: Record) -> bool:
 
 @compiled
 def _take_frame(engine: Record, end: Record, timed: bool) -> bool:
-    """False if there is none."""
+    """False if the ring is empty. With `timed`, it notes how long the frame took, for `_next_frame_fits`."""
     start, length = engine.now, channel.take(end)
     if length == channel.EMPTY:
         return False
@@ -155,7 +158,7 @@ def _take_frame(engine: Record, end: Record, timed: bool) -> bool:
             sequence, now = input_at(frame).sequence, bring_up_to_date(engine, slot)
             written = write_values(slot, answer, sequence, now, end.takes_sections)
         channel.finish_writing(end.replies, written)
-    if timed:  # a slow frame is remembered for a while, since one that is refused or screened is quick
+    if timed:  # the estimate falls by at most half, since a refused or screened frame is misleadingly quick
         end.frame_ns, end.timed_bytes = max(tick(engine) - start, end.frame_ns // 2), max(length, 0)
     return True
 

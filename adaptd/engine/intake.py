@@ -96,7 +96,7 @@ def take_input(engine: Record, target: Address, frame: Address, length: int, who
 
 @compiled
 def _has_weights(header: Record) -> bool:
-    """The learner and the recorder take the word to expect a change as weights without rows."""
+    """The learner and the recorder have no kind for `expect_change`: they take it as weights without rows."""
     return header.flags & WEIGHTED != 0 or header.kind == Kind.EXPECT_CHANGE.value
 
 
@@ -125,7 +125,7 @@ def _check_header(learner: Record, frame: Address, length: int, now: int) -> Rea
         return Reason.ACCEPTED  # it was not computed from any values
     if progress_at(learner.progress).frozen:
         return Reason.ACCEPTED  # passed on, however old, so that the learner notes its loss and refuses it
-    if trial_at(learner.trial).running:  # its time may be up, which outdates what was computed from its values
+    if trial_at(learner.trial).running:  # end it if its time is up, which outdates inputs from its values
         call(learner.follow, (location(learner), now))
     outdated = not stamps_at(learner.stamps).moved_at <= header.stamp <= now
     if not outdated and (now - header.stamp) * 1e-9 <= learner.max_age:

@@ -156,7 +156,7 @@ def _attach(engine: Record, slot: Record, address: Address) -> None:
 
 @compiled
 def _detach(engine: Record, address: Address) -> None:
-    """Does nothing for a channel that went with its set."""
+    """Does nothing if the channel was already removed with its set."""
     ends, end = pointer(engine.channels, np.int64), end_at(address)
     for index in range(engine.channel_count):
         if ends[index] == address:

@@ -51,7 +51,7 @@ def _send(engine: Record, slot: Record, now: int, topic_flags: int) -> None:
         write_values(slot, frame, slot.published, now, topic_flags != 0)
         output_at(frame).flags = topic_flags
         messages.send(engine.outputs, engine.outgoing, False)
-        engine.outputs_ready = True  # a send can consume the descriptor's edge
+        engine.outputs_ready = True  # a send can swallow the edge-triggered wake-up for a new subscriber
 
 
 @compiled

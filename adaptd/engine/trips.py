@@ -9,7 +9,7 @@ from adaptd.native.memory import Record, call, load_acquire, location, release_f
 from adaptd.native.system import sleep_while
 from adaptd.optim.state.records import learner_at
 
-_PATIENCE = 50_000_000  # nanoseconds; half of the silence after which a client calls its values stale
+_PATIENCE = 50_000_000  # nanoseconds to wait for the note; clients call their values stale after twice that
 _PATIENCE_A_BYTE = 5  # nanoseconds more, since the note holds the values
 _NAP = 50_000  # nanoseconds
 

@@ -21,7 +21,7 @@ ENTRY = np.dtype(
         ("kind", "u1"),
         ("outcome", "u1"),  # an input's Reason, or a command's CommandResult
         ("submitted", "u1"),  # the input reached the learner
-        ("weighted", "u1"),  # without rows, it marks the word to expect a change
+        ("weighted", "u1"),  # without rows, it marks an `expect_change`
         ("sender", "<u4"),
         ("rows", "<u4"),
         ("at", "<i8"),  # nanoseconds on the daemon's monotonic clock

@@ -124,7 +124,7 @@ private:
 
     Data moving_command(const std::string& op, Table body) const {
         Data receipt = command(op, std::move(body));
-        // After its own command, a loop's next gradient is taken to be for the new values. After another thread's,
+        // If the loop itself moved the values, its next gradient counts as computed from them. If another thread did,
         // the loop is still working on the old ones, and that gradient must be refused.
         if (mailbox_) mailbox_->forget_own_reading();
         return receipt;

@@ -53,7 +53,7 @@ public:
         return is_alive() && hand_over(linearised(jacobian, residual, weights), reader_.basis());
     }
 
-    /// Says that these `Param`s, or without any all, may just have changed, so that they are doubted and followed at
+    /// Says that these `Param`s, or all if none is given, may just have changed, so that they are learned again at
     /// once. False as for `push`.
     template <class... Params>
     bool expect_change(const Params&... params) noexcept {
@@ -94,7 +94,7 @@ public:
         return read(now);
     }
 
-    /// How many of this handle's inputs were refused, as far as word has come back.
+    /// How many of this handle's inputs were refused, not counting refusals that are still on their way.
     std::uint64_t refused() noexcept {
         count_refusals();
         return refused_;
@@ -226,7 +226,7 @@ private:
     [[noreturn]] void fail(Reason reason) {
         if (reason == Reason::stale || reason == Reason::outdated || reason == Reason::settling ||
             reason == Reason::unknown_set) {
-            // Or a caller that reads only through `step` would have every later gradient refused as well.
+            // Forget the old reading. A caller that reads only through `step` would otherwise be refused for ever.
             mailbox_->forget_reading();
         }
         const std::string word = adaptd::name(reason);

@@ -148,7 +148,7 @@ private:
     std::vector<double> stds_;
     std::vector<std::uint8_t> trust_flags_;
     bool has_stds_ = false;
-    std::uint8_t own_flag_ = 0;  // the one of `trust_flags_` that is about these values, if any is
+    std::uint8_t own_flag_ = 0;  // the bit of `trust_flags_` that applies to these values; 0 if they are never trusted
     detail::Reserved<Values> candidate_;
     std::shared_ptr<const detail::Layout> layout_;
 };

@@ -54,7 +54,7 @@ private:
     static constexpr int turned_away = ZMQ_EVENT_HANDSHAKE_FAILED_AUTH | ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL;
     static constexpr int hung_up = ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL;
     static constexpr int ended = ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_CLOSED;
-    static constexpr int most_hang_ups = 3;      // before the key is blamed: a stopping daemon hangs up too, once
+    static constexpr int most_hang_ups = 3;      // before the key is blamed; one may only be a stopping daemon
     static constexpr std::size_t most_idle = 2;  // connections that are kept for later requests
 
     /// One connection to the control socket. It never reconnects: unread events of retries would stall ZeroMQ.

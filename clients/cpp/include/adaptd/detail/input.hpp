@@ -17,7 +17,7 @@ struct Input {
     Numbers targets, weights;
     double loss;
     std::optional<Numbers> point = {};  // with it, `targets` are residuals at these values
-    std::initializer_list<const Param*> doubted = {};  // by `expect_change`; none stands for all
+    std::initializer_list<const Param*> doubted = {};  // the parameters of `expect_change`; none stands for all
 
     static Input gradient(Numbers numbers, double loss) noexcept { return {Kind::gradient, numbers, {}, {}, loss}; }
 
@@ -91,11 +91,13 @@ private:
         if (!point) return targets[index];
         double linear_part = 0;
         const std::size_t size = features(set), row = index / set.targets, output = index % set.targets;
-        for (std::size_t at = 0; at < size; ++at) linear_part += vectors[row * size + at] * (*point)[output * size + at];
+        for (std::size_t at = 0; at < size; ++at) {
+            linear_part += vectors[row * size + at] * (*point)[output * size + at];
+        }
         return targets[index] + linear_part;
     }
 
-    /// `place` is an element's in the daemon's vector.
+    /// `place` is an index into the daemon's vector.
     bool is_doubted(const LayoutMap& set, std::size_t place) const noexcept {
         const std::size_t at = set.sources.empty() ? place : set.sources[place];
         const auto holds = [at](const Param* param) { return at >= param->offset && at < param->offset + param->size; };
@@ -129,7 +131,9 @@ private:
             for (std::size_t at = 0; at < vectors.size(); ++at) write(vectors[at]);
         }
         for (std::size_t index = 0; index < targets.size(); ++index) write(target(set, index));
-        for (std::size_t row = 0; weights.size() && row < rows(set); ++row) write(weights[weights.size() > 1 ? row : 0]);
+        for (std::size_t row = 0; weights.size() && row < rows(set); ++row) {
+            write(weights[weights.size() > 1 ? row : 0]);
+        }
     }
 };
 

@@ -14,7 +14,7 @@ inline constexpr double infinity = std::numeric_limits<double>::infinity();
 /// What limits one element's ramp.
 struct Limits {
     double max_rate = infinity, low = -infinity, high = infinity;
-    double frozen_at = 0;       // the stamp of a freeze that still stands
+    double frozen_at = 0;       // the stamp of its freeze, or 0 if it is not frozen
     std::uint8_t jump_bit = 0;  // which bit of a frame's `jumped` stands for the element's parameter
 };
 
@@ -39,7 +39,7 @@ public:
         froze_at = 0;
     }
 
-    /// Only a command can move a frozen element, so the ramp follows one whose goal moves after its freeze.
+    /// Releases a frozen element whose goal has moved, since only a command can have moved it.
     void note_new_goal(std::size_t at, std::int64_t old_stamp) noexcept {
         goal_moved_after_[at] = static_cast<double>(old_stamp);
     }

@@ -118,7 +118,7 @@ public:
 
 private:
     static constexpr std::int64_t stale_periods = 10, stale_at_least = 100 * millisecond;
-    // Frames have been lost if two lie this much further apart than the caller's two reads.
+    // Frames count as lost if the time between two of them exceeds that between two reads by this many periods.
     static constexpr std::int64_t gap_periods = 3;
     static constexpr std::int64_t long_ago = -(std::int64_t{1} << 62);
 

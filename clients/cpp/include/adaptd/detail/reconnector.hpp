@@ -38,7 +38,7 @@ public:
 
     void follow(const std::shared_ptr<Mailbox>& mailbox, const Layout& opened) { add({mailbox, opened}); }
 
-    /// Whether this client is deleting the set itself, after which its absence is nothing to warn of.
+    /// Notes that this client is deleting the set itself, so that there is no warning when it goes missing.
     void note_deletion(const std::string& name, bool is_deleted) {
         dialer_->origin.require_same_process();
         const std::lock_guard<std::mutex> lock(mutex_);
@@ -58,7 +58,7 @@ public:
 
 private:
     static constexpr std::int64_t interval = 200 * millisecond;  // between two questions to the daemon
-    // The same while a set is catching up, which a freeze or a new bound must stop.
+    // The same while a set is catching up, so that a freeze or a new bound stops it soon.
     static constexpr std::int64_t ramp_interval = 10 * millisecond;
     static constexpr std::int64_t patience = 2 * second;
 
@@ -207,7 +207,7 @@ private:
 
     std::shared_ptr<Link> connect(const Description& set, Control& control, std::int64_t timeout) const {
         dialer_->require_descriptors();
-        // A channel takes input, so a monitor key gets none.
+        // A monitor key may not send, and every channel has a ring for input, so such a key reads over ZeroMQ.
         if (set.may_send && options_.shared_memory.value_or(true)) {
             const bool is_optional = !options_.shared_memory.has_value();
             try {

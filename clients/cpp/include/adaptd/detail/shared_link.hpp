@@ -97,7 +97,7 @@ public:
     }
 
 private:
-    // Long enough for a sleeping engine to wake. If both ends slept, each would find the other asleep again.
+    // Long enough for a sleeping engine to wake. With less, both ends would go on sleeping in turns at every step.
     static constexpr std::int64_t spin = 100'000;
     // The engine reads the rings at every publication, which from this rate on is soon enough.
     static constexpr double fast_rate_hz = 500;
@@ -111,7 +111,7 @@ private:
         return memory;
     }
 
-    /// Wakes the engine for what was pushed, as soon as a link over ZeroMQ would, until the lifeline ends.
+    /// Runs until the link ends, and wakes the engine whenever it finds pushed inputs in the ring.
     void wake() const noexcept {
         ::pthread_setname_np(::pthread_self(), "adaptd-link");
         pollfd lifeline{lifeline_.get(), POLLIN, 0};
