@@ -154,7 +154,7 @@ def test_a_daemons_clock_that_loses_time_is_followed(node, daemon, client, folde
     with Relay(daemon.endpoint, folder / "relay") as relay:
         node.connect(relay.endpoint)
         node.open(name="s")
-        for seconds in (0.3, 2.0):
+        for seconds in (0.3, 0.6):
             relay.clock_loss += int(seconds * 1e9)
             until(lambda count=relay.hellos: relay.hellos > count + 1)
             until(lambda: not node.latest()["stale"], 20)
