@@ -47,6 +47,18 @@ def test_trust_and_an_expected_change_go_by_name(node, daemon, client, shared_me
     sees(node, NONE)
 
 
+def test_an_expected_change_marks_just_the_elements_of_a_long_parameter(node, daemon, client):
+    sizes = {"a": 200, "b": 400, "c": 30}
+    params = {name: {"init": 0.0, "shape": [size], "min": -1.0, "max": 1.0} for name, size in sizes.items()}
+    operator = client.create("s", {**ARM, "optimizer": "sgd", "params": params})
+    node.connect(daemon.endpoint, True)
+    node.open(name="s", fallback={name: [0.0] * sizes[name] for name in "cba"})
+    until(lambda: node.expect_change(params=["b"]))
+    until(lambda: operator.status()["accepted"] == 1)
+    marks = np.repeat([0.0, 1.0, 0.0], list(sizes.values()))
+    assert marks.tobytes() in client.request("dump", set="s")["entries"]
+
+
 def test_stale_values_are_not_trusted(node, serve):
     served = serve({"s": ARM})
     node.connect(served.endpoint, False)

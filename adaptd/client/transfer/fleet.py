@@ -6,7 +6,7 @@ Arrays have a row for each robot and a column for each element.
 import numpy as np
 
 _FALSE_ALARMS = 0.05  # at most this chance that a sound fleet has any robot named
-_UNSURE = 10.0  # times the std of the second surest robot
+_UNSURE = 10.0  # a robot is unsure if its std is this many times that of the second surest
 _BISECTIONS = 40
 _ROUNDING = 1e-9  # of a value
 

@@ -97,11 +97,23 @@ private:
         return targets[index] + linear_part;
     }
 
-    /// `place` is an index into the daemon's vector.
-    bool is_doubted(const LayoutMap& set, std::size_t place) const noexcept {
-        const std::size_t at = set.sources.empty() ? place : set.sources[place];
-        const auto holds = [at](const Param* param) { return at >= param->offset && at < param->offset + param->size; };
-        return !doubted.size() || std::any_of(doubted.begin(), doubted.end(), holds);
+    /// Writes 1 for each element of the `doubted` parameters, and otherwise 0. It goes a batch at a time, which is
+    /// several times as quick as appending each number.
+    template <class Real, class Out>
+    void write_marks(const LayoutMap& set, Out& out) const noexcept {
+        constexpr std::size_t most = 256;
+        Real batch[most];
+        for (std::size_t start = 0; start < set.size; start += most) {
+            const std::size_t stop = std::min(start + most, set.size);
+            std::fill(batch, batch + (stop - start), static_cast<Real>(!doubted.size()));
+            for (const Param* param : doubted) {
+                // A parameter's elements lie side by side in the daemon's order too.
+                const std::size_t first = set.places.empty() ? param->offset : set.places[param->offset];
+                const std::size_t end = std::min(first + param->size, stop);
+                for (std::size_t place = std::max(first, start); place < end; ++place) batch[place - start] = 1;
+            }
+            out.append(batch, (stop - start) * sizeof(Real));
+        }
     }
 
     std::size_t row_size(const LayoutMap& set) const noexcept {
@@ -120,7 +132,7 @@ private:
             out.append(&converted, sizeof converted);
         };
         if (kind == Kind::expect_change) {
-            for (std::size_t place = 0; place < set.size; ++place) write(is_doubted(set, place));
+            write_marks<Real>(set, out);
         } else if (!set.sources.empty()) {
             for (std::size_t row = 0; row < vectors.size(); row += set.opened_size) {
                 for (const std::uint32_t at : set.sources) write(at == LayoutMap::nowhere ? 0.0 : vectors[row + at]);
