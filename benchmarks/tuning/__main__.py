@@ -8,40 +8,27 @@ from pathlib import Path
 
 import numpy as np
 
-from adaptd.tuning.options import Options
-from adaptd.tuning.results import RolloutResult
-from adaptd.tuning.search.search import Search
-from benchmarks.tuning import first_half, identification, machine, overhead, second_half
-from benchmarks.tuning.peers import PEERS
-from benchmarks.tuning.task import Finished, Score
+from benchmarks.tuning import development, held_out, identification, machine, overhead
+from benchmarks.tuning.contenders import PEERS, adaptd
+from benchmarks.tuning.score import SEEDINGS, Finished, Score
 
-PEERS_FILE = Path(__file__).parents[2] / "build" / "tuning_peers.json"  # a cache, since the peers are slow
+PEERS_FILE = Path(__file__).parents[2] / "build" / "tuning_peer_rollouts.json"  # a cache, since the peers are slow
 SEEDS = 5
 
 
-def adaptd(score, seed):
-    """The search that the command runs, with its defaults."""
-    space = score.task.space
-    search = Search(space, Options(seed))
-    score.answer = lambda: space.values(search.best.point)
-    while True:
-        step = search.propose()
-        jobs = zip(step.points, step.seeds, strict=True)
-        search.learn(step, [RolloutResult(score.run(space.values(point), seed)) for point, seed in jobs])
-
-
-def rollouts(method, task, seed):
-    score = Score(task)
+def rollouts(contender, task, seeding, seed):
+    score = Score(task, seeding, seed)
     with suppress(Finished):
-        method(score, seed)
-    gc.collect()  # ends Nevergrad's threads
+        contender(score, seed)
     return score.rollouts
 
 
-def peers_rollouts(name, task, seed):
+def peers_rollouts(name, task, seeding, seed):
     known = json.loads(PEERS_FILE.read_text()) if PEERS_FILE.exists() else {}
-    if (key := f"{task.name}|{name}|{seed}") not in known:
-        known[key] = rollouts(PEERS[name], task, seed)
+    seed = 0 if name == "COBYQA" and not task.noisy else seed  # it draws no random numbers
+    if (key := f"{task.name}|{name}|{seeding}|{seed}") not in known:
+        known[key] = rollouts(PEERS[name], task, seeding, seed)
+        gc.collect()  # ends Nevergrad's threads
         PEERS_FILE.parent.mkdir(exist_ok=True)
         PEERS_FILE.write_text(json.dumps(known))
     return known[key]
@@ -103,8 +90,8 @@ def timing():
 
 
 PARTS = {
-    "first": lambda: compare(first_half.TASKS),
-    "second": lambda: compare(second_half.TASKS),
+    "first": lambda: compare(development.TASKS),
+    "second": lambda: compare(held_out.TASKS),
     "fit": fit,
     "live": live,
     "overhead": timing,

@@ -1,6 +1,5 @@
-"""What a task is, and how every method is scored on it."""
+"""What a task is, and the parts that tasks are built from."""
 
-import math
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +11,6 @@ from adaptd.schema.sets import SetSpec
 from adaptd.tuning.search.space import Space
 
 UNSEEN_SEEDS = range(2**31, 2**31 + 16)
-LOOK_EVERY = 1.1  # on a noisy task, a method is asked for its answer each time the rollouts have grown by this factor
 
 
 @dataclass
@@ -39,40 +37,6 @@ class Task:
 
     def true_cost(self, values):
         return float(np.mean([self.cost(values, seed) for seed in (UNSEEN_SEEDS if self.noisy else [0])]))
-
-
-class Finished(BaseException):
-    """Not an Exception, which some of the peers would catch."""
-
-
-class Score:
-    """Runs a method's rollouts, and stops it at the target or the budget. A miss counts as twice the budget."""
-
-    def __init__(self, task):
-        self.task, self.used, self.rollouts = task, 0, 2 * task.budget
-        self.answer = lambda: self.cheapest  # a method with a better idea of its answer replaces this
-        self.cheapest, self._least, self._judged, self._next_look = task.space.start, math.inf, None, 4
-
-    def run(self, values, seed):
-        task = self.task
-        if task.noisy and (self.used >= self._next_look or self.used == task.budget):
-            self._next_look, answer = self.used * LOOK_EVERY, self.answer()
-            if not np.array_equal(answer, self._judged):
-                self._judged = answer
-                self._stop_at(task.true_cost(answer))
-        if self.used == task.budget:
-            raise Finished
-        self.used, cost = self.used + 1, task.cost(values, seed)
-        if cost < self._least:
-            self.cheapest, self._least = values, cost
-        if not task.noisy:
-            self._stop_at(cost)
-        return cost
-
-    def _stop_at(self, cost):
-        if cost <= self.task.target:
-            self.rollouts = self.used
-            raise Finished
 
 
 def measured(cost, deviation):
