@@ -108,6 +108,25 @@ def network(weights, seed):
     return total + 1
 
 
+@njit(cache=True)
+def lift(torques, seed):
+    """Thirty torques, each held for 0.1 s, should bring a pendulum to rest at one radian."""
+    angle = speed = total = 0.0
+    for step in range(300):
+        speed += (torques[step // 10] - 4 * math.sin(angle) - 0.3 * speed) * 0.01
+        angle += speed * 0.01
+        total += (10 * (angle - 1) ** 2 + speed**2 + 0.05 * torques[step // 10] ** 2) * 0.01
+    return total
+
+
+def servo_pid(gains, seed):
+    return servo(np.r_[gains, 600, 0.07], seed)
+
+
+def servo_pd(gains, seed):
+    return servo(np.r_[gains[0], 100, gains[1], 600, 0.0], seed)
+
+
 def arm(x, seed):
     """The example's thirteen gains, over 0.3 s and on one seed."""
     named = {"kp": x[:3], "ki": x[3:6], "kd": x[6:9], "payload_kg": x[9], "friction": x[10:]}
@@ -150,6 +169,32 @@ def ackley(x, seed):
 def rastrigin(x, seed):
     x = rotation(x.size, 2) @ (x - np.linspace(-2, 2.5, x.size))
     return float(np.sum(x**2 + 10 - 10 * np.cos(2 * np.pi * x)))
+
+
+def branin(x, seed):
+    valley = x[1] - 5.1 * (x[0] / (2 * math.pi)) ** 2 + 5 * x[0] / math.pi - 6
+    return valley**2 + 10 * (1 - 1 / (8 * math.pi)) * math.cos(x[0]) + 10
+
+
+def himmelblau(x, seed):
+    return (x[0] ** 2 + x[1] - 11) ** 2 + (x[0] + x[1] ** 2 - 7) ** 2
+
+
+def powell(x, seed):
+    a, b, c, d = x.reshape(4, -1)
+    return float(np.sum((a + 10 * b) ** 2 + 5 * (c - d) ** 2 + (b - 2 * c) ** 4 + 10 * (a - d) ** 4))
+
+
+def broyden(x, seed):
+    return float(np.sum(((3 - 2 * x) * x - np.r_[0, x[:-1]] - 2 * np.r_[x[1:], 0] + 1) ** 2))
+
+
+def classifier(size):
+    """The logistic loss of a linear classifier on correlated features."""
+    random = np.random.default_rng(size)
+    features = random.normal(size=(300, size)) * np.geomspace(0.3, 3, size) @ rotation(size, 3)
+    labels = np.sign(features @ random.normal(size=size) + random.logistic(size=300))
+    return lambda x, seed: float(np.mean(np.logaddexp(0, -labels * (features @ x))) + 1e-3 * x @ x)
 
 
 def decays(x, seed):
@@ -207,4 +252,15 @@ TASKS = [
     Task("Two decays", decays, [1, 10, 1, 0.1], 1e-3, 1e3, 0.01),
     Task("Wide ellipsoid", ellipsoid(20, 1e3), np.zeros(20), -5, 5, 24.0, budget=1000),
     Task("Noisy bowl", measured(ellipsoid(3, 30), 3.0), np.full(3, 4.0), -5, 5, 0.5, noisy=True),
+    Task("Flexible servo, PD", servo_pd, [20, 1.0], 0, [900, 40], 4.35),
+    Task("Flexible servo, PID", servo_pid, [40, 40, 1.5], 0, [900, 900, 40], 2.18),
+    Task("Heater PID, one seed", lambda x, seed: heater(x, 0), [1.0, 0.2, 0.5], 0, [6, 2, 6], 3.64),
+    Task("Small state feedback", regulator(1, 4, False), np.zeros(4), -2, 2, 33.1),
+    Task("Steering, one seed", lambda x, seed: network(x, 3), np.random.default_rng(1).normal(0, 0.3, 30), -3, 3, 4.03),
+    Task("Pendulum's torques", lift, np.zeros(30), -15, 15, 6.35, budget=1000),
+    Task("Classifier", classifier(36), np.zeros(36), -5, 5, 0.149, budget=1000),
+    Task("Branin", branin, [2.5, 7.5], [-5, 0], [10, 15], 0.44),
+    Task("Himmelblau", himmelblau, [0, 0], -6, 6, 0.17),
+    Task("Powell's quartic", powell, np.repeat([3, -1, 0, 1], 2), -4, 5, 0.43),
+    Task("Broyden's tridiagonal", broyden, np.full(24, -1.0), -3, 2, 0.035, budget=1000),
 ]

@@ -12,20 +12,11 @@ from benchmarks.tuning.task import Task
 TRIALS, NOISE = 40, 0.05
 UNSAFE = 3.0  # times the starting cost: the operator aborts the trial
 
-
-def servo_pid(gains, seed):
-    return development.servo(np.r_[gains, 600, 0.07], seed)
-
-
-def servo_pd(gains, seed):
-    return development.servo(np.r_[gains[0], 100, gains[1], 600, 0.0], seed)
-
-
 # Here a task's target is the best cost that is known. The last two were added after the search was settled.
 PLANTS = [
     Task("Heater PID", development.heater, [0.5, 0.1, 0.2], 0, [20, 8, 15], 3.03, noisy=True),
-    Task("Flexible servo, PID", servo_pid, [40, 40, 1.5], 0, [900, 900, 40], 1.98),
-    Task("Flexible servo, PD", servo_pd, [20, 1.0], 0, [900, 40], 3.95),
+    Task("Flexible servo, PID", development.servo_pid, [40, 40, 1.5], 0, [900, 900, 40], 1.98),
+    Task("Flexible servo, PD", development.servo_pd, [20, 1.0], 0, [900, 40], 3.95),
     Task("State feedback", development.regulator(1, 4, False), np.zeros(4), -2, 2, 30.1),
     Task("Cascade", development.cascade, [8, 1.5, 3, 8], [0, 0, 0, 1], [100, 20, 90, 30], 0.14),
     Task(
