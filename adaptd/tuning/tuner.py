@@ -184,7 +184,7 @@ class Tuner:
         if not self._why_not_follow(search):
             self._send_loss(result)
             if not (now := SetStatus.of(self._opened)).tripped:
-                self._known = self._known._replace(values=now.values)  # leak and momentum act on a zero gradient too
+                self._known = self._known._replace(values=now.values)  # leak or momentum may have moved the set
 
     def _assign_best(self, search: Search, has_new_uncertainty: bool) -> None:
         if reason := self._why_not_follow(search):

@@ -38,7 +38,7 @@ log = logging.getLogger("adaptd")
 
 JOURNAL, BEST, TRIALS, PLOT, DAEMON_STATE = "tune.journal", "best.json", "trials.jsonl", "cost.png", "tune-daemon"
 _KEEP_EVERY = 2.0  # seconds between two snapshots of the best values
-_METHODS_VERSION = 2  # raise it when a change makes the searches propose other steps
+_METHODS_VERSION = 3  # raise it when a change makes the searches propose other steps
 
 
 @dataclass

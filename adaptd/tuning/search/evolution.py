@@ -28,7 +28,7 @@ class Evolution:
 
     @property
     def is_exhausted(self) -> bool:
-        """It has had time to find another valley. The model method gets to the bottom of that sooner."""
+        """True once it has had time to leave a local minimum. The `model` method converges faster from there."""
         return self._generations >= 8 + self._space.size
 
     def propose(self) -> SearchStep:

@@ -17,7 +17,7 @@ from adaptd.tuning.search.uncertainty import Posterior, uncertainty
 
 _FINE, _COARSE = 1e-4, 0.1  # the smallest and the largest move for a difference
 _NEGLIGIBLE_MOVE = 1e-7
-_NEGLIGIBLE_GAIN = 0.01  # times one residual's variance, which is the gain from a move of 0.1 standard deviations
+_NEGLIGIBLE_GAIN = 0.01  # times one residual's variance: what a move of 0.1 standard deviations gains
 _MISSES = 6  # failed moves in a row on a fresh Jacobian, after which it is measured again with larger differences
 
 
@@ -44,7 +44,7 @@ class GaussNewton:
         self._sides = np.ones(space.size)
         self._may_vary = record.is_noisy  # if so, the first Jacobian also checks whether one seed repeats exactly
         self.is_exhausted = False
-        self.best = Best(start, seen.cost)  # a rollout for a difference may be a little cheaper than the answer
+        self.best = Best(start, seen.cost)  # may be a finite-difference trial, and so not quite `answer`
         self.uncertainty: Posterior | None = None
         self._next = self._differences()
 

@@ -14,7 +14,7 @@ class SearchStep(NamedTuple):
     points: np.ndarray  # one a row
     seeds: list[int]
     purpose: str  # a method's name, "start", "scatter" or "check"
-    token: Any = None  # lets the method recognise a step that it proposed before it changed course
+    token: Any = None  # comes back to `learn`, so that a method can tell a step that is out of date
 
 
 class Best(NamedTuple):

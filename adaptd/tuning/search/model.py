@@ -19,15 +19,18 @@ from adaptd.tuning.search.surrogate import Hyperparameters, Surrogate, matern
 
 _REMEMBERED = 2000  # trials
 _MODELLED, _MODELLED_IF_NOISY = 160, 250  # trials; the time of a step grows with the cube of these
+_FIRST_RADIUS = 0.6
 _SHRINK = 0.6  # multiplies the radius after a step that found nothing better
-_OPTIMISM = (0.0, 1.0, 1.0, 2.0)  # standard deviations, for a step's points in turn
+_OPTIMISM = (0.0, 1.0, 1.0, 2.0)  # standard deviations taken off the predicted cost, for a step's points in turn
 _SMALLEST_RADIUS = 1e-9
 
 
 class ModelSearch:
     def __init__(self, space: Space, record: TrialRecord, random: np.random.Generator, width: int, start: np.ndarray):
         self._space, self._record, self._random, self._width = space, record, random, width
-        self._region = self._fitted_in = Region.ball(start, space.size**0.25 / 2)
+        # To stand out from noise, a step must be longer the more elements it is spread over.
+        radius = space.size**0.25 / 2 if record.is_noisy else _FIRST_RADIUS
+        self._region = self._fitted_in = Region.ball(start, radius)
         self._surrogate: Surrogate | None = None
         self._hyper, self._steps, self._pending = Hyperparameters(), 0, np.empty((0, space.size))
         self._read_record()
@@ -42,7 +45,7 @@ class ModelSearch:
     def propose(self) -> SearchStep:
         self._steps += 1
         if self._surrogate is None:
-            points = self._around()
+            points = self._probes()
         else:
             points = self._chosen(self._surrogate, self._candidates(self._surrogate))
             if self._record.is_noisy and self._steps % 2 == 0:
@@ -109,6 +112,7 @@ class ModelSearch:
         return np.argsort(np.linalg.norm(self._region.local(points), axis=1), kind="stable")
 
     def _refit(self) -> None:
+        """Fits the model to the trials nearest to the centre."""
         size, noisy = self._space.size, self._record.is_noisy
         if self._worked.sum() < 3:
             return
@@ -118,30 +122,34 @@ class ModelSearch:
         order = self._nearest(self._points)
         most = max(most, 2 * self._width)
         # The latest trials are used however far off they are, or the model would propose the same bad points again.
-        is_old = order < len(order) - most // 4
+        is_old = order < len(order) - most // 8
         used = order[np.argsort(is_old, kind="stable")][:most]
-        # A failure counts as the 90th percentile of nearby costs: enough to steer away, without a cliff to fit.
-        poor = np.quantile(self._costs[order[self._worked[order]][: 4 * size + 10]], 0.9, method="higher")
+        # A failure counts as the worst of the nearby costs: enough to steer away, without a cliff to fit.
+        poor = self._costs[order[self._worked[order]][: 4 * size + 10]].max()
         costs = np.where(self._worked[used], self._costs[used], poor)
         points, self._fitted_in = self._region.local(self._points[used]), self._region
         self._surrogate = Surrogate(points, costs, self._seeds[used] if noisy else None, self._hyper)
 
     def _reshape(self, surrogate: Surrogate) -> None:
-        """Narrows the region a little where the cost curves most, and where the model would then fit better."""
+        """Narrows the region a little in the directions in which the cost curves most."""
         size = self._space.size
         curvatures, axes = np.linalg.eigh(surrogate.derivatives(self._fitted_in.local(self._region.centre))[2])
         logs = np.log(np.abs(curvatures) + 0.1 * np.abs(curvatures).mean() + 1e-100)
-        squeeze = (axes * logs) @ axes.T * min(1, len(self._points) / (2 * size + 2)) * min(1, 6 / size)
-        if self._record.is_noisy:  # the fit would follow the noise
-            self._region = self._region.squeezed(0.05 * squeeze)
-            return
-        by_fit = surrogate.stretch_gradient()
-        by_fit -= np.trace(by_fit) / size * np.eye(size)
-        self._region = self._region.squeezed(0.075 * squeeze + 0.05 * by_fit / max(np.linalg.norm(by_fit, 2), 3.0))
+        # The curvatures are less certain with noise, with few trials and with many elements.
+        rate = 0.05 * min(1, 6 / size) if self._record.is_noisy else 0.12 * min(1, 15 / size)
+        self._region = self._region.squeezed((axes * logs) @ axes.T * rate * min(1, len(self._points) / (2 * size + 2)))
 
-    def _around(self) -> np.ndarray:
-        space, centre = self._space, self._region.centre
-        offsets = self._region.offsets(directions(self._random, self._width, space.size))
+    def _probes(self) -> np.ndarray:
+        """Points on the region's edge, for as long as there is no model. One that would leave the bounds is mirrored.
+
+        Without noise each moves one element, since a few elements often account for most of the cost.
+        """
+        space, centre, random = self._space, self._region.centre, self._random
+        local = directions(random, self._width, space.size)
+        if not self._record.is_noisy:
+            axes = random.permutation(np.diag(random.choice([-1.0, 1.0], space.size)))
+            local[: 2 * space.size] = np.vstack([axes, -axes])[: self._width]
+        offsets = self._region.offsets(local)
         return space.clip(centre + np.where(space.clip(centre + offsets) == centre + offsets, offsets, -offsets))
 
     def _candidates(self, surrogate: Surrogate) -> np.ndarray:
@@ -149,8 +157,8 @@ class ModelSearch:
         region, random, size, count = self._region, self._random, self._space.size, max(32, 2 * self._width)
         gradient, covariance, hessian = surrogate.derivatives(self._fitted_in.local(region.centre))
         variances, axes = np.linalg.eigh(covariance)
-        doubts = random.normal(size=(count, size)) * np.sqrt(np.maximum(variances, 0)) @ axes.T
-        gradients = gradient + np.vstack([np.zeros((3, size)), doubts * random.choice([0.3, 1, 2], (count, 1))])
+        errors = random.normal(size=(count, size)) * np.sqrt(np.maximum(variances, 0)) @ axes.T
+        gradients = gradient + np.vstack([np.zeros((3, size)), errors * random.choice([0.15, 0.5, 1], (count, 1))])
         radii, grown = np.r_[1, 0.5, 0.25, random.choice([0.5, 1], count)], region.radius / self._fitted_in.radius
         minima = region.minima(self._space, gradients * grown, hessian * grown**2, radii)
         nudges = directions(random, count, size) * random.choice([0.15, 0.4, 0.8], (count, 1))
@@ -190,6 +198,7 @@ class ModelSearch:
         return 0.5 + matern(cdist(local, known) / length) @ np.linalg.solve(kernel, 0.5 - self._worked[near])
 
     def _has_stalled(self) -> bool:
+        """Whether the latest trials have gained next to nothing on those before them."""
         costs, size = self._own_costs, self._space.size
         if self._record.is_noisy:
             window = max(40 + 12 * size, 8 * self._width)

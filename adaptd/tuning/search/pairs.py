@@ -94,10 +94,9 @@ class Pairs(Descent):
 
     def _gradient(self, step: SearchStep, results: Sequence[RolloutResult]) -> np.ndarray | None:
         """The mean of the pairs' simultaneous-perturbation estimates."""
+        costs = self._record.usable_costs(_RECENT + len(results))[-len(results) :]
         with np.errstate(invalid="ignore", over="ignore"):
-            differences = -np.diff(self._record.usable_costs(_RECENT + len(results))[-len(results) :].reshape(-1, 2))[
-                :, 0
-            ]
+            differences = costs[::2] - costs[1::2]
         usable = ~np.isnan(differences)
         self._recent.extend(abs(difference) for difference in differences[np.isfinite(differences)] if difference)
         if not (usable.any() and self._recent):
@@ -108,8 +107,11 @@ class Pairs(Descent):
         return np.divide(limited, spans, np.zeros_like(spans), where=spans != 0).mean(axis=0)
 
     def _signs(self, index: int) -> np.ndarray:
-        """A row of a shuffled Hadamard matrix. Over all its rows, what one element adds to another's estimate
-        cancels exactly, where independent random signs would only average it down."""
+        """Which way a pair moves each element: the next row of a shuffled Hadamard matrix.
+
+        Each element's slope leaks into the estimates of the others. Over all the rows that cancels exactly, whereas
+        with random signs it would only average out.
+        """
         size = self._space.size
         order = 1 << (size - 1).bit_length()
         row = (self._pairs + index) % order

@@ -57,7 +57,8 @@ class TrialRecord:
     def usable_costs(self, latest: int) -> np.ndarray:
         """The latest costs, with infinity for failures, and also for costs that are only a penalty.
 
-        A penalty is a huge cost, or the worst cost if it is exactly the same at different points.
+        Simulators often return a fixed penalty for a crash. So a huge cost counts as one, and so does the worst cost
+        if different points share it exactly.
         """
         costs, first = np.array(self.costs[-latest:]), self.costs[0]
         worst = costs.max(where=np.isfinite(costs), initial=-math.inf)

@@ -21,13 +21,16 @@ _MODELLED = 150  # the latest trials
 
 
 class SafeSearch:
-    """A local Gaussian process picks each trial. A trial that was aborted puts up a fence that no later one crosses."""
+    """A local Gaussian process picks each trial.
+
+    An aborted trial adds a *fence*: a plane between it and the best point, which no later trial crosses.
+    """
 
     def __init__(self, space: Space, seed: int) -> None:
         self.space, self.record, self._random = space, TrialRecord(), np.random.default_rng(seed)
         self.best = Best(np.zeros(space.size), math.nan)
-        self._boldness, self._boldest = 0.5, 1.0
-        self._fences: list[tuple[np.ndarray, float]] = []  # a point is behind one if normal @ point > offset
+        self._boldness, self._boldest = 0.5, 1.0  # the share of the longest step that is taken, and its limit
+        self._fences: list[tuple[np.ndarray, float]] = []  # a point is beyond one if normal @ point > offset
         self._hyper = Hyperparameters()
         self._surrogate: Surrogate | None = None
 
@@ -70,7 +73,7 @@ class SafeSearch:
         return np.any([np.zeros(len(points), bool), *(points @ normal > offset for normal, offset in self._fences)], 0)
 
     def _reach(self, point: np.ndarray) -> np.ndarray:
-        """The longest step for each element. A gain's margin is a ratio, so it is a share of the value."""
+        """The longest step for each element. It is a share of the value, since gain margins are ratios."""
         space = self.space
         size = np.abs(space.values(point)[space.free]) / space.slope(point)
         return np.minimum(_SHARE * size + _FLOOR, _CEILING)
@@ -110,5 +113,5 @@ class SafeSearch:
             return centre
         if self._surrogate is None:
             return candidates[np.linalg.norm((candidates - centre) / self._reach(centre), axis=1).argmax()]
-        mean, covariance = self._surrogate.mean_and_covariance(self._local(candidates))
-        return candidates[np.argmin(mean - _OPTIMISM * np.sqrt(np.maximum(covariance.diagonal(), 0)))]
+        mean, deviation = self._surrogate.mean_and_deviation(self._local(candidates))
+        return candidates[np.argmin(mean - _OPTIMISM * deviation)]

@@ -46,10 +46,11 @@ class Search:
         self._start = np.zeros(space.size)
         self._method: Method | None = None
         self._cheapest = RolloutResult()
+        # A step that goes before the method's next one. The first runs the start on two seeds, to detect noise.
         self._due: SearchStep | None = SearchStep(np.zeros((2, space.size)), draw_seeds(self._random, 2), "start")
         self._next_noise_test = 0
         self._champion: Best | None = None  # under noise, the point that won the last comparison
-        self._is_proved = False  # whether a comparison showed it to be better than the start
+        self._is_proved = False  # whether a comparison showed that point to be better than the start
         self.first_cost = math.nan
         self.methods: list[str] = []  # in the order used
         self.is_finished = False  # a fit has converged
@@ -105,7 +106,7 @@ class Search:
         return step._replace(token=(self._method, step.token))
 
     def closing_step(self, room: int) -> SearchStep | None:
-        """A run's last step. It tries the method's answer, and under noise compares it with the other contenders."""
+        """A run's last step. It tries the answer, and under noise compares it with the cheapest trial and the start."""
         if self._method is None or isinstance(self._method, GaussNewton):
             return None
         if self.record.is_noisy:
@@ -222,8 +223,10 @@ class Search:
 
 
 def _scattered(space: Space, random: np.random.Generator, count: int) -> np.ndarray:
-    """For when no trial has told one place from another: points at all distances from the start, some along one axis
-    and some towards values of zero, since lower gains are the usual way out of instability."""
+    """Points all over the box, for when every trial so far has failed or cost the same.
+
+    Some move one element only, and some scale all values down, since lower gains are the usual cure for instability.
+    """
     low, high = np.maximum(space.low, -8.0), np.minimum(space.high, 8.0)
     anywhere, kind = random.uniform(low, high, (count, space.size)), random.integers(4, size=(count, 1))
     along_one = anywhere * (np.arange(space.size) == random.integers(space.size, size=(count, 1)))

@@ -1,24 +1,31 @@
 """A Gaussian process that models costs near one place.
 
-Its kernel is a quadratic plus a Matérn 5/2 term, so it is exact on a quadratic cost, and follows any other. It models
-`log(1 + (cost - least) / knee)`, with the knee that fits best, so that a cliff does not drown the detail below it.
+Its kernel is a quadratic plus a Matérn 5/2 term, so it is exact on a quadratic cost, and follows any other. The
+quadratic's prior favours a round bowl. Near a minimum the cost curves upwards in every direction, so the curvature
+found along a few directions is a good guess for the rest, long before the n²/2 points that would determine it.
+
+It models `log(1 + (cost - least) / knee)`, with the knee that fits best, so that a few very high costs do not swamp
+the small differences between the good ones.
 """
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotri, dpotrs, dtrtrs
+from scipy.linalg.lapack import dpotrf, dpotrs, dtrtrs
 from scipy.spatial.distance import cdist
 
-# Hyperparameters are logarithms: a length, then four variances as multiples of the Matérn term's.
+# Hyperparameters are logarithms: the Matérn term's length, then four variances as multiples of that term's. They are
+# of the quadratic, of the noise, of further noise that grows with the cost, and of an offset that each seed adds.
 LENGTH, QUADRATIC, NOISE, COSTLY_NOISE, SEED_OFFSET = range(5)
 _LOWEST, _HIGHEST = np.array([-1.0, -5, -18, -16, -8]), np.array([3.0, 12, 2, 3, 3])
 # Hyperparameters for a quadratic cost, a smooth one with cliffs, a noisy quadratic and a rugged one. Each fit also
 # tries one of these, since small moves seldom lead from one kind to another.
 _KINDS = np.array([[1.0, 8, -6, -10], [1, 0, -4, -3], [1, 3, 0, 0], [0, -3, -12, -10]])
 _KNEES = np.array([0.03, 0.3, 3, 1e3])  # times the median cost above the least
-_FEW_POINTS = 40  # up to here, fits are cheap and each point changes much, so twice as many moves are tried
+_BOWL = 1.5  # the prior variance of the mean curvature, as a multiple of the variance between directions
+_LIKELY_LENGTH = 0.5  # the mean of the prior on that hyperparameter, whose deviation is 1
+_FEW_POINTS = 40  # below this, fits are cheap and each point changes much, so more moves are tried
 
 
 def matern(distance: np.ndarray) -> np.ndarray:
@@ -26,7 +33,7 @@ def matern(distance: np.ndarray) -> np.ndarray:
 
 
 class Hyperparameters:
-    """Kept from fit to fit. Each fit tries to move each of them once, so they follow the data at a fixed cost."""
+    """Kept from fit to fit. Each fit tries a few moves of one at a time, so they follow the data at a fixed cost."""
 
     def __init__(self) -> None:
         self.logs = np.array([1.0, 0, -7, -6, -3])
@@ -49,7 +56,8 @@ class Surrogate:
         """With `seeds`, rollouts on the same one may share an offset, which then does not count as noise."""
         self._reach = max(math.sqrt(np.mean(np.sum(points**2, axis=1))), 1e-6)
         self._points = points = points / self._reach
-        self._distances, self._products = cdist(points, points), 1 + points @ points.T
+        self._bowl = _BOWL * points.shape[1]
+        self._distances, self._quadratics = cdist(points, points), self._quadratic_kernel(points, points)
         self._same_seed = None if seeds is None else seeds[:, None] == seeds
         self._materns: dict[float, np.ndarray] = {}
 
@@ -60,14 +68,14 @@ class Surrogate:
         self._costliness = np.log1p(excess) ** 2
         transformed = np.log1p(excess[:, None] / _KNEES)
         self._targets = transformed - transformed.mean(axis=0)
-        self._stretch = -np.log(excess[:, None] + _KNEES).sum(axis=0)  # makes the knees' likelihoods comparable
+        self._log_slopes = -np.log(excess[:, None] + _KNEES).sum(axis=0)  # lets the knees' likelihoods be compared
 
         fit = self._likeliest(hyper)
         self._factor, self._variance = fit.factor, fit.variance
         self._length, self._quadratic = math.exp(fit.logs[LENGTH]) / 2, math.exp(fit.logs[QUADRATIC])
         self._weights = dpotrs(fit.factor, self._targets[:, fit.knee], lower=1)[0]
         noises = np.exp(fit.logs[NOISE]) + np.exp(fit.logs[COSTLY_NOISE]) * self._costliness
-        self.noise = math.sqrt(fit.variance * np.quantile(noises, 0.25))  # of a fairly good point
+        self.noise = math.sqrt(fit.variance * np.quantile(noises, 0.25))  # the deviation at a fairly low cost
 
     def mean(self, points: np.ndarray) -> np.ndarray:
         return self._kernel(points / self._reach, self._points) @ self._weights
@@ -77,6 +85,14 @@ class Surrogate:
         across = self._kernel(self._points, points)
         explained = dtrtrs(self._factor, across, lower=1)[0]
         return self._weights @ across, self._variance * (self._kernel(points, points) - explained.T @ explained)
+
+    def mean_and_deviation(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For many points, much quicker than their whole covariance."""
+        points = points / self._reach
+        across, squares = self._kernel(self._points, points), np.sum(points**2, axis=1)
+        prior = 2 + self._quadratic * ((1 + squares) ** 2 + self._bowl * squares**2)
+        explained = np.sum(dtrtrs(self._factor, across, lower=1)[0] ** 2, axis=0)
+        return self._weights @ across, np.sqrt(self._variance * np.maximum(prior - explained, 0))
 
     def derivatives(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The gradient, its covariance and the Hessian."""
@@ -88,35 +104,33 @@ class Surrogate:
         hessian = (offsets.T * (weights * decay / self._length**2)) @ offsets + twice * (known.T * weights) @ known
         hessian -= weights @ ((1 + distances) * decay) * identity
         prior = identity / (3 * self._length**2) + twice * ((1 + point @ point) * identity + np.outer(point, point))
+        bowl = twice * self._bowl * np.sum(known**2, axis=1)
+        slopes += np.outer(bowl, point)
+        hessian += weights @ bowl * identity
+        prior += 2 * twice * self._bowl * np.outer(point, point)
         explained = dtrtrs(self._factor, slopes, lower=1)[0]
         covariance = self._variance * (prior - explained.T @ explained)
         return weights @ slopes / self._reach, covariance / self._reach**2, hessian / self._reach**2
 
-    def stretch_gradient(self) -> np.ndarray:
-        """The log likelihood's gradient in S, where the points are multiplied by I + S."""
-        inverse, known = np.tril(dpotri(self._factor, lower=1)[0]), self._points
-        surprise = np.outer(self._weights, self._weights) / self._variance - inverse - np.tril(inverse, -1).T
-        distances = self._distances / self._length
-        by_distance = surprise * (1 + distances) * np.exp(-distances) / (3 * self._length**2)
-        between = by_distance + 2 * self._quadratic * surprise * self._products
-        return known.T @ between @ known - (known.T * by_distance.sum(axis=1)) @ known
-
     def _kernel(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
-        return matern(cdist(these, those) / self._length) + self._quadratic * (1 + these @ those.T) ** 2 + 1
+        return matern(cdist(these, those) / self._length) + self._quadratic * self._quadratic_kernel(these, those) + 1
+
+    def _quadratic_kernel(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
+        return (1 + these @ those.T) ** 2 + np.outer(self._bowl * np.sum(these**2, axis=1), np.sum(those**2, axis=1))
 
     def _likeliest(self, hyper: Hyperparameters) -> _Fit:
         hyper.fits += 1
         kind = np.r_[_KINDS[hyper.fits % len(_KINDS)], hyper.logs[SEED_OFFSET]]
         best = max(self._fit(hyper.logs), self._fit(kind), key=lambda fit: fit.likelihood)
-        for index in range(SEED_OFFSET + (self._same_seed is not None)):
-            for _ in range(2 if len(self._points) < _FEW_POINTS else 1):
-                logs = best.logs.copy()
-                logs[index] += hyper.moves[index]
-                inside = _LOWEST[index] <= logs[index] <= _HIGHEST[index]
-                if inside and (moved := self._fit(logs)).likelihood > best.likelihood + 0.01:
-                    best = moved
-                else:
-                    hyper.moves[index] *= -1
+        every = np.arange(SEED_OFFSET + (self._same_seed is not None))
+        for index in every.repeat(2) if len(self._points) < _FEW_POINTS else every[hyper.fits % 2 :: 2]:
+            logs = best.logs.copy()
+            logs[index] += hyper.moves[index]
+            inside = _LOWEST[index] <= logs[index] <= _HIGHEST[index]
+            if inside and (moved := self._fit(logs)).likelihood > best.likelihood + 0.01:
+                best = moved
+            else:
+                hyper.moves[index] *= -1
         hyper.logs = best.logs
         return best
 
@@ -124,13 +138,13 @@ class Surrogate:
         count, (length, quadratic, noise, costly_noise, offset) = len(self._points), np.exp(logs)
         if length not in self._materns:
             self._materns[length] = matern(self._distances * (2 / length)) + 1
-        kernel = self._materns[length] + quadratic * self._products**2
+        kernel = self._materns[length] + quadratic * self._quadratics
         if self._same_seed is not None:
             kernel += offset * self._same_seed
-        # The last term is above the rounding of any sum here, so the factorisation cannot fail.
+        # The last term outweighs all rounding errors, so the matrix stays positive definite.
         kernel.flat[:: count + 1] += noise + costly_noise * self._costliness + 1e-13 * kernel.trace()
         factor = dpotrf(kernel.T, lower=1, overwrite_a=1)[0]
         variances = np.maximum(np.mean(dtrtrs(factor, self._targets, lower=1)[0] ** 2, axis=0), 1e-100)
-        likelihoods = self._stretch - count / 2 * np.log(variances) - np.log(factor.diagonal()).sum()
+        likelihoods = self._log_slopes - count / 2 * np.log(variances) - np.log(factor.diagonal()).sum()
         knee = int(likelihoods.argmax())
-        return _Fit(likelihoods[knee] - (logs[LENGTH] - 1) ** 2 / 2, logs, factor, knee, variances[knee])
+        return _Fit(likelihoods[knee] - (logs[LENGTH] - _LIKELY_LENGTH) ** 2 / 2, logs, factor, knee, variances[knee])

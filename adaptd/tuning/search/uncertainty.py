@@ -33,7 +33,7 @@ def uncertainty(space: Space, point: np.ndarray, jacobian: np.ndarray, residuals
     variances *= residuals.size / max(residuals.size - seen.sum(), 1)
     variances = np.maximum(variances, max(1e-10 * variances.max(), (1e-7 * lengths.max()) ** 2, 1e-300))
     noise = (left.T * np.tile(variances, len(channels))) @ left
-    # Beforehand, each coordinate had a deviation of 1.
+    # The identity is the prior: a deviation of 1 in each of the search's coordinates.
     evidence = np.vstack([np.linalg.solve(np.linalg.cholesky(noise), effects), np.eye(space.size)])
     root = np.linalg.inv(np.linalg.qr(evidence, mode="r"))
     deviations = np.linalg.norm(root, axis=1)
@@ -43,7 +43,7 @@ def uncertainty(space: Space, point: np.ndarray, jacobian: np.ndarray, residuals
 
 
 def _correlation_time(errors: np.ndarray) -> float:
-    """How many successive errors count as one: their autocorrelation, summed until it is lost in chance."""
+    """How many successive errors count as one: their autocorrelation, summed while it is significant."""
     spectrum = np.abs(np.fft.rfft(errors, 2 * errors.size)) ** 2
     products = np.fft.irfft(spectrum)[: errors.size]
     lags = int(np.argmax(np.r_[products[1:], 0] <= products[0] / np.sqrt(errors.size)))
@@ -54,7 +54,7 @@ def _undetermined(names: list[str], root: np.ndarray, correlation: np.ndarray) -
     """Elements that take part in a combination about which the fit has learned next to nothing."""
     axes, deviations, _ = np.linalg.svd(root)
     open_axes = axes[:, deviations > _UNDETERMINED]
-    # An element takes part if most of its own deviation comes from them, however small its share in them is.
+    # An element is involved if those combinations account for most of its own deviation.
     involved = np.linalg.norm(open_axes * deviations[: open_axes.shape[1]], axis=1) > 0.9 * np.linalg.norm(root, axis=1)
     _, groups = connected_components(np.abs(correlation) * np.outer(involved, involved) > 0.3)
     return [[names[i] for i in np.flatnonzero(groups == group)] for group in np.unique(groups[involved])]
