@@ -1,18 +1,17 @@
 """python -m benchmarks.tuning [PART...]: prints the tables of results.md."""
 
 import argparse
+import dbm.dumb
 import gc
-import json
+import shelve
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
-from benchmarks.tuning import development, held_out, identification, machine, overhead
+from benchmarks.tuning import development, held_out, identification, machine, overhead, unseen
 from benchmarks.tuning.contenders import PEERS, adaptd
 from benchmarks.tuning.score import SEEDINGS, Finished, Score
 
-PEERS_FILE = Path(__file__).parents[2] / "build" / "tuning_peer_rollouts.json"  # a cache, since the peers are slow
 SEEDS = 5
 
 
@@ -23,14 +22,11 @@ def rollouts(contender, task, seeding, seed):
     return score.rollouts
 
 
-def peers_rollouts(name, task, seeding, seed):
-    known = json.loads(PEERS_FILE.read_text()) if PEERS_FILE.exists() else {}
+def peers_rollouts(name, task, seeding, seed, known):
     seed = 0 if name == "COBYQA" and not task.noisy else seed  # it draws no random numbers
     if (key := f"{task.name}|{name}|{seeding}|{seed}") not in known:
         known[key] = rollouts(PEERS[name], task, seeding, seed)
         gc.collect()  # ends Nevergrad's threads
-        PEERS_FILE.parent.mkdir(exist_ok=True)
-        PEERS_FILE.write_text(json.dumps(known))
     return known[key]
 
 
@@ -48,17 +44,20 @@ def row(*cells):
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
-def compare(tasks):
-    heading("Task", "Size", "adaptd", *PEERS, "Over the best peer")
-    table = []
-    for task in tasks:
-        ours = [rollouts(adaptd, task, seed) for seed in range(SEEDS)]
-        theirs = [[peers_rollouts(name, task, seed) for seed in range(SEEDS)] for name in PEERS]
-        table.append(means := geometric_mean([ours, *theirs], axis=1))
-        name = task.name + " (noisy)" * (task.noisy and "Noisy" not in task.name)
-        row(name, task.space.size, *(f"{mean:.0f}" for mean in means), f"{means[0] / means[1:].min():.2f}")
-    means = geometric_mean(table, axis=0)
-    row("Geometric mean", "", *(f"{mean:.0f}" for mean in means), f"{means[0] / means[1:].min():.2f}")
+def compare(tasks, peers, known):
+    """A table of the tasks without noise, and one of the noisy tasks for each way of seeding them."""
+    groups = [("Without noise", False, "shared"), *((f"Noisy, {seeding} seeds", True, seeding) for seeding in SEEDINGS)]
+    for title, noisy, seeding in groups:
+        if not (chosen := [task for task in tasks if task.noisy == noisy]):
+            continue
+        heading(title, "Size", "adaptd", *peers)
+        table = []
+        for task in chosen:
+            ours = [rollouts(adaptd, task, seeding, seed) for seed in range(SEEDS)]
+            theirs = [[peers_rollouts(name, task, seeding, seed, known) for seed in range(SEEDS)] for name in peers]
+            table.append(geometric_mean([ours, *theirs], axis=1).min(axis=1))  # by the answer that suits each best
+            row(task.name, task.space.size, *(f"{mean:.0f}" for mean in table[-1]))
+        row("Geometric mean", "", *(f"{mean:.0f}" for mean in geometric_mean(table, axis=0)))
 
 
 def fit():
@@ -89,16 +88,24 @@ def timing():
         row(workers, count, f"{share:.1%}", f"{fixed:.1f} s")
 
 
-PARTS = {
-    "first": lambda: compare(development.TASKS),
-    "second": lambda: compare(held_out.TASKS),
-    "fit": fit,
-    "live": live,
-    "overhead": timing,
-}
+COMPARISONS = {"development": development.TASKS, "held-out": held_out.TASKS, "unseen": unseen.TASKS}
+OTHER_PARTS = {"fit": fit, "live": live, "overhead": timing}
+
+
+def main():
+    parts = [*COMPARISONS, *OTHER_PARTS]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; by default all")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--cache", metavar="FILE", help="keep the peers' results here, and use them again")
+    options = parser.parse_args()
+    with shelve.Shelf(dbm.dumb.open(options.cache) if options.cache else {}) as known:
+        for part in options.parts or parts:
+            if part in COMPARISONS:
+                compare(COMPARISONS[part], options.peers, known)
+            else:
+                OTHER_PARTS[part]()
+
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default all")
-    for part in parser.parse_args().parts or PARTS:
-        PARTS[part]()
+    main()

@@ -19,9 +19,7 @@ PLANTS = [
     Task("Flexible servo, PD", development.servo_pd, [20, 1.0], 0, [900, 40], 3.95),
     Task("State feedback", development.regulator(1, 4, False), np.zeros(4), -2, 2, 30.1),
     Task("Cascade", development.cascade, [8, 1.5, 3, 8], [0, 0, 0, 1], [100, 20, 90, 30], 0.14),
-    Task(
-        "Distillation column", held_out.column, [0.1, 0.01, 0.03, 0.003, 0, 0], 0, [3, 0.5, 1, 0.2, 2, 1], 22.7, True
-    ),
+    Task("Distillation column", held_out.column, [0.1, 0.01, 0.03, 0.003, 0, 0], 0, [3, 0.5, 1, 0.2, 2, 1], 22.7, True),
     Task("Crane", held_out.crane, [0.2, 0.8, 0, 0], [0, 0, -40, -15], [15, 20, 40, 15], 5.67, noisy=True),
 ]
 
