@@ -49,7 +49,10 @@ class Tuner:
     sigma: for "pairs", how far each element is perturbed, as a fraction of its `scale`
 
     `told` counts costs, and `failed` those that were None or not finite. `accepted` counts the steps of several
-    trials that the search learned from, and `dropped` by reason those that came to nothing.
+    trials that the search learned from, and `dropped` by reason those that came to nothing: "outdated" after
+    someone else moved the set, and "expired" for a live trial that outlasted `for_s`.
+
+    If the set's optimizer takes gradients, the set gets each cost as a loss, so failed trials can trip its guard.
     """
 
     def __init__(

@@ -22,7 +22,7 @@ def measure(bench: Bench) -> None:
     rollouts = bench.scaled(ROLLOUTS)
     for size in SIZES:
         param = {"init": 0.0, "shape": [size], "min": -BOUND, "max": BOUND}
-        config = bench.config({"gains": {"rate_hz": 10, "optimizer": "adam", "params": {"x": param}}})
+        config = bench.config({"gains": {"rate_hz": 10, "params": {"x": param}}})
         options = ["--rollouts", rollouts, "--own", "--out", bench.path("tune"), "--json"]
         command = module("adaptd", "tune", config, "gains", "benchmarks.peers.pycma_script:cost", *options)
         seconds, printed = timed_run(command, check=False)  # it exits with 1 if it found nothing better

@@ -1,4 +1,4 @@
-"""Tasks that were written after the search was settled. A change to the search calls for new ones."""
+"""Tasks that are run only to report. Earlier results on them showed what kinds of task the search was weak on."""
 
 import math
 

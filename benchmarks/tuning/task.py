@@ -33,7 +33,7 @@ class Task:
             "min": np.array(self.low, float),
             "max": np.array(self.high, float),
         }
-        return Space(SetSpec.check({"rate_hz": 1, "optimizer": "adam", "params": {"x": param}}))
+        return Space(SetSpec.check({"rate_hz": 1, "params": {"x": param}}))
 
     def true_cost(self, values):
         return float(np.mean([self.cost(values, seed) for seed in (UNSEEN_SEEDS if self.noisy else [0])]))
