@@ -5,7 +5,8 @@ import gc
 import pytest  # noqa: F401  # each child imports the main module, which is pytest's
 
 import adaptd.cli
-import adaptd.daemon.daemon  # noqa: F401
+import adaptd.daemon.daemon
+import adaptd.tuning.runs.plot  # noqa: F401
 import tests.forking  # noqa: F401
 from adaptd.engine.precompile import load_kernels
 

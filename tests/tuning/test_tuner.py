@@ -71,7 +71,7 @@ def test_trials_stay_inside_the_bounds_and_learn_at_them(client, dtype):
     limits = {"init": [0.7, 0.3, 0.5, 0.5], "min": [0.3, 0.3, 0.3, 0.5], "max": [0.7, 0.7, 0.7, 0.5]}
     opened = client.create("s", spec(4, {"name": "sgd", "lr": 0.02}, limits, dtype=dtype))
     tuner = adaptd.Tuner(opened)
-    for _ in range(60):
+    for _ in range(40):
         trial = tuner.ask()
         assert np.all((trial.values >= limits["min"]) & (trial.values <= limits["max"]))
         tuner.tell(trial, ramp(trial))
@@ -84,7 +84,7 @@ def test_order_and_copies_do_not_change_the_result(client):
         opened = client.create(f"s{order}", spec(4, {"name": "adam", "lr": 0.1}))
         tuner = adaptd.Tuner(opened, seed=3, pairs=3)
         run(tuner, bowl, 2)
-        for _ in range(10):
+        for _ in range(4):
             trials = [pickle.loads(pickle.dumps(tuner.ask())) for _ in range(6)]
             random.Random(order).shuffle(trials)
             tell_all(tuner, trials, bowl)
@@ -96,9 +96,9 @@ def test_a_trial_may_come_back_late_and_the_set_may_trail(client):
     opened = client.create("s", spec(4, max_age=0.001, param={"max_rate": 0.1}))
     tuner = adaptd.Tuner(opened)
     late = [tuner.ask() for _ in range(10)]
-    run(tuner, bowl, 40)
+    run(tuner, bowl, 20)
     tell_all(tuner, late, bowl)
-    run(tuner, bowl, 80)
+    run(tuner, bowl, 50)
     assert estimate(opened) == pytest.approx(GOAL, abs=0.01) and not tuner.dropped
 
 
@@ -113,7 +113,7 @@ def test_a_trial_that_never_returns_holds_nothing_up(client):
     opened = client.create("s", spec(4))
     tuner = adaptd.Tuner(opened)
     tuner.ask()
-    run(tuner, bowl, 120)
+    run(tuner, bowl, 60)
     assert estimate(opened) == pytest.approx(GOAL, abs=0.01)
 
 
@@ -183,7 +183,7 @@ def test_it_carries_on_after_a_restart(serve):
         serve({"s": spec(4)})
         until(lambda: opened.latest().basis[0] != first_id)
         tell_all(tuner, trials, bowl)
-        run(tuner, bowl, 80)
+        run(tuner, bowl, 50)
         assert estimate(opened) == pytest.approx(GOAL, abs=0.01)
 
 

@@ -5,6 +5,7 @@ import pytest
 
 import adaptd
 from tests.support import ROOT, cli, cli_json
+from tests.test_docs import blocks
 
 CONFIG, EXAMPLES = ROOT / "configs" / "arm_gains.toml", ROOT / "clients" / "python"
 
@@ -16,6 +17,16 @@ def test_the_example_improves_the_live_set():
     assert after < before / 5
 
 
+def test_the_pages_first_example_finds_the_gains_that_it_names(folder):
+    page = ROOT / "docs/tuning.md"
+    (folder / "servo.toml").write_text(blocks(page, "toml")[0])
+    (folder / "servo.py").write_text(blocks(page, "python")[0])
+    command, comment = blocks(page, "sh")[0].splitlines()[1].split("#")
+    best = cli_json(*command.split()[1:], cwd=folder)["best"]
+    assert [best["kp"], best["kd"]] == pytest.approx(list(map(float, re.findall(r"\d+", comment))), rel=0.05)
+
+
+@pytest.mark.slow
 def test_the_commands_tune_the_arm_and_import_its_gains(folder, monkeypatch):
     monkeypatch.chdir(folder)
     arguments = ("tune", CONFIG, "gains", f"{EXAMPLES}/arm_rollout.py:cost", "-n", 60, "--own")

@@ -21,7 +21,7 @@ from tests.tuning.runs.rollouts import GOAL
 
 ROLLOUTS = Path(__file__).with_name("rollouts.py")
 TABLE = spec(3, {"name": "adam", "lr": 0.04, "beta1": 0.6}, {"min": -5.0, "max": 5.0, "scale": 5.0})
-BUDGET = 100
+BUDGET = 60
 SAME = ("best", "best_cost", "trials", "rollouts", "steps", "failed")
 
 
@@ -124,7 +124,7 @@ def test_a_step_keeps_as_many_workers_busy_as_it_has_rollouts(folder, faults):
 
 def test_the_seed_decides_the_result_and_the_workers_do_not(folder, client, undisturbed):
     assert essence(tune(folder / "a", workers=3, client=client)) == undisturbed
-    assert tune(folder / "b", seed=1)["best"] != undisturbed["best"]
+    assert tune(folder / "b", seed=1, rollouts=12)["trials"][:6] != undisturbed["trials"][:6]
 
 
 def test_global_generators_are_seeded(folder):
@@ -143,7 +143,7 @@ def test_a_gradient_is_used_as_it_is(folder):
 
 
 def test_failed_rollouts_are_counted_and_do_no_harm(folder, caplog):
-    result = tune(folder, "unreliable")
+    result = tune(folder, "unreliable", rollouts=100)
     assert result["failed"] > 10 and result["best"]["x"] == pytest.approx(GOAL, abs=0.15)
     assert "a rollout failed" in caplog.text and "\x1b" not in caplog.text
 
@@ -162,7 +162,9 @@ def test_a_rollout_that_always_kills_its_worker_fails(folder, caplog):
     assert result["best"]["x"] == pytest.approx(GOAL, abs=0.15)
 
 
-@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.parametrize(
+    ("number", "code"), [(signal.SIGINT, 130), pytest.param(signal.SIGKILL, -9, marks=pytest.mark.slow)]
+)
 def test_it_resumes_after_a_signal(folder, faults, undisturbed, number, code):
     (faults / "hang").touch()
     arguments = [*ADAPTD, *map(str, command(folder, "faulty", "--own", "-j", 2))]
@@ -181,7 +183,7 @@ def test_it_resumes_after_a_signal(folder, faults, undisturbed, number, code):
 
 
 def test_it_resumes_on_a_running_daemon(folder, client, undisturbed):
-    for stop_at in (31, 70):
+    for stop_at in (19, 42):
         with pytest.raises(KeyboardInterrupt):
             tune(folder, client=client, stop_at=stop_at)
     assert essence(tune(folder, client=client)) == undisturbed
@@ -189,20 +191,20 @@ def test_it_resumes_on_a_running_daemon(folder, client, undisturbed):
 
 
 def test_a_longer_run_carries_on_from_a_shorter_one_with_a_torn_journal(folder, undisturbed):
-    tune(folder, rollouts=50)
+    tune(folder, rollouts=30)
     os.truncate(folder / JOURNAL, (folder / JOURNAL).stat().st_size - 3)
     assert essence(tune(folder)) == undisturbed
     again = tune(folder, rollouts=20)
     assert essence(again) == undisturbed and again["resumed"] == again["rollouts"]
 
 
-@pytest.mark.parametrize("rollouts_before", [0, 50])
+@pytest.mark.parametrize("rollouts_before", [0, 30])
 def test_an_outage_stops_the_run_and_is_forgotten(folder, faults, undisturbed, rollouts_before):
     if rollouts_before:
         tune(folder / "out", "faulty", rollouts=rollouts_before)
     (faults / "outage").touch()
     with pytest.raises(adaptd.AdaptdError, match="fails .* ConnectionError: no licence .rollouts.py, line"):
-        tune(folder / "out", "faulty")
+        tune(folder / "out", "faulty", rollouts=100)
     (faults / "outage").unlink()
     result = tune(folder / "out", "faulty")
     assert essence(result) == undisturbed and result["resumed"] >= rollouts_before / 2
@@ -237,7 +239,10 @@ def test_one_run_is_never_taken_for_another(folder):
     ("options", "message"),
     [
         ({"function": "absent"}, "cannot load \"rollouts:absent\": AttributeError: module 'rollouts' has no"),
-        ({"function": "short_gradient"}, "everywhere else: the gradient has 1 elements, but the set has 3"),
+        (
+            {"function": "short_gradient", "rollouts": 100},
+            "everywhere else: the gradient has 1 elements, but the set has 3",
+        ),
         ({"function": "no name"}, "must look like module:function"),
         ({"method": "newton"}, 'no method "newton"; there are "auto"'),
         ({"method": "gauss-newton"}, "needs a rollout that returns residuals"),

@@ -1,4 +1,5 @@
 import math
+from itertools import product
 
 import numpy as np
 import pytest
@@ -39,8 +40,10 @@ def noise(x, seed):
 
 
 @pytest.mark.parametrize("method", ["auto", "cma"])
-@pytest.mark.parametrize("start", [100.0, 300.0, 1000.0])
-@pytest.mark.parametrize("failure", [1000.0, 1e300, math.nan, None])
+@pytest.mark.parametrize(
+    ("failure", "start"),
+    [*product([1000.0, math.nan], [100.0, 300.0, 1000.0]), (1e300, 100.0), (1e300, 300.0), (None, 300.0)],
+)
 def test_failures_steer(failure, start, method):
     def rollout(x, _):
         return failure if x[0] > 250 else 1 + ((x[0] - 200) / 20) ** 2

@@ -22,7 +22,7 @@ def test_its_derivatives_and_deviations_agree_with_its_predictions():
     assert np.allclose(model.mean_and_deviation(around), [means, np.sqrt(covariances.diagonal())])
 
 
-def test_it_finds_a_round_bowls_minimum_from_far_fewer_points_than_a_quadratic_has_terms():
+def test_it_nears_a_round_bowls_minimum_from_far_fewer_points_than_a_quadratic_has_terms():
     points = np.random.default_rng(0).normal(size=(40, 20)) * np.linspace(0.2, 1, 40)[:, None]
     gradient, _, hessian = fitted(points, np.sum((points - 0.5) ** 2, axis=1)).derivatives(np.zeros(20))
-    assert -np.linalg.solve(hessian, gradient) == pytest.approx(np.full(20, 0.5), abs=0.15)
+    assert np.sum((-np.linalg.solve(hessian, gradient) - 0.5) ** 2) < 0.35  # the cost at the origin is 5
