@@ -44,7 +44,7 @@ def row(*cells):
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
-def compare(tasks, peers, known):
+def compare(tasks, peers, seeds, known):
     """A table of the tasks without noise, and one of the noisy tasks for each way of seeding them."""
     groups = [("Without noise", False, "shared"), *((f"Noisy, {seeding} seeds", True, seeding) for seeding in SEEDINGS)]
     for title, noisy, seeding in groups:
@@ -53,8 +53,8 @@ def compare(tasks, peers, known):
         heading(title, "Size", "adaptd", *peers)
         table = []
         for task in chosen:
-            ours = [rollouts(adaptd, task, seeding, seed) for seed in range(SEEDS)]
-            theirs = [[peers_rollouts(name, task, seeding, seed, known) for seed in range(SEEDS)] for name in peers]
+            ours = [rollouts(adaptd, task, seeding, seed) for seed in seeds]
+            theirs = [[peers_rollouts(name, task, seeding, seed, known) for seed in seeds] for name in peers]
             table.append(geometric_mean([ours, *theirs], axis=1).min(axis=1))  # by the answer that suits each best
             row(task.name, task.space.size, *(f"{mean:.0f}" for mean in table[-1]))
         row("Geometric mean", "", *(f"{mean:.0f}" for mean in geometric_mean(table, axis=0)))
@@ -97,12 +97,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; by default all")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--seeds", type=int, default=SEEDS, help="how many runs each comparison averages")
     parser.add_argument("--cache", metavar="FILE", help="keep the peers' results here, and use them again")
     options = parser.parse_args()
     with shelve.Shelf(dbm.dumb.open(options.cache) if options.cache else {}) as known:
         for part in options.parts or parts:
             if part in COMPARISONS:
-                compare(COMPARISONS[part], options.peers, known)
+                compare(COMPARISONS[part], options.peers, range(options.seeds), known)
             else:
                 OTHER_PARTS[part]()
 
