@@ -137,10 +137,14 @@ def measure(learner: Record, vector: Floats, square_norms: Address, real: Real) 
                 for piece in range(in_pieces(pool, kernel, location(vector), results, param.start, param.stop)):
                     squares += doubles(results + piece * RESULT_BYTES)[0]
             scaled = squares * param.scale * param.scale
+        elif param.log:
+            squares = sum_squares(vector, param.start, param.stop)
+            for i in range(param.start, param.stop):
+                scaled += (vector[i] * scale_of(learner, param, i) * estimate[i]) ** 2
         else:
             for i in range(param.start, param.stop):
                 g = np.float64(vector[i])
-                in_units = g * scale_of(learner, param, i) * (np.float64(estimate[i]) if param.log else 1.0)
+                in_units = g * pointer(envelope.scale, real)[i]
                 squares, scaled = plus_product(squares, g, g), plus_product(scaled, in_units, in_units)
         if square_norms:
             doubles(square_norms)[index] = squares
