@@ -15,6 +15,10 @@ Record = Any  # a NumPy record, or in compiled code a reference to one
 Floats = Any  # a pointer that is indexed like a flat array
 Real = Any  # np.float32 or np.float64
 
+# LLVM runs a vectorised loop one element at a time if two of its arrays lie within one round of it, which is at most
+# this many bytes. Its sums are then rounded differently, so a replay's bits would depend on where malloc put things.
+_MARGIN = 256
+
 _WORD = ir.IntType(64)
 _BYTES = ir.IntType(8).as_pointer()
 
@@ -26,8 +30,8 @@ def address_of(array: np.ndarray) -> Address:
 def zeroed(count: int, dtype: Any = np.uint8) -> np.ndarray:
     """Zeros that start on a cache line and are already paged in, so that the engine meets no page fault."""
     size = count * np.dtype(dtype).itemsize
-    block = np.full(size + 64, 0, np.uint8)
-    start = -address_of(block) % 64
+    block = np.full(size + 64 + 2 * _MARGIN, 0, np.uint8)
+    start = _MARGIN + -address_of(block) % 64
     return block[start : start + size].view(dtype)
 
 
