@@ -25,12 +25,12 @@ def spec(size=3, optimizer=None, param=None, **settings):
     return {"rate_hz": 200, "optimizer": optimizer or {"name": "sgd", "lr": 1.0}, "params": {"x": x}, **settings}
 
 
-def until(condition, timeout=30.0):
+def until(condition, timeout=30.0, pause=0.002):
     """Returns the condition's first true result."""
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, f"still false after {timeout} s: {condition}"
-        time.sleep(0.002)
+        time.sleep(pause)
     return result
 
 

@@ -9,11 +9,16 @@ import adaptd
 from tests.support import cli, spec
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_it_starts_empty_with_all_the_descriptors_that_it_may_and_stops_cleanly(serve, number):
+def test_it_takes_all_the_descriptors_that_it_may(serve):
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     served = serve(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard)))
     assert resource.prlimit(served.process.pid, resource.RLIMIT_NOFILE) == (hard, hard)
+    assert served.stop() == 0 and "Traceback" not in served.log  # in a new interpreter, where the others are forked
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_it_starts_empty_and_stops_cleanly(serve, number):
+    served = serve()
     folder = served.state.with_name("run")
     with served.connect() as client:
         assert client.sets() == []

@@ -21,7 +21,7 @@ from adaptd.protocol.frames import topic
 from tests.daemon.control_loop import ControlLoop, counters
 from tests.daemon.peers import gradient_frame, resident_mib, shake_hands
 from tests.daemon.store.helpers import files, mounted
-from tests.support import ROOT, Served, spec, until
+from tests.support import ROOT, Served, spec, start, until
 
 
 @contextmanager
@@ -155,16 +155,21 @@ def test_a_subscriber_that_never_reads_costs_only_its_queue(serve, shared_memory
 @pytest.mark.parametrize("engine", ["small", "large"])
 def test_the_process_exits_non_zero_when_an_engine_dies(folder, engine):
     script = """
-        import signal, sys, threading
+        import sys, threading, time
+        from pathlib import Path
         from adaptd.cli import main
         from adaptd.engine import engine
 
         which, serve, run = sys.argv.pop(1), engine.SERVE.function, engine.Engine._run
 
+        def stop_when_told(doomed):
+            while not Path(__file__).with_name("die").exists():
+                time.sleep(0.01)
+            doomed.run([engine.Job(engine.JobKind.STOP)])
+
         def run_until_told(self, *arguments):
             if self.name == which:
-                stop = [engine.Job(engine.JobKind.STOP)]
-                threading.Thread(target=lambda: sys.stdin.read(1) and self.run(stop), daemon=True).start()
+                threading.Thread(target=stop_when_told, args=[self], daemon=True).start()
             run(self, *arguments)
 
         class Dying:
@@ -177,15 +182,17 @@ def test_the_process_exits_non_zero_when_an_engine_dies(folder, engine):
         main()
     """
     where = ["--endpoint", f"ipc://{folder}/run", "--state", folder / "state"]
-    command = [sys.executable, "-c", textwrap.dedent(script), engine, "serve", *where]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            with adaptd.connect(where[1], timeout=120) as client:
-                client.create("s", spec())
-            log = process.communicate("!", 60)[1]
-        finally:
-            process.kill()
-    assert process.returncode == 1 and f"adaptd-{engine} has died" in log
+    (folder / "dying.py").write_text(textwrap.dedent(script))
+    process = start([folder / "dying.py", engine, "serve", *where], os.devnull, folder / "log")
+    try:
+        with adaptd.connect(where[1], timeout=120) as client:
+            client.create("s", spec())
+        (folder / "die").touch()
+        assert process.wait(60) == 1
+    finally:
+        process.kill()
+    log = (folder / "log").read_text()
+    assert f"adaptd-{engine} has died" in log
     assert log.splitlines()[-1] == "adaptd: the daemon failed: MemoryError()"
 
 

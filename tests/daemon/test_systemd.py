@@ -30,9 +30,18 @@ def pending(supervisor):
     return messages
 
 
-def environment(name, **variables):
-    inherited = {key: value for key, value in os.environ.items() if not key.startswith("WATCHDOG_")}
-    return {**inherited, "NOTIFY_SOCKET": name, **variables}
+@pytest.fixture
+def supervised(serve, monkeypatch):
+    """Serves `table` with the variables that systemd would set."""
+
+    def start(table, socket_name, wait=True, **variables):
+        for key in ("WATCHDOG_USEC", "WATCHDOG_PID"):
+            monkeypatch.delenv(key, raising=False)
+        for key, value in {"NOTIFY_SOCKET": socket_name, **variables}.items():
+            monkeypatch.setenv(key, value)
+        return serve({"arm": table}, wait=wait)
+
+    return start
 
 
 @contextlib.contextmanager
@@ -55,11 +64,10 @@ def wake_ups(pid):
 
 
 @pytest.mark.parametrize("form", ["{}/notify", "@{}"])
-def test_ready_means_that_the_sets_are_served(serve, folder, form):
+def test_ready_means_that_the_sets_are_served(supervised, folder, form):
     with listening(name := form.format(folder)) as supervisor:
         # This watchdog is another process's.
-        variables = environment(name, WATCHDOG_USEC="1000", WATCHDOG_PID=str(os.getpid()))
-        served = serve({"arm": spec()}, wait=False, env=variables)
+        served = supervised(spec(), name, wait=False, WATCHDOG_USEC="1000", WATCHDOG_PID=str(os.getpid()))
         assert supervisor.recv(4096).decode() == f"READY=1\nSTATUS=serving at {served.endpoint}"
         assert " serving " in served.log
         with served.connect(timeout=30) as client:
@@ -68,16 +76,16 @@ def test_ready_means_that_the_sets_are_served(serve, folder, form):
         assert pending(supervisor) == ["STOPPING=1"]
 
 
-def test_a_daemon_that_cannot_start_is_never_ready(serve, folder):
+def test_a_daemon_that_cannot_start_is_never_ready(supervised, folder):
     with listening(name := f"{folder}/notify") as supervisor:
-        served = serve({"arm": spec(rate_hz=-1)}, wait=False, env=environment(name))
+        served = supervised(spec(rate_hz=-1), name, wait=False)
         assert served.process.wait(120) == 1
         assert pending(supervisor) == []
 
 
-def test_the_watchdog_starves_while_the_engine_is_stuck(serve, folder):
+def test_the_watchdog_starves_while_the_engine_is_stuck(supervised, folder):
     with listening(name := f"{folder}/notify") as supervisor:
-        served = serve({"arm": spec(rate_hz=2000)}, env=environment(name, WATCHDOG_USEC="100000"))
+        served = supervised(spec(rate_hz=2000), name, WATCHDOG_USEC="100000")
         assert supervisor.recv(4096).startswith(b"READY=1")
         before = wake_ups(served.process.pid)
         assert [supervisor.recv(4096) for _ in range(20)] == [b"WATCHDOG=1"] * 20
@@ -94,8 +102,8 @@ def test_the_watchdog_starves_while_the_engine_is_stuck(serve, folder):
         assert served.stop() == 0
 
 
-def test_a_supervisor_that_does_not_listen_costs_one_warning(serve, folder):
-    served = serve({"arm": spec()}, env=environment(f"{folder}/absent", WATCHDOG_USEC="1000"))
+def test_a_supervisor_that_does_not_listen_costs_one_warning(supervised, folder):
+    served = supervised(spec(), f"{folder}/absent", WATCHDOG_USEC="1000")
     with served.connect(timeout=30) as client:
         assert client.open("arm").step([1, 0, 0]).values[0] == -1
     assert served.stop() == 0

@@ -10,17 +10,20 @@ from tests.daemon.store.helpers import running
 from tests.support import spec
 
 
-def test_all_sets_are_served_and_saved_and_one_more_is_refused(folder):
-    sets = {f"s{index}": spec(rate_hz=0.1) for index in range(MAX_SETS)}
+@pytest.mark.parametrize("most", [40, pytest.param(MAX_SETS, marks=pytest.mark.slow)])
+def test_all_sets_are_served_and_saved_and_one_more_is_refused(folder, monkeypatch, most):
+    for module in ("adaptd.daemon.hosting.registry", "adaptd.schema.config"):
+        monkeypatch.setattr(f"{module}.MAX_SETS", most)
+    sets = {f"s{index}": spec(rate_hz=0.1) for index in range(most)}
     with running(folder, sets) as client:
-        with pytest.raises(adaptd.Refused, match="1,024 sets, which is the limit"):
+        with pytest.raises(adaptd.Refused, match=f"{most:,} sets, which is the limit"):
             client.create("more", spec())
         client.delete("s7")
         client.create("more", spec()).step([1, 1, 1])
     del sets["s7"]
     with running(folder, sets) as client:
-        assert len(client.status()["sets"]) == MAX_SETS and client.open("more").latest()["x"][0] == -1
-    with pytest.raises(adaptd.Invalid, match="past the limit of 1,024"):
+        assert len(client.status()["sets"]) == most and client.open("more").latest()["x"][0] == -1
+    with pytest.raises(adaptd.Invalid, match=f"past the limit of {most:,}"):
         adaptd.Daemon({"sets": {**sets, "one": spec(), "two": spec()}})
 
 

@@ -1,7 +1,5 @@
 """A state folder that goes from one robot to another."""
 
-import os
-
 import pytest
 
 import adaptd
@@ -63,8 +61,10 @@ def test_another_machines_unsaved_trip_is_not_repeated(folder):
         assert values(client)["x"] == [0.0] * 3 and client.manage("s").status()["guard"] is None
 
 
-def test_a_named_state_is_left_alone_by_a_daemon_without_a_name(serve, folder):
-    daemon = serve({"s": SET}, env={**os.environ, "ADAPTD_MACHINE": "arm 7"})
+def test_a_named_state_is_left_alone_by_a_daemon_without_a_name(serve, folder, monkeypatch):
+    monkeypatch.setenv("ADAPTD_MACHINE", "arm 7")
+    daemon = serve({"s": SET})
+    monkeypatch.delenv("ADAPTD_MACHINE")
     assert 'on machine "arm 7"' in cli("status", "-e", daemon.endpoint).stdout
     daemon.stop()
     before = files(daemon.state)

@@ -9,9 +9,13 @@ import json
 import shutil
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from tests.support import missing, until
+from tests import support
+from tests.support import missing
+
+until = partial(support.until, pause=0.04)  # asking a browser more often takes the CPU that it needs to draw
 
 DESKTOP, PHONE = (1280, 1100), (390, 844)
 _TAB = "\ue004"  # WebDriver's code for the key

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from tests.monitor.dashboard.browsers import DESKTOP, PHONE, ChromiumPage
+from tests.monitor.dashboard.browsers import DESKTOP, PHONE, ChromiumPage, until
 from tests.monitor.dashboard.plots import plot, plots
-from tests.support import spec, until
+from tests.support import spec
 
 GUARD = {"max_loss": 1.0, "smooth_s": 0.0, "for_s": 0.0}
 LONG = "warehouse_robot_fleet_north_building_second_floor_"

@@ -8,9 +8,10 @@ import pytest
 
 from adaptd.monitor.dashboard import Dashboard
 from tests.daemon.store.helpers import running, sql
+from tests.monitor.dashboard.browsers import until
 from tests.monitor.dashboard.helpers import MARKUP
 from tests.monitor.dashboard.plots import plot, plots
-from tests.support import spec, until
+from tests.support import spec
 
 
 def scalar(name="x", **param):
@@ -18,7 +19,7 @@ def scalar(name="x", **param):
 
 
 def while_sending(send, page, selector, text):
-    until(lambda: (send(), any(text in shown for shown in page.texts(selector)))[1], 60)
+    until(lambda: (send(), any(text in shown for shown in page.texts(selector)))[1], 60, pause=0.002)
 
 
 def test_it_plots_values_in_bounds_rates_and_actions(page, client):
