@@ -63,6 +63,7 @@ def test_the_address_holds_the_view(page, client, served):
     page.shows("#page", "1 of 5")
 
 
+@pytest.mark.slow
 def test_a_filter_without_a_match_says_so_and_can_be_cleared(page, client, served):
     page.goto(f"{served.url}#find=p19&filter=zzz")
     page.shows("#empty", "no parameter sets")
@@ -121,7 +122,7 @@ def test_each_element_has_its_own_bounds_and_each_tick_its_own_label(page, clien
     assert all(len(set(each["labels"])) == len(each["labels"]) > 1 for each in plots(page))
 
 
-@pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])
+@pytest.mark.parametrize("size", [pytest.param(DESKTOP, marks=pytest.mark.slow), PHONE], ids=["desktop", "phone"])
 def test_trouble_anywhere_shows_first_and_everything_fits(page, client, served, size):
     create(client, [f"{LONG}{index}" for index in range(3)], many(7))
     trip(client, f"{LONG}3").snapshot(LONG)
@@ -138,6 +139,7 @@ def test_trouble_anywhere_shows_first_and_everything_fits(page, client, served, 
     assert min(box["width"] for box in page.boxes(".action span")) > 250
 
 
+@pytest.mark.slow
 def test_a_tap_reads_a_plot_until_the_next_tap_elsewhere(page, client, served):
     client.create("a", spec(1, param={"init": [3.0]}))
     page.resize(*PHONE)
@@ -150,6 +152,7 @@ def test_a_tap_reads_a_plot_until_the_next_tap_elsewhere(page, client, served):
     page.shows(".reading", "[0] 3")
 
 
+@pytest.mark.slow
 def test_trouble_comes_first_after_a_click_too(page, client, served):
     create(client, "ab", many(1))
     guarded = client.create("z", {**many(1), "guard": GUARD})
