@@ -23,7 +23,9 @@ _LOWEST, _HIGHEST = np.array([-1.0, -5, -18, -16, -8]), np.array([3.0, 12, 2, 3,
 # tries one of these, since small moves seldom lead from one kind to another.
 _KINDS = np.array([[1.0, 8, -6, -10], [1, 0, -4, -3], [1, 3, 0, 0], [0, -3, -12, -10]])
 _KNEES = np.array([0.03, 0.3, 3, 1e3])  # times the median cost above the least
-_BOWL = 1.5  # the prior variance of the mean curvature, as a multiple of the variance between directions
+# The prior variance of the mean curvature, as a multiple of the variance between directions. With noise it is smaller,
+# since a model that readily sees a bowl takes short steps, whose gains the noise hides.
+_BOWL, _BOWL_IF_NOISY = 1.5, 0.1
 _LIKELY_LENGTH = 0.5  # the mean of the prior on that hyperparameter, whose deviation is 1
 _FEW_POINTS = 40  # below this, fits are cheap and each point changes much, so more moves are tried
 
@@ -56,7 +58,7 @@ class Surrogate:
         """With `seeds`, rollouts on the same one may share an offset, which then does not count as noise."""
         self._reach = max(math.sqrt(np.mean(np.sum(points**2, axis=1))), 1e-6)
         self._points = points = points / self._reach
-        self._bowl = _BOWL * points.shape[1]
+        self._bowl = (_BOWL if seeds is None else _BOWL_IF_NOISY) * points.shape[1]
         self._distances, self._quadratics = cdist(points, points), self._quadratic_kernel(points, points)
         self._same_seed = None if seeds is None else seeds[:, None] == seeds
         self._materns: dict[float, np.ndarray] = {}
