@@ -5,20 +5,20 @@ import math
 import numpy as np
 
 _TURNS = np.array([[2 * math.pi], [360.0]])
-_GLITCHES = 0.01  # of all measurements
+_GLITCHES = 0.01  # the share of an angle's measurements that may lie outside its range
 _SLACK = 0.02  # of a turn, for noise that was added after the wrapping
 
 
 class Angles:
     """An output is an angle once it has jumped by a whole turn, give or take one of its ordinary steps.
 
-    But for glitches, it must also have stayed within one turn, from 0 or about 0, and have moved in small steps.
+    It must also move in small steps and, glitches apart, stay between -½ and ½ a turn, or between 0 and 1.
     """
 
     def __init__(self, outputs: int) -> None:
         self._last, self._count, self._turns = np.full(outputs, math.nan), np.zeros(outputs), np.zeros(outputs)
         shape = (len(_TURNS), outputs)
-        self._outside = np.zeros((2, *shape))  # measurements that were not about 0, and those that were not from 0
+        self._outside = np.zeros((2, *shape))  # counts of measurements outside each of those two ranges
         self._travel, self._longest = np.zeros(shape), np.zeros(shape)  # of the steps, taken the short way round
         self._nearest = np.full(shape, math.inf)  # how close a jump has come to a whole turn
 

@@ -17,8 +17,8 @@ from adaptd.models.simulated import Simulated
 _BLOCK_SAMPLES, _BLOCK_S = 48, 0.5  # a block has at least as many samples, and lasts at least as long
 _FEWEST_BLOCKS, _MOST_BLOCKS = 10, 32
 _SIGNIFICANT = 6.0  # standard errors
-_LEAST_SHIFT = 0.25  # of the time between samples
-_TIMES_NOISE, _OF_SIGNAL = 3.0, 0.05  # a misfit is larger than both
+_LEAST_SHIFT = 0.25  # the least delay that is reported, as a share of the time between samples
+_TIMES_NOISE, _OF_SIGNAL = 3.0, 0.05  # a misfit is over this many times the noise, and this share of the signal
 
 
 class _Block(NamedTuple):
@@ -57,9 +57,9 @@ class Diagnosis:
             self.findings = [found for found in (self._out_of_step(values), self._misfit(signal_variances)) if found]
 
     def _misfit(self, signal_variances: np.ndarray) -> Finding | None:
-        """In most blocks, an output's errors are far above its noise, and matter beside its signal."""
+        """Reports an output whose errors, in most blocks, are far above its noise and large beside its signal."""
         squares, white, effects = np.array([block[1:4] for block in self._blocks]).transpose(1, 0, 2)
-        # A filter that holds the state closely shrinks the errors, but the values' effects just as much.
+        # A tight filter hides errors, but shrinks the values' effects as much. So those also count as the signal.
         signals = np.minimum(signal_variances, effects.mean(axis=0))
         is_bad = (squares > _TIMES_NOISE**2 * white) & (squares > _OF_SIGNAL**2 * signals)
         stands = any(finding.kind == "misfit" for finding in self.findings)
@@ -80,11 +80,11 @@ class Diagnosis:
         model, grams = self._model, np.array([block.gram for block in self._blocks])
         free = list(range(1, 1 + values.size))
         if (own := model.delay_element) is not None and not model.low[own] < values[own] < model.high[own]:
-            free.remove(1 + own)  # the model's own delay can take up no more
+            free.remove(1 + own)  # the model's own delay is at a bound, so it cannot absorb any more
             grams = _with_held(grams, 1 + own, values[own] - model.init[own])
         fits = [_fitted_delay(grams, free, column) for column in range(1 + values.size, grams.shape[1])]
         gains = [gain for gain, _, _ in fits]
-        # With one output, or a delay in all of them, the inputs' delay is the same thing and the easier to mend.
+        # A delay of all outputs looks the same as one of the inputs, which is easier to mend and so is preferred.
         best = 0 if gains[0] >= 0.8 * max(gains) else int(np.argmax(gains))
         _, delay, error = fits[best]
         if not abs(delay) > max(_SIGNIFICANT * error, _LEAST_SHIFT * self._blocks[-1].interval):

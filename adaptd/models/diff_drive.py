@@ -30,7 +30,8 @@ class DiffDrive(Dynamics):
         for name, size in (("radius", radius), ("track", track)):
             if not isinstance(size, int | float) or not 0 < size < math.inf:
                 raise Invalid(f"{name} must be a length in metres, above 0, not {quoted(size)}")
-        length = {"unit": "m", "drift": 0.0}  # a load or a new tyre is a step, and what seems to wander is the floor
+        # The sizes change in steps, with a load or a new tyre. Slow errors are slip, and must not be followed as drift.
+        length = {"unit": "m", "drift": 0.0}
         wheel = {"init": radius, "min": radius / _RADIUS_RANGE, "max": radius * _RADIUS_RANGE, **length}
         params = {
             "left_radius": wheel,

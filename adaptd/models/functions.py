@@ -48,7 +48,7 @@ class Function:
         return self._compiled if isinstance(self._compiled, str) else None
 
     def result_size(self, x: np.ndarray, u: np.ndarray, values: np.ndarray) -> int | None:
-        """Calls it once as Python. Raises `Invalid` for a mistake, but gives None for what may pass, such as 1 / 0."""
+        """Calls it once as Python. A bug raises `Invalid`; an error that depends on the numbers (1 / 0) gives None."""
         try:
             with np.errstate(all="ignore"):
                 return self._call(x, u, self._layout.split(values.copy())).size

@@ -1,12 +1,12 @@
-"""Decides how closely the model's state follows the measurements, and so over how long a time the model is judged.
+"""Decides how closely the simulated state follows the measurements, and so over how long a time the model is judged.
 
-The best predictor follows them closely, and judges the model by the next sample. That weighs the highest frequencies
-most, where any model of a real machine is at its worst. A free simulation judges it by what it is for, but can drift
-or diverge. So the rows come from a filter that has the best predictor's noise levels, but only as much of its process
-noise as keeps the errors within a tolerance.
+The Kalman filter with the most likely noise levels, called the best predictor here, follows them closely. It judges
+the model by the next sample alone, which stresses high frequencies, where models of real machines are at their worst.
+A free simulation judges the model over long times, but can drift or diverge. So the rows come from a second filter in
+between. It has the best predictor's sensor noise, and as little process noise as keeps its errors within a tolerance.
 
-The noise levels are those that explain the errors at the present values. While those are far off, as after a change,
-the levels are high and the rows, which were linearised at a poor guess, weigh little.
+The noise levels are fitted to the errors at the present values. While those values are far off, as after a change, the
+levels are high, so rows that were linearised at a poor guess get little weight.
 """
 
 import math
@@ -18,31 +18,32 @@ from adaptd.models.kalman import OUTLIER, Belief, Filtered, Steps, filtered, mea
 from adaptd.models.noise import Noise
 from adaptd.models.signals import Signals
 
-FIRST_FIT = 8  # samples before the noise is first found
-_HISTORY, _RECENT = 512, 32  # samples: from which the noise is found, and the fewest that count as the present
-_SURGE = 12  # measurements, most of which must look like spikes to count as a lasting surge
-_NOTCH, _NOTCHES = 0.1, 12  # each notch multiplies the process noise by this
+FIRST_FIT = 8  # samples before the noise levels are first fitted
+_HISTORY = 512  # samples to which they are fitted
+_RECENT = 32  # the fewest samples on which the present errors are judged
+_SURGE = 12  # if most of this many measurements look like spikes, the noise itself has risen
+_NOTCH, _NOTCHES = 0.1, 12  # the process noise is lowered in notches, each by this factor
 
-# The tolerance on the mean squared error is the least of these three.
+# The tolerance on an output's mean squared error is the least of these three.
 _OF_BEST = 30.0**2  # times the best predictor's
 _OF_SIGNAL = 0.3**2  # times the output's variance
-_OF_HABIT = 2.0**2  # times what has been usual, so that a model that was exact is held closely after a change
-_AS_GOOD = 2.0  # but up to this many times the best predictor's, it always passes
-_HABIT_SAMPLES = 2048
-_BURST = 2.0**2  # the present errors may be this many times the tolerance
+_OF_USUAL = 2.0**2  # times its own usual level, so that the filter tightens when a good model meets a change
+_AS_GOOD = 2.0  # the tolerance is never below this many times the best predictor's
+_USUAL_SAMPLES = 2048  # over which the usual level is averaged
+_BURST = 2.0**2  # the recent samples alone may exceed the tolerance by this factor
 
-_LARGEST_ERROR = 10.0  # times the usual. A row that errs more is scaled down, and still shows as a spike
+_LARGEST_ERROR = 10.0  # times the usual one. A row with more is scaled down to this, which the screen sees as a spike
 
 
 class Errors(NamedTuple):
     rows: np.ndarray  # (samples, outputs, columns): predicted minus measured with its slopes, in standard deviations
     raw: np.ndarray  # (samples, outputs): in the outputs' units, and NaN where nothing was measured
     deviations: np.ndarray  # (samples, outputs): those standard deviations
-    gains: np.ndarray  # (outputs,): the size of those slopes, over that of a single step's slopes
+    gains: np.ndarray  # (outputs,): how much the filter has magnified the slopes that a single step would have
 
 
 class Horizon:
-    """It keeps the recent linearised samples, and runs both filters over them again whenever it retunes."""
+    """Keeps the recent linearised samples, and runs both filters over them again at each `retune`."""
 
     def __init__(self, blank: Steps, spans: np.ndarray) -> None:
         """`blank` has no samples, and gives the sizes. `spans` has each element's range."""
@@ -53,7 +54,7 @@ class Horizon:
         self._noise, self._spans, self._gains = Noise(states, outputs), spans, np.ones(outputs)
         self._levels, self._outlier, self._notch = self._noise.levels, OUTLIER, 0
         self._moves = np.empty((0, spans.size))  # of the values, since each sample was linearised
-        self._log_habit = math.log(_OF_BEST / _OF_HABIT)  # of the mean squared error over the best predictor's
+        self._log_usual = math.log(_OF_BEST / _OF_USUAL)  # of the mean squared error over the best predictor's
 
     def filtered(self, steps: Steps) -> Filtered:
         """What the filter would make of these next samples."""
@@ -65,7 +66,7 @@ class Horizon:
         self.samples += len(steps.seconds)
 
     def move_values(self, change: np.ndarray, sizes: np.ndarray) -> None:
-        """Restates everything as if it had been simulated with values of these sizes, which have moved by `change`."""
+        """Corrects the history, to first order, for values that have moved by `change`. `sizes` has their scales."""
 
         def moved(array: np.ndarray) -> np.ndarray:
             array = array.copy()
@@ -73,9 +74,9 @@ class Horizon:
             return array
 
         steps, self._moves = self.history, self._moves + change
-        # A slope is off by about the share by which its element has moved since. That error counts as process noise,
-        # so that the state forgets what was simulated at a poor guess. Where the model misses by more than the best
-        # predictor does, it is the lesser error, and would only shorten the horizon.
+        # That correction is itself wrong, by about the share of its size by which each element has moved. This doubt is
+        # added to the process noise, so that the state forgets what was simulated at a poor guess. It is left out when
+        # the model's own misfit is the larger error, since it would then only shorten the horizon.
         shares = np.minimum(np.abs(self._moves) / sizes, 1.0)
         doubt = (np.abs(steps.drive[..., 1 : 1 + change.size]) @ (shares * np.abs(self._moves))[..., None])[..., 0] ** 2
         doubt *= self._outlier <= _AS_GOOD * OUTLIER
@@ -85,13 +86,13 @@ class Horizon:
         )
 
     def retune(self, newest: int) -> Errors:
-        """Returns the errors of the `newest` samples."""
+        """Fits the noise levels and chooses the filter again. Returns the errors of the `newest` samples."""
         largest = _LARGEST_ERROR * math.sqrt(self._outlier / OUTLIER)
         if self.samples < FIRST_FIT:
             result = filtered(self.history, self._oldest, self._levels)
         else:
             if surge := newest and self._surge_length(largest):
-                self._keep(max(newest, surge))  # the calm before it would hide the new noise levels
+                self._keep(max(newest, surge))  # older, quieter samples would keep the fitted levels too low
             is_new = surge > 0 or len(self.history.seconds) <= 2 * _RECENT
             best = self._noise.fit(self.history, self._best_oldest, self.signals, thoroughly=is_new)
             result = self._loosest_filter(best, newest)
@@ -104,7 +105,7 @@ class Horizon:
         return Errors(errors / deviations[..., None], raw, deviations, self._gains)
 
     def _surge_length(self, largest: float) -> int:
-        """The samples since most of an output's errors became this large, as when a rest ends; or 0."""
+        """For how many samples most of an output's errors have been over `largest`, as when motion starts; or 0."""
         result = filtered(self.history, self._oldest, self._levels, self._outlier)
         for errors, variances in zip(result.errors[..., 0].T, result.error_variances.T, strict=True):
             last = np.flatnonzero(variances < math.inf)[-_SURGE:]
@@ -117,10 +118,10 @@ class Horizon:
         states, levels, variances = len(self.belief.mean), self._noise.levels, best.error_variances
         usual = [np.median(each[each < math.inf]) if each.min() < math.inf else 0.0 for each in variances.T]
         sensors = np.maximum(usual, levels[states:-1])
-        # Spikes do not count, and nor does the start of a fresh state, when any filter's errors are large.
+        # Leave out spikes, and the first samples after a restart, where every filter has large errors.
         counts = (best.errors[..., 0] ** 2 <= OUTLIER * variances) & (variances <= 4 * sensors)
         least = np.maximum(sensors, mean_squares(best.errors[..., 0], counts))
-        most = least * min(_OF_BEST, _OF_HABIT * math.exp(self._log_habit))
+        most = least * min(_OF_BEST, _OF_USUAL * math.exp(self._log_usual))
         tolerance = np.clip(_OF_SIGNAL * self.signals.variance, _AS_GOOD * least, most)
         recent = slice(-max(newest, _RECENT), None)
 
@@ -131,8 +132,8 @@ class Horizon:
             squares = mean_squares(result.errors[..., 0], counts)
             present = mean_squares(result.errors[recent, :, 0], counts[recent])
             if (np.maximum(squares, present / _BURST) <= tolerance).all():
-                self._log_habit += (
-                    newest / _HABIT_SAMPLES * (math.log((squares / least).max(initial=1)) - self._log_habit)
+                self._log_usual += (
+                    newest / _USUAL_SAMPLES * (math.log((squares / least).max(initial=1)) - self._log_usual)
                 )
                 self._outlier = OUTLIER * (squares / sensors).max(initial=1)
                 return result
@@ -149,6 +150,7 @@ class Horizon:
         self._gains = np.where((gains > 1e-30) & (gains < 1e30), gains, self._gains)
 
     def _keep(self, samples: int) -> None:
+        """Drops all but that many samples of the history, and moves the filters' starting beliefs past the rest."""
         if (extra := len(self.history.seconds) - samples) > 0:
             dropped, self.history = self.history.part(slice(extra)), self.history.part(slice(extra, None))
             self._moves = self._moves[extra:]

@@ -15,9 +15,9 @@ import numpy as np
 from adaptd.models.kernels import INTEGER, INTEGERS, helper, kernel, reals
 from adaptd.native.memory import call
 
-_TOLERANCE = 1e-3  # of a step's own movement. The estimate is of a lower order than the step, which errs far less
+_TOLERANCE = 1e-3  # of a step's movement. The error's estimate is of a lower order, so the true one is far less
 _ROUNDING = 1e-9  # of the state
-# A plan is a number of steps for one interval between stamps. Each has twice the steps of the one before.
+# A plan says how to cross one interval between stamps: in 1, 2, 4, … explicit steps, and then in 1, 2, 4, … implicit.
 _EXPLICIT_PLANS, _IMPLICIT_PLANS = 5, 9
 
 
@@ -59,7 +59,7 @@ def _jacobian(f: int, x: np.ndarray, u: np.ndarray, p: np.ndarray, rate: np.ndar
     jacobian, moved = np.empty((x.size, x.size)), np.empty(x.size)
     _evaluate(f, x, u, p, rate)
     for j in range(x.size):
-        kept, step = x[j], 1e-4 * max(abs(x[j]), 1e-2)  # long, since its rounding would show in every slope
+        kept, step = x[j], 1e-4 * max(abs(x[j]), 1e-2)  # long, or rounding errors would spoil every slope
         x[j] += step
         _evaluate(f, x, u, p, moved)
         x[j] = kept
@@ -121,7 +121,7 @@ def _implicit_step(f: int, x: np.ndarray, u: np.ndarray, p: np.ndarray, h: float
 
 @helper
 def _is_stiff(f: int, x: np.ndarray, u: np.ndarray, p: np.ndarray, seconds: float, work: np.ndarray) -> bool:
-    """Whether the finest explicit plan is too coarse for the fastest mode. If not, it has met a kink or a jump."""
+    """Whether the finest explicit plan failed because of a fast mode, and not at a kink or a jump of `f`."""
     jacobian, fastest = _jacobian(f, x, u, p, work[0]), 0.0
     for i in range(x.size):
         square = 0.0

@@ -5,9 +5,9 @@ About a simulated path, the state's deviation x and the outputs' error e follow
     x[k] = transition[k] x[k-1] + drive[k] c + process noise
     e[k] = sensing[k] x[k] + direct[k] c + sensor noise,        c = (1, values - those of the simulation)
 
-The estimate of x is linear in c, so the filter runs on a matrix with one column for each entry of c. So is each
-innovation, which makes it a row for least squares, with white noise. This is Friedland's two-stage filter, whose
-second stage is the daemon's learner.
+The estimate of x is linear in c, so the filter runs on a matrix with one column for each entry of c. Each innovation is
+then linear in c too, which makes it a row for least squares. This is Friedland's two-stage filter, whose second stage
+is the daemon's learner.
 """
 
 import math

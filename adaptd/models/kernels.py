@@ -1,4 +1,4 @@
-"""Compiles the models' inner loops. Unlike the engine's, they may allocate, and only their users pay for them."""
+"""Compiles the models' inner loops. Unlike the engine's, they may allocate, and are compiled only on first use."""
 
 import hashlib
 from collections.abc import Callable

@@ -19,8 +19,8 @@ from adaptd.models.simulated import Simulated
 from adaptd.protocol.errors import Invalid, quoted
 
 _DELAY = "delay"
-_THREADED_STEPS = 500  # fewer are done before the threads have woken
-_START_S = 1e3  # MuJoCo sets its clock back to 0 when a simulation diverges
+_THREADED_STEPS = 500  # the least work for threads; less is done sooner than they would wake
+_START_S = 1e3  # simulations start at this time, since MuJoCo shows a divergence by setting its clock back to 0
 _FULL = mujoco.mjtState.mjSTATE_FULLPHYSICS
 
 

@@ -8,16 +8,16 @@ import numpy as np
 from adaptd.models.kalman import Belief, Filtered, Steps, filtered, mean_squares, surprise
 from adaptd.models.signals import Signals
 
-_FACTORS = np.array([1 / 64, 1 / 2, 2.0, 64.0])[:, None]
-_SHARES = np.array([1e-4, 1e-2, 1.0])[:, None]  # of the sensors' noise, for process noise that starts anew
-_WORTHWHILE, _DECISIVE = 0.5, 10.0  # nats
-_FASTEST_FALL = 64.0  # of a sensor's variance in one fit, since the first stir after a rest shows little of it
+_FACTORS = np.array([1 / 64, 1 / 2, 2.0, 64.0])[:, None]  # by which a search tries to scale the levels
+_SHARES = np.array([1e-4, 1e-2, 1.0])[:, None]  # a guessed process noise adds these shares of the sensors' noise
+_WORTHWHILE, _DECISIVE = 0.5, 10.0  # gains in log-likelihood: enough to move the levels, and to search on
+_FASTEST_FALL = 64.0  # of a sensor's variance in one fit, since a coarse sensor that has barely moved looks exact
 _SEARCHES = 3  # directions that a fit searches, once the levels have settled
 _REACH = 16  # samples over which a state's effect on the outputs is summed
 
 
 class Noise:
-    """`levels` is the `noise` that `filtered` takes."""
+    """`levels` is the `noise` that `filtered` takes. A direction of search is a mask of levels to scale together."""
 
     def __init__(self, states: int, outputs: int) -> None:
         self.levels = np.concatenate([np.full(states + outputs, 1e-4), [1.0]])
@@ -29,7 +29,7 @@ class Noise:
     def fit(self, steps: Steps, belief: Belief, signals: Signals, thoroughly: bool) -> Filtered:
         """Searches along a few directions, or all if it finds much to gain. Returns the filter's result."""
         scratch = filtered(steps, belief, self.levels)
-        anew = self._anew(steps, scratch)
+        guesses = self._guesses(steps, scratch)
         # Without a floor, a signal that has no noise would give rows of endless weight.
         least = np.where(signals.variance > 0, np.maximum(1e-9 * signals.variance, signals.rounding), 1e-4)
         least = np.maximum(least, self.levels[self._sensors] / _FASTEST_FALL)
@@ -47,8 +47,8 @@ class Noise:
             return gain
 
         def search(direction: np.ndarray) -> float:
-            # A level that is far too low has no effect, so no small step would find that it should rise.
-            leaps = np.where(direction, anew, self.levels)
+            # A level that is far too low has no effect, and scaling it shows no gain. So the guesses are tried too.
+            leaps = np.where(direction, guesses, self.levels)
             return best_of(np.vstack([self.levels * np.where(direction, _FACTORS, 1.0), leaps]))
 
         best_of(self.levels[None])
@@ -60,8 +60,8 @@ class Noise:
                     break
         return filtered(steps, belief, self.levels)
 
-    def _anew(self, steps: Steps, result: Filtered) -> np.ndarray:
-        """Levels that owe nothing to the present ones: the errors' white part, and process noise in proportion."""
+    def _guesses(self, steps: Steps, result: Filtered) -> np.ndarray:
+        """Levels from the errors alone: their white part as sensor noise, with process noise in each of `_SHARES`."""
         errors = result.errors[..., 0]
         is_pair = np.isfinite(result.error_variances[1:] + result.error_variances[:-1])
         white = mean_squares(np.diff(errors, axis=0), is_pair) / 2

@@ -1,11 +1,11 @@
-"""What the measured outputs say of themselves, without a model."""
+"""The variance and the resolution of each measured output, which need no model."""
 
 import math
 
 import numpy as np
 
 _MEMORY = 100_000  # samples
-_FURTHEST = 30.0  # standard deviations
+_FURTHEST = 30.0  # standard deviations from the mean, at which a measurement is clipped
 
 
 class Signals:
@@ -17,7 +17,7 @@ class Signals:
 
     @property
     def rounding(self) -> np.ndarray:
-        """The variance that a sensor's resolution adds. A signal that only takes a few large steps does not show it."""
+        """The variance that a sensor's resolution adds; 0 until it has taken a step smaller than its spread."""
         return np.where(self._least_step**2 < self.variance, self._least_step, 0.0) ** 2 / 12
 
     def watch(self, outputs: np.ndarray) -> None:
@@ -32,7 +32,7 @@ class Signals:
         self._least_step = np.minimum(self._least_step, np.where(steps > 0, steps, math.inf).min(axis=0))
 
     def _without_glitches(self, outputs: np.ndarray) -> np.ndarray:
-        """Clips them, so that one wild number cannot swell the variance for good, while a real rise soon shows."""
+        """Clips outliers, so that one cannot swell the variance for good. A real rise still gets through in time."""
         outputs = outputs.copy()
         for i in np.flatnonzero((np.abs(outputs - self._mean) > _FURTHEST * np.sqrt(self.variance)).any(axis=0)):
             measured = outputs[np.isfinite(outputs[:, i]), i]

@@ -85,7 +85,7 @@ class Background:
             os.close(self._reading)
 
     def _write_batch(self) -> None:
-        """While the pipe is full, samples are counted and dropped. The other calls wait for the next batch."""
+        """While the pipe is full, samples are counted and dropped, and other calls are kept for the next batch."""
         now = monotonic()
         self._next_write = now + worker.BATCH_S
         if self._unwritten and not self._write():
@@ -108,7 +108,7 @@ class Background:
             sleep(0.001)
 
     def _request(self, *request: object) -> None:
-        with contextlib.suppress(OSError):  # the listener reports a worker that has gone
+        with contextlib.suppress(OSError):  # if the worker has died, `_listen` reports it
             self._connection.send(request)
 
     def _await_answer(self) -> None:
@@ -134,8 +134,8 @@ class Background:
 
 
 def _pickled(model: Model) -> bytes:
-    # Unlike pickle, it takes lambdas and a script's own functions. An import statement for Numba would make the compile
-    # cache count all of the client among the engine's sources.
+    # cloudpickle can copy lambdas and a script's own functions. Numba's copy of it is imported by name, since the
+    # compile cache takes every module with an import statement for Numba to be a source of the engine.
     cloudpickle = import_module("numba.cloudpickle")
     try:
         return cloudpickle.dumps(model)

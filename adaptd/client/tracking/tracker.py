@@ -134,8 +134,8 @@ class Tracker:
             self._reports.take(self._work.report())
 
     def _values_from_now_on(self) -> Values:
-        with contextlib.suppress(Unavailable):  # they are then marked stale
-            self.opened.wait()  # which may have been on its way already
+        with contextlib.suppress(Unavailable):  # the values are then marked stale
+            self.opened.wait()  # this one may have been published before the last rows arrived
             self.opened.wait()
         return self.latest()
 

@@ -10,7 +10,8 @@ from adaptd.client.tracking.model import Samples
 WINDOW_S = 0.1
 _LONGEST_WINDOW = 256  # samples
 _GAP = 5.0  # times the usual time between samples
-_RECENT, _ENOUGH = 32, 8  # intervals from which the usual one is found, at most and at first
+_RECENT = 32  # intervals from which the usual one is found
+_ENOUGH = 8  # samples in the very first window, so that the usual interval is known
 
 
 class Breaks:
@@ -28,7 +29,7 @@ class Breaks:
             some = intervals[start : start + _RECENT]
             self._intervals.extend(some[some > 0].tolist())
             if self._intervals:
-                # Not the median: where two sensors report just after each other, half of all intervals are tiny.
+                # The upper quartile, since half of all intervals are tiny where two sensors report in quick succession.
                 usual = sorted(self._intervals)[(3 * len(self._intervals) - 1) // 4]
                 is_break[start : start + _RECENT] |= some > _GAP * usual
         edges = sorted({0, len(t), *np.flatnonzero(is_break).tolist()})
