@@ -18,13 +18,15 @@ from adaptd.models.simulated import Simulated, delayed, require_finite
 
 _FIRST_ROWS = 3 * FIRST_FIT  # samples before the noise levels are trusted, and rows are given out
 _BATCH = 128  # the most samples between two retunings
-_LONGEST_MOVE = 0.25  # of an element's size, in one window
+_LONGEST_MOVE = 0.25  # the share of its size by which an element of `values` may move in one call
 _LINEAR = 0.1  # the linearisation's largest error in one step, in standard deviations
 
 
 class Innovations(Observer):
+    """`values` are those that it simulates with, which follow the learner's."""
+
     def __init__(self, model: Simulated) -> None:
-        self._model, self._values, self._diagnosis = model, model.init, Diagnosis(model)
+        self._model, self.values, self._diagnosis = model, model.init, Diagnosis(model)
         self._is_prepared, self._window, self._unsent = False, 1, 0
         self._state_sizes, self._good_values, self._has_failed = np.abs(model.state), model.init, False
         _ = run_filter.loaded  # compiles now, and not while samples wait
@@ -37,21 +39,22 @@ class Innovations(Observer):
         self._state: np.ndarray | None = None  # of the simulated path, at the last sample that was done
 
     def expect_change(self) -> None:
-        """The state's slopes would blame the new values for what the old ones did, so it starts afresh where it is."""
+        """Restarts the state from its present estimate, or the next rows would charge its past to the new values."""
         self._has_been_measured = np.zeros_like(self._has_been_measured)
 
     def findings(self) -> list[Finding]:
         return self._diagnosis.findings
 
     def rows(self, samples: Samples, values: np.ndarray) -> Rows:
-        # If the model fails at the values themselves, only rows from where it last worked can move them back.
+        # After a failure, simulate with the last values that worked. The learner's may be the cause, and would stay
+        # where they are without new rows.
         values, self._has_failed = self._good_values if self._has_failed else values, True
         if not self._is_prepared:
             self._prepare(samples)
         values, outputs = self._towards(values), samples.outputs.shape[1]
         log, batches = self._append(samples), [Rows(np.empty((0, outputs, values.size)), *np.empty((2, 0, outputs)))]
-        self._horizon.move_values(values - self._values, self._model.sizes(values))
-        self._values = values.copy()
+        self._horizon.move_values(values - self.values, self._model.sizes(values))
+        self.values = values.copy()
         # With a delay below 0, a sample's outputs depend on inputs that are still to come.
         end = int(np.searchsorted(log.t, log.t[-1] + min(0.0, self._model.delay(values)), "right"))
         with np.errstate(all="ignore"):
@@ -59,17 +62,19 @@ class Innovations(Observer):
                 batch = min(max(self._horizon.samples, FIRST_FIT), _BATCH)
                 batches.append(self._do_batch(log, min(end, self._next + batch)))
         self._trim(log)
-        self._good_values, self._has_failed = self._values, False
+        self._good_values, self._has_failed = self.values, False
         return Rows(*map(np.concatenate, zip(*batches, strict=True)))
 
     def _towards(self, values: np.ndarray) -> np.ndarray:
-        """The values to simulate with. A Gauss-Newton step from far off can overshoot wildly, and rows from there would
-        lead back only slowly. Rows are valid wherever they were linearised, so this point follows in short steps."""
+        """One short step towards the learner's values.
+
+        Those can overshoot wildly at first, and rows that were linearised there would lead back only slowly.
+        """
         if not self._horizon.samples:
             return values
-        move = values - self._values
-        share = (np.abs(move) / self._model.sizes(self._values)).max()
-        return values if share <= _LONGEST_MOVE else self._values + move * _LONGEST_MOVE / share
+        move = values - self.values
+        share = (np.abs(move) / self._model.sizes(self.values)).max()
+        return values if share <= _LONGEST_MOVE else self.values + move * _LONGEST_MOVE / share
 
     def _do_batch(self, log: Samples, stop: int) -> Rows:
         horizon = self._horizon
@@ -83,11 +88,12 @@ class Innovations(Observer):
             self._is_prepared, self._unsent = False, 0  # the history would spoil every later window as well
             require_finite(errors.rows, *horizon.belief)
         if count:
-            self._diagnosis.add(errors, horizon.history.seconds[-count:].sum(), self._values, horizon.signals.variance)
-        # The filter's gain goes into the weights. In the regressor, a fall in it would look like a machine that stops.
-        rows = errors.rows[..., : 1 + self._values.size] / errors.gains[:, None]
+            self._diagnosis.add(errors, horizon.history.seconds[-count:].sum(), self.values, horizon.signals.variance)
+        # The filter's magnification moves from the regressor to the weights. Otherwise a tighter filter would shrink
+        # the regressor, and the screen would take that for a machine that has stopped.
+        rows = errors.rows[..., : 1 + self.values.size] / errors.gains[:, None]
         slopes = rows[..., 1:]
-        return Rows(slopes, slopes @ self._values - rows[..., 0], np.isfinite(errors.raw) * errors.gains**2)
+        return Rows(slopes, slopes @ self.values - rows[..., 0], np.isfinite(errors.raw) * errors.gains**2)
 
     def _append(self, samples: Samples) -> Samples:
         if self._log is None:
@@ -107,13 +113,13 @@ class Innovations(Observer):
         outputs = samples.outputs.shape[1]
         # Columns: the error, its slopes by the values, by a delay of the inputs, and by a delay of each output.
         self._horizon = Horizon(
-            _blank_steps(0, self._model.state.size, outputs, 2 + self._values.size + outputs), self._model.spans
+            _blank_steps(0, self._model.state.size, outputs, 2 + self.values.size + outputs), self._model.spans
         )
         self._angles, self._is_prepared = Angles(outputs), True
 
     def _do_window(self, log: Samples, stop: int) -> None:
         first, model = self._next, self._model
-        if self._state is None and log.t[first] < model.delay(self._values):
+        if self._state is None and log.t[first] < model.delay(self.values):
             self._next += 1  # the inputs that act now are from before the start
             return
         measured = np.isfinite(log.outputs[first:stop])
@@ -123,7 +129,7 @@ class Innovations(Observer):
         is_new = (measured & ~self._has_been_measured).any(axis=1)
         if self._state is None or is_new[0]:
             guess = None if self._state is None else self._state + self._horizon.belief.mean[:, 0]
-            path = model.first_state(log.part(slice(first, first + 1)), self._values, guess)[None]
+            path = model.first_state(log.part(slice(first, first + 1)), self.values, guess)[None]
             steps, _ = self._linearise(log, first, None, path)
             result = self._horizon.filtered(steps)
             self._has_been_measured |= measured[0]
@@ -144,7 +150,7 @@ class Innovations(Observer):
         path = path[:count]
         require_finite(path)
         steps, (ends, outputs) = self._linearise(log, first, start, path)
-        # The history's path ended at `state`, and this one begins at `start`.
+        # The last window's path ended at `state` and this one begins at `start`, so the deviation takes up the jump.
         steps.drive[0, :, 0] += steps.transition[0] @ (state - start)
         result = self._horizon.filtered(steps)
         good = self._linear_samples(log, first, path, steps, result, ends, outputs) if count > 1 else 1
@@ -169,16 +175,16 @@ class Innovations(Observer):
         corrected = path + result.deviations
         state_errors = self._advance(log, stamps[:-1], 1, corrected[:-1])[:, 0] - ends[1:]
         state_errors -= (steps.transition[1:] @ deviations[:-1])[..., 0]
-        inputs = delayed(log.t, log.inputs, log.t[stamps], np.array([self._model.delay(self._values)]))
-        output_errors = self._model.measure(inputs, corrected[:, None], self._values[None])[:, 0] - outputs
+        inputs = delayed(log.t, log.inputs, log.t[stamps], np.array([self._model.delay(self.values)]))
+        output_errors = self._model.measure(inputs, corrected[:, None], self.values[None])[:, 0] - outputs
         output_errors = self._angles.wrapped(output_errors - (steps.sensing @ deviations)[..., 0])
         is_linear = (state_errors**2 <= _LINEAR**2 * result.state_variances[1:] + (1e-9 * path[1:]) ** 2).all(axis=1)
         is_linear &= (output_errors**2 <= _LINEAR**2 * result.error_variances)[1:].all(axis=1)
         return len(path) if is_linear.all() else 1 + int(np.argmin(is_linear))
 
     def _advance(self, log: Samples, starts: np.ndarray, count: int, states: np.ndarray) -> np.ndarray:
-        delays = np.array([self._model.delay(self._values)])
-        return self._model.advance(log.t, log.inputs, starts, count, states[:, None], self._values[None], delays)[:, 0]
+        delays = np.array([self._model.delay(self.values)])
+        return self._model.advance(log.t, log.inputs, starts, count, states[:, None], self.values[None], delays)[:, 0]
 
     def _linearise(
         self, log: Samples, first: int, start: np.ndarray | None, path: np.ndarray
@@ -186,7 +192,7 @@ class Innovations(Observer):
         """Also returns where each step ends, and the outputs. Without `start`, the state begins afresh on `path`."""
         model, (count, states), stamps = self._model, path.shape, np.arange(first, first + len(path))
         steps = _blank_steps(count, states, *self._horizon.history.direct.shape[1:])
-        members = model.members(self._values, np.maximum(self._state_sizes, np.abs(path).max(axis=0)), log.t)
+        members = model.members(self.values, np.maximum(self._state_sizes, np.abs(path).max(axis=0)), log.t)
         by_values = slice(1, 1 + len(members.steps) - states)
 
         inputs = delayed(log.t, log.inputs, log.t[stamps], members.delays)

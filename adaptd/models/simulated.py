@@ -19,7 +19,7 @@ _DELAY_STEP = 1e-2  # of the time between samples
 
 
 class Simulation(NamedTuple):
-    """At each stamp. It is NaN from where it diverged."""
+    """What `simulate` returns, with a row for each stamp. Rows are NaN from where it diverged."""
 
     states: np.ndarray  # (samples, states)
     outputs: np.ndarray  # (samples, outputs)
@@ -86,9 +86,9 @@ class Simulated(Model):
         """From inputs and states (groups, members, ·) and values (members, elements) to (groups, members, outputs)."""
 
     def observer(self) -> Observer:
-        from adaptd.models.innovations import Innovations  # which imports this module
+        from adaptd.models.warm_up import WarmUp  # which imports this module
 
-        return Innovations(self)
+        return WarmUp(self)
 
     def flat(self, values: Any = None) -> np.ndarray:
         """Values by name, in the order of the rows' columns. Those that are left out are at `init`."""

@@ -10,6 +10,7 @@ import numpy as np
 import adaptd
 from benchmarks.tracking import costs, unseen
 from benchmarks.tracking.kalman_peer import extended_kalman, tuned
+from benchmarks.tracking.misfits import MISFITS
 from benchmarks.tracking.plants import PLANTS
 from benchmarks.tracking.problems import RECORDED, SIMULATED, Problem
 
@@ -66,6 +67,16 @@ def plants(client) -> None:
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
+def misfits(client) -> None:
+    print("\n| Error over batch least squares' | `track` | `forgetting = 1` |\n|---|---|---|")
+    for name, machine in MISFITS.items():
+        problems, cells = [machine(seed) for seed in SEEDS], []
+        for settings in ({}, _PLAIN):
+            runs = [tracked(client, each.model, each.t, each.inputs, each.outputs, **settings)[0] for each in problems]
+            cells.append(cell([max(each.scores(run).values()) for each, run in zip(problems, runs, strict=True)]))
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
 def unseen_machines(client) -> None:
     print("\n| Machine | Each element's error (%) | Findings |\n|---|---|---|")
     for machine in unseen.MACHINES:
@@ -79,7 +90,8 @@ def unseen_machines(client) -> None:
 
 
 def main() -> None:
-    others = {"plants": plants, "unseen": unseen_machines, "speed": costs.speed, "deadlines": costs.deadlines}
+    others = {"plants": plants, "misfits": misfits, "unseen": unseen_machines}
+    others |= {"speed": costs.speed, "deadlines": costs.deadlines}
     parts = [*RECORDED, *SIMULATED, *others]
     parser = argparse.ArgumentParser(prog="python -m benchmarks.tracking", description="Scores client.track.")
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; by default all")

@@ -1,5 +1,6 @@
 """The tracker's work: from samples, through the model's observer, to the set."""
 
+import math
 import time
 from collections import Counter
 from typing import Any, NamedTuple
@@ -25,9 +26,10 @@ class Report(NamedTuple):
 
 
 class Feeder:
-    def __init__(self, model: Model, opened: OpenedSet) -> None:
+    def __init__(self, model: Model, opened: OpenedSet, spare_s: float = math.inf) -> None:
         self._model, self._opened = model, opened
         self._observer = model.observer()
+        self._observer.spare_s = spare_s
         self._windows: Windows | None = None
         self._counts: Counter[str] = Counter()
         self._troubles: dict[str, tuple[Finding, int]] = {}  # by kind, with the window of the last time
@@ -58,7 +60,7 @@ class Feeder:
         return bool(pieces) or self._windows.repeats == _MOST_REPEATS
 
     def expect_change(self, *names: str) -> None:
-        """The samples so far are learned first, or they would teach the old values again."""
+        """Sends the waiting samples first. After the announcement, they would teach the old values again."""
         self.flush()
         self._observer.expect_change()
         try:

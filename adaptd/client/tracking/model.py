@@ -1,5 +1,6 @@
 """What a tracker asks of a model."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
@@ -45,6 +46,8 @@ class ModelFailed(AdaptdError):
 class Observer(ABC):
     """Turns one stream of samples into rows."""
 
+    spare_s = math.inf  # the longest that one call may spend on work that it could do without
+
     @abstractmethod
     def rows(self, samples: Samples, values: np.ndarray) -> Rows:
         """Takes the next samples, and the flat values that are being learned. Rows may come in a later call."""
@@ -68,7 +71,7 @@ class Model(ABC):
 
     @abstractmethod
     def observer(self) -> Observer:
-        """A fresh one. Slow preparations, such as compiling, belong here."""
+        """Makes a new observer. Slow preparations, such as compiling, belong here."""
 
     def sample(self, inputs: Any, outputs: Any) -> tuple[bytes, bytes]:
         """The arguments of `add`, each flat and as float64. It runs in the control loop, so it must be quick."""

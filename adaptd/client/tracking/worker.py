@@ -33,8 +33,8 @@ _NICENESS = 5
 class Worker:
     def __init__(self, samples: int, parent: Connection, model: Model, opened: OpenedSet) -> None:
         self._samples, self._parent = samples, parent
-        opened.timeout = min(opened.timeout, _LATEST_S / 2)  # or a daemon that has gone would look like slow work
-        self._feeder = Feeder(model, opened)
+        opened.timeout = min(opened.timeout, _LATEST_S / 2)  # or waiting for a dead daemon would skip samples
+        self._feeder = Feeder(model, opened, spare_s=_LATEST_S / 2)
         self._unread, self._skipped = bytearray(), 0
 
     def run(self) -> None:
@@ -81,7 +81,7 @@ class Worker:
 
 
 def _give_way() -> None:
-    """The parent may have a real-time priority, which this process has inherited."""
+    """Lowers this process's priority, which may be a real-time one that it inherited from the control loop."""
     with contextlib.suppress(OSError):
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         os.nice(_NICENESS)
