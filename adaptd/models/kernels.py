@@ -10,9 +10,11 @@ import numba
 from numba import types
 
 from adaptd.native.cache import caching
+from adaptd.native.linking import LinkOnly
 
 REAL, INTEGER, INTEGERS = types.float64, types.int64, types.int64[::1]
-helper = numba.njit(error_model="numpy")
+_LINKED: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "pipeline_class": LinkOnly}
+helper = numba.njit(error_model="numpy", **_LINKED)  # for what only kernels call; it is optimised once, inside them
 
 
 def reals(dimensions: int) -> Any:

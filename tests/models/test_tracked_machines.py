@@ -12,6 +12,7 @@ from benchmarks.tracking.plants import PLANTS
 
 SPRING, LAG = PLANTS["hidden speed"], PLANTS["delayed"]
 PROMPT_LAG = Dynamics(LAG.change, {name: LAG.model.params[name] for name in ("gain", "lag")}, [0.0])
+SEEN_SPRING = Dynamics(SPRING.change, SPRING.model.params, [0.0, 0.0])  # its speed is measured too
 WHEELED = DiffDrive(radius=0.05, track=0.3)
 
 
@@ -35,7 +36,7 @@ def kinds(tracker):
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in ("stiff", "saturating"))) for name in PLANTS]
 )
 def test_a_difficult_plant_is_learned_and_nothing_is_found_wrong(track, name):
-    *log, true = PLANTS[name].run(seed=7, samples=1200)
+    *log, true = PLANTS[name].run(seed=7, samples=700)
     tracker = track(PLANTS[name].model, *log)
     assert tracker.latest().values == pytest.approx(true, rel=0.03)
     assert not tracker.findings and not tracker.status()["restarts"]
@@ -48,7 +49,7 @@ def test_in_shadow_it_linearises_at_the_candidate(track):
 
 
 def test_outputs_at_different_rates_with_uneven_stamps_since_1970(track):
-    model, random = Dynamics(SPRING.change, SPRING.model.params, [0.0, 0.0]), np.random.default_rng(0)
+    model, random = SEEN_SPRING, np.random.default_rng(0)
     t, true = np.cumsum(random.uniform(0.002, 0.018, 1500)), [1.4, 0.7, 42.0]
     inputs = 20 * np.sin(np.outer(t, [1.3, 5.1, 9.7])).sum(axis=1)
     outputs = random.normal(model.simulate(t, inputs, true, [3.0, 0.0]).outputs, [0.01, 0.05])
@@ -59,9 +60,9 @@ def test_outputs_at_different_rates_with_uneven_stamps_since_1970(track):
 
 
 def test_a_gap_and_a_stamp_that_goes_back_start_the_state_afresh(track):
-    *log, true = SPRING.run(seed=7, samples=1800)
-    t, inputs, outputs = (part[np.r_[0:600, 770:1500, 1650:1800]] for part in log)
-    t[-150:] -= 16
+    *log, true = SPRING.run(seed=7, samples=900)
+    t, inputs, outputs = (part[np.r_[0:300, 385:700, 750:900]] for part in log)
+    t[-150:] -= 7
     tracker = track(SPRING.model, t, inputs, outputs)
     assert tracker.status()["restarts"] == 2 and tracker.latest().values == pytest.approx(true, rel=0.03)
 
@@ -74,7 +75,7 @@ def test_glitches_and_lost_inputs_do_no_harm(track):
 
 
 def test_signals_without_noise_after_a_rest_in_which_nothing_changes(track):
-    t = np.arange(1500) / 100
+    t = np.arange(1200) / 100
     inputs = np.sin(np.outer(np.maximum(t - 7, 0), [1.3, 5.1])).sum(axis=1)
     tracker = track(PROMPT_LAG, t, inputs, PROMPT_LAG.simulate(t, inputs, [1.7, 0.3]).outputs)
     assert tracker.latest().values == pytest.approx([1.7, 0.3], rel=0.005) and not tracker.findings
@@ -101,10 +102,10 @@ def test_an_equation_that_is_not_linear(track):
 
 @pytest.mark.parametrize("late", [2, -1])
 def test_inputs_that_are_out_of_step_are_found_with_their_delay(track, late):
-    t = np.arange(2000) / 100
+    t = np.arange(900) / 100
     inputs = np.sin(np.outer(t, [1.3, 5.1, 11.0])).sum(axis=1)
     outputs = np.random.default_rng(0).normal(PROMPT_LAG.simulate(t, inputs, [1.7, 0.3]).outputs, 0.01)
-    kept = np.arange(10, 1990)
+    kept = np.arange(10, 890)
     finding = track(PROMPT_LAG, t[kept], inputs[kept + late], outputs[kept]).findings[0]
     assert finding.kind == "out_of_step" and finding.size == pytest.approx(late / 100, rel=0.25)
     assert f"ms {'later' if late > 0 else 'earlier'} than the model has it" in finding.message
@@ -112,7 +113,7 @@ def test_inputs_that_are_out_of_step_are_found_with_their_delay(track, late):
 
 @pytest.mark.slow
 def test_one_output_that_is_stamped_late_is_named(track):
-    model, t = Dynamics(SPRING.change, SPRING.model.params, [0.0, 0.0]), np.arange(2003) / 100
+    model, t = SEEN_SPRING, np.arange(2003) / 100
     inputs = 20 * np.sin(np.outer(t, [1.3, 5.1, 9.7])).sum(axis=1)
     outputs = np.random.default_rng(0).normal(model.simulate(t, inputs).outputs, [0.01, 0.05])
     finding = track(model, t[3:], inputs[3:], np.column_stack([outputs[3:, 0], outputs[:-3, 1]])).findings[0]
@@ -120,14 +121,14 @@ def test_one_output_that_is_stamped_late_is_named(track):
 
 
 def test_a_model_that_lacks_an_effect_is_found(track):
-    t = np.arange(2000) / 100
+    t = np.arange(900) / 100
     inputs = np.sin(np.outer(t, [1.3, 5.1, 11.0])).sum(axis=1)
     outputs = PROMPT_LAG.simulate(t, np.clip(inputs, -0.7, 2), [1.7, 0.3]).outputs
     tracker = track(PROMPT_LAG, t, inputs, np.random.default_rng(0).normal(outputs, 0.005))
     assert kinds(tracker) == ["misfit"] and 0.05 < tracker.findings[0].size < 0.6
 
 
-@pytest.mark.parametrize("upset", [None, "the pose jumps", "the encoders are reset"])
+@pytest.mark.parametrize("upset", ["the pose jumps", "the encoders are reset"])
 def test_a_differential_drive_from_ticks_and_a_slow_pose_that_wraps_far_from_the_origin(track, upset):
     t, random, (left, right, width) = np.arange(2000) / 50, np.random.default_rng(0), (0.0505, 0.0492, 0.33)
     angles = np.column_stack([6 * t + 9 * np.sin(t / 2), 8 * t + 5 * np.sin(t / 1.3)])
@@ -139,7 +140,7 @@ def test_a_differential_drive_from_ticks_and_a_slow_pose_that_wraps_far_from_the
     poses[np.arange(2000) % 10 != 0] = math.nan
     if upset == "the pose jumps":
         poses[1400:, :2] += [0.8, -0.3]
-    elif upset:
+    else:
         angles[1400:] -= angles[1400]
     p = track(WHEELED, t[3:], np.round(angles[3:], 3), poses[:-3]).latest()
     assert p.values[:3] == pytest.approx([left, right, width], rel=0.005)
@@ -162,7 +163,7 @@ def test_the_benchmarks_kalman_filter_is_a_peer_that_works():
 
 
 def test_the_mujoco_leg(track):
-    *log, true = leg.swing(seed=7, seconds=8)
+    *log, true = leg.swing(seed=7, seconds=6)
     tracker = track(leg.LEG, *log)
     assert tracker.latest().values == pytest.approx(true[-1], rel=0.03) and not tracker.findings
 

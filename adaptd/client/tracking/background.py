@@ -135,7 +135,7 @@ class Background:
 
 def _pickled(model: Model) -> bytes:
     # cloudpickle can copy lambdas and a script's own functions. Numba's copy of it is imported by name, since the
-    # compile cache takes every module with an import statement for Numba to be a source of the engine.
+    # compile cache would otherwise count this file, and all that it imports, among the engine's sources.
     cloudpickle = import_module("numba.cloudpickle")
     try:
         return cloudpickle.dumps(model)

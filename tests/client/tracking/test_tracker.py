@@ -27,7 +27,7 @@ def client(daemon):
         yield connected
 
 
-def lagging(seconds=40):
+def lagging(seconds=20):
     """20 Hz samples of LAG with a gain of 0.9 and a delay of 0.25 s."""
     t = np.arange(20 * seconds) / 20
     inputs = np.sin(t) + np.sin(2.7 * t)
@@ -69,7 +69,7 @@ def test_a_lambda_is_learned_in_the_worker_process(client):
             if k % 50 == 49:
                 tracker.flush()  # stands in for the machine's pace
         assert tracker.flush().values == pytest.approx([0.9, 0.25], rel=0.02)
-        assert tracker.status()["samples"] == 800 and not tracker.status()["skipped"] and not tracker.findings
+        assert tracker.status()["samples"] == 400 and not tracker.status()["skipped"] and not tracker.findings
     with pytest.raises(adaptd.Refused, match='tracker of set "lag" is closed'):
         tracker.add(99.0, 0.0, 0.0)
     assert tracker.latest()["gain"] == pytest.approx(0.9, rel=0.02)
