@@ -136,6 +136,9 @@ class SetSpec(Checked):
             raise ValueError(f"{self.features:,} features are past the limit of {MAX_FEATURES}")
         if weights.log:
             raise ValueError("log does not apply with outputs")
+        for key in ("std", "drift"):
+            if np.ndim(given := weights.flat(key)) and np.ptp(given.reshape(self.targets, -1), axis=0).any():
+                raise ValueError(f"outputs share their covariance, so {key} must be the same in every row")
 
     def _check_representable(self, name: str, param: ParamSpec) -> None:
         init = param.flat("init")

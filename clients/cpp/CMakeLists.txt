@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(adaptd VERSION 0.1.0 LANGUAGES CXX)
+project(adaptd VERSION 0.3.0 LANGUAGES CXX)
 
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
@@ -14,7 +14,7 @@ target_include_directories(adaptd INTERFACE
 target_link_libraries(adaptd INTERFACE adaptd::dependencies)
 
 set(package_folder ${CMAKE_INSTALL_DATADIR}/cmake/adaptd)
-write_basic_package_version_file(adaptd-config-version.cmake COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
+write_basic_package_version_file(adaptd-config-version.cmake COMPATIBILITY SameMajorVersion ARCH_INDEPENDENT)
 install(DIRECTORY include/ TYPE INCLUDE)
 install(TARGETS adaptd EXPORT adaptd-targets)
 install(EXPORT adaptd-targets NAMESPACE adaptd:: DESTINATION ${package_folder})

@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>adaptd_ros</name>
-  <version>0.1.0</version>
+  <version>0.3.0</version>
   <description>Bridges one parameter set of an adaptd daemon to ROS 2 topics, services and diagnostics.</description>
   <maintainer email="adaptd@example.invalid">The adaptd project</maintainer>
   <license>Same as adaptd</license>

@@ -64,6 +64,17 @@ def test_a_replay_matches_the_live_run_and_scores_other_settings(client, folder)
     assert live["what_if"][0]["loss"] > 2 * live["loss"]
 
 
+@pytest.mark.slow
+def test_the_largest_layer_is_learned_and_recorded_by_default(client, folder):
+    rule, random = {"name": "rls", "outputs": 64}, np.random.default_rng(0)
+    opened = client.create("s", {**LAYER, "optimizer": rule, "params": {"w": {**WEIGHTS, "shape": [64, 513]}}})
+    truth = random.normal(size=(64, 513)) / 20
+    for features in random.normal(size=(1200, 513)):
+        p = opened.fit(features, truth @ features + 0.01 * random.normal(size=64))
+    assert np.abs(p["w"] - truth).max() < 0.01
+    assert np.array_equal(replayed(dumped(client, folder))["values"]["w"], p["w"])
+
+
 def test_a_restart_a_snapshot_and_an_export_keep_what_is_known(serve, folder):
     served = serve({"s": LAYER})
     with served.connect() as client:

@@ -30,10 +30,10 @@ class RingAllowance:
         input_bytes = ENTRY_BYTES + (learner.spec.features + learner.spec.targets + 1) * learner.dtype.itemsize
         # A replay starts at a checkpoint, and checkpoints take room too.
         wanted = _INPUTS_WANTED * input_bytes * (CHECKPOINTS_A_LAP + 3) // CHECKPOINTS_A_LAP
-        offered = self._reserved + max(self._shared, 0) // max(self.sets_to_come, 4)
-        wanted = min(max(wanted, _LEAST_WANTED), _MOST_WANTED)
+        wanted, shares = min(max(wanted, _LEAST_WANTED), _MOST_WANTED), 4
         if learner.spec.is_layer:  # its state is far larger than its inputs
-            wanted = max(wanted, (_CHECKPOINTS_THAT_FIT + 1) * learner.state.block.size)
+            wanted, shares = max(wanted, (_CHECKPOINTS_THAT_FIT + 1) * learner.state.block.size), 2
+        offered = self._reserved + max(self._shared, 0) // max(self.sets_to_come, shares)
         size = min(wanted, offered, room // 4) & -8
         self.sets_to_come -= 1
         if size < _CHECKPOINTS_THAT_FIT * learner.state.block.size:

@@ -178,6 +178,7 @@ def test_a_target_that_is_not_finite_refuses_the_whole_sample():
         (table(2, 514), "514 features are past the limit of 513"),
         (table(65, 2), "outputs.*64"),
         (table(2, 2, {"log": True, "init": 1.0, "min": 0.1}), "log does not apply"),
+        (table(2, 2, {"std": [[1, 2], [1, 3]]}), "std must be the same in every row"),
     ],
 )
 def test_a_set_that_is_no_layer_is_refused(settings, complaint):
