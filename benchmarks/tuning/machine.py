@@ -12,7 +12,7 @@ from benchmarks.tuning.task import Task
 TRIALS, NOISE = 40, 0.05
 UNSAFE = 3.0  # times the starting cost: the operator aborts the trial
 
-# Here a task's target is the best cost that is known. The last two were added after the search was settled.
+# Here a task's target is the best cost that is known. The search was not developed on the last two.
 PLANTS = [
     Task("Heater PID", development.heater, [0.5, 0.1, 0.2], 0, [20, 8, 15], 3.03, noisy=True),
     Task("Flexible servo, PID", development.servo_pid, [40, 40, 1.5], 0, [900, 900, 40], 1.98),
