@@ -19,7 +19,8 @@ from adaptd.models.simulated import Simulated
 from adaptd.protocol.errors import Invalid, quoted
 
 _DELAY = "delay"
-_THREADED_STEPS = 500  # the least work for threads; less is done sooner than they would wake
+# Fewer steps run on one thread. So does a tracker's usual window, which would otherwise take every core from the loop.
+_THREADED_STEPS = 5000
 _START_S = 1e3  # simulations start at this time, since MuJoCo shows a divergence by setting its clock back to 0
 _FULL = mujoco.mjtState.mjSTATE_FULLPHYSICS
 
