@@ -1,6 +1,5 @@
 """What tracking costs: CPU time, and the lateness of a control loop beside it."""
 
-import contextlib
 import time
 
 import numpy as np
@@ -9,13 +8,13 @@ from adaptd.models import Dynamics
 from benchmarks.tracking import leg
 from clients.python import car
 
-_LOOP_HZ, _LOOP_S = 1000, 20
+_LOOP_HZ, _TURNS = 1000, 8
 
 
 def _models(rate_hz):
     """With their samples. Numba cannot compile a call to a plain function, so the second car runs as Python."""
     plain = Dynamics(lambda x, u, p: car.change(x, u, p), car.PARAMS, [0.0, 0.0], lambda x, u, p: x[1], "delay")
-    drive = car.drive(seconds=_LOOP_S, rate_hz=rate_hz)
+    drive = car.drive(seconds=20, rate_hz=rate_hz)
     return {"compiled car": (car.CAR, drive), "Python car": (plain, drive), "MuJoCo leg": (leg.LEG, leg.swing(0)[:3])}
 
 
@@ -31,32 +30,30 @@ def speed(client) -> None:
         client.delete(name)
 
 
+def _lateness(tracker, samples) -> list[float]:
+    """Of each tick in one second of a loop that sleeps, adds the next of `samples` if there is one, and reads."""
+    late, first = [], time.monotonic()
+    for tick in range(_LOOP_HZ):
+        due = first + tick / _LOOP_HZ
+        time.sleep(max(0.0, due - time.monotonic()))
+        if sample := next(samples, None):
+            tracker.add(*sample)
+        tracker.latest()
+        late.append(time.monotonic() - due)
+    return late
+
+
 def deadlines(client) -> None:
-    """A loop that sleeps until each tick, and then calls `add` and `latest`. It needs a quiet machine."""
-    print(
-        "\n| A 1 kHz loop | Ticks over 1 ms late | Lateness, p99 (µs) | `add`, median and p99 (µs) | Samples skipped |"
-    )
-    print("|---|---|---|---|---|")
-    for name, (model, log) in {
-        "alone": (None, car.drive(seconds=_LOOP_S, rate_hz=_LOOP_HZ)),
-        **_models(_LOOP_HZ),
-    }.items():
-        with client.track(name, model) if model else contextlib.nullcontext() as tracker:
-            late, adding, first = [], [], time.monotonic()
-            for tick, sample in zip(range(_LOOP_HZ * _LOOP_S), zip(*log, strict=True), strict=False):
-                due = first + tick / _LOOP_HZ
-                time.sleep(max(0.0, due - time.monotonic()))
-                woke = time.monotonic()
-                if tracker:
-                    tracker.add(*sample)
-                    adding.append(time.monotonic() - woke)
-                    tracker.latest()
-                late.append(time.monotonic() - due)
-            cost = "{:.0f} and {:.0f}".format(*1e6 * np.percentile(adding, [50, 99])) if tracker else ""
-            missed, skipped = sum(each > 1 / _LOOP_HZ for each in late), tracker.status()["skipped"] if tracker else ""
-        print(
-            f"| {name} | {missed} of {len(late):,} | {1e6 * np.percentile(late, 99):.0f} | {cost} | {skipped} |",
-            flush=True,
-        )
-        if model:
-            client.delete(name)
+    """The loop feeds the tracker in every other second, so that both columns meet the same noise of the machine."""
+    print("\n| Ticks over 1 ms late; p99 of lateness | Feeding the tracker | Not feeding it | Samples skipped |")
+    print("|---|---|---|---|")
+    for name, (model, log) in _models(_LOOP_HZ).items():
+        samples = zip(*log, strict=True)
+        with client.track(name, model) as tracker:
+            turns = [(_lateness(tracker, samples), _lateness(tracker, iter(()))) for _ in range(_TURNS)]
+        cells = [
+            f"{(late > 1 / _LOOP_HZ).sum()} of {late.size:,}; {1e6 * np.percentile(late, 99):.0f} µs"
+            for late in np.swapaxes(turns, 0, 1)
+        ]
+        print(f"| {name} | {' | '.join(cells)} | {tracker.status()['skipped']} |", flush=True)
+        client.delete(name)
