@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from inspect import Parameter
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, get_args, get_origin
 
 import typer
 
@@ -43,6 +43,8 @@ def _command(method: Any) -> Callable[..., None]:
 def _for_typer(parameter: Parameter) -> Parameter:
     name, annotation = parameter.name, _USUAL.get(parameter.name)
     if annotation is None:
+        if get_origin(parameter.annotation) is not Annotated:
+            raise TypeError(f'with @on_command_line, write the argument as {name}: Annotated[its type, "its help"]')
         kind, help_text = get_args(parameter.annotation)
         annotation = Annotated[kind, typer.Option(f"--{name.replace('_', '-')}", help=help_text)]
     default = None if parameter.kind == Parameter.VAR_POSITIONAL else parameter.default

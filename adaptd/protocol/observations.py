@@ -17,7 +17,13 @@ def observation_payload(
     matrix = regressor if type(regressor) is np.ndarray and regressor.dtype is dtype else None
     if matrix is None:
         matrix = converted(numbers(regressor, "the regressor"), dtype)
-    rows = 1 if matrix.shape == (size,) else _row_count(matrix, size, "the regressor")
+    try:
+        rows = 1 if matrix.shape == (size,) else _row_count(matrix, size, "the regressor")
+    except Invalid as error:
+        if targets == 1 and (outputs := _outputs_meant(matrix, numbers(target, "target"), size)):
+            advice = f'to learn a layer, give the set optimizer = {{ name = "rls", outputs = {outputs} }}'
+            raise Invalid(f"{error}; {advice}", "wrong_size") from None
+        raise
     start, stop = matrix.size, matrix.size + rows * targets
     payload = np.empty(stop if weights is None else stop + rows, dtype)
     payload[:start] = matrix if matrix.ndim == 1 else matrix.ravel()
@@ -47,10 +53,18 @@ def _row_count(matrix: np.ndarray, size: int, what: str) -> int:
     return rows
 
 
+def _outputs_meant(matrix: np.ndarray, target: np.ndarray, size: int) -> int | None:
+    """The `outputs` with which a set of `size` elements would take this observation, if there is such a number."""
+    if matrix.ndim not in (1, 2) or target.ndim != matrix.ndim or target.shape[:-1] != matrix.shape[:-1]:
+        return None
+    return target.shape[-1] if target.shape[-1] > 1 and matrix.shape[-1] * target.shape[-1] == size else None
+
+
 def _for_each_row(value: Any, rows: int, count: int, what: str, dtype: np.dtype) -> np.ndarray:
     array = value if type(value) is np.ndarray and value.dtype is dtype else converted(numbers(value, what), dtype)
     if count == 1 and array.size != rows:
         raise Invalid(f"{what} needs one number for each of {rows} rows, not {array.size}", "wrong_size")
     if count > 1 and array.shape not in ((rows * count,), (rows, count)):
-        raise Invalid(f"{what} needs shape ({rows}, {count}), for the set's outputs, not {array.shape}", "wrong_size")
+        shape = (count,) if rows == 1 else (rows, count)
+        raise Invalid(f"{what} needs shape {shape}, for the set's outputs, not {array.shape}", "wrong_size")
     return array.ravel()

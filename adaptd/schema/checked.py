@@ -28,10 +28,14 @@ class Checked(BaseModel):
         fields = cls.__pydantic_fields__
         for key in table:
             if key not in fields:
-                close = difflib.get_close_matches(abridged(key)[:100].lower(), fields, n=1)
-                advice = f"did you mean {quoted(close[0])}?" if close else f"the keys are {listing(fields)}"
-                raise ValueError(f"unknown key {quoted(key)}; {advice}")
+                raise ValueError(f"unknown key {quoted(key)}; {cls._advice_on_unknown(key)}")
         return {key: value.item() if isinstance(value, np.generic) else value for key, value in table.items()}
+
+    @classmethod
+    def _advice_on_unknown(cls, key: Any) -> str:
+        fields = cls.__pydantic_fields__
+        close = difflib.get_close_matches(abridged(key)[:100].lower(), fields, n=1)
+        return f"did you mean {quoted(close[0])}?" if close else f"the keys are {listing(fields)}"
 
     @classmethod
     def check(cls, table: object, place: str = "") -> Self:

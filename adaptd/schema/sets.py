@@ -23,7 +23,7 @@ from adaptd.schema.checked import (
     distinct_names,
     folded,
 )
-from adaptd.schema.optimizers import Adam, AnyOptimizer, AnySchedule, ScheduleSpec
+from adaptd.schema.optimizers import OPTIMIZER_KEYS, Adam, AnyOptimizer, AnySchedule, ScheduleSpec
 from adaptd.schema.params import ParamSpec, largest_value, require, resolution
 
 
@@ -110,6 +110,12 @@ class SetSpec(Checked):
     def table(self) -> dict[str, Any]:
         """The spec as `check` takes it, with every default written out."""
         return self.model_dump()
+
+    @classmethod
+    def _advice_on_unknown(cls, key: Any) -> str:
+        if key in OPTIMIZER_KEYS:
+            return f"it belongs to the optimizer, as in optimizer = {{ name = ..., {key} = ... }}"
+        return super()._advice_on_unknown(key)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

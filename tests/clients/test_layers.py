@@ -35,12 +35,21 @@ def test_either_client_feeds_a_layer_and_reads_its_std(node, daemon, client, sha
 
 def test_the_wrong_number_of_targets_or_features_is_named(client):
     opened = client.create("s", LAYER)
-    with pytest.raises(adaptd.Invalid, match=r"target needs shape \(1, 8\), for the set's outputs, not \(\)"):
+    with pytest.raises(adaptd.Invalid, match=r"target needs shape \(8,\), for the set's outputs, not \(\)"):
         opened.observe(np.ones(40), 1.0)
     with pytest.raises(adaptd.Invalid, match=r"target needs shape \(3, 8\).* not \(8, 3\)"):
         opened.observe(np.ones((3, 40)), np.ones((8, 3)))
     with pytest.raises(adaptd.Invalid, match=r"needs shape \(40,\) or \(rows, 40\), not \(320,\)"):
         opened.observe(np.ones(320), np.ones(8))
+
+
+def test_a_layers_sample_for_a_set_without_outputs_says_what_is_missing(client):
+    opened = client.create("s", {**LAYER, "optimizer": "rls", "params": {"w": {**WEIGHTS, "shape": [2, 3]}}})
+    for samples in ((), (5,)):
+        with pytest.raises(adaptd.Invalid, match=r"needs shape \(6,\).*to learn a layer.*outputs = 2"):
+            opened.observe(np.ones((*samples, 3)), np.ones((*samples, 2)))
+    with pytest.raises(adaptd.Invalid, match=r"not \(3,\)$"):
+        opened.observe(np.ones(3), 1.0)
 
 
 def test_in_shadow_it_learns_without_moving_until_it_is_promoted(client):

@@ -61,6 +61,7 @@ def test_a_file_as_people_save_it_equals_a_clean_one(load, variant):
         ("init = 0.0", "init = 0.0, shape = [99999, 99999]", "past the limit of 16,777,216 elements"),
         ("init = 0.0", "init = 0.0, max_rate = 1e-14", "max_rate 1e-14 is too small for float64"),
         ("rate_hz", "rate", 'sets.größe: unknown key "rate"; did you mean "rate_hz"?'),
+        ("rate_hz", "outputs", 'sets.größe: unknown key "outputs"; it belongs to the optimizer'),
         ("1000", "20000", "rate_hz: must be less than or equal to 10000, not 20000"),
         ("1000", "true", "rate_hz: must be a valid number, not True"),
         ("adamw", "adan", 'sets.größe.optimizer: no optimizer "adan"; there are "sgd", '),
