@@ -66,7 +66,7 @@ def judge_block(learner: Record, rank: int, noise: float) -> float:
     elif surprise > rank + 2 * (math.sqrt(2 * rank) + 1):  # by two stds of a chi-square
         rivals.start(learner, 0)
         rivals.add_span(learner, 0, state.noise / noise)
-        newest.first_weight, newest.earlier_power = weight, max(state.error_power, state.last_error_power)
+        newest.first_weight, newest.earlier_power = weight, max(state.error_power, state.recent_error_power)
         newest.is_glitch = is_glitch
     if 0 < newest.blocks <= 3:
         newest.jump = max(newest.jump, min(block.errors / block.rows / newest.earlier_power, 1e9))

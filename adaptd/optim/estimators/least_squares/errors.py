@@ -45,6 +45,7 @@ def note_block(fit: Record, channels: int) -> None:
         together, apart = together + gain * sums.errors, apart + (gain * sums.errors) ** 2
         variation += gain**2 * (sums.target_squares - sums.targets**2 / max(sums.rows, 1))
     state.slow_power = next_usual(state.slow_power, max(together**2, apart, block.errors) / block.rows, state.blocks)
+    state.recent_error_power = min(state.last_error_power, block.errors / block.rows)
     state.last_error_power = block.errors / block.rows
     state.error_power = max(next_usual(state.error_power, state.last_error_power, state.blocks), state.white)
     state.error_power = max(state.error_power, state.least_noise)

@@ -52,6 +52,7 @@ FIT_STATE = record(
     # Usual mean squares.
     error_power=FLOAT,
     last_error_power=FLOAT,  # of the last block alone
+    recent_error_power=FLOAT,  # the lesser of the last two blocks', since a step may have begun in the last
     slow_power=FLOAT,  # of a block's summed errors, over its rows
     impulse_power=FLOAT,  # of spikes that are too common to drop
     unknown_power=FLOAT,

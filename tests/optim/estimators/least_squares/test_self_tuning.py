@@ -39,6 +39,23 @@ def changes(optimizer):
     return optimizer._learner.state.progress["changes"]
 
 
+def test_a_large_step_is_counted_wherever_its_first_errors_fall():
+    optimizer, random = learner(100), np.random.default_rng(0)
+    state = optimizer._learner.state.block
+
+    def run(count, truth):
+        rows = random.normal(size=(count, 3))
+        path(optimizer, rows, rows @ truth + 0.1 * random.normal(size=count))
+
+    run(1000, TRUE)
+    for _ in range(300):
+        run(7, TRUE)
+        saved, values, before = state.copy(), optimizer.x.copy(), changes(optimizer)
+        run(250, np.add(TRUE, [0, 1.4, 0]))
+        assert changes(optimizer) == before + 1
+        state[:], optimizer.x[:] = saved, values
+
+
 @pytest.mark.parametrize("rate_hz", [100, 1000])
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("shape", [np.ones, np.hanning])
