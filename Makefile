@@ -7,9 +7,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.demo
 	$(BIN)/adaptd demo
 
-# The tests wait a third of the time, so three workers fill two cores.
+# The tests wait half of the time, so four workers fill two cores. More threads for BLAS would only spin.
 test: $(VENV)/.test
-	$(BIN)/pytest -n 3 $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .

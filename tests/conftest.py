@@ -1,5 +1,6 @@
 import compileall
 import contextlib
+import gc
 import shutil
 import tempfile
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 
 import adaptd
 from adaptd.protocol.folders import cache_folder
+from tests import forking
 from tests.support import ROOT, Served
 
 
@@ -17,9 +19,20 @@ def pytest_configure(config):
         from adaptd.engine.precompile import precompile
 
         precompile()
-        compileall.compile_dir(
-            ROOT / "adaptd", quiet=2
-        )  # where Python writes no bytecode, each process would parse anew
+        # Where Python writes no bytecode, each process would parse the package anew.
+        compileall.compile_dir(ROOT / "adaptd", quiet=2)
+    gc.disable()  # collecting the tests makes many objects, and frees few
+
+
+def pytest_collection_finish():
+    gc.freeze()
+    gc.enable()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _fork_server():
+    """Started before any test, so that its imports do not write into that test's folders."""
+    forking.start_server()
 
 
 @pytest.fixture(autouse=True)

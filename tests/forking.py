@@ -1,6 +1,6 @@
 """Runs `adaptd` or a script in real processes that start in milliseconds, by forking a server that has imported all."""
 
-import multiprocessing
+import multiprocessing.forkserver
 import os
 import runpy
 import subprocess
@@ -8,6 +8,10 @@ import sys
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["tests.preloaded"])
+
+
+def start_server():
+    multiprocessing.forkserver.ensure_running()
 
 
 def is_script(arguments):

@@ -101,6 +101,7 @@ def demo_forever(folder, *options):
             assert process.wait(30) == 0
 
 
+@pytest.mark.slow
 def test_forever_waits_for_its_daemon_runs_paced_on_the_dashboard_and_stops_on_sigterm(folder):
     def payload_lines():
         with build_opener(ProxyHandler({})).open(urljoin(announced("Dashboard:"), "/metrics")) as page:

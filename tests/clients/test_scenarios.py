@@ -176,6 +176,7 @@ def test_a_reader_that_pauses_gets_the_newest_values(node, daemon, client, share
     assert node.latest()["values"][0] == 7
 
 
+@pytest.mark.slow
 def test_a_handle_that_never_reads_piles_nothing_up(node, daemon, client, folder, shared_memory):
     table, used = spec(400_000, param={"max_rate": 1.0}, rate_hz=1), []
     client.request("create", set="s", spec=table)

@@ -196,6 +196,7 @@ def test_the_process_exits_non_zero_when_an_engine_dies(folder, engine):
     assert log.splitlines()[-1] == "adaptd: the daemon failed: MemoryError()"
 
 
+@pytest.mark.slow
 def test_a_damaged_compile_cache_is_rebuilt(serve, folder):
     cache = folder / "cache" / build_folder().name
     shutil.copytree(build_folder(), cache)
@@ -210,6 +211,7 @@ def test_a_damaged_compile_cache_is_rebuilt(serve, folder):
     assert "compiling" in served.log and next(kernels[0].glob("numba/*.nbc")).stat().st_size > 100
 
 
+@pytest.mark.slow
 def test_a_read_only_install_serves(folder):
     shutil.copytree(ROOT / "adaptd", folder / "install" / "adaptd", ignore=shutil.ignore_patterns("__pycache__"))
     with (

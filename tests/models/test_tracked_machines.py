@@ -35,6 +35,7 @@ def kinds(tracker):
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in ("stiff", "saturating"))) for name in PLANTS]
 )
+@pytest.mark.slow
 def test_a_difficult_plant_is_learned_and_nothing_is_found_wrong(track, name):
     *log, true = PLANTS[name].run(seed=7, samples=700)
     tracker = track(PLANTS[name].model, *log)

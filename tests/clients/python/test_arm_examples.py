@@ -16,6 +16,7 @@ def numbers(text):
     return [float(number) for number in re.findall(r"\d+\.\d+", text)]
 
 
+@pytest.mark.slow
 def test_the_guard_undoes_a_flipped_gradient_and_lets_a_new_payload_pass():
     runs = dict(line.split(": ") for line in output_of("guarded_arm.py").splitlines()[-3:])
     assert "tripped" not in runs["guard, no bug"]
@@ -34,6 +35,7 @@ def test_a_bug_soon_after_a_new_payload_does_not_bring_back_the_old_one(daemon):
     assert result["tripped_s"] > 5 and abs(result["payload_kg"] - 2.0) < 0.15
 
 
+@pytest.mark.slow
 def test_the_way_to_a_real_machine():
     steps = dict(line.split(": ", 1) for line in output_of("going_live.py").splitlines())
     untaught_error, _, published, candidate = numbers(steps["shadow"])
@@ -46,6 +48,7 @@ def test_the_way_to_a_real_machine():
     assert error < untaught_error / 10 and abs(learned - true) < 0.05
 
 
+@pytest.mark.slow
 def test_lockstep_is_identical_from_run_to_run():
     first = output_of("lockstep.py")
     assert "checksum" in first and first == output_of("lockstep.py", fresh=True)

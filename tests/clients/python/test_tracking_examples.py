@@ -13,6 +13,7 @@ def printed(capsys):
     return [float(number) for number in re.findall(r"-?\d+\.\d*(?:e-?\d+)?", values)]
 
 
+@pytest.mark.slow
 def test_heater(folder, capsys):
     random, t, true = np.random.default_rng(0), np.arange(600), [0.33, 0.18, 0.5, 0.18, 17.0]
     power = np.repeat(random.uniform(0, 100, (10, 2)), 60, axis=0) * (t[:, None] > 9)

@@ -17,6 +17,7 @@ def test_the_example_improves_the_live_set():
     assert after < before / 5
 
 
+@pytest.mark.slow
 def test_the_pages_first_example_finds_the_gains_that_it_names(folder):
     page = ROOT / "docs/tuning.md"
     (folder / "servo.toml").write_text(blocks(page, "toml")[0])
@@ -38,6 +39,7 @@ def test_the_commands_tune_the_arm_and_import_its_gains(folder, monkeypatch):
             assert param["estimate"] == pytest.approx(result["best"][name])
 
 
+@pytest.mark.slow
 def test_a_fit_reaches_the_robot_with_its_uncertainty():
     done = cli(EXAMPLES / "fit_arm.py")
     rows = [np.array(re.findall(r"\d\.\d+", line), float) for line in done.stdout.splitlines()[-5:]]

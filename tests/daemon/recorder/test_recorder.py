@@ -51,6 +51,7 @@ def test_a_ring_takes_memory_just_ahead_of_its_inputs(daemon, client):
         until(lambda: resident() >= ring.written + ring.size // 64)
 
 
+@pytest.mark.slow
 def test_all_of_the_most_sets_are_recorded_within_an_eighth_of_the_budget(daemon):
     registry, table = daemon._registry, SetSpec.check(spec(rate_hz=0.1, persist=False))
     sizes = [registry.add(str(n), registry.build("s", table), table, "create").ring.size for n in range(MAX_SETS)]

@@ -1,6 +1,7 @@
 """Under any sequence of input and commands, the output is finite, inside its bounds and within its rate."""
 
 import math
+import os
 
 import numpy as np
 from hypothesis import HealthCheck, given, settings
@@ -60,6 +61,7 @@ actions = st.one_of(
     st.tuples(st.just("assign"), st.lists(st.floats(-9, 9), min_size=3, max_size=3), names),
     st.tuples(st.just("configure"), st.sampled_from([{"lr": 0.1}, {"optimizer": "adam"}, {"leak": 0}]), st.none()),
 )
+EXAMPLES = 400 if os.environ.get("ADAPTD_TEST_EVERYTHING") else 100
 
 
 def learned_bytes(s):
@@ -68,7 +70,9 @@ def learned_bytes(s):
     return {name: array.tobytes() for name, array in s.learner.state.arrays.items() if name not in shown}
 
 
-@settings(max_examples=400, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@settings(
+    max_examples=EXAMPLES, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 @given(specs(), st.lists(st.tuples(pauses, actions), min_size=10, max_size=30))
 def test_the_envelope_holds(table, sequence):
     s = Driven(table)
