@@ -78,6 +78,7 @@ def test_the_tutorial_takes_its_lift_from_shadow_to_live(folder, monkeypatch):
 
 
 @pages_with("python", but=TUTORIAL)
+@pytest.mark.slow
 def test_python_examples_run(page, folder, monkeypatch):
     program = "\n".join(blocks(page, "python"))
     if "import torch" in program and not find_spec("torch"):

@@ -27,6 +27,7 @@ def plain(function):
     return lambda *arguments: function(*arguments)
 
 
+@pytest.mark.slow
 def test_a_delayed_step_and_its_slopes_are_exact_between_uneven_stamps():
     run = LAG.simulate(UNEVEN, np.repeat([0.0, 1.0], [10, 50]), state=[1.0], slopes=True)
     since, first = np.maximum(UNEVEN - UNEVEN[10] - 0.137, 0), np.exp(-(UNEVEN - UNEVEN[0]) / 0.3)
