@@ -7,8 +7,9 @@ Neither has a guard or counts anything for telemetry. Each may use every core. t
 rule. optax is one jitted function with donated buffers, and gets its gradient as a JAX array. Each row names the faster
 peer. For the lightest rules, a further row shows "bare optax", which has no screen and no output.
 
-`rls` tunes itself, and its peers have a fixed forgetting factor. An observation is one row. padasip and filterpy
-multiply whole matrices, so their cost grows with the cube of the size.
+`rls` tunes itself, and its peers have a fixed forgetting factor. An observation is one row, and its time is the mean
+over a turn, so that the work at the end of each block counts. padasip and filterpy multiply whole matrices, so their
+cost grows with the cube of the size.
 """
 
 from collections.abc import Callable
@@ -86,8 +87,14 @@ def _compare_observations(bench: Bench, name: str, rule: str, size: int) -> None
     for row in rows:  # the steady state is what is timed
         ours.observe(*row)
     bursts = {peer_name: timed(work.fed(peer.observe, rows)) for peer_name, peer in peers.items()}
-    took = burst_medians({"ours": _stepping(ours, ours.observe, rows), **bursts}, bench.scaled(0.5), 0.015)
+    bursts["ours"] = _stepping(ours, ours.observe, rows)
+    took = burst_medians({who: _averaged(burst) for who, burst in bursts.items()}, bench.scaled(0.5), 0.015)
     _report(bench, name, took, better=15 if rule == "rls" else None, headline=name in HEADLINES)
+
+
+def _averaged(burst: Burst) -> Burst:
+    """`rls` does more work at the end of each block, which a median of single calls would leave out."""
+    return lambda count: [sum(burst(count)) // count] * count
 
 
 def _stepping(ours: Optimizer, call: Callable[..., Any], arguments: list[Any]) -> Burst:
