@@ -78,7 +78,7 @@ def test_the_largest_layer_is_learned_and_recorded_by_default(client, folder):
     rule, random = {"name": "rls", "outputs": 64}, np.random.default_rng(0)
     opened = client.create("s", {**LAYER, "optimizer": rule, "params": {"w": {**WEIGHTS, "shape": [64, 513]}}})
     truth = random.normal(size=(64, 513)) / 20
-    for features in random.normal(size=(1200, 513)):
+    for features in random.normal(size=(2100, 513)):  # the noise is known after 2,048
         p = opened.fit(features, truth @ features + 0.01 * random.normal(size=64))
     assert np.abs(p["w"] - truth).max() < 0.01
     assert np.array_equal(replayed(dumped(client, folder))["values"]["w"], p["w"])
