@@ -115,7 +115,8 @@ def test_add_does_not_wait_for_work_that_is_stuck_and_the_skipped_samples_are_re
         tracker.flush()
         status = tracker.status()
         assert status["skipped"] > 0 and status["skipped"] + status["samples"] == 100_001
-        assert [finding.kind for finding in tracker.findings] == ["skipped"] and "too slow" in caplog.text
+        # The last batch may be long enough for the finding to have lapsed again, but it was logged when it appeared.
+        assert {finding.kind for finding in tracker.findings} <= {"skipped"} and "too slow" in caplog.text
         feed_line(tracker, 100_000, 200)
         assert tracker.flush()["slope"] == pytest.approx(3, rel=0.01)
         assert tracker.status()["samples"] == status["samples"] + 200
