@@ -10,7 +10,9 @@ import numpy as np
 from adaptd.client.opened import OpenedSet
 from adaptd.client.tracking.model import Finding, Model, ModelFailed, Rows, Samples
 from adaptd.client.tracking.windows import Windows
+from adaptd.client.values import Values
 from adaptd.protocol.errors import AdaptdError, Refused, Unavailable
+from adaptd.protocol.sections import SectionKind, find_section
 
 COUNTERS = ("samples", "windows", "restarts", "failed", "skipped", "lost", "unsent")
 _STANDS_FOR = 100  # windows that must go well before a trouble is no longer reported
@@ -100,9 +102,9 @@ class Feeder:
                 self._restart()
             self._counts["windows"] += 1
             self._is_under_way = True
-            p = self._opened.latest()
+            values = np.array(_learned(self._opened.latest()), float)
             try:
-                rows = self._observer.rows(samples, np.array(p.candidate.values, float))
+                rows = self._observer.rows(samples, values)
             except Exception as error:  # whatever a user's model does must cost no more than this window
                 self._counts["failed"] += 1
                 self._note("failed", str(error) if isinstance(error, ModelFailed) else f"the model raised {error!r}")
@@ -137,3 +139,15 @@ class Feeder:
         self._counts["unsent"] += samples
         if not (isinstance(error, Refused) and error.reason in ("frozen", "settling")):
             self._note("unsent", str(error))
+
+
+def _learned(p: Values) -> np.ndarray:
+    """The values to simulate with, which are never a trial's.
+
+    The observer fits its noise levels to the errors at these values, so any trial would seem to have the usual loss.
+    """
+    if (candidate := p.candidate) is p and p.sections:
+        layout_map, frame, _ = p.sections
+        if own := find_section(frame, layout_map.sections_start, SectionKind.OWN_VALUES):
+            return layout_map.vector(frame, own[1])[2]
+    return candidate.values

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -96,6 +97,24 @@ def test_an_announced_change_keeps_its_place_among_samples_that_still_wait(clien
             tracker.expect_change("slop")
         with pytest.raises(adaptd.Invalid, match="an argument of its own"):
             tracker.expect_change(["slope"])
+
+
+def test_a_trial_of_wrong_values_shows_in_the_loss_and_trips_the_guard(client):
+    tracker, samples = client.track("lag", LAG, clock="steps", rate_hz=20), lagging(60)
+
+    def feed(count):
+        for sample in islice(samples, count):
+            tracker.add(*sample)
+
+    feed(400)
+    with tracker.opened.trial({"gain": 1.8}, for_s=600) as trial:
+        feed(200)
+        assert trial.result.loss_during > 100 * trial.result.loss_before
+    tracker.opened.configure(guard={"max_loss": 10.0, "for_s": 1.0})
+    feed(200)
+    with tracker.opened.trial({"gain": 1.8}, for_s=600) as trial:
+        feed(200)
+    assert trial.ended == "guard" and not tracker.findings
 
 
 def test_rows_that_the_daemon_refuses_are_counted(client):
