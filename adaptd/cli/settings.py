@@ -13,6 +13,7 @@ from adaptd.protocol.toml import tomllib
 # setting at the first "=" that follows a key such as ".max".
 _ASSIGNMENT = re.compile(r"(.*)=(.*)", re.DOTALL)
 _SETTING = re.compile(r"(\s*params\..+?\.[a-z_]+\s*|[^=]*)=(.*)", re.DOTALL)
+_ALARM_LIMIT = re.compile(r"params\..+\.alarm\.(min|max)", re.DOTALL)  # the only table within a parameter's
 
 
 def parse_values(texts: Iterable[str]) -> dict[str, Any]:
@@ -25,7 +26,8 @@ def parse_settings(texts: Iterable[str]) -> dict[str, Any]:
     changes: dict[str, Any] = {}
     for path, value in _pairs(texts, _SETTING, "lr=1e-3").items():
         first, dot, rest = path.partition(".")
-        keys = [canonical(key) for key in (first, *(rest.rsplit(".", 1) if dot else ()))]
+        splits = 2 if _ALARM_LIMIT.fullmatch(path) else 1
+        keys = [canonical(key) for key in (first, *(rest.rsplit(".", splits) if dot else ()))]
         if not all(keys):
             raise Invalid(f"{quoted(path)} must name a setting, such as lr or params.mass.max")
         table: Any = changes

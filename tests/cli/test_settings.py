@@ -11,6 +11,11 @@ def test_a_name_may_hold_equals_signs_and_dots():
     assert parse_settings(given) == {"params": params, "guard": None}
 
 
+def test_one_limit_of_an_alarm_is_set_as_a_config_writes_it():
+    given = ["params.c.d.alarm.max=2", "params.c.d.alarm.min=none", "params.alarm.max=3"]
+    assert parse_settings(given) == {"params": {"c.d": {"alarm": {"max": 2, "min": None}}, "alarm": {"max": 3}}}
+
+
 @pytest.mark.parametrize(
     ("texts", "cause"),
     [
