@@ -14,7 +14,7 @@ _MOST_LINES = 30  # of parameters, and of events; --json has them all
 _VERDICTS = {
     True: "The replay matches the live run bit for bit.",
     False: "The replay's values differ from the live run's: another machine or release recorded it.",
-    None: "The file holds no later state to check the replay against.",
+    None: "It ends before the next recorded state, so the replay was not checked against the live run.",
 }
 
 

@@ -39,7 +39,8 @@ def test_a_stretch_by_the_clock_has_its_own_inputs_values_and_events(client, fol
     )
     assert datetime.fromtimestamp(found["started"]).strftime("%H:%M:%S.%f")[:8] == start[:8]
     assert (between(file, start)["inputs"], between(file, None, end)["inputs"]) == (75, 150)
-    assert "50 inputs" in cli("replay", file, "--from", start, "--to", end).stdout
+    story = cli("replay", file, "--from", start, "--to", end).stdout
+    assert "50 inputs" in story and "It ends before the next recorded state" in story
 
     for times, complaint in (
         ((end, start), "must be after --from"),
