@@ -1,6 +1,7 @@
 """Reads a CSV table that is not all plain numbers: one with empty cells, text, dates or decimal commas."""
 
 import io
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
@@ -84,8 +85,9 @@ class CellReader:
         # Only differences matter, so a date is dropped where its day and month could be either way round.
         text = text.str.replace(_LOCAL_DATE, "", regex=True).str.replace(",", ".")
         text = text.str.replace(r"^(?=\d+:\d\d\.\d+$)", "0:", regex=True)  # minutes and seconds
-        if text.str.fullmatch(r"\d+:\d\d:[\d.]+").any():
-            elapsed = pandas.to_timedelta(text.where(text.str.fullmatch(r"[\d:.]+")), errors="coerce")
+        text = text.str.replace(r"^(\d+)(:[\d:.]+) ?([AP])M$", _in_24_hours, regex=True)
+        if (is_duration := text.str.fullmatch(r"(\d+ days )?\d+:\d\d:[\d.]+")).any():
+            elapsed = pandas.to_timedelta(text.where(is_duration), errors="coerce")
         else:
             moments = pandas.to_datetime(text, errors="coerce", format="ISO8601", utc=True)
             elapsed = moments - pandas.Timestamp(0, tz="UTC")
@@ -97,3 +99,8 @@ class CellReader:
             place = f"line {faulty.index[0]}: {quoted(faulty.iloc[0])} in column {quoted(self._headings[column.name])}"
             raise Invalid(f"{place} is not {wanted}")
         return parsed.to_numpy(float, na_value=np.nan)
+
+
+def _in_24_hours(time: re.Match[str]) -> str:
+    hour, rest, half = time.groups()
+    return f"{int(hour) % 12 + 12 * (half == 'P')}{rest}"

@@ -102,8 +102,11 @@ class CsvFile:
 
 
 def _checked_lines(file: TextIO) -> Iterator[str]:
-    for number, line in enumerate(iter(partial(file.readline, _LONGEST_LINE), ""), 1):
+    lines = iter(partial(file.readline, _LONGEST_LINE), "")
+    for number, line in enumerate(lines, 1):
         if "\0" in line:
+            if number > 1 and line.endswith("\0") and not any(rest.strip("\0") for rest in lines):
+                return  # a power cut leaves zeros in place of what was not yet on disk
             raise Invalid(f"line {number} is not UTF-8 text; give a ROS bag, or {_SAVE_AS_UTF8}")
         if len(line) == _LONGEST_LINE:
             raise Invalid(f"line {number} is past the limit of {_LONGEST_LINE:,} characters")

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from adaptd.protocol.errors import Invalid, listing, quoted
 
-SECONDS = {"s": 1.0, "sec": 1.0, "secs": 1.0, "seconds": 1.0, "ms": 1e-3, "us": 1e-6, "μs": 1e-6, "ns": 1e-9}
+SECONDS = {"s": 1.0, "sec": 1.0, "secs": 1.0, "seconds": 1.0, "ms": 1e-3, "msec": 1e-3, "milliseconds": 1e-3}
+SECONDS |= {"us": 1e-6, "μs": 1e-6, "usec": 1e-6, "ns": 1e-9}
+_LONG_UNITS = {"min": 60.0, "h": 3600.0}  # only in brackets, since "T_min" is no time
 _TIME_WORDS = {"t", "time", "timestamp", "stamp", "datetime"}
 _WHOLE_SECONDS, _NANOSECONDS = {"sec", "secs", "seconds"}, {"nanosec", "nsec", "nsecs", "nanoseconds"}
 _ROSTOPIC_TIMES = ("field.header.stamp", "%time")  # as `rostopic echo -p` names them, both in nanoseconds
@@ -86,5 +88,5 @@ def clocks(headings: Sequence[str]) -> list[dict[int, float]]:
         unit = "".join(word for word in each if word not in _TIME_WORDS)
         is_time = unit in ("", *SECONDS) if _TIME_WORDS & set(each[:1]) else unit in _WHOLE_SECONDS
         if is_time and not any(place in clock for clock in found):
-            found.append({place: factor(headings[place], unit or parts[place][1], SECONDS)})
+            found.append({place: factor(headings[place], unit or parts[place][1], SECONDS | _LONG_UNITS)})
     return found
