@@ -17,11 +17,13 @@ class Comparison(NamedTuple):
     counted: np.ndarray  # of that shape: what is scored
     sizes: np.ndarray  # for each output, what its errors are divided by before all are added up
     mean_squares: np.ndarray  # of each output's own signal, against which errors are given in percent
+    still: Sequence[str] = ()  # outputs that show only noise, and so do not count when all are added up
 
     def errors(self, before: str = "before", after: str = "after") -> Errors:
         signal = self.mean_squares * self.counted.sum(axis=0)
         squares = (signal, self._squares(self.predicted[before]), self._squares(self.predicted[after]))
-        return Errors(self.names, *(each / self.sizes**2 for each in squares))
+        moves = [name not in self.still for name in self.names]
+        return Errors(self.names, *(np.where(moves, each / self.sizes**2, 0.0) for each in squares))
 
     def report(self) -> dict[str, Any]:
         """Its part of what `--json` prints. An output that was never counted has errors of NaN."""

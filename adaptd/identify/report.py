@@ -54,7 +54,10 @@ def _print_errors(found: dict[str, Any]) -> None:
         return "no data" if math.isnan(error) else "diverges" if math.isinf(error) else pattern.format(error)
 
     samples = found["samples"]
-    print(f"\nLearned from {samples['learned']:,} samples. Error (RMS) on {samples['checked']:,} that were held out:")
+    learned = f"{samples['learned']:,} samples" + (
+        f", {found['interval_s']:.3g} s apart" if "interval_s" in found else ""
+    )
+    print(f"\nLearned from {learned}. Error (RMS) on {samples['checked']:,} that were held out:")
     rows = [
         [
             name,
@@ -67,5 +70,7 @@ def _print_errors(found: dict[str, Any]) -> None:
     ]
     rows.append(["all, of the signal", *(shown(error, "{:.2f}%") for error in found["percent_error"].values())])
     print_table(["output", *(_MODELS[model] for model in found["percent_error"])], rows)
+    if found.get("still"):
+        print(f"Only noise was seen in {listing(found['still'])}, which the last row leaves out.")
     if found.get("stretch_s"):
         print(f"A long simulation leaves the log, so it was started afresh every {found['stretch_s']:.2g} s.")

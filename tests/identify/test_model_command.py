@@ -89,6 +89,47 @@ def test_a_model_that_does_not_explain_the_log_saves_nothing_but_noise_is_no_rea
     assert found["params"]["gain"]["value"] == pytest.approx(2, abs=0.15) and found["unidentified"] == ["unused"]
 
 
+AXES = """from adaptd.models import Equation
+axes = Equation(lambda u, p: p["gain"] * u, {"gain": {"init": 1.0, "min": 0.0, "max": 5.0}})
+"""
+
+
+@pytest.mark.parametrize("noise", [0.01, 0.0])
+def test_outputs_that_stand_still_neither_spoil_a_good_fit_nor_hide_a_bad_one(command, folder, noise):
+    (folder / "axes.py").write_text(AXES)
+    driven, still = np.sin(T / 20), np.random.default_rng(0).normal(0, noise, (T.size, 6))
+    write(folder / "log.csv", "t,u,zero,y,other,s1,s2,s3,s4,s5,s6", T, driven, 0 * T, 2 * driven, np.sin(T / 7), still)
+    signals = "axes.py", "log.csv", "--inputs", "u" + ",zero" * 6, "--outputs"
+    assert "Nothing was saved" in command(*signals, "other,s1..s6")
+    found = command(*signals, "y,s1..s6")
+    assert found["params"]["gain"]["value"] == pytest.approx(2) and found["percent_error"]["after"] < 0.1
+    assert found["still"] == [f"s{n}" for n in range(1, 7)] and not found["warnings"]
+
+
+def test_a_sensors_dropouts_are_left_out_but_the_response_to_a_short_pulse_is_not(command, folder):
+    (folder / "axes.py").write_text(AXES)
+    pulses = 1.0 * (T % 100 > 95)
+    measured = np.random.default_rng(0).normal(2 * pulses, 0.01)
+    measured[240:244], measured[1150:1152] = -9999, 85
+    write(folder / "log.csv", "t,u,y", T, pulses, measured)
+    found = command("axes.py", "log.csv", "--inputs", "u", "--outputs", "y")
+    assert found["params"]["gain"]["value"] == pytest.approx(2, rel=0.005) and not found["warnings"]
+
+
+def test_rows_that_share_a_coarse_stamp_bias_nothing_and_are_reported(command, folder):
+    (folder / "axes.py").write_text(AXES)
+    write(folder / "log.csv", "t,u,y", T // 10, 1 + POWER / 100, np.random.default_rng(0).normal(2 + POWER / 50, 0.1))
+    found = command("axes.py", "log.csv", "--inputs", "u", "--outputs", "y")
+    assert found["params"]["gain"]["value"] == pytest.approx(2, rel=0.01)
+    assert found["warnings"] == ["90% of the measurements were left out, since they share a stamp; log a finer time"]
+
+
+def test_a_time_in_the_wrong_unit_shows_in_the_complaint_and_in_the_report(command, folder, heater):
+    complaint = command("heater.py", "log.csv", *SIGNALS, "--columns", "time (ms)=time")
+    assert "log.csv, read as samples 0.001 s apart: " in complaint
+    assert "1,100 samples, 1 s apart." in command("heater.py", "log.csv", *SIGNALS, "--from", 100, as_json=False)
+
+
 @pytest.mark.slow
 def test_a_wheeled_robot_is_learned_though_its_heading_wraps_and_not_with_its_wheels_swapped(command, folder):
     (folder / "robot.py").write_text("from adaptd.models import DiffDrive\nbase = DiffDrive(0.04, 0.2)\n")

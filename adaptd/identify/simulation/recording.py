@@ -1,6 +1,7 @@
 """A log's inputs and outputs, made ready for simulating."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from adaptd.protocol.errors import Invalid
 
 _FEWEST_SAMPLES = 8  # between two gaps
 _SPIKE = 20.0  # times the 90th percentile of the steps between measurements
+_LONGEST_GLITCH = 10  # measurements
 
 
 @dataclass(frozen=True)
@@ -21,18 +23,26 @@ class Recording:
     pieces: list[slice]  # what lies between gaps; other samples are not used
     angles: Angles
     sizes: np.ndarray  # each output's standard deviation, or 1 if it has none
+    repeated: float  # the share of the measurements that were left out, since a later one had the same stamp
 
     @classmethod
     def of(cls, t: np.ndarray, inputs: np.ndarray, outputs: np.ndarray) -> "Recording":
         """NaN is what a row does not have: an input then holds, and an output was not measured."""
-        t, inputs, outputs = _merged(t, held(inputs), np.where(np.isfinite(outputs), outputs, np.nan))
+        inputs = held(inputs)
+        is_known = np.isfinite(t) & np.isfinite(inputs).all(axis=1)
+        is_measured = np.isfinite(outputs) & is_known[:, None]
+        t, inputs, outputs = _merged(*(each[is_known] for each in (t, inputs, np.where(is_measured, outputs, np.nan))))
+        repeated = 1 - np.isfinite(outputs).sum() / max(is_measured.sum(), 1)
         whole = [piece for piece in pieces(t) if piece.stop - piece.start >= _FEWEST_SAMPLES]
         if not whole:
-            raise Invalid(f"it has no {_FEWEST_SAMPLES} samples in a row with rising stamps and every input")
+            way_out = "; sort it by time, oldest first" if t.size and t[-1] < t[0] else ""
+            raise Invalid(f"it has no {_FEWEST_SAMPLES} samples in a row with rising stamps and every input{way_out}")
         steps = np.diff(t, prepend=t[0])
         steps[steps < 0] = np.median(steps[steps > 0])  # where a clock was set back
+        input_steps = np.abs(np.diff(inputs, axis=0, prepend=inputs[:1]))
+        input_jumps = (input_steps > _SPIKE * np.quantile(input_steps, 0.9, axis=0)).any(axis=1).cumsum()
         for column in outputs.T:
-            _drop_spikes(column)
+            _drop_glitches(column, input_jumps)
         angles = Angles(outputs.shape[1])
         angles.watch(outputs)
         return cls(
@@ -41,6 +51,7 @@ class Recording:
             whole,
             angles,
             np.where((sizes := spreads(outputs)) > 0, sizes, 1.0),
+            repeated,
         )
 
     def within(self, start: int, stop: int) -> "Recording":
@@ -50,6 +61,11 @@ class Recording:
     @property
     def count(self) -> int:
         return sum(piece.stop - piece.start for piece in self.pieces)
+
+    @property
+    def interval(self) -> float:
+        """The usual seconds between two samples."""
+        return float(np.median(np.diff(self.samples.t)))
 
     def motion_reached_at(self, shares: np.ndarray | float) -> np.ndarray:
         """The samples by which these shares of the outputs' motion have passed."""
@@ -67,22 +83,28 @@ def held(table: np.ndarray) -> np.ndarray:
 
 
 def _merged(t: np.ndarray, inputs: np.ndarray, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Makes one sample of rows with the same stamp, and leaves out those before every input is known."""
-    t, inputs, outputs = (each[np.isfinite(t)] for each in (t, inputs, outputs))
+    """Makes one sample of rows with the same stamp, from the last number of each signal."""
     lasts = np.flatnonzero(np.diff(t, append=np.inf))
     if lasts.size < t.size:
-        outputs = np.fmax.reduceat(outputs, np.append(0, lasts[:-1] + 1))  # fmax skips NaN
-    known = np.isfinite(inputs[lasts]).all(axis=1)
-    return t[lasts][known], np.ascontiguousarray(inputs[lasts][known]), outputs[known]
+        is_measured = np.logical_or.reduceat(np.isfinite(outputs), np.append(0, lasts[:-1] + 1))
+        outputs = np.where(is_measured, held(outputs)[lasts], np.nan)
+    return t[lasts], np.ascontiguousarray(inputs[lasts]), outputs
 
 
-def _drop_spikes(column: np.ndarray) -> None:
-    """A spike is one measurement that is far above both of its neighbours, or far below."""
+def _drop_glitches(column: np.ndarray, input_jumps: np.ndarray) -> None:
+    """A glitch is a jump away and soon back. `input_jumps` counts those of the inputs up to each sample.
+
+    If it lasts several measurements and an input has just jumped too, it is kept, as the response to a pulse.
+    """
     measured = np.flatnonzero(np.isfinite(column))
     steps = np.diff(column[measured])
     if (moves := np.abs(steps[steps != 0])).size > 2:
-        is_far = np.abs(steps) > _SPIKE * np.quantile(moves, 0.9)
-        column[measured[1:-1][is_far[1:] & is_far[:-1] & (np.sign(steps[1:]) != np.sign(steps[:-1]))]] = np.nan
+        far = np.flatnonzero(np.abs(steps) > _SPIKE * np.quantile(moves, 0.9))
+        for away, back in pairwise(far):
+            before = measured[max(away - _LONGEST_GLITCH, 0)]
+            is_response = input_jumps[measured[away + 1]] > input_jumps[before]
+            if steps[away] * steps[back] < 0 and back - away <= (1 if is_response else _LONGEST_GLITCH):
+                column[measured[away + 1 : back + 1]] = np.nan
 
 
 def spreads(outputs: np.ndarray) -> np.ndarray:

@@ -28,6 +28,7 @@ _PLOT, _MJCF = "simulation.png", "identified.xml"
 _TITLE = "The model, simulated on data that was not learned from"
 _IDENTIFIED = 0.5  # a value counts as identified once its std is below this share of the prior's
 _MISFIT_PERCENT = 20.0
+_MOST_REPEATED = 0.1  # of the measurements
 _SIGNIFICANT, _LEAST_DELAY = 4.0, 0.25  # standard errors, and intervals between samples
 
 
@@ -44,7 +45,8 @@ def identify(options: IdentifyOptions, plot: Plotter) -> dict[str, Any]:
         cut = int(recording.motion_reached_at(LEARNED_SHARE))
         first, unseen, unseen_signals = recording.within(0, cut), recording.within(cut, signals.times.size), signals
 
-    with _about(options.log):
+    # A time in the wrong unit looks like any other misfit, so a complaint says how it was read.
+    with _about(f"{options.log}, read as samples {recording.interval:.3g} s apart"):
         if not (first.pieces and unseen.pieces):
             raise Invalid("it is too short to learn from one part and check on another; record for longer")
         found = fit(model, first)
@@ -60,20 +62,21 @@ def identify(options: IdentifyOptions, plot: Plotter) -> dict[str, Any]:
         shares = sure.stds / prior_stds(model)
         if np.linalg.eigvalsh(sure.correlation * np.outer(shares, shares))[0] > _IDENTIFIED**2:
             raise Invalid("it tells nothing about the model's values; record the machine while its inputs vary")
-    interval = float(np.median(np.diff(recording.samples.t)))
     return {
         **comparison.report(),
         "samples": {"learned": found.solution.stretches.recording.count, "checked": unseen.count},
-        "stretch_s": found.longest and found.longest * interval,
+        "interval_s": recording.interval,
+        "stretch_s": found.longest and found.longest * recording.interval,
+        "still": comparison.still,
         "params": results.params_report(model.params, *map(model.layout.split, (found.solution.values, sure.stds))),
         "unidentified": _elements(model, shares > _IDENTIFIED),
-        "warnings": list(_warnings(model, found, sure, errors, interval)),
-        "files": _save(options, name, model, found, sure, plot, 1 / interval),
+        "warnings": list(_warnings(model, found, sure, errors, recording)),
+        "files": _save(options, name, model, found, sure, plot, 1 / recording.interval),
     }
 
 
 @contextmanager
-def _about(log: Path) -> Iterator[None]:
+def _about(log: Path | str) -> Iterator[None]:
     try:
         yield
     except Invalid as error:
@@ -113,14 +116,17 @@ def _elements(model: Simulated, which: np.ndarray) -> list[str]:
     ]
 
 
-def _warnings(model: Simulated, found: Fit, sure: Certainty, errors: Errors, interval: float) -> Iterator[str]:
+def _warnings(model: Simulated, found: Fit, sure: Certainty, errors: Errors, recording: Recording) -> Iterator[str]:
+    if (share := recording.repeated) > _MOST_REPEATED:
+        yield f"{share:.0%} of the measurements were left out, since they share a stamp; log a finer time"
     if (percent := errors.percent(errors.after)) > _MISFIT_PERCENT:
         yield f"the model is {percent:.0f}% off beyond the noise, so the values may be further off than their std says"
     values, is_free = found.solution.values, model.low < model.high
     # A value at a bound of 0 is an effect that the machine does not have.
     for name in _elements(model, is_free & (values != 0) & ((values <= model.low) | (values >= model.high))):
         yield f"{quoted(name)} is at its bound, so the other values may be off too; widen the bound"
-    if model.delay_element is None and abs(sure.delay) > max(_SIGNIFICANT * sure.delay_std, _LEAST_DELAY * interval):
+    least_delay = max(_SIGNIFICANT * sure.delay_std, _LEAST_DELAY * recording.interval)
+    if model.delay_element is None and abs(sure.delay) > least_delay:
         amount = f"about {abs(sure.delay):.2g} s {'later' if sure.delay > 0 else 'earlier'}"
         yield f"the inputs act {amount} than their stamps say, which biases the values; learn a delay"
 
