@@ -21,15 +21,24 @@ _ARRAYS = {
     "actuator": {"gain": "actuator_gainprm"},
     "geom": {"friction": "geom_friction"},
 }
-_COUNTS = {"body": "nbody", "joint": "njnt", "actuator": "nu", "geom": "ngeom"}
 _KP, _KV = 1, 2  # where in an actuator's biasprm a servo has the negative of its gain
 
 
 def load(path: Path) -> mujoco.MjModel:
     try:
-        return mujoco.MjModel.from_xml_path(str(path))
+        model = mujoco.MjModel.from_xml_path(str(path))
     except ValueError as error:
         raise Invalid(f"{path}: {' '.join(str(error).split()) if path.is_file() else 'no such file'}") from None
+    # The inputs that are under way would be lost at each of the many starts of a simulation.
+    if np.any(getattr(model, "actuator_delay", 0.0)):
+        raise Invalid(f'{path}: an actuator has a delay of its own; remove that, and learn the parameter "delay"')
+    return model
+
+
+def names_of(model: mujoco.MjModel, kind: str) -> list[str]:
+    """Of each body, joint, actuator or geom; empty where it has none."""
+    count = getattr(model, f"name_{'jnt' if kind == 'joint' else kind}adr").size
+    return [getattr(model, kind)(index).name for index in range(count)]
 
 
 class Place:
@@ -41,7 +50,7 @@ class Place:
         if self._attribute not in _ARRAYS.get(self._kind, {}):
             known = [f"{kind}.NAME.{attribute}" for kind, attributes in _ARRAYS.items() for attribute in attributes]
             raise Invalid(f"{path}: cannot learn {quoted(name)}; the names are {listing(known)}")
-        names = [getattr(model, self._kind)(i).name for i in range(getattr(model, _COUNTS[self._kind]))]
+        names = names_of(model, self._kind)
         if not self._element or self._element not in names:
             raise Invalid(f"{path}: no {self._kind} {quoted(self._element)}; it has {listing(filter(None, names))}")
         self._array, self._id = _ARRAYS[self._kind][self._attribute], names.index(self._element)
@@ -72,19 +81,32 @@ class Place:
             element.explicitinertial, element.mass, element.fullinertia[0] = True, body.mass[0], np.nan
             element.ipos, element.iquat, element.inertia = body.ipos, body.iquat, body.inertia
             element.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
-        elif self._kind == "actuator":
-            element.gainprm, element.biasprm = model.actuator_gainprm[self._id], model.actuator_biasprm[self._id]
-        elif np.ndim(getattr(element, self._attribute)):
-            getattr(element, self._attribute)[0] = self.get(model)
-        else:
-            setattr(element, self._attribute, self.get(model))
+        elif self._kind != "actuator":  # `rewritten` copies all of those
+            _set_first(element, self._attribute, self.get(model))
+
+
+def _set_first(element: Any, attribute: str, value: Any) -> None:
+    """Some attributes are one number in one release of MuJoCo, and several in another."""
+    if np.ndim(getattr(element, attribute)):
+        getattr(element, attribute)[0] = value
+    else:
+        setattr(element, attribute, value)
 
 
 def rewritten(source: Path, model: mujoco.MjModel, places: list[Place], folder: Path) -> str:
     """The text of the file `source` with `model`'s numbers at these places, for a file in `folder`."""
     spec = mujoco.MjSpec.from_file(str(source))
+    spec.compile()  # which fuses static bodies, as in `model`
     if spec.compiler.inertiafromgeom == mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE:
         spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_AUTO
+    # The compiler would derive `dampratio`'s and `springdamper`'s gains anew from the learned inertias.
+    for actuator, gains, biases in zip(spec.actuators, model.actuator_gainprm, model.actuator_biasprm, strict=True):
+        actuator.gainprm, actuator.biasprm = gains, biases
+    for joint, stiffness, dof in zip(spec.joints, model.jnt_stiffness, model.jnt_dofadr, strict=True):
+        if joint.springdamper.all():
+            joint.springdamper = np.zeros(2)
+            _set_first(joint, "stiffness", stiffness)
+            _set_first(joint, "damping", model.dof_damping[dof])
     for place in places:
         place.copy(model, spec)
     if folder.resolve() != source.parent and (spec.meshes or spec.textures or spec.hfields):

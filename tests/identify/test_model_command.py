@@ -11,7 +11,7 @@ from scipy.signal import lfilter
 import adaptd
 from adaptd.client.transfer import import_values
 from adaptd.identify.logs.bag_fields import read_fields
-from adaptd.models import DiffDrive
+from adaptd.models import DiffDrive, MuJoCo
 from benchmarks.tracking import leg
 from tests.identify.logs import JOINT_STATE, TYPES
 from tests.support import ROOT
@@ -155,6 +155,19 @@ def test_an_mjcf_file_is_learned_from_columns_with_its_own_names_and_written_bac
 
     usual = command(leg.FILE, "log.csv", "--force", "--inputs", "hip.ctrl,knee.ctrl", "--outputs", ",knee.position,,")
     assert list(usual["params"]) == list(leg.PARAMS)[:8] and list(usual["outputs"]) == ["knee.position"]
+
+
+@pytest.mark.skipif(not hasattr(mujoco.MjModel, "nactuator"), reason="this MuJoCo has one input for each actuator")
+def test_an_actuator_with_several_inputs(command, folder):
+    (folder / "wheel.xml").write_text(
+        '<mujoco><worldbody><body><joint name="axle" damping="1"/><geom size=".2"/></body></worldbody>'
+        '<actuator><pid name="drive" joint="axle" kp="50" kv="1"/></actuator></mujoco>'
+    )
+    model = MuJoCo(folder / "wheel.xml", {"joint.axle.damping": {"min": 0, "max": 9}})
+    t, controls = T / 500, np.column_stack([np.sin(T / 30), np.cos(T / 50)])
+    write(folder / "log.csv", "t,ctrl0,ctrl1,axle.q,axle.dq", t, controls, model.simulate(t, controls, [2.0]).outputs)
+    found = command("wheel.xml", "log.csv", "--params", "joint.*.damping")
+    assert found["params"]["joint.axle.damping"]["value"] == pytest.approx(2, rel=0.01)
 
 
 @pytest.mark.parametrize(

@@ -61,6 +61,22 @@ def test_the_written_file_moves_as_the_model_does_with_those_values(hopper, fold
     assert mujoco.MjModel.from_xml_path(str(path)).actuator_biasprm[0, 1] == -35  # it is still a position servo
 
 
+@pytest.mark.parametrize(
+    ("plain", "derived"), [('kp="20"', 'kp="20" dampratio="1"'), ('axis="0 1 0"', 'axis="0 1 0" springdamper=".1 1"')]
+)
+@pytest.mark.parametrize("learned", [{"joint.knee.armature": 0.2}, {"joint.knee.damping": 9.0}])
+def test_gains_that_mujoco_derives_from_inertia_are_written_as_they_were_simulated(
+    hopper, folder, plain, derived, learned
+):
+    hopper.path.write_text(HOPPER.replace(plain, derived))
+    model, t = MuJoCo(hopper.path, {name: {"min": 0.0, "max": 100.0} for name in learned}), np.arange(200) * 0.002
+    model.write(learned, folder / "learned.xml")
+    controls = np.sin(9 * t)[:, None]
+    assert model.simulate(t, controls, learned).outputs == pytest.approx(
+        stepped(folder / "learned.xml", controls), abs=1e-3
+    )
+
+
 def test_a_quaternion_equals_its_negative(hopper):
     simulated = hopper.simulate([0, 0.01], [1, 1]).outputs
     measured = simulated.copy()
@@ -100,3 +116,17 @@ def test_a_divergence_is_nan_and_leaves_no_log_file(folder, monkeypatch, capfd):
 def test_mistakes_are_named(make, message):
     with pytest.raises(Invalid, match=re.escape(message)):
         make()
+
+
+def test_a_mass_is_written_for_a_body_that_another_was_fused_into(hopper, folder):
+    fused = HOPPER.replace("<default>", '<compiler fusestatic="true"/><default>')
+    hopper.path.write_text(fused.replace("<freejoint/>", '<freejoint/><body pos="1 0 0"><geom size=".1"/></body>'))
+    MuJoCo(hopper.path, {"body.trunk.mass": {"min": 1, "max": 20}}).write([3.0], folder / "learned.xml")
+    assert mujoco.MjModel.from_xml_path(str(folder / "learned.xml")).body("trunk").mass == pytest.approx(3)
+
+
+@pytest.mark.skipif(not hasattr(mujoco.MjModel, "actuator_delay"), reason="this MuJoCo has no delays")
+def test_an_actuators_own_delay_is_refused_since_each_simulation_would_lose_the_inputs_under_way(hopper):
+    hopper.path.write_text(HOPPER.replace('kp="20"', 'kp="20" delay=".02" nsample="20"'))
+    with pytest.raises(Invalid, match='remove that, and learn the parameter "delay"'):
+        MuJoCo(hopper.path, {"body.trunk.mass": {"min": 1, "max": 20}})

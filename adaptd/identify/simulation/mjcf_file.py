@@ -49,8 +49,9 @@ def input_places(compiled: mujoco.MjModel, headings: Sequence[str]) -> list[int]
         if _CONTROL_WORDS & set(each)
     }
     first, places = 0 if "0" in found else 1, []
-    for index in range(compiled.nu):
-        name, number = compiled.actuator(index).name, str(first + index)
+    names = mjcf.names_of(compiled, "actuator")
+    for index, name in enumerate(names if len(names) == compiled.nu else [""] * compiled.nu):  # one may have several
+        number = str(first + index)
         spellings = [" ".join(words(name or number)), number, *([""] if compiled.nu == 1 else [])]
         if (place := next((found[each] for each in spellings if each in found), None)) is None:
             wanted = quoted(f"{name}.ctrl" if name else f"ctrl{number}")
@@ -82,8 +83,8 @@ def _names(compiled: mujoco.MjModel) -> list[str]:
     kinds = {
         "body": (bodies, ("mass", "inertia")),
         "joint": (joints, _PER_INERTIA),
-        "actuator": ([compiled.actuator(index).name for index in range(compiled.nu)], ("gain",)),
-        "geom": ([compiled.geom(index).name for index in range(compiled.ngeom)], ("friction",)),
+        "actuator": (mjcf.names_of(compiled, "actuator"), ("gain",)),
+        "geom": (mjcf.names_of(compiled, "geom"), ("friction",)),
     }
     return [f"{kind}.{name}.{key}" for kind, (names, keys) in kinds.items() for name in names if name for key in keys]
 
