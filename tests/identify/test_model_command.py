@@ -108,7 +108,7 @@ def test_outputs_that_stand_still_neither_spoil_a_good_fit_nor_hide_a_bad_one(co
 
 def test_a_sensors_dropouts_are_left_out_but_the_response_to_a_short_pulse_is_not(command, folder):
     (folder / "axes.py").write_text(AXES)
-    pulses = 1.0 * (T % 100 > 95)
+    pulses = 1.0 * (T % 100 > 95) + (T >= 240)
     measured = np.random.default_rng(0).normal(2 * pulses, 0.01)
     measured[240:244], measured[1150:1152] = -9999, 85
     write(folder / "log.csv", "t,u,y", T, pulses, measured)
@@ -122,6 +122,14 @@ def test_rows_that_share_a_coarse_stamp_bias_nothing_and_are_reported(command, f
     found = command("axes.py", "log.csv", "--inputs", "u", "--outputs", "y")
     assert found["params"]["gain"]["value"] == pytest.approx(2, rel=0.01)
     assert found["warnings"] == ["90% of the measurements were left out, since they share a stamp; log a finer time"]
+
+
+def test_signals_with_the_stamps_of_different_clocks_are_named(command, folder):
+    (folder / "axes.py").write_text(AXES)
+    inputs = np.append(np.nan * T, POWER)  # as in a bag, where a command without a header has the time of its recording
+    write(folder / "log.csv", "t,u,y", np.append(T, T + 1.8e9), inputs, np.append(2 * POWER, np.nan * T))
+    complaint = command("axes.py", "log.csv", "--inputs", "u", "--outputs", "y")
+    assert '"u" begins 1.8e+09 s after "y" ends; give them stamps of one clock' in complaint
 
 
 def test_a_time_in_the_wrong_unit_shows_in_the_complaint_and_in_the_report(command, folder, heater):

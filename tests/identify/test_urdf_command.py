@@ -68,6 +68,13 @@ def test_a_bag_gives_values_a_plot_and_a_possible_urdf_and_then_a_payload(identi
     assert loaded["params"]["payload_kg"]["value"] == pytest.approx(0.8, rel=0.03)
 
 
+def test_coarse_stamps_and_a_torque_sensors_dropout_in_the_held_out_part_do_not_stop_a_fit(identify, folder):
+    t, q, dq, torque = gantry.record(20, rate_hz=250)
+    torque[-400:-397] = 65535
+    (folder / "log.csv").write_text(csv_text((np.round(t, 2), q, dq, torque)))
+    assert identify("log.csv")["percent_error"]["after"] < 3
+
+
 def test_a_fast_log_is_learned_as_well_from_a_tenth_of_its_rows(identify, folder):
     (folder / "fast.csv").write_text(csv_text(gantry.record(20, rate_hz=1000)))
     assert identify("fast.csv")["percent_error"]["after"] < 1

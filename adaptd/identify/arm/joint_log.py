@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from adaptd.identify.arm.joint_messages import Merger
+from adaptd.identify.glitches import drop_glitches
 from adaptd.identify.logs.joint_columns import POSITION, TORQUE, VELOCITY
 from adaptd.models.filters import LONGEST_STEP_S
 from adaptd.models.urdf import Urdf
@@ -83,9 +84,10 @@ class JointLog:
             times, states = map(np.array, zip(*samples, strict=True))
         log = JointLog(self.path, tuple(joints), times, states)
         log.states[:, TORQUE] *= scales
+        drop_glitches(log.states[:, TORQUE], np.empty((times.size, 0)))
         if not (np.abs(log.states[:, VELOCITY]) > 0).any():  # as from a driver that does not measure it
             log.states[:, VELOCITY] = np.nan
-        log._check_units(urdf)
+        log.part(np.diff(times, prepend=np.nan) != 0)._check_units(urdf)  # a coarse clock repeats its stamps
         return log
 
     def _check_units(self, urdf: Urdf) -> None:

@@ -1,19 +1,17 @@
 """A log's inputs and outputs, made ready for simulating."""
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 
 from adaptd.client.tracking.model import Samples
 from adaptd.client.tracking.windows import pieces
+from adaptd.identify.glitches import drop_glitches
 from adaptd.identify.motion import reached_at
 from adaptd.models.angles import Angles
 from adaptd.protocol.errors import Invalid
 
 _FEWEST_SAMPLES = 8  # between two gaps
-_SPIKE = 20.0  # times the 90th percentile of the steps between measurements
-_LONGEST_GLITCH = 10  # measurements
 
 
 @dataclass(frozen=True)
@@ -39,10 +37,7 @@ class Recording:
             raise Invalid(f"it has no {_FEWEST_SAMPLES} samples in a row with rising stamps and every input{way_out}")
         steps = np.diff(t, prepend=t[0])
         steps[steps < 0] = np.median(steps[steps > 0])  # where a clock was set back
-        input_steps = np.abs(np.diff(inputs, axis=0, prepend=inputs[:1]))
-        input_jumps = (input_steps > _SPIKE * np.quantile(input_steps, 0.9, axis=0)).any(axis=1).cumsum()
-        for column in outputs.T:
-            _drop_glitches(column, input_jumps)
+        drop_glitches(outputs, inputs)
         angles = Angles(outputs.shape[1])
         angles.watch(outputs)
         return cls(
@@ -89,22 +84,6 @@ def _merged(t: np.ndarray, inputs: np.ndarray, outputs: np.ndarray) -> tuple[np.
         is_measured = np.logical_or.reduceat(np.isfinite(outputs), np.append(0, lasts[:-1] + 1))
         outputs = np.where(is_measured, held(outputs)[lasts], np.nan)
     return t[lasts], np.ascontiguousarray(inputs[lasts]), outputs
-
-
-def _drop_glitches(column: np.ndarray, input_jumps: np.ndarray) -> None:
-    """A glitch is a jump away and soon back. `input_jumps` counts those of the inputs up to each sample.
-
-    If it lasts several measurements and an input has just jumped too, it is kept, as the response to a pulse.
-    """
-    measured = np.flatnonzero(np.isfinite(column))
-    steps = np.diff(column[measured])
-    if (moves := np.abs(steps[steps != 0])).size > 2:
-        far = np.flatnonzero(np.abs(steps) > _SPIKE * np.quantile(moves, 0.9))
-        for away, back in pairwise(far):
-            before = measured[max(away - _LONGEST_GLITCH, 0)]
-            is_response = input_jumps[measured[away + 1]] > input_jumps[before]
-            if steps[away] * steps[back] < 0 and back - away <= (1 if is_response else _LONGEST_GLITCH):
-                column[measured[away + 1 : back + 1]] = np.nan
 
 
 def spreads(outputs: np.ndarray) -> np.ndarray:

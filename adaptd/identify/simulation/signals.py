@@ -42,12 +42,22 @@ def read_signals(options: IdentifyOptions, path: Path, mjcf_path: Path | None) -
             name, unit = name_and_unit(file.headings[output[0]]) if output else ("", "")
             names.append(name)
             units.append(unit if output and output[1] == 1 else "")
-    for name, column in zip([*input_names, *filter(None, names)], table.T, strict=True):
-        if not np.isfinite(column).any():
-            raise Invalid(f"{quoted(name)} has no numbers")
+    _check_spans([*input_names, *filter(None, names)], times, table)
     measured = np.full((times.size, len(names)), np.nan)
     measured[:, [bool(name) for name in names]] = table[:, len(input_names) :]
     return Signals(times, table[:, : len(input_names)], measured, names, units)
+
+
+def _check_spans(names: Sequence[str], times: np.ndarray, table: np.ndarray) -> None:
+    """Each signal must have numbers, at about the same time as the others."""
+    starts, ends = np.empty((2, len(names)))
+    for index, column in enumerate(table.T):
+        if not (stamps := times[np.isfinite(column) & np.isfinite(times)]).size:
+            raise Invalid(f"{quoted(names[index])} has no numbers")
+        starts[index], ends[index] = stamps.min(), stamps.max()
+    if (apart := starts.max() - ends.min()) > (ends - starts).max():
+        late, early = quoted(names[starts.argmax()]), quoted(names[ends.argmin()])
+        raise Invalid(f"{late} begins {apart:.3g} s after {early} ends; give them stamps of one clock")
 
 
 def _places(
