@@ -10,9 +10,10 @@ import inspect
 import math
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 import numba
@@ -51,7 +52,7 @@ class Function:
         """Calls it once as Python. A bug raises `Invalid`; an error that depends on the numbers (1 / 0) gives None."""
         try:
             with np.errstate(all="ignore"):
-                return self._call(x, u, self._layout.split(values.copy())).size
+                return self._call(x, u, MappingProxyType(self._layout.split(values.copy()))).size
         except KeyError as error:
             raise Invalid(f"{self._describe(error)}; the parameters are {listing(self._layout.fields)}") from error
         except (IndexError, TypeError, NameError, AttributeError, _NoNumbers) as error:
@@ -74,7 +75,7 @@ class Function:
         if error is not None:
             raise error
 
-    def _call(self, x: np.ndarray, u: np.ndarray, p: dict[str, Any]) -> np.ndarray:
+    def _call(self, x: np.ndarray, u: np.ndarray, p: Mapping[str, Any]) -> np.ndarray:
         result = self._function(x.copy(), u.copy(), p) if self._states else self._function(u.copy(), p)
         try:
             if result is not None:

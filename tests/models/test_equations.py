@@ -108,3 +108,12 @@ def test_the_first_state_agrees_with_the_first_measurements_and_keeps_the_rest_o
 def test_mistakes_are_named(make, message):
     with pytest.raises(Invalid, match=re.escape(message)):
         make()
+
+
+def test_a_function_that_changes_its_values_is_refused():
+    def output(u, p):
+        p["gain"] *= 2  # compiled, this would write into the values that are being learned
+        return p["gain"] * u
+
+    with pytest.raises(Invalid, match="does not support item assignment"):
+        Equation(output, {"gain": {"init": 1.0, "min": 0.0, "max": 5.0}}).simulate([0, 1], [1, 1])
