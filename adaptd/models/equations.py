@@ -107,5 +107,7 @@ class Dynamics(_Functions):
 class Equation(_Functions):
     """A machine without a state, of which output(u, p) is measured. The arguments are as for `Dynamics`."""
 
+    has_state = False
+
     def __init__(self, output: Callable[..., Any], params: Mapping[str, Any]) -> None:
         super().__init__(None, output, params, np.zeros(0), None)

@@ -17,6 +17,7 @@ from adaptd.protocol.sections import SectionKind, find_section
 COUNTERS = ("samples", "windows", "restarts", "failed", "skipped", "lost", "unsent")
 _STANDS_FOR = 100  # windows that must go well before a trouble is no longer reported
 _MOST_REPEATS = 100  # samples in a row that may lack an input, or share a stamp, before that is reported
+_CHECKED, _MOST_UPSETS = 200, 8  # of so many samples, at most so many may restart the state or replace another
 # Calls that are sent before waiting for an answer. Waiting after each would keep two cores busy, this process's and the
 # engine's, for a millisecond at a time, and a control loop would find neither free.
 _GROUP = 32
@@ -36,6 +37,7 @@ class Feeder:
         self._counts: Counter[str] = Counter()
         self._troubles: dict[str, tuple[Finding, int]] = {}  # by kind, with the window of the last time
         self._cpu_s, self._is_under_way, self._lost_in_a_row = 0.0, False, 0
+        self._breaks = self._upsets = self._upsets_checked_at = 0
         self._unreachable: Unavailable | None = None
 
     def start(self, inputs: bytes, outputs: bytes) -> None:
@@ -57,6 +59,7 @@ class Feeder:
         self._lost_in_a_row = 0
         if pieces := self._windows.add(row):
             self._learn(pieces)
+            self._check_stamps(self._windows.replaced)
         elif self._windows.repeats == _MOST_REPEATS:
             self._note("stamps", "the stamps stand still; give each sample its time in seconds")
         return bool(pieces) or self._windows.repeats == _MOST_REPEATS
@@ -90,6 +93,13 @@ class Feeder:
     def _note(self, kind: str, message: str) -> None:
         self._troubles[kind] = Finding(kind, message, float(self._counts[kind])), self._counts["windows"]
 
+    def _check_stamps(self, replaced: int) -> None:
+        if (samples := self._counts["samples"] - self._upsets_checked_at) >= _CHECKED:
+            before, self._upsets = self._upsets, replaced + self._breaks
+            self._upsets_checked_at += samples
+            if self._upsets - before > _MOST_UPSETS * samples / _CHECKED:
+                self._note("stamps", "the stamps often repeat, leap or go back; give the time of each measurement")
+
     def _restart(self) -> None:
         self._counts["restarts"] += self._is_under_way
         self._is_under_way = False
@@ -99,6 +109,7 @@ class Feeder:
         started = time.thread_time()
         for samples, follows in pieces:
             if not follows:
+                self._breaks += self._model.has_state
                 self._restart()
             self._counts["windows"] += 1
             self._is_under_way = True

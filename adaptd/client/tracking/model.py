@@ -68,6 +68,7 @@ class Model(ABC):
 
     params: dict[str, dict[str, Any]]  # a config's table
     needs_every_input = False  # whether a sample with an input of NaN counts as lost
+    has_state = True  # whether a gap between two samples costs anything
 
     @abstractmethod
     def observer(self) -> Observer:

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import struct
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from math import isfinite
 from typing import TYPE_CHECKING, Any
 
@@ -169,5 +169,18 @@ def _created_or_opened(client: "Client", name: str, model: Model, settings: Mapp
             f"set {quoted(name)} exists with the parameters {listing(dict(theirs))}, but the model needs "
             f"{listing(model.params)}, in that order and in its sizes; delete the set, or choose another name"
         )
-    log.info("tracking set %s with the settings and bounds that it already has", quoted(name))
+    if ignored := list(_differences(model.params, opened.spec()["params"])):
+        advice = "to change that, configure the set or delete it"
+        log.warning("set %s keeps its own %s, and not the model's; %s", quoted(name), listing(ignored), advice)
     return opened
+
+
+def _differences(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Iterator[str]:
+    """The limits that the model gives, and that the set has otherwise."""
+    for name, param in ours.items():
+        for key in ("min", "max", "max_rate"):
+            if (
+                param.get(key) is not None
+                and (np.ravel(param[key]) != np.ravel(theirs[canonical(name)].get(key))).any()
+            ):
+                yield f"{name}.{key}"

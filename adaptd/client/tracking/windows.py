@@ -49,11 +49,13 @@ class Windows:
         self._rows: list[np.ndarray] = []
         self._least = _ENOUGH
         self.repeats = 0  # samples in a row that have had the same stamp
+        self.replaced = 0  # samples that gave way to one with the same stamp and other outputs
 
     def add(self, row: np.ndarray) -> list[tuple[Samples, bool]]:
         """Takes a stamp, inputs and outputs in one array. Returns as `take` does, once a window is complete."""
         rows = self._rows
         if rows and row[0] == rows[-1][0]:
+            self.replaced += bool(((row < rows[-1]) | (row > rows[-1]))[1 + self._inputs :].any())
             rows[-1], self.repeats = np.where(np.isnan(row), rows[-1], row), self.repeats + 1
             return []
         is_due = len(rows) >= self._least and (

@@ -210,6 +210,31 @@ def test_samples_that_can_teach_nothing_are_reported(client, kind, sample):
     assert [finding.kind for finding in tracker.findings] == [kind]
 
 
+@pytest.mark.parametrize(
+    ("stamp", "kinds"),
+    [
+        (lambda k: k // 8 * 0.4 + k * 1e-5, ["stamps"]),
+        (lambda k: k // 5 / 4, ["stamps"]),
+        (lambda k: k / 20 + k // 100, []),
+    ],
+    ids=["on arrival, in bursts", "from a coarse clock", "with a rare gap"],
+)
+def test_stamps_that_spoil_the_values_are_reported(client, stamp, kinds):
+    tracker = client.track("lag", LAG, clock="steps")
+    for k, (_, *signals) in enumerate(lagging(12)):
+        tracker.add(stamp(k), *signals)
+    assert [finding.kind for finding in tracker.findings] == kinds
+
+
+def test_bounds_that_an_existing_set_ignores_are_named(client, caplog):
+    client.create("line", {"rate_hz": 50, "optimizer": "rls", "clock": "steps", "params": SLOPE})
+    client.track("line", model := Line())
+    assert not caplog.text
+    model.params = {"slope": {**SLOPE["slope"], "max": 2.0}}
+    client.track("line", model)
+    assert 'keeps its own "slope.max", and not the model\'s' in caplog.text
+
+
 def test_a_set_that_exists_is_opened_if_it_has_the_models_parameters(client):
     client.create("line", {"rate_hz": 50, "optimizer": "rls", "clock": "steps", "params": SLOPE})
     assert client.track("line", Line()).opened.spec()["rate_hz"] == 50
