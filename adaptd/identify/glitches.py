@@ -20,7 +20,7 @@ def drop_glitches(outputs: np.ndarray, inputs: np.ndarray) -> None:
         steps = np.diff(column[measured])
         if (moves := np.abs(steps[steps != 0])).size <= 2:
             continue
-        for away, back in pairwise(np.flatnonzero(np.abs(steps) > _JUMP * np.quantile(moves, 0.9))):
+        for away, back in pairwise(np.flatnonzero(np.abs(steps) > _JUMP * np.quantile(moves, 0.9)).tolist()):
             is_response = input_jumps[measured[back + 1]] - input_jumps[measured[max(away - _LONGEST, 0)]] >= 2
             if np.sign(steps[away]) != np.sign(steps[back]) and back - away <= (1 if is_response else _LONGEST):
                 column[measured[away + 1 : back + 1]] = np.nan

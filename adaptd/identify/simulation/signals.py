@@ -56,7 +56,7 @@ def _check_spans(names: Sequence[str], times: np.ndarray, table: np.ndarray) -> 
             raise Invalid(f"{quoted(names[index])} has no numbers")
         starts[index], ends[index] = stamps.min(), stamps.max()
     if (apart := starts.max() - ends.min()) > (ends - starts).max():
-        late, early = quoted(names[starts.argmax()]), quoted(names[ends.argmin()])
+        late, early = quoted(names[int(starts.argmax())]), quoted(names[int(ends.argmin())])
         raise Invalid(f"{late} begins {apart:.3g} s after {early} ends; give them stamps of one clock")
 
 
