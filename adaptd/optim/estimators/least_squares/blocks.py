@@ -7,9 +7,10 @@ from numba import types
 
 from adaptd.native.jit import Kernel, compiled
 from adaptd.native.memory import Address, Record, call
-from adaptd.optim.estimators.least_squares import channels, contest, drift, errors, noise, rivals
+from adaptd.optim.estimators.least_squares import channels, contest, drift, errors, hindsight, noise, rivals
+from adaptd.optim.estimators.least_squares.mixture import mix
 from adaptd.optim.estimators.least_squares.model import BRANCHES, LEVELS, USUAL
-from adaptd.optim.estimators.least_squares.posterior import learn_prior, mix, refresh
+from adaptd.optim.estimators.least_squares.posterior import learn_prior, refresh
 from adaptd.optim.estimators.least_squares.state import (
     BLOCK,
     CHANNEL_SUMS,
@@ -92,6 +93,8 @@ def _learn_from_block(learner: Record, is_whole: bool, is_cut: bool) -> None:
         if state.white and (is_whole or (is_cut and state.age)):
             weight *= contest.judge_block(learner, rank, own_noise)
         merge(learner, fit.past, fit.span_rows, weight)
+        if fit.side_fits:
+            hindsight.add_block(learner, weight)
         if not is_cut:
             rivals.let_winner_take_over(learner, weight)
     noise.note_sample(fit, moving, 0, block.residual, block.rows - rank)
@@ -101,16 +104,13 @@ def _learn_from_block(learner: Record, is_whole: bool, is_cut: bool) -> None:
     errors.note_block(fit, learner.channels)
     earlier_noise = state.noise
     if noise.update_noise(fit, block.rows >= 4 * rank):
-        fade(
-            learner, fit.past, min(state.noise / earlier_noise, 1.0)
-        )  # the earlier rows keep the small weight that they had
+        # The earlier rows keep the small weight that they had.
+        fade(learner, fit.past, min(state.noise / earlier_noise, 1.0))
         rivals.drop_all(learner)
     if not state.white:
         # A layer needs many rows to measure its noise. Until then, its errors are the most that the noise can be.
         guess = block.misses / block.rows if learner.is_layer else FIRST_GUESS * min(block.errors, block.unknown)
         state.noise = max(guess, state.least_noise)
-    if state.noise < earlier_noise / BRANCHES:  # the fit will now move away from its prior, and that is no drift
-        clear(doubles(fit.trend), learner.features)
     if fit.rivals or learner.is_layer:
         channels.update_weights(learner)
     drift.wander(learner, block.seconds)

@@ -4,9 +4,9 @@ import math
 
 from adaptd.native.jit import compiled, inlined
 from adaptd.native.memory import Address, Record
-from adaptd.optim.estimators.least_squares import drift, rivals
+from adaptd.optim.estimators.least_squares import rivals
 from adaptd.optim.estimators.least_squares.bounded import pause_if_slow
-from adaptd.optim.estimators.least_squares.model import ABRUPT, LEVELS, PROOF, TAILS, USUAL, VOTE
+from adaptd.optim.estimators.least_squares.model import ABRUPT, LEVELS, PROOF, SWING, TAILS, USUAL, VOTE
 from adaptd.optim.estimators.least_squares.state import (
     block_at,
     channel_at,
@@ -54,7 +54,7 @@ def judge_block(learner: Record, rank: int, noise: float) -> float:
             theirs = _surprise(learner, offsets_of(learner, level), noise)
             vote = max(-2 * most, min((tails + rank) / 2 * math.log((tails + surprise) / (tails + theirs)), most))
             # A push mostly adds an offset. If the rival also predicts how the errors vary, it may win sooner.
-            is_clear = level == 0 and vote > 0 and rival.jump > ABRUPT and state.is_settled and not rival.is_glitch
+            is_clear = level == 0 and vote > 0 and rival.jump > 1.0 and state.is_settled and not rival.is_glitch
             if is_clear and not learner.is_layer:
                 vote = max(vote, _vote_on_course(learner, rank) * most / VOTE)
             rival.score, rival.votes = rival.score + vote, rival.votes + 1
@@ -67,9 +67,10 @@ def judge_block(learner: Record, rank: int, noise: float) -> float:
         rivals.start(learner, 0)
         rivals.add_span(learner, 0, state.noise / noise)
         newest.first_weight, newest.earlier_power = weight, max(state.error_power, state.recent_error_power)
-        newest.is_glitch = is_glitch
+        white = min(state.white, newest.earlier_power)
+        newest.abrupt_power, newest.is_glitch = ABRUPT * white + SWING * (newest.earlier_power - white), is_glitch
     if 0 < newest.blocks <= 3:
-        newest.jump = max(newest.jump, min(block.errors / block.rows / newest.earlier_power, 1e9))
+        newest.jump = max(newest.jump, min(block.errors / block.rows / newest.abrupt_power, 1e9))
 
     for attempt in range(2 if weight < 1.0 else 0):
         copy_system(learner, fit.workspace, fit.posterior)
@@ -77,8 +78,6 @@ def judge_block(learner: Record, rank: int, noise: float) -> float:
         if attempt or left < 2 * (tails + 3 * rank):
             break
         weight *= (tails + 3 * rank) / left  # an uncertain fit would still follow it, so it is lowered again
-    if not learner.is_layer:  # its weights are too dependent on one another to have a trend each
-        drift.follow_trend(learner, weight / noise)
     return weight
 
 
@@ -90,7 +89,7 @@ def _surprise(learner: Record, offset: Address, noise: float) -> float:
     for target in range(learner.targets):
         for i in range(n):
             point[i] = of_target(learner, fit.mean, target)[i] + of_target(learner, offset, target)[i]
-        move, squares = correction(learner, point, target, 1.0, 1.0 / noise), 0.0
+        move, squares = correction(learner, point, target, 1.0 / noise), 0.0
         for i in range(n):
             point[i] += move[i]
         for index in range(n):
@@ -127,7 +126,8 @@ def vote_on_ousted(fit: Record, ours: float, theirs: float, seconds: float) -> N
     largest, noise = USUAL * usual, usual * max(state.noise / state.error_power, 1.0)
     # Our error is capped, so that the ousted fit wins only by being right, and not by being less wrong.
     vote = (min(ours * ours, largest) - theirs * theirs) / (2 * noise)
-    most = min(
-        _largest_vote(fit, seconds) * _QUICKER ** min(ousted.returns, _MOST_RETURNS), VOTE, largest / (2 * noise)
-    )
+    if ours * ours < SWING * (usual - state.white):  # a misfit would favour each fit in turn
+        vote = min(vote, 0.0)
+    quicker = _QUICKER ** min(ousted.returns, _MOST_RETURNS)
+    most = min(_largest_vote(fit, seconds) * quicker, VOTE, largest / (2 * noise))
     ousted.score = max(0.0, ousted.score + max(-most, min(vote, most)) - most / 10)

@@ -58,7 +58,7 @@ class LeastSquares(Estimator):
             "learns_prior": spec.is_layer and spec.screen and self.notices_changes and not is_std_declared,
             "block_rows": max(n // 3, n * n // 128) * targets,  # a block's n³ work must not outweigh that of its rows
         }
-        own_parts = parts(n, targets, channels, self.notices_changes)
+        own_parts = parts(n, targets, channels, self.notices_changes, spec.is_layer)
         return Stage(FIT, {**_KERNELS, **settings}, own_parts, scratch(n, targets, channels))
 
     def knowledge(self, learner: Declared, state: Arrays) -> Knowledge:

@@ -9,7 +9,7 @@ import math
 
 from adaptd.native.jit import compiled
 from adaptd.native.memory import Record
-from adaptd.optim.estimators.least_squares.model import BRANCHES, LEVELS, SAMPLES, SMOOTH, STEEPEST_NOISE
+from adaptd.optim.estimators.least_squares.model import BRANCHES, LEVELS, SAMPLES, SMOOTH, STEEPEST_NOISE, STILL_SMOOTH
 from adaptd.optim.estimators.least_squares.state import samples_at, state_at
 
 _ENOUGH_FREEDOM = 100.0  # a level's variance is averaged over about so many degrees of freedom
@@ -89,13 +89,15 @@ def _is_smooth(fit: Record, has_spare_rows: bool) -> bool:
     between = max(samples_at(fit.noise_samples, 1).variance, samples_at(fit.noise_samples, 2).variance)
     is_measured = has_spare_rows and within.count > 0 and samples_at(fit.noise_samples, 1).count > 0
     is_white = is_measured and between <= _ALIKE * max(within.variance, state.least_noise)
-    return max(state.runs_by_row, state.runs_by_channel) > SMOOTH and not is_white
+    least = STILL_SMOOTH if state.is_smooth else SMOOTH
+    return max(state.runs_by_row, state.runs_by_channel) > least and not is_white
 
 
 @compiled
 def update_noise(fit: Record, has_spare_rows: bool) -> bool:
     """Returns whether the noise has fallen so far that its samples were dropped, as when a sensor is repaired."""
     state, is_smooth = state_at(fit.fit_state), _is_smooth(fit, has_spare_rows)
+    state.is_smooth = is_smooth
     white, noise, is_settled = _read_curve(fit, 0, is_smooth)
     still_white, still_noise, still_is_settled = _read_curve(fit, LEVELS, is_smooth)
     if max(white, still_white) < 0:

@@ -99,7 +99,7 @@ def _reopen(learner: Record, knowledge: Address) -> None:
     for i in range(n):
         if doubles(fit.variances)[i]:
             own = feature_at(fit.features, i)
-            own.widening = own.wander = own.move_power = own.expected_drift = 0.0
+            own.widening = own.wander = own.expected_drift = 0.0
             own.is_known = knowledge != 0 and equation_of(knowledge, n + 1, i)[i] != 0.0
             for at in range(i, learner.size, n):
                 flags(fit.anchored)[at], doubles(fit.doubts)[at] = 1, 0.0

@@ -6,8 +6,8 @@ the fit. The fit that an abrupt change has ousted is kept, and comes back if it 
 
 from adaptd.native.jit import compiled, inlined
 from adaptd.native.memory import Address, Record, call, copy_bytes, location
-from adaptd.optim.estimators.least_squares import drift, noise
-from adaptd.optim.estimators.least_squares.model import ABRUPT, BRANCHES, LEVELS, PROOF
+from adaptd.optim.estimators.least_squares import drift, hindsight, noise
+from adaptd.optim.estimators.least_squares.model import BRANCHES, LEVELS, PROOF
 from adaptd.optim.estimators.least_squares.posterior import take_random_step, widen_priors
 from adaptd.optim.estimators.least_squares.state import (
     fit_at,
@@ -19,14 +19,13 @@ from adaptd.optim.estimators.least_squares.state import (
     step_variances_of,
 )
 from adaptd.optim.estimators.least_squares.systems import clear_system, copy_system, fade, merge
-from adaptd.optim.estimators.least_squares.triangular import clear
-from adaptd.optim.state.records import doubles, progress_at
+from adaptd.optim.state.records import progress_at
 
 RETURN_PROOF = 0.6 * PROOF  # values that have held before need less
 # How many blocks a fit must have lasted: for its end to be reported as a change, and to replace the ousted fit.
 _REPORTED, _ESTABLISHED = 8, 16
 _HELD_BEFORE_SUDDEN = 2  # the same before a sudden step, which only sets with long blocks take
-_UNMISTAKABLE = 1e3  # a jump of the errors that is abrupt even while the noise is not yet known well
+_UNMISTAKABLE = 30.0  # times an abrupt jump of the errors: it counts even while the noise is not yet known well
 
 
 @inlined
@@ -89,10 +88,10 @@ def let_winner_take_over(learner: Record, block_weight: float) -> None:
     for below in range(level + 1 if level else 0):  # the rows of its level's open span
         rows = level_of(learner, fit.span_rows, below)
         merge(learner, level_of(learner, fit.sinces, level), rows, 1.0 if below else block_weight)
-    is_abrupt = newest.score > 0 and newest.jump > (ABRUPT if state.is_settled else _UNMISTAKABLE)
+    is_abrupt = newest.score > 0 and newest.jump > (1.0 if state.is_settled else _UNMISTAKABLE)
     # A short-lived fit must not replace an ousted one that lasted.
     has_held = state.age - newest.blocks >= (_ESTABLISHED if ousted.is_kept else BRANCHES)
-    if level == 0 and newest.jump > ABRUPT and has_held:
+    if level == 0 and newest.jump > 1.0 and has_held:
         _keep_as_ousted(learner, fit.befores, newest.earlier_power)
     progress_at(learner.progress).changes += is_abrupt and state.age >= _REPORTED
     _take_over(learner, level, is_abrupt)
@@ -164,7 +163,8 @@ def drop_all(learner: Record) -> None:
 def _start_all(learner: Record, is_abrupt: bool) -> None:
     """Starts new rivals. After an abrupt change the open spans go too, or the change would be measured as noise."""
     fit = fit_at(learner.estimator)
-    clear(doubles(fit.trend), learner.features)
+    if is_abrupt and fit.side_fits:
+        hindsight.restart(learner)
     for level in range(LEVELS):
         if is_abrupt:
             clear_span(learner, level)

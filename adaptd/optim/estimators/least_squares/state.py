@@ -27,6 +27,8 @@ FIT_STATE = record(
     age=INTEGER,  # whole blocks since the last change
     last_age=INTEGER,  # the `age` at which the last change came
     was_abrupt=FLAG,  # the last change was
+    steady_blocks=INTEGER,  # since the last abrupt change or command
+    round_blocks=INTEGER,  # since the last forecast: see hindsight.py
     block_s=FLOAT,  # shorter than the setting where a declared `drift` needs that
     kept=FLOAT,  # the share that `forgetting` has left since `information` was made
     calls=INTEGER,  # since `information` was made
@@ -47,6 +49,7 @@ FIT_STATE = record(
     white=FLOAT,  # the scatter of single rows; 0 until that has been measured
     white_peak=FLOAT,
     least_noise=FLOAT,  # below this, errors are only rounding
+    is_smooth=FLAG,  # the rows have been low-pass filtered
     is_settled=FLAG,  # the variance has stopped rising with the length of the span
     loudest=FLOAT,  # the logarithm of the noise that a channel of weight 1 has
     # Usual mean squares.
@@ -111,22 +114,28 @@ RIVAL = record(
     # Of level 0 only.
     first_weight=FLOAT,  # that the fit gave the block in which the step fell
     earlier_power=FLOAT,  # the mean squared error before the step
-    jump=FLOAT,  # and the factor by which that rose
+    abrupt_power=FLOAT,  # and the least that would be no chance
+    jump=FLOAT,  # the largest since, over that
     is_glitch=FLAG,  # its regressors are far larger than any before
 )
 OUSTED = record(is_kept=FLAG, score=FLOAT, returns=INTEGER, error_power=FLOAT)  # the fit from before the last change
+SIDE_FIT = record(  # how its forecasts of the fit's errors have done. Earlier rounds fade
+    hits=FLOAT,  # the sum of forecast times error, over the rounds that have ended
+    round_hits=FLOAT,  # and in the open one
+    scatter=FLOAT,  # the sum of each round's squared hits
+    power=FLOAT,  # the sum of squared forecasts
+)
 FEATURE = record(  # one column of the regressor: an element, or in a layer one element of each target
     widening=FLOAT,  # what changes have added to its prior's variance
     is_known=FLAG,  # `known` replaces its prior
     is_held=FLAG,
     variance=FLOAT,  # in `posterior`
     # Variances of a random walk.
-    move_power=FLOAT,  # the mean square of its moves from block to block
     expected_drift=FLOAT,  # for each block
     wander=FLOAT,  # gathered, and not yet added to the systems
 )
 
-sums_at = record_view(CHANNEL_SUMS)
+sums_at, side_fit_at = map(record_view, (CHANNEL_SUMS, SIDE_FIT))
 state_at, block_at, channel_at, span_at = map(record_view, (FIT_STATE, BLOCK, CHANNEL, SPAN))
 samples_at, rival_at, ousted_at, feature_at = map(record_view, (NOISE_SAMPLES, RIVAL, OUSTED, FEATURE))
 
@@ -135,7 +144,7 @@ def _prior_settings(param: ParamSpec) -> tuple:
     return param.log, param.std
 
 
-def parts(n: int, targets: int, channels: int, finds_changes: bool) -> dict[str, Part]:
+def parts(n: int, targets: int, channels: int, finds_changes: bool, is_layer: bool) -> dict[str, Part]:
     size, width, shape = n * targets, n + targets, (targets, channels)
 
     def table(dtype: Any, length: int = 1) -> Part:
@@ -154,6 +163,7 @@ def parts(n: int, targets: int, channels: int, finds_changes: bool) -> dict[str,
         "ousted_past": systems(),  # `past` and `mean` as they were before the last change
         "ousted_mean": table(np.float64, size),
     }
+    for_hindsight = {"side_rows": systems(2), "side_fits": table(SIDE_FIT, 2), "forecasts": table(np.float64, 6 * n)}
     return {
         "solution": Part(np.float64, Per.ELEMENT),  # what the estimate goes to, inside the bounds
         "base": Part(np.float64, Per.ELEMENT),
@@ -161,7 +171,7 @@ def parts(n: int, targets: int, channels: int, finds_changes: bool) -> dict[str,
         # All that is known, the open block too.
         "information": Part(np.float64, Per.PAIR if targets == 1 else Per.LAYOUT, system_floats(n, width), shape),
         "unbounded": table(np.float64, size),  # the solution of `information`; kept up to date only in a layer
-        "doubts": Part(np.float64, Per.ELEMENT, resets=True),  # the variance that the rivals and the trend add
+        "doubts": Part(np.float64, Per.ELEMENT, resets=True),  # the variance that the rivals and the side fits add
         "fit_state": table(FIT_STATE)._replace(is_counter=True),
         "features": table(FEATURE, n),
         "centres": table(np.float64, size),  # of the priors
@@ -169,7 +179,6 @@ def parts(n: int, targets: int, channels: int, finds_changes: bool) -> dict[str,
         "past": systems(),  # the rows of closed blocks
         "posterior": systems(),  # the priors, `known` and `past` together
         "mean": table(np.float64, size),  # the solution of `posterior`
-        "trend": table(np.float64, n),  # `mean`, less the average of its own earlier values
         "open_block": table(BLOCK),
         "waiting_equations": table(np.float64, BUNDLE * width),  # of the open block, until they fill a bundle
         "channel_sums": table(CHANNEL_SUMS, channels),
@@ -178,6 +187,7 @@ def parts(n: int, targets: int, channels: int, finds_changes: bool) -> dict[str,
         "noise_samples": table(NOISE_SAMPLES, 2 * LEVELS),  # in motion, and standing still
         "channels": table(CHANNEL, channels),
         **(for_changes if finds_changes else {}),
+        **(for_hindsight if finds_changes and not is_layer else {}),
     }
 
 
@@ -205,7 +215,7 @@ FIT = record(
     block_rows=INTEGER,  # the fewest rows in a block
     **{
         name: ADDRESS
-        for name in (*KERNEL_FIELDS, *parts(1, 1, 1, True), *scratch(1, 1, 1))
+        for name in (*KERNEL_FIELDS, *parts(1, 1, 1, True, False), *scratch(1, 1, 1))
         if name not in COMMON_FIELDS
     },
 )

@@ -131,17 +131,19 @@ def loosen(learner: Record, system: Address, variances: Address, weight: float) 
 
 
 @compiled
-def correction(learner: Record, point: Floats, target: int, with_targets: float, weight: float) -> Floats:
+def correction(learner: Record, point: Floats, target: int, weight: float) -> Floats:
     """How far the open block, at this `weight`, moves one target's values if they stand at `point`.
 
-    `workspace` holds that fit with the block in it. The block's targets count `with_targets` times: 1 or 0.
+    `workspace` holds that fit with the block in it.
     """
     fit, (n, width) = fit_at(learner.estimator), shape_of(learner)
     move = doubles(fit.other_vector)
     clear(move, n)
     for index in range(n):
-        error = with_targets * row_of(fit.span_rows, width, index)[n + target]
-        error -= triangular.product(fit.span_rows, n, width, index, point)
+        error = row_of(fit.span_rows, width, index)[n + target]
+        error -= triangular.product(
+            fit.span_rows, n, width, index, point
+        )
         triangular.add_pull(fit.span_rows, n, width, index, weight * error, move)
     triangular.variance_along(fit.workspace, n, width, move, 0)
     triangular.back_substitute(fit.workspace, n, width, move)
