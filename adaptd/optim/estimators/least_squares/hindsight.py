@@ -107,7 +107,7 @@ def correct(learner: Record, move: Floats) -> None:
             share = 1.0 if hits >= power else hits / power if power < 1e250 else 0.0
             for i in range(n):
                 move[i] += share * offsets[i]
-                doubles(fit.doubts)[i] += share * offsets[i] ** 2
+                doubles(fit.doubts)[i] += (share * offsets[i]) ** 2
 
 
 @compiled
