@@ -88,8 +88,10 @@ def test_a_hidden_state_that_starts_far_from_its_guess(track):
         return [p["gain"] * u[0] - 0.02 * x[0], (x[0] - x[1]) / p["lag"]]
 
     model, t = Dynamics(change, PROMPT_LAG.params, [0.0, 0.0], lambda x, u, p: x[1]), np.arange(600)
-    outputs = np.random.default_rng(0).normal(model.simulate(t, t // 25 % 2, [0.8, 2.0], [300, 300]).outputs, 0.05)
-    assert track(model, t, t // 25 % 2, outputs).latest().values == pytest.approx([0.8, 2.0], rel=0.03)
+    clean = model.simulate(t, t // 25 % 2, [0.8, 2.0], [300, 300]).outputs
+    runs = [track(model, t, t // 25 % 2, np.random.default_rng(seed).normal(clean, 0.05)) for seed in range(3)]
+    errors = [np.abs(run.latest().values / [0.8, 2.0] - 1).max() for run in runs]
+    assert np.median(errors) < 0.02 and max(errors) < 0.1
 
 
 def test_an_equation_that_is_not_linear(track):

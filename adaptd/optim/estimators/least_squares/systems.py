@@ -141,9 +141,7 @@ def correction(learner: Record, point: Floats, target: int, weight: float) -> Fl
     clear(move, n)
     for index in range(n):
         error = row_of(fit.span_rows, width, index)[n + target]
-        error -= triangular.product(
-            fit.span_rows, n, width, index, point
-        )
+        error -= triangular.product(fit.span_rows, n, width, index, point)
         triangular.add_pull(fit.span_rows, n, width, index, weight * error, move)
     triangular.variance_along(fit.workspace, n, width, move, 0)
     triangular.back_substitute(fit.workspace, n, width, move)

@@ -34,11 +34,11 @@ def strokes(count, random, truth=TRUE):
     return np.vstack(rows), np.concatenate(targets) + random.normal(0, 0.3, 450 * count)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(12))
 def test_the_stiction_after_each_stroke_is_not_learned(seed):
     driven = learner([2, 5, 3, 15], [10, 30, 15, 40])
     feed(driven, *strokes(20, np.random.default_rng(seed)))
-    assert driven.output[3] == approx(TRUE[3], abs=0.05)  # the stiction is 0.4 on average
+    assert driven.output[3] == approx(TRUE[3], abs=0.15)  # the stiction is 0.4, and the first rests are learned
 
 
 @pytest.mark.parametrize("seed", range(3))

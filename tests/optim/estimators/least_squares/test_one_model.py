@@ -1,11 +1,15 @@
 """What follows from the model behind the default `rls`, and its two settings."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from pytest import approx
 from scipy import signal
 
 from adaptd import Invalid
+from benchmarks.learning.learners import adaptd
+from benchmarks.learning.plants import hot_end
 from benchmarks.population.problems import draw
 from benchmarks.population.scores import mean, score
 from tests.optim.estimators.least_squares.test_self_tuning import LIMITS, TRUE, axis, misfit
@@ -27,6 +31,41 @@ def test_a_plant_that_never_changes_ends_as_batch_least_squares_does(seed, lacki
     batch, (unexplained,), *_ = np.linalg.lstsq(rows, targets, rcond=None)
     assert np.sum(np.square(rows @ learner.end(rows, targets) - targets)) < 1.005 * unexplained
     assert learner.changes == 0 and np.all(np.abs(learner.optimizer.x - batch) < 2 * learner.std)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("slow_error", ["misfit", "coloured"])
+def test_slow_errors_start_no_chain_of_false_changes(seed, slow_error):
+    random, t = np.random.default_rng(seed), np.arange(60_000) / 50
+    swings = np.sin(1.3 * t + random.uniform(0, 6)) + np.sin(0.37 * t)
+    rows, noise = np.column_stack([swings, np.cos(0.71 * t), np.ones_like(t)]), random.normal(0, 0.2, t.size)
+    errors = {
+        "misfit": noise / 5 + 0.3 * np.tanh(3 * swings) * np.abs(rows[:, 1]),
+        "coloured": signal.lfilter([np.sqrt(1 - 0.99**2)], [1, -0.99], noise),
+    }[slow_error]
+    targets, learner = rows @ [1, 2, 3] + errors, Fit([1, 1, 1], 0, 5, 50)
+    path, batch = learner.path(rows, targets), np.linalg.lstsq(rows, targets, rcond=None)[0]
+    assert learner.changes == 0 and np.sqrt(np.mean(np.square(path[30_000:] - batch))) < 0.03
+
+
+@seeds
+def test_a_misfit_that_comes_and_goes_is_not_followed(seed):
+    rows, t = axis(300, 50, seed)[0], np.arange(15_000) / 50
+    errors = np.random.default_rng(seed).normal(0.2 * rows[:, 0] * np.sin(t / 4), 0.05)
+    assert np.std(fit(50).path(rows, rows @ TRUE + errors)[7500:, 0]) < 0.015  # following it would give 0.14
+
+
+@seeds
+def test_a_drift_is_followed_although_it_looks_like_filtered_noise(seed):
+    rows, noise = axis(40, 1000, seed)
+    truth = TRUE + np.outer(np.linspace(0, 1, len(rows)), [1, 0, 0])
+    path = fit(1000).path(rows, np.sum(rows * truth, axis=1) + noise / 100)
+    assert np.abs(path - truth)[20_000:, 0].mean() < 0.04  # it drifts so far in 1.6 s
+
+
+def test_errors_at_the_limit_of_counting_as_filtered_keep_their_weight():
+    plant = hot_end()
+    assert replace(plant, cases={"clean": plant.cases["clean"]}).scores(adaptd)["clean"] < 0.6
 
 
 def ten_to_a_call(rows, targets):
@@ -141,5 +180,5 @@ def test_mistakes_are_named(setting, message):
 def test_a_sample_of_the_population_is_learned_well():
     """The limits catch a regression, and leave room for a few problems that rounding tips either way."""
     found = mean([score(draw(seed), with_kalman=False) for seed in range(2000, 2150)])
-    assert found.far_worse < 0.07 and np.exp(found.log_ratio) < 0.5
-    assert found.covered > 0.9 and found.misled < 0.04 and found.false_change < 0.05
+    assert found.far_worse < 0.04 and np.exp(found.log_ratio) < 0.5
+    assert found.covered > 0.9 and found.misled < 0.03 and found.false_change < 0.03

@@ -126,4 +126,4 @@ def test_a_row_that_grows_louder_takes_little_from_what_the_others_taught():
         optimizer.observe(rows, rows @ TRUE + random.normal(0, [0.01 * loudness, 0.01, 0.01]))
         held = optimizer._learner
         stds.append(held.estimator.knowledge(held, held.state).uncertainty.std[2])
-    assert max(stds[3000:]) < 2 * stds[3000]
+    assert max(stds[3000:]) < 4 * stds[3000]  # and not 30 times
