@@ -12,7 +12,7 @@ import numba
 from numba.extending import register_jitable
 
 from adaptd.native.cache import caching
-from adaptd.native.linking import LinkOnly
+from adaptd.native.linking import LinkOnly, Restrict
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 _HELPER = {**_OPTIONS, "no_cfunc_wrapper": True, "pipeline_class": LinkOnly}
@@ -34,6 +34,15 @@ def inlined(function: _Function) -> _Function:
 def fused(function: _Function) -> _Function:
     """As `inlined`, and a product and a sum may become one instruction, with one rounding."""
     return register_jitable(forceinline=True, fastmath={"contract"}, **_HELPER)(function)
+
+
+def disjoint(function: _Function) -> _Function:
+    """As `fused`, for a loop over pointer arguments that never reach the same number.
+
+    LLVM would otherwise compare every two of them first, which takes longer than a short loop.
+    """
+    options = {**_HELPER, "pipeline_class": Restrict}
+    return register_jitable(forceinline=True, fastmath={"contract"}, **options)(function)
 
 
 class Kernel:

@@ -35,3 +35,14 @@ class LinkOnly(Compiler):
     def compile_extra(self, func: Any) -> Any:
         self.state.library = _LinkOnlyLibrary(self.state.targetctx.codegen(), func.__qualname__)
         return super().compile_extra(func)
+
+
+class Restrict(Compiler):
+    """A `pipeline_class` whose pointer arguments are as with C's `restrict`.
+
+    It must be optimised by itself, since that promise is lost on code that is inlined first.
+    """
+
+    def compile_extra(self, func: Any) -> Any:
+        self.state.flags.noalias = True
+        return super().compile_extra(func)

@@ -14,7 +14,7 @@ from adaptd.optim.estimators.least_squares.channels import root_weight
 from adaptd.optim.estimators.least_squares.contest import vote_on_ousted
 from adaptd.optim.estimators.least_squares.errors import least_noise, note_error
 from adaptd.optim.estimators.least_squares.model import LEVELS, USUAL
-from adaptd.optim.estimators.least_squares.solution import is_behind, update_solution
+from adaptd.optim.estimators.least_squares.solution import is_behind, predicted, update_solution
 from adaptd.optim.estimators.least_squares.state import (
     block_at,
     channel_at,
@@ -33,6 +33,7 @@ from adaptd.optim.state.records import doubles, flags, learner_at, param_at, ste
 
 _OUTDATED = 0.64  # `forgetting` fades the priors too, so they are put back once only this share is left
 _LARGEST_ERROR = 1e90
+_MOST_SINGLY = 3  # so few equations are added sooner one by one than as a bundle
 
 
 def _absorb(address: Address, step_address: Address, rows: Address, count: int, first: int) -> int:
@@ -45,9 +46,6 @@ def _absorb(address: Address, step_address: Address, rows: Address, count: int, 
         passed += row_at(rows, index).verdict == Verdict.PASSED.value
     if not passed or (learner.is_layer and not flags(step.active)[0]):
         return 1 if passed or is_behind(learner) else 0
-    point, solution, base = doubles(fit.point), doubles(fit.solution), doubles(fit.base)
-    for i in range(learner.size):
-        point[i] = solution[i] - base[i]
 
     if is_sudden:
         sudden.note_step(state, count)
@@ -138,7 +136,7 @@ def _take_row(
     state, block = state_at(fit.fit_state), block_at(fit.open_block)
     channel, sums, root = channel_at(fit.channels, index), sums_at(fit.channel_sums, index), math.sqrt(row.weight)
     miss = step.clip * root * row.error
-    equation[n + target] = miss + dot(equation, of_target(learner, fit.point, target), n)
+    equation[n + target] = miss + predicted(learner, equation, target)
     # `mean` dates from the block's start. A layer's errors there would mostly show that the features are new.
     error = _tame(miss if learner.is_layer else equation[n] - dot(equation, doubles(fit.mean), n))
     sums.moving, sums.targets = sums.moving + row.moving, sums.targets + root * row.target
@@ -189,18 +187,20 @@ def _provisional_gain(learner: Record, row: Record, squared: float, least: float
 def _add_group(learner: Record, system: Address, count: int, gains: Address) -> float:
     """Adds the group's equations, each times its gain if there are any. For one, returns `add_equation`'s factor."""
     fit, (n, width), shrinkage = fit_at(learner.estimator), shape_of(learner), 0.0
-    for start in range(0, count, BUNDLE):
-        is_single = count - start == 1
-        for index in range(start, start + (1 if is_single else BUNDLE)):
+    start = 0
+    while start < count:
+        size = BUNDLE if count - start > _MOST_SINGLY else 1
+        for index in range(start, start + size):
             source = equation_of(fit.equations, width, min(index, count - 1))
             copy = equation_of(fit.bundle, width, index - start)
             gain = 0.0 if index >= count else doubles(gains)[index] if gains else 1.0
             for j in range(width):
                 copy[j] = gain * source[j]
-        if is_single:
+        if size == 1:
             shrinkage = add_equation(system, n, width, doubles(fit.bundle))
         else:
             add_bundle(learner, system, n, fit.bundle, 0)
+        start += size
     return shrinkage
 
 

@@ -5,11 +5,11 @@ import math
 from numba import types
 
 from adaptd.native.jit import Kernel, compiled, inlined
-from adaptd.native.memory import Address, Record, bits_of, call, location
+from adaptd.native.memory import Address, Floats, Record, bits_of, call, location, plus_product
 from adaptd.optim.envelope.limits import bounds_of
 from adaptd.optim.estimators.least_squares.bounded import AT_HIGH, AT_LOW, FREE, HELD, limit_at
 from adaptd.optim.estimators.least_squares.state import fit_at, is_feature_frozen, of_target, shape_of, state_at
-from adaptd.optim.estimators.least_squares.triangular import row_of, variance_along
+from adaptd.optim.estimators.least_squares.triangular import row_of, solve, variance_along
 from adaptd.optim.state.records import doubles, element, flags, learner_at, param_at, prior_at, step_at, tally_at
 
 _LARGEST_VALUE = 1e60  # products of values and weights must stay finite
@@ -21,11 +21,25 @@ def tame(value: float) -> float:
     return max(-_LARGEST_VALUE, min(value, _LARGEST_VALUE))
 
 
+@inlined
+def predicted(learner: Record, slopes: Floats, target: int) -> float:
+    """`slopes @ (solution - base)`, for one target."""
+    fit, total = fit_at(learner.estimator), 0.0
+    solution, base = of_target(learner, fit.solution, target), of_target(learner, fit.base, target)
+    for i in range(learner.features):
+        total = plus_product(total, slopes[i], solution[i] - base[i])
+    return total
+
+
 @compiled
 def update_solution(learner: Record, step: Record) -> None:
     """A search costs n² for each element at a bound, so the targets of a layer that need one take turns."""
     fit = fit_at(learner.estimator)
     if not learner.is_layer:
+        if _is_free(learner, step):
+            solve(fit.information, learner.size, learner.size + 1, 0, doubles(fit.unbounded))
+            if _takes_unbounded(learner, 0):
+                return
         _solve_inside_bounds(learner, step, fit.information, 0)
         return
     state, chosen = state_at(fit.fit_state), -1
@@ -43,19 +57,33 @@ def update_solution(learner: Record, step: Record) -> None:
         _solve_inside_bounds(learner, step, fit.joint, n * chosen)
 
 
+@inlined
+def _is_free(learner: Record, step: Record) -> bool:
+    """Whether only the bounds could limit an element, and none is at one. The unbounded fit is then worth trying."""
+    solution, hindered = doubles(fit_at(learner.estimator).solution), 0
+    for index in range(learner.param_count):
+        param = param_at(learner.params, index)
+        hindered += param.log or not flags(step.active)[index] or tally_at(learner.tallies, index).frozen_count > 0
+        for i in range(param.start, param.stop):
+            low, high = bounds_of(learner, param, i)
+            hindered += not ((low < solution[i]) & (solution[i] < high))
+    return not hindered
+
+
 @compiled
 def _takes_unbounded(learner: Record, target: int) -> bool:
-    """Gives a layer's target its unbounded fit, if that is allowed. Returns whether the target needs no search."""
-    fit, n, param = fit_at(learner.estimator), learner.features, param_at(learner.params, 0)
-    base, unbounded = of_target(learner, fit.base, target), of_target(learner, fit.unbounded, target)
-    solution, outside, frozen = of_target(learner, fit.solution, target), 0, 0
-    for i in range(n if tally_at(learner.tallies, 0).frozen_count else 0):
-        frozen += flags(learner.frozen)[n * target + i]
-    for i in range(n):
-        low, high = bounds_of(learner, param, n * target + i)
-        value = base[i] + unbounded[i]
-        outside += not ((low <= value) & (value <= high) & (abs(value) <= _LARGEST_VALUE))
-    for i in range(0 if outside or frozen else n):
+    """Gives a target its unbounded fit, if that is allowed. Returns whether the target needs no search."""
+    fit, n, first = fit_at(learner.estimator), learner.features, learner.features * target
+    base, unbounded, solution = doubles(fit.base), doubles(fit.unbounded), doubles(fit.solution)
+    outside = frozen = 0
+    for i in range(first, first + n if tally_at(learner.tallies, 0).frozen_count else 0):
+        frozen += flags(learner.frozen)[i]
+    for index in range(learner.param_count):
+        param = param_at(learner.params, index)
+        for i in range(max(param.start, first), min(param.stop, first + n)):
+            (low, high), value = bounds_of(learner, param, i), base[i] + unbounded[i]
+            outside += not ((low <= value) & (value <= high) & (abs(value) <= _LARGEST_VALUE))
+    for i in range(first, 0 if outside or frozen else first + n):
         solution[i] = base[i] + unbounded[i]
     return frozen == n or not (outside or frozen)
 

@@ -12,7 +12,7 @@ from adaptd.native.memory import Address, Record
 from adaptd.optim.check.inputs import dot
 from adaptd.optim.check.rows import Verdict, row_at
 from adaptd.optim.estimators.least_squares.model import ABRUPT, USUAL
-from adaptd.optim.estimators.least_squares.solution import variance_of_prediction
+from adaptd.optim.estimators.least_squares.solution import predicted, variance_of_prediction
 from adaptd.optim.estimators.least_squares.state import block_at, channel_at, fit_at, of_target, ousted_at, state_at
 from adaptd.optim.state.records import doubles
 
@@ -71,7 +71,7 @@ def suits_ousted_fit(learner: Record, rows: Address, count: int) -> bool:
     for index in range(count if ousted_at(fit.ousted).is_kept else 0):
         row, target = row_at(rows, index), index if learner.is_layer else 0
         if row.verdict == Verdict.PASSED.value:
-            error = row.error + dot(doubles(row.regressor), of_target(learner, fit.point, target), n)
+            error = row.error + predicted(learner, doubles(row.regressor), target)
             error -= dot(doubles(row.regressor), of_target(learner, fit.ousted_mean, target), n)
             ours += _squared_error(fit, row, index, row.error)
             theirs += _squared_error(fit, row, index, error)

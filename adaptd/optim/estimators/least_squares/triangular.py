@@ -7,18 +7,20 @@ has a row of zeros.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numba import types
 
-from adaptd.native.jit import Kernel, compiled, fused, inlined
+from adaptd.native.jit import Kernel, compiled, disjoint, fused, inlined
 from adaptd.native.memory import Address, Floats, location, plus_product, pointer, summed
 
-BUNDLE = 4  # equations that `reflect` adds in one pass over a system
+BUNDLE = 8  # equations that `reflect` adds in one pass over a system
 _NEGLIGIBLE = 1e-140  # a smaller entry's square would vanish, or be slow to compute with
 _ROUNDING = 1e-24  # of a column's squared length: what is left of it where the other columns explain it wholly
 _LARGEST_SCALE = 1e60  # of a scaled equation's square
 
+Four = tuple[Any, Any, Any, Any]
 Rotation = tuple[float, float, float]  # two factors for the system's row, and one for the equation
 
 
@@ -86,8 +88,8 @@ def _rotate(pivot: Floats, other: Floats, column: int, start: int, width: int) -
 def _scaled_rotation(pivot: Floats, other: Floats, column: int, stop: int, part: float, before: float) -> Rotation:
     """For an `other` that is too large by the root of `before`. It is applied to the columns up to `stop`."""
     after = before + part * part
-    cosine = math.sqrt(before / after)
-    rotation = cosine, part / (after * cosine), part
+    inverse_mean = 1.0 / math.sqrt(before * after)
+    rotation = before * inverse_mean, part * inverse_mean, part
     for j in range(column, stop):
         other[j] = _turn(rotation, pivot, j, other[j])
     other[column] = rotation[1]
@@ -102,6 +104,39 @@ def _turn(rotation: Rotation, pivot: Floats, j: int, other: float) -> float:
     return other - part * old
 
 
+@inlined
+def _four_rows(system: Address, width: int, first: int) -> Four:
+    a, b = row_of(system, width, first), row_of(system, width, first + 1)
+    return a, b, row_of(system, width, first + 2), row_of(system, width, first + 3)
+
+
+@inlined
+def _column_of(rows: Four, j: int) -> Four:
+    return rows[0][j], rows[1][j], rows[2][j], rows[3][j]
+
+
+@fused
+def _dot(x: Four, y: Four) -> float:
+    return x[0] * y[0] + x[1] * y[1] + x[2] * y[2] + x[3] * y[3]
+
+
+@fused
+def _solve_four(rows: Four, vector: Floats, i: int) -> Four:
+    """The unknowns `i` to `i + 3` of Rᵀ w = v, from those rows of R and what the earlier unknowns leave of v."""
+    (row_a, row_b, row_c, row_d), j, k, last = rows, i + 1, i + 2, i + 3
+    a = vector[i] * (1.0 / row_a[i])
+    b = (vector[j] - a * row_a[j]) * (1.0 / row_b[j])
+    c = (vector[k] - a * row_a[k] - b * row_b[k]) * (1.0 / row_c[k])
+    return a, b, c, (vector[last] - a * row_a[last] - b * row_b[last] - c * row_c[last]) * (1.0 / row_d[last])
+
+
+@disjoint
+def _turn_four(rotations: Four, rows: Four, equation: Floats, start: int, width: int) -> None:
+    for j in range(start, width):
+        left = _turn(rotations[1], rows[1], j, _turn(rotations[0], rows[0], j, equation[j]))
+        equation[j] = _turn(rotations[3], rows[3], j, _turn(rotations[2], rows[2], j, left))
+
+
 @fused
 def _rotate_in_fours(system: Address, n: int, width: int, equation: Floats) -> tuple[int, float]:
     """Does the first of `add_equation`'s rotations, and returns how many, and the product of their cosines.
@@ -111,26 +146,19 @@ def _rotate_in_fours(system: Address, n: int, width: int, equation: Floats) -> t
     """
     done, square = 0, 1.0  # of that factor
     while done + 4 <= n:
-        row_a, row_b = row_of(system, width, done), row_of(system, width, done + 1)
-        row_c, row_d = row_of(system, width, done + 2), row_of(system, width, done + 3)
-        i, j, k, last = done, done + 1, done + 2, done + 3
-        a = equation[i] * (1.0 / row_a[i])
-        b = (equation[j] - a * row_a[j]) * (1.0 / row_b[j])
-        c = (equation[k] - a * row_a[k] - b * row_b[k]) * (1.0 / row_c[k])
-        d = (equation[last] - a * row_a[last] - b * row_b[last] - c * row_c[last]) * (1.0 / row_d[last])
+        rows, i = _four_rows(system, width, done), done
+        a, b, c, d = _solve_four(rows, equation, i)
         after_a = square + a * a
         after_b = after_a + b * b
         after_c = after_b + c * c
         if not after_c + d * d < _LARGEST_SCALE:
             break
         done += 4
-        first = _scaled_rotation(row_a, equation, i, done, a, square)
-        second = _scaled_rotation(row_b, equation, j, done, b, after_a)
-        third = _scaled_rotation(row_c, equation, k, done, c, after_b)
-        fourth, square = _scaled_rotation(row_d, equation, last, done, d, after_c), after_c + d * d
-        for j in range(done, width):
-            left = _turn(second, row_b, j, _turn(first, row_a, j, equation[j]))
-            equation[j] = _turn(fourth, row_d, j, _turn(third, row_c, j, left))
+        first = _scaled_rotation(rows[0], equation, i, done, a, square)
+        second = _scaled_rotation(rows[1], equation, i + 1, done, b, after_a)
+        third = _scaled_rotation(rows[2], equation, i + 2, done, c, after_b)
+        fourth, square = _scaled_rotation(rows[3], equation, i + 3, done, d, after_c), after_c + d * d
+        _turn_four((first, second, third, fourth), rows, equation, done, width)
     cosines = 1.0 / math.sqrt(square)
     for j in range(done, width):
         equation[j] *= cosines
@@ -152,20 +180,24 @@ def add_equation(system: Address, n: int, width: int, equation: Floats) -> float
     return cosines
 
 
-@fused
-def _reflect_column(pivot: Floats, equations: Address, column: int, square: float, width: int) -> None:
-    """Zeroes one column of a bundle of equations by a Householder reflection."""
-    first, second = equation_of(equations, width, 0), equation_of(equations, width, 1)
-    third, fourth = equation_of(equations, width, 2), equation_of(equations, width, 3)
-    a, b, c, d, p = first[column], second[column], third[column], fourth[column], pivot[column]
+@inlined
+def _four_equations(equations: Address, width: int, first: int) -> Four:
+    a, b = equation_of(equations, width, first), equation_of(equations, width, first + 1)
+    return a, b, equation_of(equations, width, first + 2), equation_of(equations, width, first + 3)
+
+
+@disjoint
+def _reflect_column(pivot: Floats, upper: Four, lower: Four, column: int, square: float, width: int) -> None:
+    """Zeroes one column of a bundle, given as its two halves, by a Householder reflection."""
+    p, a, b = pivot[column], _column_of(upper, column), _column_of(lower, column)
     length = pivot[column] = math.sqrt(p * p + square)
     inverse_length, inverse_sum = 1.0 / length, 1.0 / (p + length)
     for j in range(column + 1, width):
-        old = pivot[j]
-        new = pivot[j] = (p * old + a * first[j] + b * second[j] + c * third[j] + d * fourth[j]) * inverse_length
+        old, x, y = pivot[j], _column_of(upper, j), _column_of(lower, j)
+        new = pivot[j] = (p * old + _dot(a, x) + _dot(b, y)) * inverse_length
         share = (old + new) * inverse_sum
-        first[j], second[j] = first[j] - a * share, second[j] - b * share
-        third[j], fourth[j] = third[j] - c * share, fourth[j] - d * share
+        for k in range(4):
+            upper[k][j], lower[k][j] = x[k] - a[k] * share, y[k] - b[k] * share
 
 
 @inlined
@@ -173,16 +205,35 @@ def column_square(equations: Address, width: int, column: int) -> float:
     """Of a bundle."""
     total = 0.0
     for index in range(BUNDLE):
-        total += equation_of(equations, width, index)[column] ** 2
+        total = summed(total, equation_of(equations, width, index)[column] ** 2)
     return total
+
+
+@compiled
+def _fill_empty_row(pivot: Floats, equations: Address, column: int, width: int) -> None:
+    """Moves the equation with the largest entry there, so that k equations cannot raise the rank by more than k.
+
+    A reflection would leave rounding errors in its place, which nearly dependent columns magnify.
+    """
+    largest = equation_of(equations, width, 0)
+    for index in range(1, BUNDLE):
+        if abs(equation_of(equations, width, index)[column]) > abs(largest[column]):
+            largest = equation_of(equations, width, index)
+    sign = math.copysign(1.0, largest[column])
+    for j in range(column, width):
+        pivot[j], largest[j] = sign * largest[j], 0.0
 
 
 def _reflect(system: Address, n: int, width: int, equations: Address, start: int) -> int:
     """Adds BUNDLE equations, whose columns before `start` count as zeros. Their targets become the residuals."""
+    upper, lower = _four_equations(equations, width, 0), _four_equations(equations, width, 4)
     for column in range(start, n):
-        square = column_square(equations, width, column)
+        pivot, square = row_of(system, width, column), column_square(equations, width, column)
         if _is_information(system, width, column, square):
-            _reflect_column(row_of(system, width, column), equations, column, square, width)
+            if not pivot[column]:
+                _fill_empty_row(pivot, equations, column, width)
+                square = column_square(equations, width, column)
+            _reflect_column(pivot, upper, lower, column, square, width)
     return 0
 
 
@@ -246,7 +297,7 @@ def product(system: Address, n: int, width: int, index: int, vector: Floats) -> 
     return total
 
 
-@compiled
+@fused
 def back_substitute(system: Address, n: int, width: int, vector: Floats) -> None:
     """Replaces the vector v by the solution of R x = v.
 
@@ -254,12 +305,16 @@ def back_substitute(system: Address, n: int, width: int, vector: Floats) -> None
     """
     for start in range(n - 4, -1, -4):
         i, j, k, last = start, start + 1, start + 2, start + 3
-        row_a, row_b = row_of(system, width, i), row_of(system, width, j)
-        row_c, row_d = row_of(system, width, k), row_of(system, width, last)
+        row_a, row_b, row_c, row_d = _four_rows(system, width, start)
         a = b = c = d = 0.0
-        for known in range(start + 4, n):
+        for known in range(start + 8, n):
             a, b = plus_product(a, row_a[known], vector[known]), plus_product(b, row_b[known], vector[known])
             c, d = plus_product(c, row_c[known], vector[known]), plus_product(d, row_d[known], vector[known])
+        # The newest four come last and singly, since a load of them all would wait until they have been stored.
+        for known in range(start + 7, start + 3, -1):
+            if start + 4 < n:
+                x = vector[known]
+                a, b, c, d = a + row_a[known] * x, b + row_b[known] * x, c + row_c[known] * x, d + row_d[known] * x
         # Written with reciprocals, the divisions wait for nothing.
         d = vector[last] = (vector[last] - d) * (1.0 / row_d[last])
         c = vector[k] = (vector[k] - c - row_c[last] * d) * (1.0 / row_c[k])
@@ -277,11 +332,18 @@ def solve(system: Address, n: int, width: int, target: int, solution: Floats) ->
     back_substitute(system, n, width, solution)
 
 
-@compiled
+@fused
 def variance_along(system: Address, n: int, width: int, vector: Floats, start: int) -> float:
     """Of `vector @ x`, for a vector that is zero before `start`. The vector v becomes the solution of Rᵀ w = v."""
-    total = 0.0
-    for index in range(start, n):
+    total, rest = 0.0, n - (n - start) % 4
+    for i in range(start, rest, 4):  # four rows at a time, as in `back_substitute`
+        rows = _four_rows(system, width, i)
+        parts = _solve_four(rows, vector, i)
+        vector[i], vector[i + 1], vector[i + 2], vector[i + 3] = parts
+        total += _dot(parts, parts)
+        for j in range(i + 4, n):
+            vector[j] -= _dot(parts, _column_of(rows, j))
+    for index in range(rest, n):
         row = row_of(system, width, index)
         part = vector[index] = vector[index] * (1.0 / row[index])
         total += part * part
