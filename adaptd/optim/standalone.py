@@ -54,7 +54,8 @@ class Optimizer:
         self._dtype, self._shape, self._address = x.dtype, x.shape, learner.address
         kernels = KERNELS_BY_DTYPE[x.dtype.name]
         self._submit, self._step = kernels.submit_array.function, kernels.step_array.function
-        self._observe_row, self._row = kernels.observe_row.function, np.empty(x.size + 1, x.dtype)
+        self._observe_row, self._observe_sample = kernels.observe_row.function, kernels.observe_sample.function
+        self._row = np.empty(learner.spec.features + learner.spec.targets, x.dtype)
         self._row_address = address_of(self._row)
 
     def step(self, gradient: Any, loss: float = math.nan) -> np.ndarray:
@@ -75,9 +76,11 @@ class Optimizer:
     def observe(self, regressor: Any, target: Any, weights: Any = None) -> np.ndarray:
         """Takes one step on rows of `target ≈ regressor @ x`."""
         reason = NOT_FLAT
-        is_one_row = type(regressor) is ndarray and regressor.dtype is self._dtype and regressor.ndim == 1
-        if is_one_row and weights is None and isinstance(target, float):
-            reason = self._observe_row(self._address, regressor, target, self._row_address)
+        if type(regressor) is ndarray and regressor.dtype is self._dtype and regressor.ndim == 1 and weights is None:
+            if isinstance(target, float):
+                reason = self._observe_row(self._address, regressor, target, self._row_address)
+            elif type(target) is ndarray and target.dtype is self._dtype and target.ndim == 1:
+                reason = self._observe_sample(self._address, regressor, target, self._row_address)
         if reason == NOT_FLAT:
             spec = self._learner.spec
             payload, rows = observation_payload(regressor, target, weights, spec.features, self._dtype, spec.targets)

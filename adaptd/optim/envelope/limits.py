@@ -205,13 +205,20 @@ def count_step(learner: Record, index: int, at_bound: int, at_rate: int, move: f
 @compiled
 def place(learner: Record, step: Record, index: int, goals: Address, share: float, real: Real) -> int:
     """Moves one parameter's estimate `share` of the way to float64 `goals`. Returns whether it changed."""
+    if learner.rate_limited:  # a loop for each case, since a vectorised one would do the work of both
+        return _place(learner, step, index, goals, share, True, real)
+    return _place(learner, step, index, goals, share, False, real)
+
+
+@inlined
+def _place(learner: Record, step: Record, index: int, goals: Address, share: float, limited: bool, real: Real) -> int:
     param, envelope = param_at(learner.params, index), envelope_at(learner.envelope)
     # The loop vectorises only if it reads no record, which a store might change, and if it may read every array. So
     # `goals` stands in for those that the set lacks.
-    uniform, has_rates, has_skips, rate_limited = envelope.uniform, step.max_rate, step.skipped, learner.rate_limited
+    uniform, has_rates, has_skips = envelope.uniform, step.max_rate, step.skipped
     lows, highs = pointer(goals if uniform else envelope.low, real), pointer(goals if uniform else envelope.high, real)
     rates, skipped = pointer(step.max_rate or goals, real), flags(step.skipped or goals)
-    estimate, output = pointer(learner.estimate, real), pointer(learner.output if rate_limited else goals, real)
+    estimate, output = pointer(learner.estimate, real), pointer(learner.output, real)
     param_low, param_high, param_rate = param.low, param.high, real(param.max_rate)
     lead_seconds = real(doubles(step.lead_seconds)[index])
     at_bound = at_rate = changed = 0
@@ -223,7 +230,7 @@ def place(learner: Record, step: Record, index: int, goals: Address, share: floa
         low, high = (param_low, param_high) if uniform else (low, high)
         before, goal = estimate[i], clamped(doubles(goals)[i], low, high)
         x = wanted = real(goal if share == 1.0 else before + share * (goal - before))
-        if rate_limited:
+        if limited:
             x = within_lead(x, before, output[i], (rate if has_rates else param_rate) * lead_seconds, real)
         estimate[i] = x = real(clamped(x, low, high))
         at_rate += x != wanted

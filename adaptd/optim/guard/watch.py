@@ -91,7 +91,7 @@ def _without_spike(guard: Record, levels: Record, loss: float, limit: float, sec
     """Caps an outlier, which would keep the smoothed loss high for long. The cap rises while outliers keep coming."""
     if not guard.for_s:
         return loss
-    allowed = _SPIKE ** min(1.0 + 2.0 * levels.spike_s / guard.for_s, 100.0)
+    allowed = _SPIKE ** min(1.0 + 2.0 * levels.spike_s / guard.for_s, 100.0) if levels.spike_s else _SPIKE
     most = limit + (allowed - 1.0) * max(abs(limit), abs(limit - levels.good_level))
     levels.spike_s = max(0.0, levels.spike_s + (seconds if loss > most else -0.01 * seconds))
     return min(loss, most) if most > limit else loss

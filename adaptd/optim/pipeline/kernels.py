@@ -33,6 +33,7 @@ class Kernels(NamedTuple):
     submit_array: PythonKernel
     step_array: PythonKernel
     observe_row: PythonKernel
+    observe_sample: PythonKernel
 
 
 def _kernels(real: Real) -> Kernels:
@@ -77,8 +78,19 @@ def _kernels(real: Real) -> Kernels:
         pointer(payload, real)[size] = target
         return call(learner_at(learner).submit, (learner, payload, 1, 0, math.nan, 0))
 
+    def observe_sample(learner: Address, regressor: np.ndarray, targets: np.ndarray, payload: Address) -> int:
+        """As `observe_row`, with an array of targets."""
+        if regressor.size != learner_at(learner).features or targets.size != learner_at(learner).targets:
+            return NOT_FLAT
+        for i in range(regressor.size):
+            pointer(payload, real)[i] = regressor[i]
+        for i in range(targets.size):
+            pointer(payload, real)[regressor.size + i] = targets[i]
+        return call(learner_at(learner).submit, (learner, payload, 1, 0, math.nan, 0))
+
     dtype = real.__name__
     array = types.Array(getattr(types, dtype), 1, "C")
+    strided = array.copy(layout="A")
     return Kernels(
         Kernel(f"submit_{dtype}", _word(_word, _word, _word, _word, _float, _word), submit),
         Kernel(f"learn_rows_{dtype}", _word(_word, _word, _word, _word), learn_rows),
@@ -87,8 +99,9 @@ def _kernels(real: Real) -> Kernels:
         Kernel(f"plan_{dtype}", _word(_word), plan),
         Kernel(f"sum_squares_{dtype}", _word(_word, _word, _word, _word), sum_squares),
         PythonKernel(f"submit_array_{dtype}", _word(_word, array, _word, _word, _float), submit_array),
-        PythonKernel(f"step_array_{dtype}", _word(_word, array.copy(layout="A"), _float), step_array),
-        PythonKernel(f"observe_row_{dtype}", _word(_word, array.copy(layout="A"), _float, _word), observe_row),
+        PythonKernel(f"step_array_{dtype}", _word(_word, strided, _float), step_array),
+        PythonKernel(f"observe_row_{dtype}", _word(_word, strided, _float, _word), observe_row),
+        PythonKernel(f"observe_sample_{dtype}", _word(_word, strided, strided, _word), observe_sample),
     )
 
 

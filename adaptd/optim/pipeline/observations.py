@@ -42,10 +42,13 @@ def learn_rows(learner: Record, observation: Observation, real: Real) -> int:
                 passed, stepping = True, 1
             elif row.verdict != Verdict.EMPTY.value:
                 held_back |= 1 << row.verdict
+        is_last = first + samples_in_group(learner) >= observation.rows
+        if estimator.absorb or is_last:
+            step.squares = measure(learner, gradient, pipeline.square_norms, real)[1]
         if estimator.absorb:
-            prepare_step(learner, measure(learner, gradient, pipeline.square_norms, real)[1])
+            prepare_step(learner, step.squares)
             stepping |= call(estimator.absorb, (location(learner), pipeline.step, pipeline.rows, count, first))
-        if first + samples_in_group(learner) < observation.rows:
+        if not is_last:
             pause(learner)
     progress_at(learner.progress).resting = held_back == _REST and not passed
     progress_at(learner.progress).still = not moving

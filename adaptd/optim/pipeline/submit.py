@@ -149,7 +149,7 @@ def _learn(learner: Record, observation: Observation, squares: float, now: int, 
         gradient, held_back = pipeline.own_gradient, outcome >> 1
         if not outcome & 1:
             return held_back
-        squares = measure(learner, pointer(gradient, real), pipeline.square_norms, real)[1]
+        squares = step.squares
     if not estimator.absorb:
         held = 0
         if learner.gradient_screen:

@@ -165,6 +165,7 @@ STEP = record(
     leak_fraction=FLOAT,
     sample_seconds=FLOAT,  # how much of the robot's time a gradient or a group of rows stands for
     rows=INTEGER,
+    squares=FLOAT,  # the scaled square norm of the gradient of an observation's rows so far
     power=FLOAT,  # the weighted sum of the squares of the scaled regressors
     # For an estimator that `moves_output`, which saves the output's own passes over the arrays.
     output_arrives=FLAG,  # it must set the output to the estimate from before the step

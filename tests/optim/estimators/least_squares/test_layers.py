@@ -5,6 +5,7 @@ import pytest
 from pytest import approx
 from scipy.optimize import lsq_linear
 
+from adaptd.optim import Optimizer
 from adaptd.optim.commands.apply import CommandKind
 from adaptd.protocol.errors import Invalid
 from adaptd.protocol.frames import Reason
@@ -184,3 +185,14 @@ def test_a_target_that_is_not_finite_refuses_the_whole_sample():
 def test_a_set_that_is_no_layer_is_refused(settings, complaint):
     with pytest.raises(Invalid, match=complaint):
         SetSpec.check(settings)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_optimizer_learns_the_same_from_strided_arrays_as_from_lists(dtype):
+    features, targets = (np.asfortranarray(each, dtype) for each in samples(np.ones((3, 5)), 20))
+    by_array, by_list = (Optimizer(np.zeros((3, 5), dtype), "rls", outputs=3) for _ in range(2))
+    for row, target in zip(features, targets, strict=True):
+        assert np.array_equal(by_array.observe(row, target), by_list.observe(row.tolist(), target.tolist()))
+    for row, target in ((features[0], targets[0, :2]), (features[0, :4], targets[0]), (features[0], 1.0)):
+        with pytest.raises(Invalid, match="needs shape"):
+            by_array.observe(row, target)
