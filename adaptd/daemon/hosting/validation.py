@@ -7,29 +7,34 @@ import numpy as np
 
 from adaptd.daemon.hosting.jobs import SetOnEngine
 from adaptd.protocol.errors import Invalid, quoted
-from adaptd.protocol.layout import numbers
+from adaptd.protocol.layout import converted, numbers
 from adaptd.schema.params import largest_value, require
 from adaptd.schema.sets import SetSpec
 
 
 def checked_values(hosted: SetOnEngine, values: Any) -> tuple[list[str], np.ndarray]:
-    """The names that `values` gives, and a flat vector that holds them, provided that they fit."""
+    """The names that `values` gives, and a flat vector that holds them, provided that they fit.
+
+    That may be `values` itself, since a copy takes milliseconds in a large set.
+    """
     spec, layout = hosted.spec, hosted.spec.layout
-    if not isinstance(values, Mapping):
+    if isinstance(values, Mapping):
+        if not values:
+            raise Invalid("there are no values to assign")
+        flat = np.zeros(layout.size, spec.numpy_dtype)
+        names = layout.scatter(values, flat)
+    else:
         given = numbers(values, "the values").ravel()
         if given.size != layout.size:
             raise Invalid(f"set {quoted(hosted.name)} has {layout.size} elements, not {given.size}", "wrong_size")
-        values = layout.split(given)
-    if not values:
-        raise Invalid("there are no values to assign")
-    flat, bounds = np.zeros(layout.size, spec.numpy_dtype), dict(zip(spec.params, hosted.learner.bounds, strict=True))
-    names = layout.scatter(values, flat)
+        flat, values = np.require(converted(given, spec.numpy_dtype), requirements="A"), layout.split(given)
+        names = list(values)
+    bounds, needs_rounding = dict(zip(spec.params, hosted.learner.bounds, strict=True)), False
     for name, given in zip(names, values.values(), strict=True):
-        part, (low, high) = flat[slice(*layout.fields[name][:2])], bounds[name]
-        if not _all_inside(part, low, high):
+        if not _all_inside(flat[slice(*layout.fields[name][:2])], *bounds[name]):
             _require_within_rounding(spec, name, np.ravel(given).astype(float))
-            np.clip(part, low, high, out=part)
-    return names, flat
+            needs_rounding = True
+    return names, hosted.learner.inside(flat.copy()) if needs_rounding else flat
 
 
 def _all_inside(part: np.ndarray, low: Any, high: Any) -> bool:

@@ -16,7 +16,7 @@ from adaptd.optim.envelope.limits import max_rate_of
 from adaptd.optim.output.moves import set_goal
 from adaptd.optim.output.ramp import ramp_at
 from adaptd.optim.state.parts import Part, Per
-from adaptd.optim.state.records import FLAG, FLOAT, INTEGER, element, flags, param_at, progress_at, record
+from adaptd.optim.state.records import FLAG, FLOAT, INTEGER, element, flags, param_at, progress_at, record, tally_at
 from adaptd.schema.sets import SetSpec
 
 
@@ -70,9 +70,11 @@ def goes_back_at_once(learner: Record) -> bool:
 @compiled
 def moves_frozen(learner: Record, values: Address, chosen: Address) -> bool:
     moves = False
-    for i in range(learner.size):
-        if flags(chosen)[i] and flags(learner.frozen)[i]:
-            moves |= element(learner, values, i) != element(learner, learner.goal, i)
+    for index in range(learner.param_count):
+        param = param_at(learner.params, index)
+        for i in range(param.start, param.stop if tally_at(learner.tallies, index).frozen_count else 0):
+            if flags(chosen)[i] and flags(learner.frozen)[i]:
+                moves |= element(learner, values, i) != element(learner, learner.goal, i)
     return moves
 
 
