@@ -12,10 +12,10 @@ import numba
 from numba.extending import register_jitable
 
 from adaptd.native.cache import caching
-from adaptd.native.linking import LinkOnly, Restrict
+from adaptd.native.linking import PlainLinkOnly, Restrict
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
-_HELPER = {**_OPTIONS, "no_cfunc_wrapper": True, "pipeline_class": LinkOnly}
+_HELPER = {**_OPTIONS, "no_cfunc_wrapper": True, "pipeline_class": PlainLinkOnly}
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 KERNELS: dict[str, "Kernel"] = {}

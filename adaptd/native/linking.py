@@ -10,6 +10,8 @@ from typing import Any
 import llvmlite.binding as llvm
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.typed_passes import NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes
 
 
 class _LinkOnlyLibrary(JITCodeLibrary):
@@ -35,6 +37,16 @@ class LinkOnly(Compiler):
     def compile_extra(self, func: Any) -> Any:
         self.state.library = _LinkOnlyLibrary(self.state.targetctx.codegen(), func.__qualname__)
         return super().compile_extra(func)
+
+
+class PlainLinkOnly(LinkOnly):
+    """Leaves out two slow passes, for functions with no inner functions, comprehensions or arithmetic on arrays."""
+
+    def define_pipelines(self) -> Any:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [each for each in pipeline.passes if each[0] not in (InlineClosureLikes, NopythonRewrites)]
+        pipeline.finalize()
+        return [pipeline]
 
 
 class Restrict(Compiler):
