@@ -24,8 +24,8 @@ def append_sections(learner: Record, frame: Address, length: int) -> int:
         changed_at = max(stamps.stepped_at, stamps.moved_at, stamps.ramp_started)  # `configure` sets only the last
         length = _append(learner, frame, length, SectionKind.CANDIDATE.value, changed_at, learner.estimate)
     if learner.trust and learner.size <= MAX_TRUST_ELEMENTS:
-        content_bytes = learner.size * (learner.itemsize + 1)
-        length = _begin(frame, length, SectionKind.TRUST.value, 0, content_bytes) + content_bytes
+        content_bytes, revision = learner.size * (learner.itemsize + 1), trust_at(learner.trust).revision
+        length = _begin(frame, length, SectionKind.TRUST.value, revision, content_bytes) + content_bytes
         if frame:
             _write_trust(learner, frame + length - content_bytes)
     if learner.steps_clock:

@@ -15,7 +15,8 @@ from adaptd.protocol.limits import MAX_FEATURES, MAX_OUTPUTS
 class SectionKind(IntEnum):
     OWN_VALUES = 1  # while the frame's values are a trial's; `stamp` is its deadline, or 0 on the way back
     CANDIDATE = 2  # in shadow; `stamp` is the last step or command that may have changed it
-    TRUST = 3  # where the rule knows its uncertainty: each element's std, and then a byte of flags for each
+    # Where the rule knows its uncertainty: each element's std, and then a byte of flags for each.
+    TRUST = 3  # `stamp` stays the same only while the stds do; 0 says nothing
     STEPS_CLOCK = 4  # on that clock; it has no content, and `stamp` is the simulated nanoseconds since the last step
 
 

@@ -4,6 +4,8 @@ Trust is lost at once, but regained only after the error has stayed well within 
 does not flicker. It is judged only at inputs and commands: between them the output can only get closer to the fit.
 """
 
+import time
+
 import numpy as np
 from numba import types
 
@@ -16,6 +18,7 @@ from adaptd.optim.state.records import (
     ADDRESS,
     FLAG,
     FLOAT,
+    INTEGER,
     doubles,
     element,
     estimator_at,
@@ -39,14 +42,18 @@ _APPRAISALS = (
     "per_tolerance",  # one over the tolerance
 )
 VERDICT = record(is_trusted=FLAG, sound_s=FLOAT)  # a parameter's; `sound_s` is its time within tolerance
-TRUST = record(**dict.fromkeys(("judge", *_APPRAISALS, "verdicts", "candidate_verdicts"), ADDRESS))
+TRUST = record(
+    **dict.fromkeys(("judge", *_APPRAISALS, "verdicts", "candidate_verdicts"), ADDRESS),
+    revision=INTEGER,  # of `stds`. It counts from the clock, so that it repeats none from before a `configure`
+)
 _verdict_at, trust_at = map(record_view, (VERDICT, TRUST))
 
 
 def stage() -> Stage:
     verdicts = Part(VERDICT, Per.PARAM, resets=True, lasts_restart=False)  # a machine can change while it is off
     appraisals = dict.fromkeys(_APPRAISALS, Part(np.float64, Per.ELEMENT))
-    return Stage(TRUST, {"judge": JUDGE}, {**appraisals, "verdicts": verdicts, "candidate_verdicts": verdicts}, {})
+    settings = {"judge": JUDGE, "revision": time.monotonic_ns()}
+    return Stage(TRUST, settings, {**appraisals, "verdicts": verdicts, "candidate_verdicts": verdicts}, {})
 
 
 @inlined
@@ -54,6 +61,7 @@ def set_appraisal(learner: Record, i: int, std: float, dispute: float, is_vouche
     """Takes the estimator's word on an element. `dispute` is how far from the fit the newest rows put it."""
     trust, prior = trust_at(learner.trust), prior_at(learner.priors, i)
     tolerance = prior.tolerance * (doubles(estimator_at(learner.estimator).solution)[i] if prior.log else 1.0)
+    trust.revision += std != doubles(trust.stds)[i]
     doubles(trust.stds)[i], doubles(trust.per_tolerance)[i] = std, min(1.0 / tolerance, 1e300)
     share = max(2 * std, dispute) / tolerance
     # A frozen element is not learned, so nothing would show that its value has become wrong.

@@ -29,7 +29,7 @@ public:
         shown_.trust_flags_.resize(shown_.stds_.size());
         trust_.stds = shown_.stds_;
         trust_.flags = shown_.trust_flags_;
-        trust_.content.resize(trust_.stds.size() * (sizeof(double) + 1));
+        trust_.sent_flags.resize(trust_.flags.size());
         shown_.layout_ = std::move(layout);
         shown_.candidate_.reserve(shown_);
         trial_.own = trial_.max_rates = candidate_.values = newest_;
@@ -49,7 +49,7 @@ public:
         }
         clock_.check(trip);
         map_ = &map;
-        trust_.content_bytes = 0;  // another map may read the same bytes otherwise
+        trust_.revision = 0;  // another map may read the same bytes otherwise
         set_id_ = map.set_id;
         has_unopened_ = map.size != map.opened_size;
         map_checked_at_ = trip.asked_at;
@@ -143,8 +143,9 @@ private:
 
     struct TrustState {
         bool is_present = false, is_new = false;
-        std::vector<char> content;  // of the last section, which most frames only repeat
-        std::size_t content_bytes = 0;
+        // Of the last section, which most frames only repeat.
+        std::int64_t revision = 0;
+        std::vector<char> sent_flags;
         std::vector<double> stds;
         std::vector<std::uint8_t> flags;
     };
@@ -170,7 +171,7 @@ private:
                 candidate_.is_present = candidate_.is_new = true;
                 candidate_.version = section.stamp;
             } else if (section.kind == SectionKind::trust && section.length == values_bytes + map_->size) {
-                take_trust(content, section.length);
+                take_trust(content, section.stamp);
             } else if (section.kind == SectionKind::steps_clock) {
                 simulated_since_step_ = section.stamp;
             }
@@ -178,15 +179,17 @@ private:
         for_each_section(frame, sizeof(OutputHeader) + values_bytes, take_one);
     }
 
-    void take_trust(const char* content, std::size_t bytes) noexcept {
+    void take_trust(const char* content, std::int64_t revision) noexcept {
         trust_.is_present = map_->size <= max_trust_elements;
         if (!trust_.is_present) return;
-        if (bytes == trust_.content_bytes && !std::memcmp(content, trust_.content.data(), bytes)) return;
-        // The copy only saves work, so a set that has outgrown it is unpacked each time.
-        trust_.content_bytes = bytes <= trust_.content.size() ? bytes : 0;
-        std::memcpy(trust_.content.data(), content, trust_.content_bytes);
-        unpack(content, trust_.stds);
         const char* flags = content + map_->size * map_->itemsize;
+        if (revision && revision == trust_.revision && !std::memcmp(flags, trust_.sent_flags.data(), map_->size)) {
+            return;
+        }
+        // The copy only saves work, so a set that has outgrown it is unpacked each time.
+        trust_.revision = map_->size <= trust_.sent_flags.size() ? revision : 0;
+        if (trust_.revision) std::memcpy(trust_.sent_flags.data(), flags, map_->size);
+        unpack(content, trust_.stds);
         for (std::size_t at = 0; at < trust_.flags.size(); ++at) {
             trust_.flags[at] = static_cast<std::uint8_t>(flags[map_->places.empty() ? at : map_->places[at]]);
         }
