@@ -67,8 +67,9 @@ def judge_block(learner: Record, rank: int, noise: float) -> float:
         rivals.start(learner, 0)
         rivals.add_span(learner, 0, state.noise / noise)
         newest.first_weight, newest.earlier_power = weight, max(state.error_power, state.recent_error_power)
-        white = min(state.white, newest.earlier_power)
-        newest.abrupt_power, newest.is_glitch = ABRUPT * white + SWING * (newest.earlier_power - white), is_glitch
+        averaged = min(state.white, newest.earlier_power) * (1.0 - 1.0 / block.rows)  # the part that a block evens out
+        newest.abrupt_power = ABRUPT * averaged + SWING * (newest.earlier_power - averaged)
+        newest.is_glitch = is_glitch
     if 0 < newest.blocks <= 3:
         newest.jump = max(newest.jump, min(block.errors / block.rows / newest.abrupt_power, 1e9))
 
