@@ -16,6 +16,7 @@ _ENOUGH_FREEDOM = 100.0  # a level's variance is averaged over about so many deg
 _LONGEST_MEMORY = 8.0  # times SAMPLES
 _ALIKE = 2.0  # the largest ratio of two levels' variances on a plateau
 _REPAIRED = 100.0  # a fall of the noise by this factor outdates all samples
+_PEAK_GROWTH = 1.2  # in a block
 
 
 @compiled
@@ -108,7 +109,9 @@ def update_noise(fit: Record, has_spare_rows: bool) -> bool:
     state.noise = max(noise, still_noise, state.white, state.slow_power if is_smooth else 0.0)
     state.is_settled = not is_smooth or (is_settled if noise > still_noise else still_is_settled)
 
-    state.white_peak = max(state.white, 0.95 * state.white_peak)
+    # The peak rises slowly. Otherwise the end of a burst of glitches would be a repair, and outdate the rows before it.
+    most = _PEAK_GROWTH * state.white_peak if state.white_peak and state.blocks > SAMPLES else math.inf
+    state.white_peak = max(min(state.white, most), 0.95 * state.white_peak)
     has_fallen = _REPAIRED * state.least_noise < state.white < state.white_peak / _REPAIRED
     has_fallen &= not is_smooth or state.error_power < state.white_peak
     if has_fallen:

@@ -63,6 +63,22 @@ def test_a_drift_is_followed_although_it_looks_like_filtered_noise(seed):
     assert np.abs(path - truth)[20_000:, 0].mean() < 0.04  # it drifts so far in 1.6 s
 
 
+@seeds
+def test_glitches_that_a_filter_has_smeared_erase_nothing(seed):
+    (rows, noise), random = axis(200, 100, seed), np.random.default_rng(seed)
+    glitches = np.where(random.random(noise.size) < 0.005, random.normal(0, 100, noise.size), 0.0)
+    path = fit(100).path(rows, rows @ TRUE + noise / 10 + signal.lfilter(*signal.butter(2, 0.1), glitches))
+    assert np.abs(path[10_000:] - TRUE).max() < 0.3
+
+
+def test_a_slow_sender_counts_no_change_by_chance():
+    learners = [fit(2) for _ in range(10)]
+    for seed, learner in enumerate(learners):
+        rows = np.random.default_rng(seed).normal(size=(20_000, 4))
+        learner.end(rows[:, :3].copy(), rows[:, :3] @ TRUE + 0.1 * rows[:, 3])
+    assert sum(learner.changes for learner in learners) == 0
+
+
 def test_errors_at_the_limit_of_counting_as_filtered_keep_their_weight():
     plant = hot_end()
     assert replace(plant, cases={"clean": plant.cases["clean"]}).scores(adaptd)["clean"] < 0.6
