@@ -54,6 +54,7 @@ class OpenedSet(Managing):
         self._loop_thread = 0  # the one that last read
         self._earlier_refusals = self._counted = 0  # refusals on earlier links, and on this one
         self._last_refusal: Refused | None = None
+        self._why_unlinked: Refused | None = None
 
     @property
     def targets(self) -> int:
@@ -213,7 +214,7 @@ class OpenedSet(Managing):
             if self._last_refusal and self._last_refusal.reason in ("layout_changed", "closed"):
                 raise self._last_refusal.with_traceback(None)
             if monotonic() > deadline:
-                raise Unavailable(f"set {quoted(self.name)} cannot be reached: {self._last_refusal or 'no daemon'}")
+                raise Unavailable(f"set {quoted(self.name)} cannot be reached: {self._why_unlinked or 'no daemon'}")
             sleep(_UNLINKED_NAP)
             self._receive()
 
@@ -228,7 +229,7 @@ class OpenedSet(Managing):
                 raise mail.why.with_traceback(None)
             self._use(None)
             self._reader.lose_link()
-            self._last_refusal = mail.why or self._last_refusal
+            self._why_unlinked, self._last_refusal = mail.why, mail.why or self._last_refusal
         if reply and self._link:
             self._reader.take(_unpack(reply), reply, monotonic_ns())
 

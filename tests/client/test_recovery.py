@@ -33,6 +33,25 @@ def fresh(opened):
     return until(lambda: not (p := opened.latest()).stale and p)
 
 
+@pytest.mark.slow
+def test_a_lost_daemon_is_not_blamed_on_an_earlier_refusal(serve):
+    served = serve()
+    with served.connect(timeout=1.0) as client:
+        opened = client.create("s", spec(param={"max_rate": 0.01}))
+        opened.assign([50, 0, 0])
+        opened.latest()
+        until(lambda: opened.push([1, 1, 1]) and opened.refused)
+        assert opened.last_refusal.reason == "settling"
+        served.stop()
+
+        def complaint():
+            with pytest.raises(adaptd.AdaptdError) as raised:
+                opened.step([1, 1, 1])
+            return "cannot be reached" in str(raised.value) and str(raised.value)
+
+        assert until(complaint).endswith("no daemon")
+
+
 def test_without_a_daemon_open_says_how_to_start_one(endpoint):
     with adaptd.connect(endpoint, timeout=0.1) as client, pytest.raises(adaptd.Unavailable) as error:
         client.open("arm")
