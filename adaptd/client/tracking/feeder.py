@@ -9,6 +9,7 @@ import numpy as np
 
 from adaptd.client.opened import OpenedSet
 from adaptd.client.tracking.model import Finding, Model, ModelFailed, Rows, Samples
+from adaptd.client.tracking.pace import Pace
 from adaptd.client.tracking.windows import Windows
 from adaptd.client.values import Values
 from adaptd.protocol.errors import AdaptdError, Refused, Unavailable
@@ -29,10 +30,12 @@ class Report(NamedTuple):
 
 
 class Feeder:
-    def __init__(self, model: Model, opened: OpenedSet, spare_s: float = math.inf) -> None:
+    def __init__(self, model: Model, opened: OpenedSet, spare_s: float = math.inf, step_s: float = 0.0) -> None:
+        """`step_s` is what a sample counts for on the steps clock, and 0 on the wall clock."""
         self._model, self._opened = model, opened
         self._observer = model.observer()
         self._observer.spare_s = spare_s
+        self._step_s, self._pace = step_s, Pace(is_wall=not step_s)
         self._windows: Windows | None = None
         self._counts: Counter[str] = Counter()
         self._troubles: dict[str, tuple[Finding, int]] = {}  # by kind, with the window of the last time
@@ -45,11 +48,16 @@ class Feeder:
         self._model.check(first := np.frombuffer(inputs).copy(), np.frombuffer(outputs).copy())
         self._windows, self._inputs = Windows(first.size), slice(1, 1 + first.size)
 
-    def add(self, sample: bytes) -> bool:
-        """Takes a stamp, inputs and outputs as float64. Returns whether there is something new to report."""
+    def add(self, sample: bytes, added_at: float | None = None) -> bool:
+        """Takes a stamp, inputs and outputs as float64, and on the wall clock the time at which they were added.
+
+        Returns whether there is something new to report.
+        """
         assert self._windows
         row = np.frombuffer(sample)
         self._counts["samples"] += 1
+        if self._model.has_state:
+            self._pace.add(float(row[0]), self._counts["samples"] * self._step_s if added_at is None else added_at)
         if self._model.needs_every_input and not np.isfinite(row[self._inputs]).all():
             self._counts["lost"] += 1
             self._lost_in_a_row += 1
@@ -88,7 +96,7 @@ class Feeder:
         windows = self._counts["windows"]
         troubles = [finding for finding, window in self._troubles.values() if windows < window + _STANDS_FOR]
         counters = {**{name: self._counts[name] for name in COUNTERS}, "cpu_s": self._cpu_s}
-        return Report(counters, troubles + self._observer.findings())
+        return Report(counters, troubles + self._pace.findings + self._observer.findings())
 
     def _note(self, kind: str, message: str) -> None:
         self._troubles[kind] = Finding(kind, message, float(self._counts[kind])), self._counts["windows"]

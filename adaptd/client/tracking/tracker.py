@@ -42,8 +42,8 @@ class Tracker:
         self._sizes: tuple[int, int] | None = None  # the bytes of a sample's inputs and outputs, while running
         self._reports = _Reports(name)
         self._work: Feeder | Background
-        if self.opened.spec()["clock"] == "steps":
-            self._work = Feeder(model, self.opened)
+        if (spec := self.opened.spec())["clock"] == "steps":
+            self._work = Feeder(model, self.opened, step_s=1 / spec["rate_hz"])
             self._reports.take(self._work.report())
             self._close = weakref.finalize(self, lambda: None)
         else:

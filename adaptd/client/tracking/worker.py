@@ -70,7 +70,7 @@ class Worker:
             self._skipped += 1
         else:
             self._note_skipped()
-            if self._feeder.add(item):
+            if self._feeder.add(item, written_at):
                 self._report()
 
     def _note_skipped(self) -> None:

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from itertools import islice
 
 import numpy as np
@@ -216,14 +217,21 @@ def test_samples_that_can_teach_nothing_are_reported(client, kind, sample):
         (lambda k: k // 8 * 0.4 + k * 1e-5, ["stamps"]),
         (lambda k: k // 5 / 4, ["stamps"]),
         (lambda k: k / 20 + k // 100, []),
+        (lambda k: k * 50, ["time_unit"]),
     ],
-    ids=["on arrival, in bursts", "from a coarse clock", "with a rare gap"],
+    ids=["on arrival, in bursts", "from a coarse clock", "with a rare gap", "in milliseconds"],
 )
 def test_stamps_that_spoil_the_values_are_reported(client, stamp, kinds):
     tracker = client.track("lag", LAG, clock="steps")
     for k, (_, *signals) in enumerate(lagging(12)):
         tracker.add(stamp(k), *signals)
     assert [finding.kind for finding in tracker.findings] == kinds
+
+
+def test_stamps_in_milliseconds_are_reported_on_the_wall_clock(client):
+    with client.track("line", Line()) as tracker:
+        until(lambda: tracker.add(1e3 * time.monotonic(), [1.0], [3.0]) or tracker.findings)
+        assert "milliseconds" in tracker.findings[0].message
 
 
 def test_bounds_that_an_existing_set_ignores_are_named(client, caplog):
