@@ -12,8 +12,10 @@ import numpy as np
 from adaptd.client.tracking.model import Finding, Observer, Rows, Samples
 from adaptd.models.angles import Angles
 from adaptd.models.diagnosis import Diagnosis
+from adaptd.models.held_weights import HeldWeights
 from adaptd.models.horizon import FIRST_FIT, Horizon
 from adaptd.models.kalman import Filtered, Steps, run_filter
+from adaptd.models.roughness import Roughness
 from adaptd.models.simulated import Simulated, delayed, require_finite
 
 _FIRST_ROWS = 3 * FIRST_FIT  # samples before the noise levels are trusted, and rows are given out
@@ -29,6 +31,7 @@ class Innovations(Observer):
         self._model, self.values, self._diagnosis = model, model.init, Diagnosis(model)
         self._is_prepared, self._window, self._unsent = False, 1, 0
         self._state_sizes, self._good_values, self._has_failed = np.abs(model.state), model.init, False
+        self._roughness = Roughness()
         _ = run_filter.loaded  # compiles now, and not while samples wait
         self.restart()
 
@@ -41,9 +44,11 @@ class Innovations(Observer):
     def expect_change(self) -> None:
         """Restarts the state from its present estimate, or the next rows would charge its past to the new values."""
         self._has_been_measured = np.zeros_like(self._has_been_measured)
+        if self._is_prepared:
+            self._held.end_calm()
 
     def findings(self) -> list[Finding]:
-        return self._diagnosis.findings
+        return self._roughness.findings + self._diagnosis.findings
 
     def rows(self, samples: Samples, values: np.ndarray) -> Rows:
         # After a failure, simulate with the last values that worked. The learner's may be the cause, and would stay
@@ -87,13 +92,16 @@ class Innovations(Observer):
         if not np.isfinite(errors.rows).all() or not all(np.isfinite(part).all() for part in horizon.belief):
             self._is_prepared, self._unsent = False, 0  # the history would spoil every later window as well
             require_finite(errors.rows, *horizon.belief)
+        weights = np.isfinite(errors.raw) * errors.gains**2 * (not self._roughness.findings)
         if count:
-            self._diagnosis.add(errors, horizon.history.seconds[-count:].sum(), self.values, horizon.signals.variance)
+            seconds = horizon.history.seconds[-count:].sum()
+            self._diagnosis.add(errors, seconds, self.values, horizon.signals.variance)
+            weights *= self._held.factors(errors, seconds, self._model.sizes(self.values))
         # The filter's magnification moves from the regressor to the weights. Otherwise a tighter filter would shrink
         # the regressor, and the screen would take that for a machine that has stopped.
         rows = errors.rows[..., : 1 + self.values.size] / errors.gains[:, None]
         slopes = rows[..., 1:]
-        return Rows(slopes, slopes @ self.values - rows[..., 0], np.isfinite(errors.raw) * errors.gains**2)
+        return Rows(slopes, slopes @ self.values - rows[..., 0], weights)
 
     def _append(self, samples: Samples) -> Samples:
         if self._log is None:
@@ -116,6 +124,7 @@ class Innovations(Observer):
             _blank_steps(0, self._model.state.size, outputs, 2 + self.values.size + outputs), self._model.spans
         )
         self._angles, self._is_prepared = Angles(outputs), True
+        self._held = HeldWeights(outputs, self.values.size)
 
     def _do_window(self, log: Samples, stop: int) -> None:
         first, model = self._next, self._model
@@ -180,7 +189,12 @@ class Innovations(Observer):
         output_errors = self._angles.wrapped(output_errors - (steps.sensing @ deviations)[..., 0])
         is_linear = (state_errors**2 <= _LINEAR**2 * result.state_variances[1:] + (1e-9 * path[1:]) ** 2).all(axis=1)
         is_linear &= (output_errors**2 <= _LINEAR**2 * result.error_variances)[1:].all(axis=1)
-        return len(path) if is_linear.all() else 1 + int(np.argmin(is_linear))
+        good = len(path) if is_linear.all() else 1 + int(np.argmin(is_linear))
+        # Later steps are left out, since they began further from the path than any step that is used.
+        self._roughness.add(
+            ((steps.sensing[1:] @ state_errors[..., None])[..., 0] ** 2 / result.error_variances[1:])[:good]
+        )
+        return good
 
     def _advance(self, log: Samples, starts: np.ndarray, count: int, states: np.ndarray) -> np.ndarray:
         delays = np.array([self._model.delay(self.values)])
@@ -200,8 +214,8 @@ class Innovations(Observer):
         require_finite(outputs)
         slopes = members.slopes(self._angles.wrapped(outputs - outputs[:, :1]))
         steps.sensing[:], steps.direct[..., by_values] = slopes[..., :states], slopes[..., states:]
-        steps.direct[..., 0] = -model.residuals(log.outputs[stamps], outputs[:, 0], self._angles)
         if start is None:
+            steps.direct[..., 0] = -model.residuals(log.outputs[stamps], outputs[:, 0], self._angles)
             steps.fresh[:] = np.abs(path).max(initial=1.0) ** 2  # a hidden state may be as large as any other
             return steps, (path, outputs[:, 0])
 
@@ -213,10 +227,18 @@ class Innovations(Observer):
         slopes = members.slopes(ends)
         steps.transition[:], steps.drive[..., by_values] = slopes[..., :states], slopes[..., states:]
         steps.drive[..., 0], steps.seconds[:] = ends[:, 0] - path, log.t[stamps] - log.t[stamps - 1]
+        self._angles.compare(log.outputs[stamps] - log.outputs[stamps - 1], self._reach(steps))
+        steps.direct[..., 0] = -model.residuals(log.outputs[stamps], outputs[:, 0], self._angles)
         # An output that is stamped late shows what it was a little earlier.
         rates = (steps.sensing @ (path - before)[..., None])[..., 0] / steps.seconds[:, None]
         steps.direct[..., by_values.stop :] = -rates[:, :, None] * np.eye(rates.shape[1])
         return steps, (ends[:, 0], outputs[:, 0])
+
+    def _reach(self, steps: Steps) -> np.ndarray:
+        """How far each output's step from the sample before would move, if each value moved by its own size."""
+        direct = np.diff(steps.direct, axis=0, prepend=self._horizon.history.direct[-1:])
+        slopes = (direct + steps.sensing @ steps.drive)[..., 1 : 1 + self.values.size]
+        return np.abs(slopes) @ self._model.sizes(self.values)
 
 
 def _blank_steps(samples: int, states: int, outputs: int, columns: int) -> Steps:

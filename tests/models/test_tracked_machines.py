@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from adaptd.models import DiffDrive, Dynamics, Equation
+from adaptd.models import DiffDrive, Dynamics, Equation, MuJoCo
 from benchmarks.tracking import leg, problems
 from benchmarks.tracking.kalman_peer import Tuning, extended_kalman
 from benchmarks.tracking.plants import PLANTS
@@ -13,7 +13,12 @@ from benchmarks.tracking.plants import PLANTS
 SPRING, LAG = PLANTS["hidden speed"], PLANTS["delayed"]
 PROMPT_LAG = Dynamics(LAG.change, {name: LAG.model.params[name] for name in ("gain", "lag")}, [0.0])
 SEEN_SPRING = Dynamics(SPRING.change, SPRING.model.params, [0.0, 0.0])  # its speed is measured too
+GAIN = Equation(lambda u, p: p["gain"] * u[0], {"gain": {"init": 3.0, "min": 0.1, "max": 5.0}})
 WHEELED = DiffDrive(radius=0.05, track=0.3)
+BOX = """<mujoco><option timestep="0.004"/><worldbody><geom type="plane" size="5 5 .1"/>
+<body pos="0 0 .05"><freejoint/><geom name="box" type="box" size=".1 .1 .05" mass="2" friction="0.5" priority="1"/>
+<site name="s"/></body></worldbody>
+<actuator><motor site="s" gear="1 0 0 0 0 0"/><motor site="s" gear="0 1 0 0 0 0"/></actuator></mujoco>"""
 
 
 @pytest.fixture
@@ -94,6 +99,40 @@ def test_a_hidden_state_that_starts_far_from_its_guess(track):
     assert np.median(errors) < 0.02 and max(errors) < 0.1
 
 
+@pytest.mark.parametrize("height", [3.1, 179])
+def test_a_square_wave_of_nearly_a_turn_is_no_angle(track, height):
+    random = np.random.default_rng(0)
+    inputs = random.choice([-height, height], 600)
+    tracker = track(GAIN, np.arange(600) / 100, inputs, random.normal(inputs, 0.003 * height))
+    assert tracker.latest()["gain"] == pytest.approx(1, rel=0.002)
+
+
+@pytest.mark.parametrize("speed", [0.0, 100.0], ids=["sits where it wraps", "spins after a long rest"])
+def test_a_model_with_a_poor_init_does_not_hide_an_angle(track, speed):
+    model = Dynamics(lambda x, u, p: p["gain"] * u, GAIN.params, [0.0])
+    t = np.arange(1200) / 100
+    inputs = 0.3 * np.cos(5 * t) + speed * (t > 11)
+    angles = np.random.default_rng(0).normal(model.simulate(t, inputs, [1.0], [np.pi]).outputs, 0.003)
+    tracker = track(model, t, inputs, (angles + np.pi) % (2 * np.pi) - np.pi)
+    assert tracker.latest()["gain"] == pytest.approx(1, rel=0.01)
+
+
+@pytest.mark.parametrize("has_state", [False, True])
+def test_an_unannounced_change_is_counted_and_followed(client, track, has_state):
+    if has_state:
+        model = Dynamics(lambda x, u, p: (p["gain"] * u - x) / 0.2, GAIN.params, [0.0])
+    else:
+        model = Equation(lambda u, p: 4 * u[0] / (p["gain"] + u[0]), GAIN.params)
+    t = np.arange(1300) / 100
+    inputs = 1.5 + np.sin(5 * t) + 0.5 * np.sin(14 * t)
+    before = model.simulate(t[:601], inputs[:601], [0.4])
+    after = model.simulate(t[600:], inputs[600:], [1.5], before.states[-1])
+    outputs = np.random.default_rng(0).normal(np.vstack([before.outputs[:-1], after.outputs]), 0.01)
+    tracker = track(model, t, inputs, outputs)
+    assert client.manage("machine").status()["changes"] >= 1
+    assert tracker.latest()["gain"] == pytest.approx(1.5, rel=0.01)
+
+
 def test_an_equation_that_is_not_linear(track):
     params = {"top": {"init": 1.0, "min": 0.1, "max": 10}, "half": {"init": 2.0, "min": 0.01, "max": 5, "log": True}}
     random = np.random.default_rng(0)
@@ -157,6 +196,16 @@ def test_values_at_which_the_model_fails_are_left_again(client):
     for t in np.arange(500) / 100:
         tracker.add(t, math.sin(9 * t), random.normal(2 * math.sin(9 * t), 0.01))
     assert tracker.flush()["square"] == pytest.approx(4, rel=0.02) and tracker.status()["failed"]
+
+
+@pytest.mark.slow
+def test_a_box_whose_contacts_chatter_is_reported_and_not_trusted(track, folder):
+    (folder / "box.xml").write_text(BOX)
+    model = MuJoCo(folder / "box.xml", {"geom.box.friction": {"min": 0.06, "max": 1.5}})
+    t, random = np.arange(150) / 50, np.random.default_rng(0)
+    inputs = np.repeat(random.uniform(-15, 15, (6, 2)), 25, axis=0)
+    tracker = track(model, t, inputs, random.normal(model.simulate(t, inputs, [0.3]).outputs, 0.001))
+    assert kinds(tracker) == ["rough"] and not tracker.latest().trusted["geom.box.friction"]
 
 
 def test_the_benchmarks_kalman_filter_is_a_peer_that_works():
