@@ -18,9 +18,9 @@ class Roughness:
 
     def add(self, squares: np.ndarray) -> None:
         """Takes the squared linearisation errors of the next steps, (samples, outputs), in variances."""
-        for is_wrong in (squares > _WRONG).any(axis=1).tolist():
+        for is_wrong in squares.max(axis=1) > _WRONG:
             self._samples = min(self._samples + 1, _MEMORY)
-            self._share += (is_wrong - self._share) / self._samples
+            self._share += (float(is_wrong) - self._share) / self._samples
         if self._share <= (_SMOOTH_AGAIN if self.findings else _ROUGH):
             self.findings = []
             return
