@@ -8,6 +8,7 @@ import pytest
 from adaptd.models import DiffDrive, Dynamics, Equation, MuJoCo
 from benchmarks.tracking import leg, problems
 from benchmarks.tracking.kalman_peer import Tuning, extended_kalman
+from benchmarks.tracking.misfits import wheels
 from benchmarks.tracking.plants import PLANTS
 
 SPRING, LAG = PLANTS["hidden speed"], PLANTS["delayed"]
@@ -131,6 +132,13 @@ def test_an_unannounced_change_is_counted_and_followed(client, track, has_state)
     tracker = track(model, t, inputs, outputs)
     assert client.manage("machine").status()["changes"] >= 1
     assert tracker.latest()["gain"] == pytest.approx(1.5, rel=0.01)
+
+
+def test_a_misfit_is_not_explained_by_a_huge_step(track):
+    slipping = wheels(0)
+    tracker = track(slipping.model, slipping.t, slipping.inputs, slipping.outputs)
+    (over_batch_fit,) = slipping.scores(tracker.latest().values[None]).values()
+    assert over_batch_fit < 15
 
 
 def test_an_equation_that_is_not_linear(track):

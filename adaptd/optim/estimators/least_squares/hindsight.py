@@ -56,6 +56,13 @@ def _quick_memory(state: Record) -> float:
 
 
 @compiled
+def usual_square(learner: Record, i: int) -> float:
+    """The mean square of one column of the steady fit's rows."""
+    state = state_at(fit_at(learner.estimator).fit_state)
+    return information_of(learner, _rows_of(learner, _STEADY), i) * state.blocks / (state.steady_blocks * state.rows)
+
+
+@compiled
 def restart(learner: Record) -> None:
     """After an abrupt change or a command, the steady fit starts from the fit."""
     fit = fit_at(learner.estimator)

@@ -11,6 +11,7 @@ from numba import types
 from adaptd.native.jit import Kernel, compiled
 from adaptd.native.memory import Address, Floats, Record, location
 from adaptd.optim.check.inputs import dot
+from adaptd.optim.estimators.least_squares import hindsight
 from adaptd.optim.estimators.least_squares.bounded import pause_if_slow
 from adaptd.optim.estimators.least_squares.posterior import find_posterior, range_variance, row_weight
 from adaptd.optim.estimators.least_squares.state import (
@@ -37,6 +38,7 @@ from adaptd.optim.state.records import doubles, flags, learner_at
 
 _LARGEST_STEP = 8.0  # the variance of a step across 70% of the range, in `range_variance`s
 _SIZES = 24  # each a quarter of the one before
+_USUAL_BLOCKS = 16  # that it takes to know the usual rows
 
 
 def _refit(address: Address, level: int) -> int:
@@ -46,7 +48,7 @@ def _refit(address: Address, level: int) -> int:
     variances, alone = doubles(step_variances_of(learner, level)), _solve_jointly(learner, level)
     size = _step_of_all(learner, alone)
     for i in range(n):
-        variances[i] = size * range_variance(learner, i)
+        variances[i] = min(size * range_variance(learner, i), _variance_limit(learner, i))
     if not learner.is_layer:  # no weight of a layer changes by itself
         _weigh_steps_of_one(learner, alone, variances)
 
@@ -86,6 +88,19 @@ def _solve_jointly(learner: Record, level: int) -> Address:
 
 
 @compiled
+def _variance_limit(learner: Record, i: int) -> float:
+    """Of one element's step. Unless the errors have jumped, it cannot change the usual rows by more than they are off.
+
+    A few blocks show little of some combinations, so without this they could explain a misfit by a huge step.
+    """
+    fit = fit_at(learner.estimator)
+    state = state_at(fit.fit_state)
+    if not fit.side_fits or rival_at(fit.rivals, 0).jump > 1.0 or state.steady_blocks < _USUAL_BLOCKS:
+        return math.inf
+    return max(state.error_power, state.last_error_power) / (hindsight.usual_square(learner, i) + 1e-250)
+
+
+@compiled
 def _step_of_all(learner: Record, alone: Address) -> float:
     """Leaves the step in `vector`, and its system in `workspace`. Returns its variance in `range_variance`s."""
     fit, (n, width) = fit_at(learner.estimator), shape_of(learner)
@@ -110,7 +125,7 @@ def _step_of_all(learner: Record, alone: Address) -> float:
 
     clear_system(learner, fit.workspace)
     for i in range(n):
-        set_diagonal(learner, fit.workspace, i, size * ranges[i])
+        set_diagonal(learner, fit.workspace, i, min(size * ranges[i], _variance_limit(learner, i)))
     merge(learner, fit.workspace, alone, 1.0)
     solve(learner, fit.workspace, fit.vector)
     return size
@@ -147,7 +162,8 @@ def _step_of_one(learner: Record, alone: Address, i: int) -> tuple[float, float,
     information = information_of(learner, alone, i)
     if flags(learner.frozen)[i] or not (pull * pull > information > 1e-140):
         return 0.0, 0.0, -math.log(n)
-    variance = min((pull / information) ** 2 - 1.0 / information, _LARGEST_STEP * range_variance(learner, i))
+    largest = min(_LARGEST_STEP * range_variance(learner, i), _variance_limit(learner, i))
+    variance = min((pull / information) ** 2 - 1.0 / information, largest)
     move = pull * variance / (1.0 + variance * information)
     return move, variance, 0.5 * (pull * move - math.log1p(variance * information)) - math.log(n)
 
