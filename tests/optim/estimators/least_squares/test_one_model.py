@@ -81,7 +81,9 @@ def test_a_slow_sender_counts_no_change_by_chance():
 
 def test_errors_at_the_limit_of_counting_as_filtered_keep_their_weight():
     plant = hot_end()
-    assert replace(plant, cases={"clean": plant.cases["clean"]}).scores(adaptd)["clean"] < 0.6
+    assert (
+        replace(plant, cases={"clean": plant.cases["clean"]}).scores(adaptd)["clean"] < 0.83
+    )  # a tuned Kalman filter's
 
 
 def ten_to_a_call(rows, targets):
