@@ -38,6 +38,7 @@ from adaptd.optim.state.records import doubles, flags, learner_at
 
 _LARGEST_STEP = 8.0  # the variance of a step across 70% of the range, in `range_variance`s
 _SIZES = 24  # each a quarter of the one before
+_SLOW = 3.0  # a noise that is this many times the white one shows slow errors
 _USUAL_BLOCKS = 16  # that it takes to know the usual rows
 
 
@@ -89,13 +90,14 @@ def _solve_jointly(learner: Record, level: int) -> Address:
 
 @compiled
 def _variance_limit(learner: Record, i: int) -> float:
-    """Of one element's step. Unless the errors have jumped, it cannot change the usual rows by more than they are off.
+    """Of one element's step. A few blocks show little of some combinations, so they can explain a misfit by a huge one.
 
-    A few blocks show little of some combinations, so without this they could explain a misfit by a huge step.
+    So where errors are slow and have not jumped, a step cannot change the usual rows by more than they are off now.
     """
     fit = fit_at(learner.estimator)
     state = state_at(fit.fit_state)
-    if not fit.side_fits or rival_at(fit.rivals, 0).jump > 1.0 or state.steady_blocks < _USUAL_BLOCKS:
+    may_be_misfit = state.noise >= _SLOW * state.white and rival_at(fit.rivals, 0).jump <= 1.0
+    if not (fit.side_fits and may_be_misfit and state.steady_blocks >= _USUAL_BLOCKS):
         return math.inf
     return max(state.error_power, state.last_error_power) / (hindsight.usual_square(learner, i) + 1e-250)
 
