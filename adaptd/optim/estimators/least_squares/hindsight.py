@@ -57,9 +57,11 @@ def _quick_memory(state: Record) -> float:
 
 @compiled
 def usual_square(learner: Record, i: int) -> float:
-    """The mean square of one column of the steady fit's rows."""
+    """The mean square of one column: over the steady fit's rows, or over the quick fit's if it has shrunk since."""
     state = state_at(fit_at(learner.estimator).fit_state)
-    return information_of(learner, _rows_of(learner, _STEADY), i) * state.blocks / (state.steady_blocks * state.rows)
+    steady = information_of(learner, _rows_of(learner, _STEADY), i) / state.steady_blocks
+    quick = information_of(learner, _rows_of(learner, _QUICK), i) / _quick_memory(state)
+    return min(steady, quick) * state.blocks / state.rows
 
 
 @compiled
