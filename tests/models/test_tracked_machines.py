@@ -229,7 +229,8 @@ def test_the_mujoco_leg(track):
 
 
 @pytest.mark.slow
-def test_the_mujoco_leg_follows_a_step_of_its_mass(track):
-    problem = problems.mujoco_leg(seed=7)
+@pytest.mark.parametrize("seed", [7, 102])
+def test_the_mujoco_leg_follows_a_step_of_its_mass(track, seed):
+    problem = problems.mujoco_leg(seed)
     values = track(problem.model, problem.t, problem.inputs, problem.outputs).latest().values
-    assert values == pytest.approx(leg.swing(seed=7)[3][-1], rel=0.03)
+    assert values == pytest.approx(leg.swing(seed)[3][-1], rel=0.03)
